@@ -1,0 +1,3 @@
+from puelvis.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Parses, calls, prints. Commands import their work lazily, so that --help is instant."""

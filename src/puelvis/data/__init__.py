@@ -1,0 +1,1 @@
+"""Datasets, their readers, synthetic cities and splits."""

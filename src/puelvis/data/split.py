@@ -1,0 +1,191 @@
+"""Cuts a dataset into what is trained on and what is held out, under any protocol."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.core.errors import InputError
+from puelvis.core.files import digest
+from puelvis.core.settings import Protocol
+from puelvis.data.dataset import Dataset
+from puelvis.data.dates import parse_dates
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Sorted photo numbers for one phase of fitting."""
+
+    train: IntArray
+    held_out: IntArray
+    """Each of these is one case."""
+    pool: IntArray
+    """Where a case's other candidates come from: train, or the photos of the cold items."""
+    history: IntArray
+    """What may be read of a user at query time."""
+    owned: IntArray
+    """What counts toward --min-user-photos: train, and all that a cold user could have given."""
+
+    @classmethod
+    def in_matrix(cls, train: IntArray, held_out: IntArray) -> "Fold":
+        return cls(train, held_out, pool=train, history=train, owned=train)
+
+
+@dataclass(frozen=True)
+class Split:
+    select: Fold
+    """Train, with validation held out."""
+    refit: Fold
+    """Train + validation, with test held out."""
+
+    @property
+    def fingerprint(self) -> str:
+        folds = (self.select, self.refit)
+        return digest(*(part for f in folds for part in (f.train, f.held_out, f.history)))
+
+
+def make_split(dataset: Dataset, protocol: Protocol) -> Split:
+    if protocol.given_photos and not protocol.has_cold_users:
+        raise InputError("--given-photos needs --scenario cold-user or cold-both.")
+    carver = _Carver(dataset, protocol)
+    if dataset.part is not None and protocol.is_papers:
+        train, validation, test = (np.flatnonzero(dataset.part == part) for part in range(3))
+        if not len(train):
+            raise InputError(f"{dataset.name}: the split column marks no row as train.")
+        # Without validation rows, the number of epochs is still chosen on unseen photos.
+        select = Fold.in_matrix(train, validation) if len(validation) else carver.fold(train)
+        return Split(select, Fold.in_matrix(np.union1d(train, validation), test))
+    if dataset.part is not None:
+        log.warning(f"{dataset.name}: its own split is set aside for the protocol {protocol.name}.")
+    refit = carver.fold(np.arange(len(dataset)))
+    return Split(carver.fold(refit.train), refit)
+
+
+def count_leaks(dataset: Dataset, split: Split) -> int:
+    """Warn of held-out photos whose very vector is also trained on, and count them."""
+    leaks = sum(
+        int(np.isin(dataset.hashes[fold.held_out], dataset.hashes[fold.train]).sum())
+        for fold in (split.select, split.refit)
+    )
+    if leaks:
+        log.warning(
+            f"{dataset.name}: {leaks:,} held-out photos have a vector identical to a training "
+            "photo's. Such duplicates can flatter the metrics."
+        )
+    return leaks
+
+
+def describe(dataset: Dataset, split: Split) -> dict[str, int]:
+    train, validation = len(split.select.train), len(split.refit.train) - len(split.select.train)
+    if dataset.part is not None and np.array_equal(
+        split.refit.train, np.flatnonzero(dataset.part == 0)
+    ):
+        train, validation = train + validation, 0
+    return {
+        "users": len(dataset.user_ids),
+        "items": len(dataset.item_ids),
+        "photos": len(dataset),
+        "dim": dataset.features.width,
+        "train_photos": train,
+        "validation_photos": validation,
+        "test_photos": len(split.refit.held_out),
+        "test_users": len(np.unique(dataset.user[split.refit.held_out])),
+    }
+
+
+class _Carver:
+    """Holds out part of some photos. Carving twice gives test, then validation."""
+
+    def __init__(self, dataset: Dataset, protocol: Protocol) -> None:
+        self.dataset, self.protocol = dataset, protocol
+        self.rng = np.random.default_rng(protocol.split_seed)
+        self.unit = dataset.review if protocol.unit == "review" else np.arange(len(dataset))
+        self.time = _times(dataset) if protocol.holdout == "latest" else np.zeros(len(dataset))
+
+    def fold(self, photos: IntArray) -> Fold:
+        if self.protocol.scenario == "in-matrix":
+            held = self._with_warm_item(photos, self._last_unit(photos))
+            return Fold.in_matrix(photos[~held], photos[held])
+        nothing = np.zeros(len(photos), dtype=bool)
+        cold_user = self._of_cold_users(photos) if self.protocol.has_cold_users else nothing
+        cold_item = (
+            nothing if self.protocol.scenario == "cold-user" else self._of_cold_items(photos)
+        )
+        warm = ~cold_user & ~cold_item
+        if not warm.any():
+            raise InputError(f"{self.dataset.name} is too small for {self.protocol.scenario}.")
+        user, item = self.dataset.user[photos], self.dataset.item[photos]
+        if self.protocol.scenario == "cold-user":
+            held = cold_user & self._last_unit(photos) & np.isin(item, item[warm])
+        elif self.protocol.scenario == "cold-item":
+            held = cold_item & np.isin(user, user[warm])
+        else:
+            held = cold_item & cold_user
+        could_give = photos[cold_user & ~cold_item & ~held]
+        return Fold(
+            train=photos[warm],
+            held_out=photos[held],
+            pool=photos[warm if self.protocol.scenario == "cold-user" else cold_item],
+            history=np.union1d(photos[warm], self._given(could_give)),
+            owned=np.union1d(photos[warm], could_give),
+        )
+
+    def _last_unit(self, photos: IntArray) -> BoolArray:
+        """Mark one review or photo of each user who has two or more: the latest, ties at random."""
+        _, first, unit = np.unique(self.unit[photos], return_index=True, return_inverse=True)
+        user = self.dataset.user[photos[first]]
+        time = np.full(len(first), -np.inf)
+        np.maximum.at(time, unit, self.time[photos])
+        order = np.lexsort((self.rng.random(len(first)), time, user))
+        last = order[np.append(np.diff(user[order]) != 0, True)]
+        return np.isin(unit, last[np.bincount(user)[user[last]] >= 2])
+
+    def _with_warm_item(self, photos: IntArray, held: BoolArray) -> BoolArray:
+        """Return to training what would leave its item without a training photo."""
+        item = self.dataset.item[photos]
+        return held & np.isin(item, item[~held])
+
+    def _of_cold_users(self, photos: IntArray) -> BoolArray:
+        user = self.dataset.user[photos]
+        return np.isin(user, self._cold(user, self.unit[photos], np.zeros(len(photos))))
+
+    def _of_cold_items(self, photos: IntArray) -> BoolArray:
+        item = self.dataset.item[photos]
+        return np.isin(item, self._cold(item, self.dataset.review[photos], self.time[photos]))
+
+    def _cold(self, owner: IntArray, unit: IntArray, time: FloatArray) -> IntArray:
+        """Choose a share of the owners of two or more units: the newest, ties at random."""
+        units = np.bincount(owner[np.unique(unit, return_index=True)[1]])
+        born = np.full(len(units), np.inf)
+        np.minimum.at(born, owner, time)
+        eligible = np.flatnonzero(units >= 2)
+        order = np.lexsort((self.rng.random(len(eligible)), -born[eligible]))
+        return eligible[order[: int(np.ceil(self.protocol.cold_share * len(eligible)))]]
+
+    def _given(self, photos: IntArray) -> IntArray:
+        """Choose the photos that cold users show at query time: their earliest, ties at random."""
+        by_user = self.dataset.by_user(
+            photos[np.lexsort((self.rng.random(len(photos)), self.time[photos]))]
+        )
+        return by_user.values[by_user.positions < self.protocol.given_photos]
+
+
+def _times(dataset: Dataset) -> FloatArray:
+    if dataset.dates is None:
+        raise InputError(
+            f"--holdout latest needs dates, and {dataset.name} has no date column. Add one, name "
+            "it with --date-column, or hold out at random."
+        )
+    try:
+        dates = parse_dates(dataset.dates.sort_index(), dataset.date_order)
+    except InputError as error:
+        raise InputError(f"The table of {dataset.name}, {error}") from error
+    if len(blank := dates.index[dates.isna()]):
+        raise InputError(
+            f"--holdout latest needs every date, and {len(blank):,} rows of {dataset.name} have "
+            f"none (line {blank.min()} is the first). Fill them in, or hold out at random."
+        )
+    return dates[dataset.dates.index].to_numpy().astype(float)

@@ -1,0 +1,1 @@
+"""Cases, their ranks, the metrics of those ranks and paired comparisons."""

@@ -1,0 +1,1 @@
+"""Fitted descriptions of the feature space: moments, whitening, prototypes."""

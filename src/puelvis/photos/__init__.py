@@ -1,0 +1,1 @@
+"""From image files and URLs to feature vectors."""

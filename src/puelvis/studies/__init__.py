@@ -1,0 +1,1 @@
+"""One tracked run, and the search and the benchmark that are made of them."""

@@ -1,0 +1,1 @@
+"""The Lightning modules and the two phases of fitting."""

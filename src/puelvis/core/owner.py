@@ -1,0 +1,62 @@
+"""Who is working on a run or a trial, and whether they are still alive."""
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from puelvis.core.files import digest
+
+
+def _silence() -> float:
+    """Seconds without a heartbeat after which a process on another machine counts as dead."""
+    return float(os.environ.get("PUELVIS_DEAD_AFTER", 120))
+
+
+def _machine() -> str:
+    # Containers may share a host name and still number their processes apart.
+    namespace = Path("/proc/self/ns/pid")
+    return digest(socket.gethostname(), str(namespace.readlink()) if namespace.exists() else "")
+
+
+def stamp() -> str:
+    """Say that this process is alive now."""
+    born = psutil.Process().create_time()
+    return json.dumps({"machine": _machine(), "pid": os.getpid(), "born": born, "at": time.time()})
+
+
+def is_alive(stamped: str | None) -> bool:
+    if not stamped:
+        return False
+    owner = json.loads(stamped)
+    if owner["machine"] != _machine():
+        return time.time() - owner["at"] <= _silence()
+    try:
+        process = psutil.Process(owner["pid"])
+        same = abs(process.create_time() - owner["born"]) < 5
+        return bool(same and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def heartbeat(record: Callable[[str], object]) -> Iterator[None]:
+    """Record a fresh stamp at intervals while the block runs."""
+    stopped = threading.Event()
+
+    def beat() -> None:
+        while not stopped.wait(_silence() / 6):
+            with suppress(Exception):  # A store that is down now may be back for the next beat.
+                record(stamp())
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()

@@ -1,0 +1,30 @@
+"""Turns Ctrl-C and SIGTERM into one exception, which no library takes for a normal end."""
+
+import signal
+from types import FrameType
+
+_received: list[int] = []
+
+
+class Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.status = 128 + number
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    _received.append(number)
+    # A second signal must not break into the clean-up of the first. A third may.
+    if len(_received) != 2:
+        raise Interrupted(number)
+
+
+def raise_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+
+
+def check_interrupted() -> None:
+    """Raise again, in case the first exception fell into code that swallowed it."""
+    if _received:
+        raise Interrupted(_received[0])

@@ -1,0 +1,56 @@
+"""Passes over the training vectors, a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from puelvis.core.arrays import IntArray, spans
+from puelvis.data.features import CHUNK, Features
+from puelvis.data.train import Train
+
+Transform = Callable[[Tensor], Tensor]
+
+SAMPLE = 40_000
+"""Photos enough to estimate a mean or a covariance."""
+
+
+def chunks(features: Features, photos: IntArray) -> Iterator[tuple[slice, Tensor]]:
+    """Yield a span of `photos` and its vectors."""
+    for span in spans(len(photos), CHUNK):
+        yield span, torch.from_numpy(features[photos[span]])
+
+
+def mapped(features: Features, function: Transform) -> Tensor:
+    """Apply `function` to every photo's vector, without holding the result twice."""
+    result = None
+    for span, vectors in chunks(features, np.arange(len(features.rows))):
+        part = function(vectors)
+        if result is None:
+            result = part.new_empty(len(features.rows), *part.shape[1:])
+        result[span] = part
+    assert result is not None
+    return result
+
+
+def sample(train: Train) -> IntArray:
+    if len(train) <= SAMPLE:
+        return train.photos
+    return np.sort(np.random.default_rng(0).choice(len(train), SAMPLE, replace=False))
+
+
+def mean_and_spread(train: Train, first: Transform = torch.clone) -> tuple[Tensor, Tensor]:
+    """Return each feature's mean, and the root mean square of the centred features."""
+    photos = sample(train)
+    total = torch.zeros(2, train.features.width, dtype=torch.float64)
+    for _, vectors in chunks(train.features, photos):
+        exact = first(vectors).double()
+        total += torch.stack([exact.sum(0), exact.square().sum(0)])
+    mean, square = total / len(photos)
+    spread = (square - mean.square()).mean().clamp_min(0).sqrt().float()
+    return mean.float(), spread if spread > 1e-6 * mean.abs().max() else torch.ones(())
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(vectors, dim=-1)

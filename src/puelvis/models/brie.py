@@ -1,0 +1,26 @@
+"""BRIE (Paz-Ruza et al., arXiv 2308.01196)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from puelvis.models.mf_elvis import MFElvis
+
+
+class Brie(MFElvis):
+    """The dot product under heavy dropout, trained to rank."""
+
+    loss = "bpr"
+    defaults: ClassVar[Mapping[str, Any]] = {"lr": 3e-3, "dropout": 0.75, "redraw": True}
+    published: ClassVar[Mapping[str, Any] | None] = {
+        "lr": 1e-3,
+        "dim": 64,
+        "dropout": 0.75,
+        "epochs": 15,
+        "redraw": True,
+        "schedule": "constant",
+    }
+    space: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "lr": (1e-2, 3e-3, 1e-3, 3e-4, 1e-4),
+        "dim": (64, 128, 256, 512, 1024),
+        "dropout": (0.5, 0.75),
+    }

@@ -1,0 +1,45 @@
+"""ELVis (Díez et al., 2020)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from puelvis.core.settings import Settings
+from puelvis.models.base import Users
+from puelvis.models.projections import Projections, xavier
+
+
+class Elvis(Projections):
+    """An MLP over the user's embedding and the photo's projection, concatenated.
+
+    The layer after the concatenation is a user half plus a photo half. Each half is computed once,
+    and only their sum per pair. Pairs that share a user or a photo share its dropout mask too: each
+    still sees the published noise, so the expected loss and gradient are the published ones.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {"lr": 3e-3, "dropout": 0.2}
+    published: ClassVar[Mapping[str, Any] | None] = {
+        "lr": 5e-4,
+        "dim": 256,
+        "dropout": 0.2,
+        "epochs": 100,
+    }
+
+    def __init__(self, users: int, features: int, settings: Settings) -> None:
+        super().__init__(users, features, settings)
+        self.hidden = xavier(nn.Linear(2 * settings.dim, settings.dim))
+        self.output = xavier(nn.Linear(settings.dim, 1))
+
+    def encode(self, vectors: Tensor) -> Tensor:
+        photo_half = self.hidden.weight[:, self.settings.dim :]
+        return linear(self.drop(self.project(vectors).relu()), photo_half)
+
+    def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
+        user_half = self.hidden.weight[:, : self.settings.dim]
+        user = linear(self.drop(self.users(users.index).relu()), user_half, self.hidden.bias)
+        # Dropping a hidden unit is dropping its output weight, which is the far smaller tensor.
+        weights = self.drop(self.output.weight.expand_as(user))
+        hidden = (candidates + user[:, None]).relu_()
+        return (weights[:, None] @ hidden.mT).squeeze(1) + self.output.bias

@@ -1,0 +1,17 @@
+"""Negatives: a sampler judges which photos may serve, and a batcher draws them."""
+
+from puelvis.core.plugins import find
+from puelvis.sampling.base import Sampler
+from puelvis.sampling.calibrated import CalibratedPU
+from puelvis.sampling.pu import PU
+from puelvis.sampling.uniform import Uniform
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "uniform": Uniform,
+    "pu": PU,
+    "pu-calibrated": CalibratedPU,
+}
+
+
+def sampler_class(name: str) -> type[Sampler]:
+    return find(name, SAMPLERS, Sampler)

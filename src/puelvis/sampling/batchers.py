@@ -1,0 +1,176 @@
+"""Two ways to cut an epoch into whole batches. Both depend on (seed, epoch) alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from puelvis.core.arrays import BoolArray, IntArray
+from puelvis.core.settings import Settings
+from puelvis.data.train import Train
+from puelvis.sampling.base import Sampler
+from puelvis.sampling.pools import PER_POOL, Pools, choose_true
+
+_TILE = 64
+"""Blocked batching judges photos against one another in tiles of about this many."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One batch's training photos."""
+
+    positives: IntArray
+    negatives: IntArray
+    """Shape (positives, slots); -1 in a masked slot."""
+
+    def compact(self) -> tuple[IntArray, IntArray, BoolArray]:
+        """Return the distinct photos, and the candidates' indices into them, with a mask.
+
+        The last two have shape (positives, 1 + slots), with the positive in column 0.
+        """
+        candidates = np.column_stack([self.positives, self.negatives])
+        mask = candidates >= 0
+        photos, index = np.unique(
+            np.where(mask, candidates, candidates[:, :1]), return_inverse=True
+        )
+        return photos, index, mask
+
+
+class Batcher(ABC):
+    """Yields every training photo as a positive exactly once an epoch.
+
+    With `listwise`, a positive gets distinct photos of its own item and no others, like a case.
+    With several `shares`, each process takes every n-th batch, and all take equally many.
+    """
+
+    def __init__(
+        self,
+        train: Train,
+        sampler: Sampler,
+        settings: Settings,
+        *,
+        listwise: bool = False,
+        shares: int = 1,
+    ) -> None:
+        self.train, self.settings, self.listwise, self.shares = train, settings, listwise, shares
+        self.pools = Pools(train, sampler)
+        self.units = self._units()
+        self.steps = max(min(-(-len(train) // settings.batch_size), self.units // shares), 1)
+
+    def epoch(self, epoch: int, share: int = 0) -> Iterator[Draw]:
+        rng = self._rng(epoch)
+        units = self._shuffle(epoch, rng)
+        batches = np.array_split(rng.permutation(len(units)), self.steps * self.shares)
+        for number in range(share, len(batches), self.shares):
+            yield self._draw(units[batches[number]], self._rng(epoch, number + 1))
+
+    def _rng(self, epoch: int, stream: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, epoch, stream])
+
+    @abstractmethod
+    def _units(self) -> int:
+        """How many things an epoch's batches are filled with."""
+
+    @abstractmethod
+    def _shuffle(self, epoch: int, rng: np.random.Generator) -> IntArray:
+        """Return those things for one epoch, one a row."""
+
+    @abstractmethod
+    def _draw(self, units: IntArray, rng: np.random.Generator) -> Draw: ...
+
+
+class PaperBatcher(Batcher):
+    """Each positive has ten negatives of its item and ten of other items, drawn once."""
+
+    _negatives: IntArray | None = None
+
+    def negatives(self, epoch: int = 0) -> IntArray:
+        """Return every positive's negatives, shape (photos, slots)."""
+        if self._negatives is None or self.settings.redraw:
+            rng = np.random.default_rng([self.settings.seed, epoch * self.settings.redraw, 0, 1])
+            drawn = self.pools.draw(self.train.photos, True, PER_POOL, rng)
+            if self.listwise:
+                drawn.sort(axis=1)
+                drawn[:, 1:][np.diff(drawn) == 0] = -1
+            else:
+                drawn = np.hstack([drawn, self.pools.draw(self.train.photos, False, PER_POOL, rng)])
+            self._negatives = drawn.astype(np.int32)
+        return self._negatives
+
+    def _units(self) -> int:
+        return len(self.train)
+
+    def _shuffle(self, epoch: int, rng: np.random.Generator) -> IntArray:
+        return np.column_stack([self.train.photos.astype(np.int32), self.negatives(epoch)])
+
+    def _draw(self, units: IntArray, rng: np.random.Generator) -> Draw:
+        return Draw(units[:, 0], units[:, 1:])
+
+
+class BlockedBatcher(Batcher):
+    """A batch is made of small blocks of one item's photos, which serve as each other's negatives.
+
+    So a photo is projected once an epoch, and not once for every positive that drew it.
+    """
+
+    def _block_counts(self) -> IntArray:
+        return -(-self.train.by_item.sizes // self.settings.block_size)
+
+    def _units(self) -> int:
+        return int(self._block_counts().sum())
+
+    def _shuffle(self, epoch: int, rng: np.random.Generator) -> IntArray:
+        """Deal each item's photos into blocks of near-equal size, padded with -1."""
+        dealt, counts = self.train.by_item.shuffled(rng), self._block_counts()
+        seat, block = np.divmod(dealt.positions, counts[dealt.owners])
+        blocks = np.full((counts.sum(), self.settings.block_size), -1)
+        blocks[(np.cumsum(counts) - counts)[dealt.owners] + block, seat] = dealt.values
+        return blocks
+
+    def _draw(self, units: IntArray, rng: np.random.Generator) -> Draw:
+        size = self.settings.block_size
+        per_tile = 1 if self.listwise else min(max(_TILE // size, 2), len(units))
+        # The last tile is filled up with the first blocks again, which serve only as negatives.
+        tiles = np.resize(units, (-(-len(units) // per_tile), per_tile * size))
+        places = np.flatnonzero(units >= 0)
+        positives, (tile, seat) = units.ravel()[places], np.divmod(places, tiles.shape[1])
+
+        filled = tiles.clip(0)
+        users, items = self.train.user[filled], self.train.item[filled]
+        allowed = self.pools.sampler.admits_grid(users, filled)[tile, seat]
+        allowed &= (tiles >= 0)[tile] & (users[tile] != users[tile, seat][:, None])
+
+        block = units[places // size]
+        in_block = allowed.reshape(len(places), -1, size)[np.arange(len(places)), seat // size]
+        if self.listwise:
+            own = np.where(in_block, block, -1)
+            own[:, :1] = self._rescued(positives, own[:, :1], ~in_block.any(1), True, rng)
+            return Draw(positives, own)
+        elsewhere = allowed & (items[tile] != items[tile, seat][:, None])
+        negatives = [
+            self._rescued(positives, _choose(photos, may, rng), ~may.any(1), same_item, rng)
+            for photos, may, same_item in ((block, in_block, True), (tiles[tile], elsewhere, False))
+        ]
+        return Draw(positives, np.hstack(negatives))
+
+    def _rescued(
+        self,
+        positives: IntArray,
+        negatives: IntArray,
+        stranded: BoolArray,
+        same_item: bool,
+        rng: np.random.Generator,
+    ) -> IntArray:
+        """Give a positive that found nothing nearby one negative from its whole pool."""
+        if stranded.any():
+            negatives[stranded] = self.pools.draw(positives[stranded], same_item, 1, rng)
+        return negatives
+
+
+def _choose(photos: IntArray, allowed: BoolArray, rng: np.random.Generator) -> IntArray:
+    columns = choose_true(allowed, PER_POOL, rng)
+    return np.where(columns >= 0, np.take_along_axis(photos, columns, axis=1), -1)
+
+
+BATCHERS: dict[str, type[Batcher]] = {"paper": PaperBatcher, "blocked": BlockedBatcher}

@@ -1,0 +1,64 @@
+"""What a sampler does to the draws, by the length of the user's history."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import IntArray
+from puelvis.data.dataset import Dataset
+from puelvis.sampling.batchers import Draw
+from puelvis.sampling.pools import PER_POOL, Pools
+
+_HISTORY_BANDS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-up": 10}
+_PROBED = 20_000
+
+
+def history_band(lengths: IntArray) -> pd.Categorical:
+    codes = np.searchsorted(list(_HISTORY_BANDS.values()), lengths, side="right") - 1
+    return pd.Categorical.from_codes(codes, list(_HISTORY_BANDS))
+
+
+def diagnose(dataset: Dataset, pools: Pools, draws: Iterable[Draw]) -> dict[str, float]:
+    """Return shares of an epoch: overall, and as `<name>_history_<band>`.
+
+    rejected: of uniform proposals by other users, those that the sampler refuses.
+    masked: of the slots, those left without a negative.
+    on_taste: of the negatives, those that show the user's planted taste (synthetic cities only).
+    """
+    train, rng = pools.train, np.random.default_rng(0)
+    counts = {name: np.zeros((2, len(train))) for name in ("rejected", "masked", "on_taste")}
+    probed = rng.permutation(len(train))[:_PROBED]
+    for same_item in (True, False):
+        _, by_others, admitted = pools.propose(probed, same_item, PER_POOL, rng)
+        counts["rejected"][:, probed] += (by_others & ~admitted).sum(1), by_others.sum(1)
+
+    truth = _planted_truth(dataset, train.dataset_photos)
+    for draw in draws:
+        real = draw.negatives >= 0
+        counts["masked"][:, draw.positives] = (~real).mean(1), np.ones(len(real))
+        if truth is not None:
+            shown, tastes = truth[draw.negatives, :1], truth[draw.positives, None, 1:]
+            counts["on_taste"][:, draw.positives] = (
+                ((shown == tastes).any(2) & real).sum(1),
+                real.sum(1),
+            )
+
+    bands = history_band(train.by_user.sizes[train.user])
+    among = {"": np.ones(len(train), dtype=bool)}
+    among |= {f"_history_{band}": bands == band for band in bands.categories}
+    return {
+        name + suffix: float(hits[chosen].sum() / total[chosen].sum())
+        for name, (hits, total) in counts.items()
+        for suffix, chosen in among.items()
+        if total[chosen].any()
+    }
+
+
+def _planted_truth(dataset: Dataset, photos: IntArray) -> IntArray | None:
+    """Return each photo's subject and its author's two tastes, shape (photos, 3)."""
+    path = dataset.folder / "truth.parquet"
+    if not (dataset.synthetic and path.exists()):
+        return None
+    truth = pd.read_parquet(path).set_index("photo").reindex(dataset.photo_ids[photos])
+    return truth[["subject", "taste", "second_taste"]].to_numpy()

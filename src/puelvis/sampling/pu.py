@@ -1,0 +1,36 @@
+"""The paper's Positive-Unlabelled rule."""
+
+import numpy as np
+import torch
+
+from puelvis.core.arrays import FloatArray, IntArray, spans
+from puelvis.data.features import CHUNK
+from puelvis.data.train import Train
+from puelvis.geometry.vectors import chunks
+from puelvis.sampling.base import BELOW_ONE, ThresholdSampler
+
+
+class PU(ThresholdSampler):
+    """A photo is reliable when it is further from the user's centroid than most of their own."""
+
+    percentile = 10.0
+
+    def fit(self, train: Train) -> None:
+        self._features = train.features
+        self._lengths = np.empty(len(train), dtype=np.float32)
+        centroids = torch.zeros(len(train.by_user), train.features.width)
+        for span, vectors in chunks(train.features, train.photos):
+            centroids.index_add_(0, torch.from_numpy(train.user[span]), vectors)
+            self._lengths[span] = vectors.norm(dim=1).numpy()
+        centroids /= centroids.norm(dim=1, keepdim=True).clamp_min(1e-30)
+        self._centroids = centroids.numpy()
+
+        own = train.by_user.values[:, None]
+        cosines = [self.similarity(train.user[own[s]], own[s]) for s in spans(len(own), CHUNK)]
+        cutoffs = train.by_user.percentile(np.concatenate(cosines).ravel(), self.cut)
+        self.thresholds = np.minimum(cutoffs, BELOW_ONE)
+
+    def similarity(self, users: IntArray, photos: IntArray) -> FloatArray:
+        centroids = torch.from_numpy(self._centroids.take(users, axis=0))
+        vectors = torch.from_numpy(self._features[photos])
+        return (centroids @ vectors.mT).numpy() / self._lengths[photos][:, None, :]

@@ -1,0 +1,80 @@
+"""The state of one phase after an epoch: enough to go on as if it had never stopped."""
+
+import json
+import logging
+import zlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from puelvis.core.files import check_format
+from puelvis.models.tensors import save_tensors
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+@dataclass
+class Course:
+    """How a phase has gone so far."""
+
+    epochs: int = 0
+    finished: bool = False
+    losses: list[float] = field(default_factory=list)
+    best_epoch: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    """The validation metrics of the best epoch."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    course: Course
+    weights: dict[str, Tensor]
+    optimiser: dict[int, dict[str, Tensor]]
+    """Random state is not stored: each epoch derives its own from the seed."""
+
+    def save(self, path: Path) -> None:
+        tensors = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
+        for number, state in self.optimiser.items():
+            tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
+        course = json.dumps(asdict(self.course))
+        metadata = {"format": str(FORMAT), "course": course, "crc32": _checksum(tensors, course)}
+        save_tensors(path, tensors, metadata)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint | None":
+        """Return None where there is none, or a damaged one."""
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                check_format(metadata, FORMAT, path)
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            whole = metadata["crc32"] == _checksum(tensors, metadata["course"])
+        except (SafetensorError, KeyError):
+            whole = False
+        if not whole:
+            log.warning(f"{path} is damaged, so this phase starts again from its first epoch.")
+            return None
+        checkpoint = cls(Course(**json.loads(metadata["course"])), {}, {})
+        for name, tensor in tensors.items():
+            kind, _, name = name.partition("/")
+            if kind == "weights":
+                checkpoint.weights[name] = tensor
+            else:
+                number, _, name = name.partition("/")
+                checkpoint.optimiser.setdefault(int(number), {})[name] = tensor
+        return checkpoint
+
+
+def _checksum(tensors: dict[str, Tensor], course: str) -> str:
+    crc = zlib.crc32(course.encode())
+    for name in sorted(tensors):
+        data = tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data
+        crc = zlib.crc32(data, zlib.crc32(name.encode(), crc))
+    return str(crc)

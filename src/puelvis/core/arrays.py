@@ -57,8 +57,11 @@ class Groups:
         return np.arange(len(self.values)) - self.offsets[self.owners]
 
     def padded(self, groups: IntArray, width: int | None = None) -> tuple[IntArray, BoolArray]:
-        """Return the chosen lists as rows, cut or padded to `width`, and which cells are real."""
-        sizes = self.sizes[groups]
+        """Return the chosen lists as rows, cut or padded to `width`, and which cells are real.
+
+        List -1 is empty.
+        """
+        sizes = np.where(groups >= 0, self.sizes[groups], 0)
         columns = np.arange(sizes.max(initial=0) if width is None else width)
         real = columns < sizes[:, None]
         if not len(self.values):

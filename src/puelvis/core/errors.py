@@ -35,3 +35,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 def redact(text: str) -> str:
     """Hide the password of every URL in a text."""
     return _PASSWORD_IN_QUERY.sub(r"\1***", _PASSWORD_IN_URL.sub(r"\1***@", text))
+
+
+def brief(error: BaseException) -> str:
+    """Return the start of an error's message, without passwords."""
+    return (
+        redact(str(error).strip().partition("\n")[0] or type(error).__name__)[:300].rstrip(".")
+        + "."
+    )

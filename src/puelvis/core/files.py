@@ -90,3 +90,14 @@ def digest(*parts: object) -> str:
         data = as_bytes() if as_bytes else json.dumps(part, sort_keys=True).encode()
         state.update(len(data).to_bytes(8, "little") + data)
     return state.hexdigest()[:16]
+
+
+def home() -> Path:
+    """Return the folder of local runs, studies and checkpoints."""
+    folder = Path.cwd() / "mlruns"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def local_database(name: str) -> str:
+    return "sqlite:///" + (home() / name).as_posix().replace("%", "%25").replace("?", "%3F")

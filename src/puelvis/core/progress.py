@@ -21,9 +21,14 @@ class Progress:
         self, label: str, total: int, done: int = 0, *, every: float = 5, if_long: str = ""
     ) -> None:
         self.label, self.total, self.done = label, total, done
-        self._every, self._if_long = every, if_long
+        self._every, self.if_long = every, if_long
         self._done_before = done
         self._started = self._shown = time.monotonic()
+
+    def skip(self, steps: int = 1) -> None:
+        """Count work that was already done, without letting it flatter the estimate."""
+        self.done += steps
+        self._done_before += steps
 
     def advance(self, steps: int = 1, note: str = "") -> None:
         self.done += steps
@@ -34,6 +39,6 @@ class Progress:
         left = (now - self._started) / (self.done - self._done_before) * (self.total - self.done)
         note = f" ({note})" if note else ""
         log.info(f"{self.label}: {self.done:,}/{self.total:,}, about {duration(left)} left{note}")
-        if left > LONG_WAIT and self._if_long:
-            log.info(self._if_long)
-            self._if_long = ""
+        if left > LONG_WAIT and self.if_long:
+            log.info(self.if_long)
+            self.if_long = ""

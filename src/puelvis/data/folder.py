@@ -34,7 +34,7 @@ def load_dataset(folder: Path, reading: Reading | None = None) -> Dataset:
         table,
         matrix,
         folder / "features.npy",
-        name=published.city_name(folder.absolute()),
+        name=published.city_name(folder),
         origin=read_origin(folder, encoder),
         encoder=encoder,
         date_order=reading.date_order,

@@ -1,6 +1,7 @@
 """The two layouts in which the TripAdvisor cities were published."""
 
 import logging
+import os
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ def find_raw(source: Path) -> Path | None:
 
 def city_name(folder: Path) -> str:
     """Name a city after its folder, or the one above where that is part of the layout."""
-    folder = folder.resolve()
+    folder = Path(os.path.normpath(folder.absolute()))  # A link keeps its own name.
     while folder.name in (_PREPARED, "IMGMODEL"):
         folder = folder.parent
     return folder.name.removeprefix("tripadimgrest_elvis_")

@@ -46,9 +46,16 @@ def percentile(ranks: Ranks) -> Tensor:
     return (ranks.above + ranks.tied / 2) / ranks.candidates
 
 
-def by_chance(ranks: Ranks) -> Ranks:
-    """The ranks of a scorer that ties everything, which is what a random order gets on average."""
-    return Ranks(torch.zeros_like(ranks.above), ranks.candidates - 1, ranks.candidates)
+def ndcg_by_chance(candidates: np.ndarray, reviews: np.ndarray) -> tuple[float, float]:
+    """Return the mean NDCG@10 of a random order, and a cautious standard error of that mean.
+
+    Cautious, since it lets the cases of one review rise and fall together.
+    """
+    rank = np.arange(1, TOP + 1)
+    gains = (rank <= candidates[:, None]) / np.log2(rank + 1)
+    means = gains.sum(1) / candidates
+    deviations = np.sqrt(np.square(gains).sum(1) / candidates - np.square(means))
+    return float(means.mean()), float(np.linalg.norm(np.bincount(reviews, deviations)) / len(means))
 
 
 def weights(cases: pd.DataFrame, average: str) -> np.ndarray:

@@ -41,31 +41,39 @@ def values(runs: Sequence[pd.DataFrame], measure: str, prefix: str = "") -> Floa
     return np.stack([MEASURES[measure](Ranks.of(run, prefix)).numpy() for run in runs])
 
 
-def estimate(by_seed: FloatArray, cases: pd.DataFrame, average: str = "case") -> Estimate:
-    """Bootstrap the mean of (seeds, cases). For a paired comparison, pass the differences.
+def estimates(
+    series: Sequence[FloatArray], cases: pd.DataFrame, average: str = "case"
+) -> list[Estimate]:
+    """Bootstrap the mean of each (seeds, cases) array. To compare in pairs, pass differences.
 
     A user's cases resemble each other, so whole users are resampled; and seeds, independently.
     """
     user, ids = pd.factorize(cases["user"])
     weights = expected.weights(cases, average)
-    totals = np.stack([np.bincount(user, weights * row) for row in by_seed], axis=1)
-    mass, seeds = np.bincount(user, weights), len(by_seed)
-    mean = float(totals.sum() / mass.sum() / seeds)
-    if len(ids) < 2:
-        return Estimate(mean, np.nan, np.nan, 1.0)
+    rows = [np.ones(len(cases)), *(row for by_seed in series for row in by_seed)]
+    totals = np.stack([np.bincount(user, weights * row) for row in rows], axis=1)
 
-    rng, means = np.random.default_rng(0), np.empty(RESAMPLES)
+    rng, sums = np.random.default_rng(0), np.empty((RESAMPLES, len(rows)))
     for span in spans(RESAMPLES, 2**21 // len(ids)):
         size = span.stop - span.start
         drawn = rng.integers(len(ids), size=(size, len(ids))) + len(ids) * np.arange(size)[:, None]
-        users = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
-        seed_shares = rng.multinomial(seeds, np.full(seeds, 1 / seeds), size) / seeds
-        means[span] = (users @ totals * seed_shares).sum(1) / (users @ mass)
+        sums[span] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape) @ totals
+    ends = np.cumsum([len(by_seed) for by_seed in series])
+    resampled = np.split(sums[:, 1:] / sums[:, :1], ends[:-1], axis=1)
+    means = [float(np.average(by_seed.mean(0), weights=weights)) for by_seed in series]
+    if len(ids) < 2:
+        return [Estimate(mean, np.nan, np.nan, 1.0) for mean in means]
+    return [_over_seeds(mean, by_seed) for mean, by_seed in zip(means, resampled, strict=False)]
+
+
+def _over_seeds(mean: float, resampled: FloatArray) -> Estimate:
+    """Finish (resamples, seeds) of resampled users by resampling the seeds."""
+    drawn = np.random.default_rng(1).integers(resampled.shape[1], size=resampled.shape)
+    means = np.take_along_axis(resampled, drawn, axis=1).mean(1)
     low, high = np.quantile(means, [LEVEL / 2, 1 - LEVEL / 2])
     rarer_side = min((means <= 0).sum(), (means >= 0).sum())
-    return Estimate(
-        mean, float(low), float(high), float(min(2 * (rarer_side + 1) / (RESAMPLES + 1), 1))
-    )
+    p = min(2 * (rarer_side + 1) / (RESAMPLES + 1), 1)
+    return Estimate(mean, float(low), float(high), float(p))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -82,3 +90,25 @@ def verdicts(differences: Sequence[Estimate]) -> list[Verdict]:
         "inconclusive" if p >= LEVEL else "better" if difference.mean > 0 else "worse"
         for difference, p in zip(differences, holm([d.p for d in differences]), strict=True)
     ]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first of a pair minus the second, in one measure."""
+
+    estimate: Estimate
+    verdict: Verdict
+
+
+def compare(
+    pairs: Sequence[tuple[Sequence[pd.DataFrame], Sequence[pd.DataFrame]]], average: str = "case"
+) -> list[dict[str, Difference]]:
+    """Compare pairs of methods, each given as one table of the same cases per seed."""
+    if not pairs:
+        return []
+    series = [
+        values(first, name) - values(second, name) for first, second in pairs for name in JUDGED
+    ]
+    found = estimates(series, pairs[0][0][0], average)
+    judged = iter(map(Difference, found, verdicts(found)))
+    return [{name: next(judged) for name in JUDGED} for _ in pairs]

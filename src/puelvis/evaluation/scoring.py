@@ -74,6 +74,9 @@ class Ranker:
             return (users >= 0) & (self.people.index[users] >= 0)
         return (users >= 0) & (self.people.history.sizes[users] > 0)
 
+    def needs_no_crowd(self, users: IntArray) -> BoolArray:
+        return self.knows(users) | (self.scorer.reads == "nothing")
+
     def chunks(self, users: IntArray, lengths: IntArray) -> Iterator[IntArray]:
         """Group queries of like shape, so that little padding is scored."""
         history = np.where(users >= 0, self.people.history.sizes[users], 0)
@@ -98,7 +101,7 @@ class Ranker:
 
         Cases name their `items`, for the sake of `Histories.users`.
         """
-        direct = self.knows(users) | (self.scorer.reads == "nothing")
+        direct = self.needs_no_crowd(users)
         if direct.all():
             return self.scorer.score(self.users(users, items), candidates, mask)
         scores = candidates.new_zeros(mask.shape)

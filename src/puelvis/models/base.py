@@ -43,6 +43,7 @@ class Scorer(nn.Module, ABC):
     """What `tune` searches. This one is the paper's."""
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
+        """`users` is the number of user ids to learn, and `features` the vectors' width."""
         super().__init__()
         self.settings = settings
 

@@ -1,6 +1,7 @@
 """Runs one phase of fitting, from its checkpoint if it has one."""
 
 import logging
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ def fit(
     """
     settings, train = data.settings, data.train
     torch.manual_seed(settings.seed)
-    scorer = model_class(settings.model)(len(train.by_user), train.features.width, settings)
+    model = model_class(settings.model)
+    scorer = model(len(train.by_user) if model.reads == "id" else 0, train.features.width, settings)
     module = RankingModule(scorer, data)
     referee = _Referee(module, epochs, folder, observer, keep_best)
     if checkpoint := referee.path and Checkpoint.load(referee.path):
@@ -146,17 +148,12 @@ class _Referee(pl.Callback):
         self.close_epoch(loss)
         trainer.should_stop = self.course.finished
         if trainer.is_global_zero:
-            if self.path:
-                weights = self.module.scorer.state_dict()
-                Checkpoint(self.course, weights, self.module.adam.state_dict()["state"]).save(
-                    self.path
-                )
             self.progress.advance(note=f"loss {loss:.4f}")
 
     def close_epoch(self, loss: float | None) -> None:
         course, is_leader = self.course, self.module.trainer.is_global_zero
         course.finished = course.epochs >= self.epochs
-        is_due = course.finished or course.epochs % -(-self.epochs // _VALIDATIONS) == 0
+        is_due = course.finished or course.epochs % math.ceil(self.epochs / _VALIDATIONS) == 0
         validation = self.module.validate() if is_due and self.data.phase == "select" else {}
         may_be_chosen = validation and (self.chooses_epochs or course.finished)
         if may_be_chosen and (not course.best or _merit(validation) > _merit(course.best)):
@@ -169,6 +166,9 @@ class _Referee(pl.Callback):
         )
         is_stale = course.epochs - course.best_epoch > self.epochs / 3
         course.finished |= bool(self.chooses_epochs and validation and past_plateau and is_stale)
+        if self.path and is_leader and course.epochs:
+            weights, adam = self.module.scorer.state_dict(), self.module.adam.state_dict()
+            Checkpoint(course, weights, adam["state"]).save(self.path)
         if self.observer and is_leader:
             self.observer(Epoch(self.data.phase, course.epochs, loss, validation, past_plateau))
 

@@ -1,0 +1,87 @@
+"""Commands that make or describe a dataset."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from puelvis.cli.flags import AsJson, DatasetPath, emit, with_settings
+from puelvis.core.settings import Protocol, Reading, Settings
+
+NewFolder = Annotated[Path, Argument(help="The dataset folder to create.")]
+
+
+@with_settings()
+def info(
+    dataset: DatasetPath, protocol: Protocol, reading: Reading, as_json: AsJson = False
+) -> None:
+    """Describe a dataset and its split."""
+    from puelvis.data.folder import load_dataset
+    from puelvis.data.split import count_leaks, describe, make_split
+
+    data = load_dataset(dataset, reading)
+    split = make_split(data, protocol)
+    about = {
+        "identical_vectors": count_leaks(data, split),
+        "synthetic": data.synthetic,
+        "encoder": data.encoder,
+        "fingerprint": data.fingerprint,
+        "split_fingerprint": split.fingerprint,
+    }
+    emit(as_json, describe(data, split) | about)
+
+
+def synth(
+    out: NewFolder,
+    like: Annotated[str, Option(help="gijon, barcelona, madrid, newyork, paris or london.")],
+    scale: Annotated[float, Option(help="Share of that city's size.")] = 1.0,
+    seed: Annotated[int, Option(help="Seed of the generator.")] = 0,
+    pictures: Annotated[bool, Option("--pictures", help="Draw a picture for each photo.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a synthetic dataset shaped like one of the paper's cities."""
+    from puelvis.data.synthetic import synthesise
+
+    counts = synthesise(out, like, scale, seed, pictures=pictures)
+    result = {
+        "path": str(out),
+        "synthetic": True,
+        "users": counts.users,
+        "items": counts.items,
+        "photos": counts.photos,
+    }
+    emit(as_json, result)
+
+
+def import_(
+    source: Annotated[Path, Argument(help="A published city, prepared or raw.")],
+    out: NewFolder,
+    as_json: AsJson = False,
+) -> None:
+    """Turn a city in either published layout into a dataset folder."""
+    from puelvis.data.folder import import_city
+
+    photos, has_features = import_city(source, out)
+    next_step = "" if has_features else f" They have no vectors yet: run `puelvis embed {out}`."
+    result = {"path": str(out), "photos": photos, "has_features": has_features}
+    emit(as_json, result, f"Wrote {photos:,} photos to {out}.{next_step}")
+
+
+@with_settings(only=("sampler", "seed", "percentile"))
+def negatives(
+    dataset: DatasetPath,
+    out: Annotated[Path, Option(help="The CSV file to write: user, item, photo, negative.")],
+    settings: Settings,
+    protocol: Protocol,
+    reading: Reading,
+    as_json: AsJson = False,
+) -> None:
+    """Export a sampler's negatives of train + validation, for any other model."""
+    from puelvis.data.folder import load_dataset
+    from puelvis.sampling.export import export_negatives
+
+    data = load_dataset(dataset, reading)
+    emit(as_json, {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)})
+
+
+COMMANDS = [info, synth, import_, negatives]

@@ -1,0 +1,130 @@
+"""Makes flags from the settings classes, so that each setting is stated once."""
+
+import functools
+import inspect
+import json
+import tomllib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.settings import Protocol, Section, Settings
+
+Command = Callable[..., None]
+
+DatasetPath = Annotated[Path, typer.Argument(help="A dataset folder, or a published city.")]
+ModelPath = Annotated[Path, typer.Argument(help="A folder that `train --out` saved.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+PhotoFolder = Annotated[
+    Path | None, typer.Option("--photos", help="Where the photos' paths start, if they have moved.")
+]
+
+_PANELS = {"Settings": "Training", "Reading": "Reading the table"}
+_LISTS = ("--cities", "--models", "--samplers")
+
+
+def with_settings(
+    *, only: Sequence[str] = (), without: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """Turn each parameter whose type is a Section into flags, and add --config to hold them.
+
+    `only` and `without` narrow the fields of Settings.
+    """
+
+    def decorate(command: Command) -> Command:
+        parameters = inspect.signature(command).parameters.values()
+        sections = {
+            p.name: p.annotation
+            for p in parameters
+            if inspect.isclass(p.annotation) and issubclass(p.annotation, Section)
+        }
+        owners = {
+            field: name
+            for name, section in sections.items()
+            for field in section.model_fields
+            if section is not Settings or (field in only if only else field not in without)
+        }
+
+        @functools.wraps(command)
+        def call(config: Path | None = None, **arguments: Any) -> None:
+            values = read_toml(config) if config else {}
+            values = {name.replace("-", "_"): value for name, value in values.items()}
+            for name in values.keys() - owners.keys():
+                raise unknown_name(f"setting in {config}:", name, owners)
+            flags = {field: arguments.pop(field) for field in owners}
+            values |= {field: value for field, value in flags.items() if value is not None}
+            for name, section in sections.items():
+                arguments[name] = section.of(
+                    {f: value for f, value in values.items() if owners[f] == name}
+                )
+            command(**arguments)
+
+        own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in sections]
+        config = [_option("config", Path, "A TOML file of settings. Flags override it.")]
+        flags = [_flag(sections[name], field) for field, name in owners.items()]
+        listed = [*own, *(config if Protocol in sections.values() else []), *flags]
+        call.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
+        call.__annotations__ = {p.name: p.annotation for p in listed}
+        return call
+
+    return decorate
+
+
+def _flag(section: type[Section], name: str) -> inspect.Parameter:
+    field = section.model_fields[name]
+    # A training setting's default depends on the model and the data.
+    is_fixed = section is not Settings or name in ("model", "sampler", "seed")
+    default = str(field.default) if is_fixed and field.default is not None else False
+    panel = _PANELS.get(section.__name__, section.__name__)
+    return _option(
+        name, field.annotation, field.description, show_default=default, rich_help_panel=panel
+    )
+
+
+def _option(name: str, kind: Any, description: str | None, **more: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(help=description, **more)]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    from puelvis.data.cells import decode
+
+    try:
+        return tomllib.loads(decode(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def spread_lists(arguments: Sequence[str]) -> list[str]:
+    """Spell `--cities a b` as `--cities a --cities b`, which is how the parser takes a list."""
+    spread: list[str] = []
+    flag = None
+    for argument in arguments:
+        if argument.startswith("-"):
+            flag = argument if argument in _LISTS else None
+        elif flag and spread[-1] != flag:
+            spread.append(flag)
+        spread.append(argument)
+    return spread
+
+
+def emit(as_json: bool, value: object, text: str | None = None) -> None:
+    """Print a command's result. Without `text`, a dictionary is printed a key a line."""
+    if as_json:
+        # NaN is no JSON, so it goes out as null.
+        print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1))
+    elif text is None and isinstance(value, dict):
+        width = max(map(len, value))
+        for name, entry in value.items():
+            print(
+                f"{name:{width}}  {entry:.4f}"
+                if isinstance(entry, float)
+                else f"{name:{width}}  {entry}"
+            )
+    else:
+        print(text)

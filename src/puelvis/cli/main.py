@@ -1,0 +1,48 @@
+"""The `puelvis` command."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from puelvis import __version__
+from puelvis.cli import datasets, explaining, studies
+from puelvis.cli.flags import spread_lists
+from puelvis.core.console import guarded
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+
+for _panel, _module in {
+    "Data": datasets,
+    "Experiments": studies,
+    "Explanations": explaining,
+}.items():
+    for _command in _module.COMMANDS:
+        _name = _command.__name__.rstrip("_").replace("_", "-")
+        app.command(_name, rich_help_panel=_panel)(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Pick the customer photo that best explains a recommendation to each user."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    spread = spread_lists(sys.argv[1:] if arguments is None else arguments)
+    sys.exit(guarded(lambda: app(spread, prog_name="puelvis")))

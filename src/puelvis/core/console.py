@@ -1,0 +1,64 @@
+"""How a process of ours talks to its user, and the status with which it ends."""
+
+import errno
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+from puelvis.core.errors import InputError, brief, redact
+from puelvis.core.signals import Interrupted, check_interrupted, raise_on_signals
+
+log = logging.getLogger("puelvis")
+
+_USERS_TO_FIX = (
+    errno.ENOENT,
+    errno.EACCES,
+    errno.EISDIR,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.EROFS,
+    errno.ENAMETOOLONG,
+)
+_STORE_LIBRARIES = ("mlflow", "optuna", "sqlalchemy", "sqlite3", "psycopg")
+_GO_ON = "Run the same command again to go on."
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        return redact(prefix + super().format(record))
+
+
+def guarded(work: Callable[[], object]) -> int:
+    """Run a command. Return 0, 2 for bad input, 1 for another failure, or 128 + a signal."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Plain())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    raise_on_signals()
+    try:
+        try:
+            work()
+        finally:
+            check_interrupted()
+    except Interrupted as interruption:
+        log.error(f"Interrupted by {interruption}. {_GO_ON}")
+        return interruption.status
+    except InputError as error:
+        log.error(str(error))
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        log.error(str(error) if error.errno in _USERS_TO_FIX else f"{brief(error)} {_GO_ON}")
+        return 2 if error.errno in _USERS_TO_FIX else 1
+    except Exception as error:
+        if type(error).__module__.startswith(_STORE_LIBRARIES):
+            log.error(f"The store of runs or studies failed: {brief(error)} {_GO_ON}")
+        else:
+            log.error(traceback.format_exc())
+        return 1
+    return 0

@@ -1,0 +1,56 @@
+"""Starts the MLflow UI on this project's runs."""
+
+import os
+import socket
+import sys
+from typing import NoReturn
+from urllib.parse import quote
+
+from puelvis.core.errors import InputError, redact
+from puelvis.tracking.store import Store
+
+_COLUMNS = [
+    *(f"tags.`{name}`" for name in ("city", "model", "sampler", "synthetic")),
+    *(f"metrics.`test_{name}`" for name in ("auc", "ndcg_at_10", "recall_at_10")),
+    "params.`seed`",
+]
+
+
+def is_remote(store: Store) -> bool:
+    return store.uri.startswith("http")
+
+
+def runs_page(store: Store, host: str, port: int) -> str:
+    """Return the address of the table of runs, with the columns that compare samplers."""
+    base = redact(store.uri).rstrip("/") if is_remote(store) else f"http://{host}:{port}"
+    columns = quote(",".join(_COLUMNS), safe=",")
+    return f"{base}/#/experiments/{store.experiment_id}/runs?workflowType=machine_learning&selectedColumns={columns}"
+
+
+def check_port(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error}). Choose another --port."
+        ) from error
+
+
+def become_server(store: Store, host: str, port: int) -> NoReturn:
+    """Replace this process with MLflow's, so that Ctrl-C and SIGTERM reach it."""
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    environment["MLFLOW_BACKEND_STORE_URI"] = store.uri  # On the command line, ps would show it.
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        host,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    sys.stdout.flush()
+    os.execve(sys.executable, command, environment)

@@ -92,7 +92,7 @@ class Settings(Section):
     epochs: int | None = Field(
         None, ge=0, description="Fix the number of epochs. Otherwise validation chooses it."
     )
-    max_epochs: int = Field(100, ge=1, description="Most epochs that validation may choose.")
+    max_epochs: int = Field(40, ge=1, description="Most epochs that validation may choose.")
     batch_size: int = Field(820, ge=1, description="Positives in a batch.")
     batching: Literal["blocked", "paper"] = Field(
         "blocked", description="Negatives from within the batch (fast), or as in the paper."

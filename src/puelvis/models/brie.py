@@ -10,7 +10,12 @@ class Brie(MFElvis):
     """The dot product under heavy dropout, trained to rank."""
 
     loss = "bpr"
-    defaults: ClassVar[Mapping[str, Any]] = {"lr": 3e-3, "dropout": 0.75, "redraw": True}
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "lr": 3e-3,
+        "dropout": 0.75,
+        "max_epochs": 60,
+        "redraw": True,
+    }
     published: ClassVar[Mapping[str, Any] | None] = {
         "lr": 1e-3,
         "dim": 64,
@@ -20,7 +25,7 @@ class Brie(MFElvis):
         "schedule": "constant",
     }
     space: ClassVar[Mapping[str, Sequence[Any]]] = {
-        "lr": (1e-2, 3e-3, 1e-3, 3e-4, 1e-4),
-        "dim": (64, 128, 256, 512, 1024),
-        "dropout": (0.5, 0.75),
+        "lr": (3e-3, 1e-3, 3e-4),
+        "dim": (64, 128, 256),
+        "dropout": (0.25, 0.5, 0.75),
     }

@@ -8,6 +8,7 @@ from torch.nn.functional import linear
 
 from puelvis.core.settings import Settings
 from puelvis.models.base import Users
+from puelvis.models.kernels import rectified_dots
 from puelvis.models.projections import Projections, xavier
 
 
@@ -19,7 +20,7 @@ class Elvis(Projections):
     still sees the published noise, so the expected loss and gradient are the published ones.
     """
 
-    defaults: ClassVar[Mapping[str, Any]] = {"lr": 3e-3, "dropout": 0.2}
+    defaults: ClassVar[Mapping[str, Any]] = {"lr": 2e-3, "dropout": 0.2}
     published: ClassVar[Mapping[str, Any] | None] = {
         "lr": 5e-4,
         "dim": 256,
@@ -41,5 +42,4 @@ class Elvis(Projections):
         user = linear(self.drop(self.users(users.index).relu()), user_half, self.hidden.bias)
         # Dropping a hidden unit is dropping its output weight, which is the far smaller tensor.
         weights = self.drop(self.output.weight.expand_as(user))
-        hidden = (candidates + user[:, None]).relu_()
-        return (weights[:, None] @ hidden.mT).squeeze(1) + self.output.bias
+        return rectified_dots(candidates, user, weights) + self.output.bias

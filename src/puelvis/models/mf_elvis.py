@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from puelvis.models.base import Users
+from puelvis.models.kernels import dots
 from puelvis.models.projections import Projections
 
 
@@ -23,4 +24,4 @@ class MFElvis(Projections):
         return self.drop(self.project(vectors))
 
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
-        return (self.drop(self.users(users.index))[:, None] @ candidates.mT).squeeze(1)
+        return dots(candidates, self.drop(self.users(users.index)))

@@ -39,8 +39,7 @@ class Job:
             components.append(sampler_class(self.settings.sampler))
         return digest(
             [self.dataset.label, self.dataset.fingerprint, self.split.fingerprint],
-            # Defaults are left out, so that a setting added later leaves old keys as they are.
-            [part.model_dump(exclude_defaults=True) for part in (self.settings, self.protocol)],
+            [self.settings.model_dump(), self.protocol.model_dump()],
             [self.goal, self.study, self.hardware.processes, *map(source_digest, components)],
         )
 

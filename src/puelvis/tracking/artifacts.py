@@ -1,6 +1,7 @@
 """Packs a saved model for mlflow.pyfunc, and reads a run's cases back."""
 
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -27,6 +28,7 @@ _PICK = [
 
 
 def pack_model(saved: Path, out: Path) -> None:
+    warnings.filterwarnings("ignore", "(?s).*An input example was not provided")
     mlflow.pyfunc.save_model(
         str(out),
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),

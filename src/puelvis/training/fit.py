@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 PLATEAU_STEPS = 1500
 """A model of user ids may sit at chance this long before it learns. Nothing stops it sooner."""
 _VALIDATIONS = 15
+_PATIENCE = 5
 BLOCKED_HINT = "This uses the paper's batching. --batching blocked is several times faster."
 
 
@@ -164,7 +165,7 @@ class _Referee(pl.Callback):
         past_plateau = self.module.scorer.reads != "id" or (
             course.epochs > 0 and course.epochs * self.data.batcher.steps >= PLATEAU_STEPS
         )
-        is_stale = course.epochs - course.best_epoch > self.epochs / 3
+        is_stale = course.epochs - course.best_epoch > max(self.epochs / 2, _PATIENCE)
         course.finished |= bool(self.chooses_epochs and validation and past_plateau and is_stale)
         if self.path and is_leader and course.epochs:
             weights, adam = self.module.scorer.state_dict(), self.module.adam.state_dict()

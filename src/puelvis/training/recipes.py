@@ -18,6 +18,8 @@ PAPER = {
 }
 _LARGE = 100_000
 _STEPS_AN_EPOCH = 100
+_FEWEST_STEPS = 3000
+_MOST_EPOCHS = 200
 
 
 def with_model(asked: Settings) -> Settings:
@@ -58,6 +60,9 @@ def _own_recipe(name: str, photos: int) -> dict[str, Any]:
     model = model_class(name)
     recipe = Settings.of(model.defaults)
     recipe = recipe.but(batch_size=min(max(photos // _STEPS_AN_EPOCH, 64), recipe.batch_size))
+    if model.reads == "id":  # Enough epochs to leave the plateau well behind.
+        needed = min(_FEWEST_STEPS * recipe.batch_size // photos, _MOST_EPOCHS)
+        recipe = recipe.but(max_epochs=max(recipe.max_epochs, needed))
     if photos >= _LARGE:
         dim = (model.published or {}).get("dim", recipe.dim)
         recipe = recipe.but(

@@ -1,4 +1,4 @@
-"""What the benchmarks share: synthetic cities that are kept between runs, and the machine's name."""
+"""What the benchmarks share: synthetic cities, kept between runs, and the machine's name."""
 
 import argparse
 import os

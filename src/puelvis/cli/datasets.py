@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, emit, with_settings
-from puelvis.core.settings import Protocol, Reading, Settings
+from puelvis.cli.flags import AsJson, DatasetPath, Weights, emit, with_settings
+from puelvis.core.settings import Downloading, Protocol, Reading, Settings
+from puelvis.data.cities import ENCODER
 
 NewFolder = Annotated[Path, Argument(help="The dataset folder to create.")]
 
@@ -84,4 +85,34 @@ def negatives(
     emit(as_json, {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)})
 
 
-COMMANDS = [info, synth, import_, negatives]
+@with_settings()
+def embed(
+    dataset: DatasetPath,
+    reading: Reading,
+    downloading: Downloading,
+    encoder: Annotated[
+        str | None,
+        Option(help="A timm model's name.", show_default=f"the dataset's own, or {ENCODER}"),
+    ] = None,
+    weights: Weights = None,
+    sample_users: Annotated[
+        int | None, Option(min=1, help="Embed only this many users' photos.")
+    ] = None,
+    batch_size: Annotated[int, Option(min=1, help="Photos that the encoder takes at once.")] = 32,
+    replace: Annotated[bool, Option("--replace", help="Compute all vectors anew.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compute the feature vectors of the photos that have none yet."""
+    from puelvis.photos.embed import Embedding, embed
+
+    emit(
+        as_json,
+        embed(
+            Embedding(
+                dataset, reading, downloading, encoder, weights, sample_users, batch_size, replace
+            )
+        ),
+    )
+
+
+COMMANDS = [info, synth, import_, embed, negatives]

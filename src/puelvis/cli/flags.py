@@ -22,6 +22,8 @@ PhotoFolder = Annotated[
     Path | None, typer.Option("--photos", help="Where the photos' paths start, if they have moved.")
 ]
 
+Weights = Annotated[Path | None, typer.Option(help="A local file of the encoder's weights.")]
+
 _PANELS = {"Settings": "Training", "Reading": "Reading the table"}
 _LISTS = ("--cities", "--models", "--samplers")
 

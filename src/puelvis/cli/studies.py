@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from puelvis.cli.flags import AsJson, DatasetPath, emit, read_toml, with_settings
 from puelvis.core.errors import InputError
+from puelvis.core.network import listen
 from puelvis.core.settings import Hardware, Protocol, Reading, Settings
 from puelvis.data.cities import SEARCH_CITY
 
@@ -221,13 +222,13 @@ def ui(
 ) -> None:
     """Open the MLflow UI on this project's runs."""
     from puelvis.tracking.store import Store
-    from puelvis.tracking.ui import become_server, check_port, is_remote, runs_page
+    from puelvis.tracking.ui import become_server, is_remote, runs_page
 
     store = Store()
     if is_remote(store):
         print(f"The runs are on your MLflow server: {runs_page(store, host, port)}")
         raise Exit
-    check_port(host, port)
+    listen(host, port).close()
     print(f"Open {runs_page(store, host, port)}")
     become_server(store, host, port)
 

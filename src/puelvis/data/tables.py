@@ -17,6 +17,9 @@ SYNONYMS = {
     "photo": ["photo", "image", "img", "picture", "file", "filename", "filepath", "path", "url"],
     "date": ["date", "timestamp", "datetime", "time", "createdat", "reviewdate", "uploadedat"],
     "split": ["split"],
+    "credit": ["credit", "author"],
+    "source": ["source"],
+    "licence": ["licence", "license"],
 }
 _HEADER_WITHIN = 50
 _ROUNDED_NUMBER = r"\d[.,]\d+E\+\d\d"

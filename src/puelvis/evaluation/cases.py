@@ -94,7 +94,7 @@ class Cases:
         return photos % padding, photos < padding, photos == targets
 
     def wrong_users(self) -> IntArray:
-        """Give each case the user of another case, for the control. It depends on the cases alone."""
+        """Give each case another case's user, for the control. The same for every model."""
         users, place = np.unique(self.dataset.user[self.targets], return_inverse=True)
         # Neighbours in this order have histories of like length, so only the identity changes.
         tie_break = np.random.default_rng(0).random(len(users))

@@ -81,7 +81,7 @@ def roc(cases: pd.DataFrame, average: str, points: int = 201) -> tuple[np.ndarra
 
 
 def list_hits(cases: pd.DataFrame, k: int) -> pd.DataFrame:
-    """Rank each review's held-out photos in one list; return its `hits` in the top k, of `relevant`."""
+    """Rank a review's held-out photos in one list. Return its top-k `hits`, of `relevant`."""
     tiers = cases.groupby(["user", "item", "above", "tied"]).size().rename("relevant").reset_index()
     before = tiers.groupby(["user", "item"])["relevant"].cumsum() - tiers["relevant"]
     share = ((k - tiers["above"] - before) / (tiers["tied"] + tiers["relevant"])).clip(0, 1)

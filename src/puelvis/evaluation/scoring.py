@@ -127,4 +127,6 @@ class Ranker:
         )
         index = np.where(users >= 0, self.people.index[users], -1)
         asked = None if items is None else self.tensor(items)
-        return self.histories.users(*map(self.tensor, (index, photos, real)), asked)
+        return self.histories.users(
+            self.tensor(index), self.tensor(photos), self.tensor(real), asked
+        )

@@ -108,6 +108,7 @@ def _edit(folder: Path, change: Callable[[SavedModel], SavedModel]) -> Report:
         after = change(before)
         if after is not before:
             store.save(with_crowd_scores(after), folder)
+            log.info(NOT_REACHED)
     return {
         "photos": len(after.catalogue),
         "items": after.catalogue["item"].nunique(),
@@ -127,7 +128,7 @@ def _without(model: SavedModel, gone: BoolArray, marks: pd.Series) -> SavedModel
     return replace(
         model,
         catalogue=model.catalogue[~gone].reset_index(drop=True),
-        encoded=model.encoded[~gone],
+        encoded=model.encoded[torch.from_numpy(~gone)],
         about=model.about | {"removed": sorted({*model.about.get("removed", ()), *marks})},
     )
 

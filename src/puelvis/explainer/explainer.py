@@ -172,7 +172,8 @@ class Explainer:
             own = np.hstack([own, -2 - np.arange(len(given))[None]])
             has_own = np.hstack([has_own, np.ones((1, len(given)), dtype=bool)])
         elif (known := (users >= 0) & ranker.needs_no_crowd(users)).any():
-            scores[known] = ranker.score(users[known], ranker.gather(photos[known]), mask[known])
+            rows = torch.from_numpy(known)
+            scores[rows] = ranker.score(users[known], ranker.gather(photos[known]), mask[rows])
 
         ordered, places = scores.masked_fill(~mask, -torch.inf).sort(
             dim=1, descending=True, stable=True

@@ -22,7 +22,7 @@ class Whitening(nn.Module):
         self.register_buffer("matrix", torch.eye(features, self.width))
 
     def fit(self, train: Train, shrinkage: float = 1e-3, first: Transform = torch.clone) -> None:
-        """Fit to `first(vectors)`. `shrinkage` is added to every variance, as a share of their mean.
+        """Fit to `first(vectors)`, adding `shrinkage` times the mean variance to every variance.
 
         It keeps directions that hold only noise, or nothing, from being blown up.
         """

@@ -23,7 +23,7 @@ class Histories:
     item: Tensor
     item_means: Tensor
     trust: Tensor
-    """Per photo, near 1 where many other users' photos make its item's mean, and 0 where none do."""
+    """Per photo: near 1 where many other users' photos make its item's mean, 0 where none do."""
 
     @classmethod
     def of(cls, encoded: Tensor, user: IntArray, item: IntArray, seen: IntArray) -> Self:

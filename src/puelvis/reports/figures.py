@@ -89,7 +89,9 @@ def heat_map(
     figure, (axis,) = panels(1, (6.4, 4.8))
     image = axis.imshow(values, cmap="viridis", aspect="auto")
     for (row, column), value in np.ndenumerate(values):
-        is_light = np.isnan(value) or image.norm(value) > 0.6
+        is_light = np.isnan(value) or value > np.nanmin(values) + 0.6 * (
+            np.nanmax(values) - np.nanmin(values)
+        )
         text = "-" if np.isnan(value) else f"{value:.4f}"
         weight = "bold" if value == np.nanmax(values) else "normal"
         axis.text(

@@ -11,10 +11,11 @@ from puelvis.data.cities import WHERE_TO_GET
 from puelvis.evaluation.paired import JUDGED, RESAMPLES
 from puelvis.reports import figures, tables
 from puelvis.reports.analysis import Analysis, analyse
+from puelvis.reports.export import write_table
 from puelvis.reports.pages import render
 from puelvis.reports.published import published_for
 from puelvis.reports.results import City
-from puelvis.reports.table import Table, defused
+from puelvis.reports.table import Table
 
 _CURVES = ("recall", "ndcg")
 
@@ -45,9 +46,7 @@ def write_report(cities: Sequence[City], protocol: Protocol, out: Path) -> Table
         },
         sections=[_section(analysis, protocol) for analysis in analyses.values()],
     )
-    write_text(
-        out / "results.csv", defused(tables.results_frame(cities, protocol)).to_csv(index=False)
-    )
+    write_table(tables.results_frame(cities, protocol), out / "results.csv")
     write_text(out / "table.md", main.markdown() + "\n" + differences.markdown())
     write_text(out / "table.tex", main.latex() + "\n" + differences.latex())
     write_text(out / "index.html", page)

@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass
 
-import pandas as pd
-
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -16,7 +14,6 @@ _LATEX = {
     "[": "{[}",
     "]": "{]}",
 }
-_FORMULA = r"^([=+\-@\t\r])"
 
 
 @dataclass(frozen=True)
@@ -52,14 +49,3 @@ class Table:
         columns = "l" * self.text_columns + "r" * (len(self.header) - self.text_columns)
         body = "\\hline\n".join(["", line(self.header), "".join(map(line, self.rows)), ""])
         return f"\\begin{{tabular}}{{{columns}}}\n{body}\\end{{tabular}}\n"
-
-
-def defused(table: pd.DataFrame) -> pd.DataFrame:
-    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
-    texts = table.select_dtypes("str")
-    return table.assign(
-        **{
-            str(name): column.str.replace(_FORMULA, r"'\1", regex=True)
-            for name, column in texts.items()
-        }
-    )

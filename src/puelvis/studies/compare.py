@@ -21,12 +21,12 @@ def compare_runs(first: Sequence[str], second: Sequence[str]) -> dict:
     for tag, what in (("data_fingerprint", "datasets"), ("split_fingerprint", "splits")):
         if len({run.data.tags[tag] for run in runs}) > 1:
             sides = (
-                f"{r.data.tags['city']}, {r.data.tags['protocol']}, split seed {r.data.params['split_seed']}"
+                "{city}, {protocol}, split seed {split_seed}".format(**r.data.tags | r.data.params)
                 for r in runs
             )
             raise InputError(
-                f"These runs are on different {what} ({' / '.join(dict.fromkeys(sides))}), so their "
-                "cases cannot be paired. Train them on the same data, protocol and split seed."
+                f"These runs are on different {what} ({' and '.join(dict.fromkeys(sides))}), "
+                "so their cases cannot be paired. Use the same data, protocol and split seed."
             )
     counted = np.logical_and.reduce([table["counted"] for table in tables])
     if not counted.any():

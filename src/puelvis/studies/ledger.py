@@ -58,8 +58,8 @@ class Ledger:
             raise
         except (SQLAlchemyError, ImportError, OSError, ValueError, RuntimeError) as error:
             raise InputError(
-                f"Cannot open the study storage {redact(url)}: {brief(error)} It takes sqlite:///FILE, "
-                "or postgresql://USER@HOST/DATABASE with the extra pu-elvis[postgres]."
+                f"Cannot open the study storage {redact(url)}: {brief(error)} It takes "
+                "sqlite:///FILE, or postgresql://USER@HOST/DATABASE with the extra `postgres`."
             ) from error
         self._over_before = {trial.number for trial in self._trials() if trial.state.is_finished()}
 

@@ -114,7 +114,7 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
         allowed = job.settings.epochs or job.settings.max_epochs
 
         def watch(epoch: Epoch) -> None:
-            # A low learning rate lengthens the plateau, so every trial also gets a third of its time.
+            # A low learning rate lengthens the plateau, so each trial gets a third of its epochs.
             if (
                 search.prune
                 and epoch.validation
@@ -138,7 +138,7 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
         done = [cell for cell, _ in ledger.values()]
         todo = [cell for cell in cells if cell not in done]
         log.info(
-            f"Searching {len(cells)} cells on {dataset.label}; {len(cells) - len(todo)} are already done."
+            f"{dataset.label}: {len(cells)} cells, of which {len(cells) - len(todo)} are done."
         )
         hint = BLOCKED_HINT if base.settings.batching == "paper" else ""
         progress = Progress("Trials", len(cells), len(cells) - len(todo), every=0, if_long=hint)

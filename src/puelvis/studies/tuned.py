@@ -55,5 +55,6 @@ def find_tuned(
     doubt = "" if tags["beats_chance"] == "true" else ", which was no better than chance"
     return (
         chosen,
-        f"{describe(chosen)} from the search on {city} with {tags['sampler']} negatives (run {run.info.run_id}){doubt}",
+        f"{describe(chosen)} from the search on {city} with {tags['sampler']} negatives, "
+        f"run {run.info.run_id}{doubt}",
     )

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-import mlflow
 import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel
 
 from puelvis import Explainer
 
 
-class ExplainerModel(mlflow.pyfunc.PythonModel):
+class ExplainerModel(PythonModel):
     # The signature states the columns, so MLflow need not infer anything from the annotations.
     _skip_type_hint_validation = True
 
@@ -23,4 +24,4 @@ class ExplainerModel(mlflow.pyfunc.PythonModel):
         return picks.drop(columns=["reason", "status"]).reset_index(drop=True)
 
 
-mlflow.models.set_model(ExplainerModel())
+set_model(ExplainerModel())

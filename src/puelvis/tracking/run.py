@@ -50,7 +50,7 @@ class TrackedRun:
         step: int = 0,
     ) -> None:
         now = int(time.time() * 1000)
-        batch = {
+        batch: dict[str, Any] = {
             "metrics": [
                 Metric(name, float(value), now, step) for name, value in (metrics or {}).items()
             ],
@@ -143,6 +143,7 @@ def code_version() -> str:
         return __version__
     try:
         command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12"]
-        return f"{__version__}+{subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()}"
+        commit = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+        return f"{__version__}+{commit.strip()}"
     except (OSError, subprocess.CalledProcessError):
         return __version__

@@ -1,12 +1,11 @@
 """Starts the MLflow UI on this project's runs."""
 
 import os
-import socket
 import sys
 from typing import NoReturn
 from urllib.parse import quote
 
-from puelvis.core.errors import InputError, redact
+from puelvis.core.errors import redact
 from puelvis.tracking.store import Store
 
 _COLUMNS = [
@@ -24,16 +23,8 @@ def runs_page(store: Store, host: str, port: int) -> str:
     """Return the address of the table of runs, with the columns that compare samplers."""
     base = redact(store.uri).rstrip("/") if is_remote(store) else f"http://{host}:{port}"
     columns = quote(",".join(_COLUMNS), safe=",")
-    return f"{base}/#/experiments/{store.experiment_id}/runs?workflowType=machine_learning&selectedColumns={columns}"
-
-
-def check_port(host: str, port: int) -> None:
-    try:
-        socket.create_server((host, port)).close()
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port} ({error}). Choose another --port."
-        ) from error
+    view = f"workflowType=machine_learning&selectedColumns={columns}"
+    return f"{base}/#/experiments/{store.experiment_id}/runs?{view}"
 
 
 def become_server(store: Store, host: str, port: int) -> NoReturn:

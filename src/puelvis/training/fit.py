@@ -135,7 +135,8 @@ class _Referee(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         settings = self.data.settings
-        label = f"{self.data.dataset.label}, {settings.model}/{settings.sampler}, {self.data.phase} epochs"
+        city = self.data.dataset.label
+        label = f"{city} {settings.model}+{settings.sampler}, {self.data.phase} epochs"
         hint = BLOCKED_HINT if settings.batching == "paper" else ""
         self.progress = Progress(label, self.epochs, self.course.epochs, if_long=hint)
         # A model that reads the user's photos is of use untrained, and training may only harm it.

@@ -85,8 +85,8 @@ def departures(settings: Settings, protocol: Protocol) -> list[str]:
     elif settings.sampler not in ("uniform", "none"):
         notes.append(f"the sampler {settings.sampler}")
     ours = settings.model_dump() | protocol.model_dump()
-    return notes + [
-        f"{name} {'chosen on validation' if ours[name] is None else ours[name]} (published: {value})"
-        for name, value in published.items()
-        if ours[name] != value
-    ]
+    for name, value in published.items():
+        if ours[name] != value:
+            ours_is = "chosen on validation" if ours[name] is None else ours[name]
+            notes.append(f"{name} {ours_is} (published: {value})")
+    return notes

@@ -1,0 +1,27 @@
+"""Reads the files that `explain` takes: a table of pairs, and a user's vectors."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.errors import InputError
+from puelvis.core.settings import Reading
+from puelvis.data.features import read_listing
+from puelvis.data.tables import read_table
+
+
+def read_pairs(path: Path, reading: Reading) -> pd.DataFrame:
+    """A blank user is a visitor without an account, and gets the non-personal order."""
+    return read_table(path, ["user", "item"], [], reading)
+
+
+def read_vectors(path: Path) -> tuple[FloatArray, str | None]:
+    """Return the vectors, and their encoder where the file is a dataset's features.npy."""
+    try:
+        with path.open("rb") as file:
+            vectors = np.lib.format.read_array(file)
+    except (ValueError, EOFError, SyntaxError) as error:
+        raise InputError(f"{path} is no .npy array of numbers: {error}") from error
+    return vectors, read_listing(path.parent)[0] if path.name == "features.npy" else None

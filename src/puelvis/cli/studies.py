@@ -22,6 +22,7 @@ Storage = Annotated[
         show_default="mlruns/optuna.db",
     ),
 ]
+Samples = Annotated[bool, Option("--samples", help="Use the small synthetic cities.")]
 Workers = Annotated[int, Option(min=1, help="Processes that share the work on this machine.")]
 RunIds = Annotated[str, Argument(help="A run's id, or one id per seed joined by commas.")]
 
@@ -67,6 +68,7 @@ def tune(
     protocol: Protocol,
     reading: Reading,
     data_dir: DataDir = None,
+    samples: Samples = False,
     city: Annotated[
         str | None, Option(help="The city to search on.", show_default=SEARCH_CITY)
     ] = None,
@@ -88,7 +90,7 @@ def tune(
     values = read_toml(space).get(settings.model) if space else None
     if space and not isinstance(values, dict):
         raise InputError(f"{space} has no table [{settings.model}] with lists of values.")
-    (folder,) = find_cities(data_dir, [city or SEARCH_CITY]).values()
+    (folder,) = find_cities(data_dir, [city or SEARCH_CITY], samples=samples).values()
     found = tune(
         Search(folder, settings, protocol, reading, trials, values, prune, storage), workers
     )
@@ -131,6 +133,7 @@ def benchmark(
     protocol: Protocol,
     reading: Reading,
     data_dir: DataDir = None,
+    samples: Samples = False,
     cities: Annotated[
         list[str] | None, Option(help="Cities, separated by spaces.", show_default="all")
     ] = None,
@@ -159,7 +162,7 @@ def benchmark(
         samplers or ([given["sampler"]] if "sampler" in given else ["uniform", "pu"]),
     )
     plan = Benchmark(
-        find_cities(data_dir, cities or ()),
+        find_cities(data_dir, cities or (), samples=samples),
         arms,
         seeds,
         settings,

@@ -104,6 +104,10 @@ class Settings(Section):
     )
     schedule: Literal["cosine", "constant"] = Field("cosine", description="Learning-rate decay.")
     standardise: bool = Field(True, description="Centre and scale the features on train.")
+    user_pace: float = Field(
+        1.0, gt=0, description="The users' learning rate, as a multiple of lr."
+    )
+    user_start: float = Field(0.0, description="Added to each user's initial embedding.")
     sparse_updates: bool = Field(True, description="Update only the users of each batch.")
 
 

@@ -11,9 +11,9 @@ class Brie(MFElvis):
 
     loss = "bpr"
     defaults: ClassVar[Mapping[str, Any]] = {
-        "lr": 3e-3,
         "dropout": 0.75,
         "max_epochs": 60,
+        "user_pace": 10.0,
         "redraw": True,
     }
     published: ClassVar[Mapping[str, Any] | None] = {

@@ -20,7 +20,14 @@ class Elvis(Projections):
     still sees the published noise, so the expected loss and gradient are the published ones.
     """
 
-    defaults: ClassVar[Mapping[str, Any]] = {"lr": 2e-3, "dropout": 0.2}
+    # Two causes of the opening plateau: a user's row is updated only a few times an epoch, and half
+    # of it starts below the ReLU's zero, where it gets no gradient.
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "dropout": 0.2,
+        "max_epochs": 30,
+        "user_pace": 30.0,
+        "user_start": 1.0,
+    }
     published: ClassVar[Mapping[str, Any] | None] = {
         "lr": 5e-4,
         "dim": 256,

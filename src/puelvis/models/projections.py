@@ -19,7 +19,7 @@ class Projections(Scorer):
         super().__init__(users, features, settings)
         self.users = nn.Embedding(users, settings.dim, sparse=settings.sparse_updates)
         self.photos = xavier(nn.Linear(features, settings.dim))
-        nn.init.xavier_uniform_(self.users.weight)
+        nn.init.xavier_uniform_(self.users.weight).data += settings.user_start
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("spread", torch.ones(()))
 

@@ -67,8 +67,7 @@ def _embed(task: Embedding, photos: pd.Series) -> dict[str, object]:
     _list_failures(folder / UNREADABLE, failures)
     if not kept and not pieces.photos:
         raise InputError(
-            f"No photo could be read; {folder / UNREADABLE} says why. A photo's path starts "
-            f"from {folder}."
+            f"No photo could be read; {folder / UNREADABLE} says why. Paths start from {folder}."
         )
     new = ~pd.Index([*kept, *pieces.photos]).duplicated()[len(kept) :]
     if new.any():
@@ -83,7 +82,7 @@ def _embed(task: Embedding, photos: pd.Series) -> dict[str, object]:
 
 
 def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
-    """Keep whole users, in the order of a hash of their ids: a larger sample holds a smaller one."""
+    """Keep whole users, in the order of a hash of their ids, so a larger sample holds a smaller."""
     if users is None:
         return table
     ids = table["user"].drop_duplicates().to_numpy(object)

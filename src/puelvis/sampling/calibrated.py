@@ -21,7 +21,7 @@ class CalibratedPU(ThresholdSampler):
     against their *other* reviews, as a stranger's photo would be.
     """
 
-    percentile = 75.0
+    percentile = 82.0
 
     def fit(self, train: Train) -> None:
         whitening = Whitening(train.features.width)

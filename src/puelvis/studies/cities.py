@@ -18,15 +18,18 @@ log = logging.getLogger(__name__)
 DEFAULT_FOLDER = Path("data")
 
 
-def find_cities(data_dir: Path | None, names: Sequence[str] = ()) -> dict[str, Path]:
+def find_cities(
+    data_dir: Path | None, names: Sequence[str] = (), *, samples: bool = False
+) -> dict[str, Path]:
     """Return the named cities, or all; the sample cities where the user has none."""
     folder = data_dir or DEFAULT_FOLDER
+    if samples and data_dir:
+        raise InputError("Give --samples or --data-dir, not both.")
     found: dict[str, Path] = {}
-    for path in sorted(folder.glob("[!.]*")):
-        if is_dataset(path) and (name := city_name(path)) in found:
+    for path in [] if samples else filter(is_dataset, sorted(folder.glob("[!.]*"))):
+        if (name := city_name(path)) in found:
             raise InputError(f"Both {found[name]} and {path} are the city {name}. Keep one.")
-        if is_dataset(path):
-            found[name] = path
+        found[name] = path
     if not found and data_dir:
         hint = " It is a dataset itself: name the folder above it." if is_dataset(folder) else ""
         raise InputError(f"{folder} holds no dataset folder.{hint or ' ' + WHERE_TO_GET}")
@@ -39,6 +42,7 @@ def find_cities(data_dir: Path | None, names: Sequence[str] = ()) -> dict[str, P
     chosen = dict.fromkeys(names or papers_first)
     if found:
         return {name: found[name] for name in chosen}
-    log.warning(f"No city under {folder}/, so this runs on small SYNTHETIC cities. {WHERE_TO_GET}")
+    why = "" if samples else f"There is no city under {folder}/. "
+    log.warning(f"{why}This runs on small synthetic cities. {WHERE_TO_GET}")
     with FileLock(home() / ".synthetic.lock"):
         return {name: sample_city(home() / "synthetic", name) for name in chosen}

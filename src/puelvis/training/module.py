@@ -52,7 +52,9 @@ class RankingModule(pl.LightningModule):
         return self.data.first_epoch + self.current_epoch
 
     def configure_optimizers(self) -> LazyAdam:
-        self.adam = LazyAdam(self.scorer.parameters(), self.settings.lr)
+        tables = [layer.weight for layer in self.modules() if isinstance(layer, torch.nn.Embedding)]
+        rest = [p for p in self.parameters() if not any(p is table for table in tables)]
+        self.adam = LazyAdam([{"params": rest}, {"params": tables}], self.settings.lr)
         self.adam.load_state_dict(self.adam.state_dict() | {"state": self.optimiser_state})
         return self.adam
 
@@ -80,7 +82,9 @@ class RankingModule(pl.LightningModule):
 
     def training_step(self, batch: Batch, number: int) -> Tensor:
         check_interrupted()
-        self.adam.param_groups[0]["lr"] = self._lr(self.epoch + number / self.data.batcher.steps)
+        lr = self._lr(self.epoch + number / self.data.batcher.steps)
+        shared, users = self.adam.param_groups
+        shared["lr"], users["lr"] = lr, lr * self.settings.user_pace
         loss = batch_loss(self.scorer, batch, self._histories)
         self._sums += torch.stack([loss.detach(), batch.mask[:, 1:].any()])
         return loss

@@ -15,10 +15,12 @@ PAPER = {
     "schedule": "cosine",
     "standardise": False,
     "sparse_updates": False,
+    "user_pace": 1.0,
+    "user_start": 0.0,
 }
 _LARGE = 100_000
 _STEPS_AN_EPOCH = 100
-_FEWEST_STEPS = 3000
+_FEWEST_STEPS = 2000
 _MOST_EPOCHS = 200
 
 

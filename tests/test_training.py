@@ -1,0 +1,151 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from builders import dataset_of, random_triads, trained, triads
+
+from puelvis import InputError
+from puelvis.core.settings import Hardware, Protocol, Settings
+from puelvis.training import fit as fitting
+from puelvis.training.adam import LazyAdam
+from puelvis.training.checkpoint import Checkpoint
+from puelvis.training.datamodule import PhotoDataModule
+from puelvis.training.recipes import departures, resolve
+
+DATASET = dataset_of(random_triads(0))
+
+
+def fit(epochs, phase="select", asked=None, **options):
+    settings = resolve(
+        Settings(**{"model": "elvis", "dim": 8, "max_epochs": epochs, **(asked or {})}), DATASET
+    )
+    return fitting.fit(PhotoDataModule(DATASET, settings, phase=phase), epochs, **options)
+
+
+@pytest.mark.parametrize(
+    ("sparse", "reference"), [(False, torch.optim.Adam), (True, torch.optim.SparseAdam)]
+)
+def test_lazy_adam_is_torchs(sparse, reference):
+    tables = []
+    for kind in (LazyAdam, reference):
+        torch.manual_seed(0)
+        table = torch.nn.Embedding(9, 4, sparse=sparse)
+        optimiser = kind(table.parameters(), lr=0.1)
+        for _ in range(12):
+            optimiser.zero_grad()
+            table(torch.randint(9, (4,))).square().sum().backward()
+            optimiser.step()
+        tables.append(table.weight)
+    torch.testing.assert_close(*tables, atol=1e-4, rtol=1e-4)
+
+
+def test_the_paper_preset_is_the_published_recipe():
+    settings = resolve(Settings(preset="paper", sampler="pu"), DATASET)
+    recipe = {
+        "model": "elvis",
+        "lr": 5e-4,
+        "dim": 256,
+        "dropout": 0.2,
+        "epochs": 100,
+        "batch_size": 820,
+    }
+    recipe |= {"batching": "paper", "schedule": "cosine", "percentile": 10}
+    recipe |= dict.fromkeys(["sparse_updates", "standardise", "redraw"], False)
+    assert {name: getattr(settings, name) for name in recipe} == recipe
+    assert departures(settings, Protocol()) == []
+    assert departures(settings.but(dim=64), Protocol(unit="photo")) == [
+        "unit photo (published: review)",
+        "dim 64 (published: 256)",
+    ]
+
+
+def test_only_a_published_city_defaults_to_the_preset():
+    asked, published = Settings(model="elvis"), replace(DATASET, origin="published")
+    assert [resolve(asked, data).batching for data in (DATASET, published)] == ["blocked", "paper"]
+    assert resolve(asked.but(preset="own"), published).batching == "blocked"
+    with pytest.raises(InputError, match="no published recipe"):
+        resolve(Settings(model="taste", preset="paper"), DATASET)
+
+
+def test_the_rate_follows_a_cosine_over_the_epochs_allowed(monkeypatch):
+    rates, step = [], LazyAdam.step
+
+    def spy(self, closure):
+        loss = step(self, closure)
+        rates.append(self.param_groups[0]["lr"])
+        return loss
+
+    monkeypatch.setattr(LazyAdam, "step", spy)
+    fit(2, "refit", {"lr": 1.0e-3, "max_epochs": 4, "batch_size": 1000})
+    assert rates == pytest.approx([1e-3, 1e-3 * (1 + 0.5**0.5) / 2])
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_after(number):
+    def observer(epoch):
+        if epoch.number == number:
+            raise Stop
+
+    return observer
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {},
+        {"batching": "paper", "sparse_updates": False},
+        {"model": "taste"},
+        {"model": "brie", "batching": "paper"},
+    ],
+)
+def test_a_resumed_phase_ends_exactly_like_an_unbroken_one(asked, tmp_path):
+    whole, course = fit(5, asked=asked)
+    with pytest.raises(Stop):
+        fit(5, asked=asked, folder=tmp_path, observer=stop_after(2))
+    seen = []
+    resumed, resumed_course = fit(
+        5, asked=asked, folder=tmp_path, observer=lambda epoch: seen.append(epoch.number)
+    )
+    assert seen == [3, 4, 5]
+    assert resumed_course == course
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:-8] + b"damaged!"])
+def test_a_damaged_checkpoint_is_not_used(damage, tmp_path, caplog):
+    fit(2, folder=tmp_path)
+    path = Path("select.safetensors")
+    assert Checkpoint.load(path).course.epochs == 2
+    path.write_bytes(damage(path.read_bytes()))
+    assert Checkpoint.load(path) is None
+    assert "damaged" in caplog.text
+
+
+def test_early_stopping_waits_out_the_plateau(monkeypatch):
+    frozen = {"lr": 1e-20}
+    assert fit(20, asked=frozen)[1].epochs == 20
+    monkeypatch.setattr(fitting, "PLATEAU_STEPS", 0)
+    assert fit(20, asked=frozen)[1].epochs < 20
+
+
+def test_validation_may_keep_the_untrained_taste():
+    assert fit(2, asked={"model": "taste", "lr": 1e-20})[1].best_epoch == 0
+
+
+def test_data_without_any_negative_is_refused():
+    with pytest.raises(InputError, match="has a negative"):
+        trained(dataset_of(triads(["u"] * 6, [*"aabbcc"])), "all", model="elvis")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("model", ["elvis", "brie", "taste"])
+def test_a_gpu_trains_like_the_cpu(model):
+    asked = {"model": model, "dropout": 0.0}
+    cpu, gpu = (
+        fit(3, asked=asked, hardware=Hardware(accelerator=name))[1] for name in ("cpu", "cuda")
+    )
+    assert gpu.losses == pytest.approx(cpu.losses, rel=1e-2)

@@ -34,7 +34,7 @@ test-slow: install
 	$(BIN)/pytest -m slow
 
 test-photos: photos
-	PUELVIS_TEST_ENCODER=1 $(PHOTOS)/pytest -m encoder
+	$(PHOTOS)/pytest -m encoder
 
 lint: install
 	$(BIN)/ruff check .

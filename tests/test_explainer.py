@@ -1,0 +1,238 @@
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import torch
+from builders import random_vectors, triads, write_dataset
+
+from puelvis import Explainer, InputError
+from puelvis.explainer import edits, store
+from puelvis.explainer.catalogue import Index
+from puelvis.models import MODELS
+
+
+@pytest.fixture(scope="module")
+def asker(city):
+    """A user with many photos, their most photographed item, and the table of all photos."""
+    table = city.triads()
+    user = table["user"].mode()[0]
+    sizes = table["item"].value_counts()
+    return user, sizes[table["item"][table["user"] == user]].idxmax(), table
+
+
+@pytest.fixture
+def copy_of(saved_models):
+    return lambda name: Path(shutil.copytree(saved_models(name), name))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_explain_is_the_top_of_score_without_the_users_own(model, saved_models, city, asker):
+    user, item, table = asker
+    explainer = Explainer.load(str(saved_models(model)))
+    others = np.flatnonzero((table["item"] == item) & (table["user"] != user))
+    scores = pd.Series(explainer.score(user, city.features[others]), table["photo"][others])
+    picks = explainer.explain(user, item, k=10_000)
+    assert {pick.photo: pick.score for pick in picks} == pytest.approx(scores.to_dict(), abs=1e-4)
+    assert [pick.score for pick in picks] == sorted((pick.score for pick in picks), reverse=True)
+    assert explainer.explain(user, item) == picks[:3]
+    if model != "random":
+        assert picks[0].personalised
+        assert picks[0].reason in set(table["photo"][table["user"] == user])
+
+
+@pytest.mark.parametrize("model", ["elvis", "taste"])
+def test_a_stranger_gets_the_mean_over_a_sample_of_users(model, saved_models, city, asker):
+    _, item, table = asker
+    explainer, index = Explainer.load(saved_models(model)), Index(store.load(saved_models(model)))
+    photos = np.flatnonzero(table["item"] == item)
+    crowd = index.users[index.ranker.people.crowd]
+    mean = np.mean([explainer.score(user, city.features[photos]) for user in crowd], axis=0)
+    picks = explainer.explain("stranger", item, k=3)
+    assert len(crowd) == 32
+    assert [pick.score for pick in picks] == pytest.approx(np.sort(mean)[:-4:-1], abs=1e-4)
+    assert explainer.score("stranger", city.features[photos]) == pytest.approx(mean, abs=1e-4)
+    assert not picks[0].personalised
+
+
+def test_one_given_photo_personalises_taste(saved_models, city, asker):
+    _, item, table = asker
+    explainer, photos = Explainer.load(saved_models("taste")), np.flatnonzero(table["item"] == item)
+    for photo in photos[:3]:
+        (pick,) = explainer.explain("new", item, 1, vectors=city.features[photos][photos == photo])
+        assert (pick.photo, pick.personalised, pick.reason) == (
+            table["photo"][photo],
+            True,
+            "given:0",
+        )
+    with pytest.raises(InputError, match="encoder resnet50"):
+        explainer.explain("new", item, vectors=city.features[:1], encoder="resnet50")
+    with pytest.raises(InputError, match="--model taste"):
+        Explainer.load(saved_models("elvis")).explain("new", item, vectors=city.features[:1])
+
+
+@pytest.mark.parametrize(
+    ("vectors", "cause"),
+    [(np.ones((2, 5)), "shape"), (np.full((1, 1536), np.nan), "NaN"), ([["a"]], "numbers")],
+)
+def test_bad_vectors_are_refused(saved_models, vectors, cause):
+    with pytest.raises(InputError, match=cause):
+        Explainer.load(saved_models("taste")).score("u", vectors)
+
+
+@pytest.mark.parametrize("model", ["elvis", "taste"])
+def test_many_pairs_equal_single_ones(model, saved_models, asker):
+    explainer, table = Explainer.load(saved_models(model)), asker[2]
+    pairs = pd.DataFrame(
+        {"user": [*table["user"][:600:10], "stranger"], "item": table["item"][:61]}
+    )
+    many = explainer.explain_many(pairs, k=2)
+    for position, (user, item) in enumerate(pairs.to_numpy()):
+        rows, single = many.loc[[position]].dropna(subset="photo"), explainer.explain(user, item, 2)
+        assert rows["photo"].tolist() == [pick.photo for pick in single]
+        assert rows["personalised"].tolist() == [pick.personalised for pick in single]
+        assert rows["reason"].fillna("").tolist() == [pick.reason or "" for pick in single]
+    assert explainer.explain_many(pairs[:0]).empty
+
+
+def test_explain_command(cli, saved_models, asker):
+    user, item, _ = asker
+    model = saved_models("taste")
+    picks = cli("explain", model, "--user", user, "--item", item, "-k", 2, "--json").json
+    assert [pick["photo"] for pick in picks] == [
+        p.photo for p in Explainer.load(model).explain(user, item, 2)
+    ]
+    assert cli("explain", model, "--user", user, "--item", "nowhere").refused("no item 'nowhere'")
+    assert cli("explain", "absent", "--user", user, "--item", item).refused("no saved model")
+
+
+def test_a_table_of_pairs_has_a_status_per_row_and_stays_text(cli, saved_models, asker):
+    user, item, _ = asker
+    Path("pairs.csv").write_text(f"User ID;Restaurant\n{user};{item}\n007;nowhere\n=1+1;{item}\n")
+    for name in ("out.parquet", "out.csv", "out.xlsx"):
+        counts = cli(
+            "explain",
+            saved_models("taste"),
+            "--pairs",
+            "pairs.csv",
+            "-k",
+            1,
+            "--out",
+            name,
+            "--json",
+        ).json
+        assert (counts["ok"], counts["unknown item"]) == (2, 1)
+    exact = pd.read_parquet("out.parquet")
+    assert exact["status"].tolist() == ["ok", "unknown item", "ok"]
+    assert exact["user"].tolist() == [user, "007", "=1+1"]
+    assert pd.read_csv("out.csv", dtype=str)["user"].tolist() == [user, "007", "'=1+1"]
+    cells = openpyxl.load_workbook("out.xlsx").active["A"][2:]
+    assert [(cell.value, cell.data_type) for cell in cells] == [("007", "s"), ("=1+1", "s")]
+
+
+def test_update_takes_in_new_items_and_users(cli, copy_of, city):
+    model, table = copy_of("taste"), triads(["newcomer", "other"], ["new place"] * 2)
+    assert cli("update", model, write_dataset("narrow", table)).refused("12 numbers")
+    folder = write_dataset("more", table, random_vectors(2, 1536))
+    (folder / "features.json").write_text('{"encoder": "resnet50"}')
+    assert cli("update", model, folder).refused("resnet50", "synthetic")
+    (folder / "features.json").write_text('{"encoder": "synthetic"}')
+    assert cli("update", model, folder, "--json").json["photos"] == len(city) + 2
+    assert cli("update", model, folder, "--json").json["added"] == 0
+    (pick,) = Explainer.load(model).explain("newcomer", "new place")
+    assert (pick.photo, pick.personalised) == ("p00001", True)
+
+
+def test_a_photo_taken_down_stays_down(cli, copy_of, city_folder, asker):
+    model, (user, item, _) = copy_of("elvis"), asker
+    first, second = Explainer.load(model).explain(user, item, 2)
+    assert cli("remove-photo", model, first.photo, "typo").refused("'typo'", "Nothing was changed")
+    assert "the dataset, MLflow's artifacts" in cli("remove-photo", model, first.photo).err
+    assert cli("update", model, city_folder, "--json").json["added"] == 0
+    assert Explainer.load(model).explain(user, item, 1)[0].photo == second.photo
+    assert cli("update", model, city_folder, "--restore", "--json").json["added"] == 1
+
+
+@pytest.mark.parametrize("name", ["elvis", "brie", "taste"])
+def test_a_forgotten_user_leaves_no_trace(cli, copy_of, asker, name):
+    model, (user, item, table) = copy_of(name), asker
+    before = store.load(model)
+    assert (
+        cli("forget-user", model, user, "--json").json["removed"] == (table["user"] == user).sum()
+    )
+    after = store.load(model)
+    assert len(list(model.glob("*-*.*"))) == 4
+    assert user not in {*after.users, *after.catalogue["author"]}
+    assert user not in (model / "manifest.json").read_text()
+    assert len(after.encoded) == len(after.catalogue)
+    if name != "taste":
+        theirs = torch.tensor((before.users == user).to_numpy())
+        assert not after.scorer.users.weight[theirs].any()
+        assert torch.equal(after.scorer.users.weight[~theirs], before.scorer.users.weight[~theirs])
+    assert Explainer(after).explain(user, item) == Explainer(after).explain("stranger", item)
+
+
+def test_readers_and_writers_may_overlap(copy_of, city):
+    model = copy_of("elvis")
+    writers = [
+        threading.Thread(target=edits.remove_photos, args=(model, [photo]))
+        for photo in city.photo_ids[:4]
+    ]
+    for writer in writers:
+        writer.start()
+    while any(writer.is_alive() for writer in writers):
+        assert len(store.load(model).catalogue) >= len(city) - 4
+    assert len(store.load(model).catalogue) == len(city) - 4
+
+
+@pytest.mark.parametrize("part", ["weights", "encoded", "catalogue", "users", "manifest"])
+def test_a_damaged_or_incomplete_model_is_refused(copy_of, part):
+    (path,) = copy_of("elvis").glob(f"{part}*")
+    data = path.read_bytes()
+    path.write_bytes(
+        data.replace(b'"dim": 16', b'"dim": 61') if part == "manifest" else data[:-9] + b"x" * 9
+    )
+    with pytest.raises(InputError, match="damaged"):
+        Explainer.load("elvis")
+    path.unlink()
+    with pytest.raises(InputError, match=r"incomplete|no saved model"):
+        Explainer.load("elvis")
+
+
+def test_a_failed_save_leaves_the_old_model(copy_of, city, monkeypatch):
+    model = copy_of("elvis")
+    before = json.loads((model / "manifest.json").read_text())
+
+    def full_disk(*arguments, **options):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(pd.DataFrame, "to_parquet", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        edits.remove_photos(model, city.photo_ids[:1])
+    assert len(store.load(model).catalogue) == len(city)
+    assert all(before["generation"] in path.name for path in model.glob("*-*.*"))
+
+
+def test_a_large_model_is_stored_in_half_precision(saved_models, monkeypatch):
+    model = store.load(saved_models("taste"))
+    monkeypatch.setattr(store, "_HALVED_ABOVE", 0)
+    store.save(model, Path("half"))
+    assert next(Path("half").glob("encoded*")).stat().st_size < 0.51 * model.encoded.nbytes
+    torch.testing.assert_close(store.load(Path("half")).encoded, model.encoded, atol=1e-3, rtol=0)
+
+
+def test_the_gallery_is_self_contained_and_keeps_ids_as_text(cli, saved_models):
+    models = saved_models("elvis"), saved_models("taste")
+    assert cli("gallery", *models, "--count", 2, "--out", "g.html").status == 0
+    page = Path("g.html").read_text()
+    assert page.count("<img") == page.count('src="data:image/jpeg') > 40
+    assert all(
+        words in page for words in ("synthetic", "pu rejects", "elvis + uniform", "taste + uniform")
+    )
+    assert cli("gallery", models[0], "--user", "<script>x</script>", "--out", "g.html").status == 0
+    assert "<script>" not in Path("g.html").read_text()
+    assert "--photos" in cli("gallery", models[0], "--photos", "gone", "--out", "g.html").err

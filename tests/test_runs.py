@@ -1,0 +1,197 @@
+"""`train` and `compare`, and what MLflow holds afterwards."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mlflow
+import pandas as pd
+import pytest
+from builders import random_triads, write_dataset
+from mlflow.exceptions import MlflowException
+
+from puelvis import Explainer
+from puelvis.core.errors import redact
+from puelvis.tracking.store import Store
+
+QUICK = ("--model", "elvis", "--dim", 8, "--min-user-photos", 1)
+
+
+@pytest.fixture
+def toy():
+    return write_dataset("toy", random_triads(0))
+
+
+def load_pyfunc(store, run_id):
+    mlflow.set_tracking_uri(store.uri)
+    try:
+        return mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
+    finally:
+        mlflow.set_tracking_uri(None)
+
+
+def test_a_run_holds_everything(cli, store, city_folder, city):
+    result = cli(
+        "train", city_folder, *QUICK, "--sampler", "pu", "--max-epochs", 3, "--out", "m", "--json"
+    ).json
+    run = store.client.get_run(result["run_id"])
+    tags, metrics = run.data.tags, run.data.metrics
+    assert run.info.status == "FINISHED"
+    assert [tags[name] for name in ("city", "model", "sampler", "synthetic")] == [
+        "town",
+        "elvis",
+        "pu",
+        "true",
+    ]
+    assert tags["data_fingerprint"] == city.fingerprint
+    assert tags["code_version"].startswith("0.")
+    assert "dim 8 (published: 256)" in tags["departures_from_paper"]
+    assert [run.data.params[name] for name in ("lr", "dim", "seed", "batching")] == [
+        "0.001",
+        "8",
+        "0",
+        "blocked",
+    ]
+    assert metrics["test_auc"] == result["metrics"]["auc"]
+    assert {
+        "validation_ndcg_at_10",
+        "sampler_rejected_history_2-4",
+        "sampler_masked",
+        "test_rmse",
+    } <= set(metrics)
+    for name, epochs in (("select_loss", 3), ("train_loss", result["epochs"])):
+        assert [m.step for m in store.client.get_metric_history(run.info.run_id, name)] == [
+            *range(1, epochs + 1)
+        ]
+    files = {path.name for path in Path("mlruns/artifacts").rglob("*") if path.is_file()}
+    assert {"roc.png", "ranking.png", "cases.parquet", "MLmodel"} <= files
+    assert not any(name.endswith((".pkl", ".pt", ".pth", ".ckpt")) for name in files)
+    assert not any(path.is_dir() for path in Path("mlruns/work").iterdir())
+
+    user, item = city.user_ids[0], city.triads()["item"].mode()[0]
+    picks = load_pyfunc(store, run.info.run_id).predict(
+        pd.DataFrame({"user": [user], "item": [item]}), {"k": 2}
+    )
+    assert list(picks) == ["user", "item", "rank", "photo", "score", "personalised"]
+    assert picks["photo"].tolist() == [
+        pick.photo for pick in Explainer.load("m").explain(user, item, 2)
+    ]
+
+
+def test_the_seed_decides_the_metrics_and_compare_pairs_them(cli, store, toy):
+    flags = [(), (), ("--seed", 1), ("--split-seed", 1)]
+    first, again, other, resplit = (
+        cli("train", toy, *QUICK, "--epochs", 2, *more, "--json").json for more in flags
+    )
+    assert first["metrics"] == again["metrics"] != other["metrics"]
+    auc = cli("compare", first["run_id"], other["run_id"], "--json").json["metrics"]["auc"]
+    assert auc["difference"] == pytest.approx(first["metrics"]["auc"] - other["metrics"]["auc"])
+    assert auc["low"] < auc["difference"] < auc["high"]
+    assert "inconclusive" in cli("compare", first["run_id"], again["run_id"]).out
+    assert cli("compare", first["run_id"], resplit["run_id"]).refused("different splits")
+    assert cli("compare", first["run_id"], "nothing").refused("'nothing'")
+
+
+def test_all_data_saves_a_model_that_knows_everyone(cli, store, toy):
+    result = cli("train", toy, "--all-data", "--out", "m", "--json").json
+    assert (result["metrics"], result["settings"]["model"]) == (None, "taste")
+    assert Explainer.load("m").explain("3", "1")[0].personalised
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("toy", *QUICK, "--epochs", 3, "--lr", 1e30), "loss turned NaN"),
+        (("toy", "--min-user-photos", 500), "--min-user-photos"),
+        (("absent",), "does not exist"),
+    ],
+)
+def test_bad_input_marks_the_run_failed(cli, store, toy, arguments, cause):
+    assert cli("train", *arguments).refused(cause)
+    (run,) = store.client.search_runs([store.experiment_id])
+    assert run.info.status == "FAILED"
+    assert cause in run.data.tags["ended_by"]
+
+
+def test_bad_settings_are_refused_before_any_work(cli, toy):
+    Path("run.toml").write_text("learning_rate = 0.1")
+    assert cli("train", toy, "--config", "run.toml").refused("'learning_rate'", "run.toml")
+    assert cli("train", toy, "--model", "elvs").refused("Did you mean 'elvis'")
+    assert cli("train", toy, "--sampler", "absent:Rule").refused("absent")
+    assert cli("train", toy, "--lr", "-1").refused("--lr")
+    assert cli("train", toy, "--out", toy).refused("holds files that are no model")
+    assert not Path("mlruns").exists()
+
+
+def test_a_copied_project_keeps_its_runs_and_artifacts(cli, store, toy, tmp_path, monkeypatch):
+    run_id = cli("train", toy, *QUICK, "--epochs", 1, "--json").json["run_id"]
+    moved = tmp_path / "moved here"
+    shutil.copytree("mlruns", moved / "mlruns")
+    shutil.rmtree("mlruns/artifacts")
+    monkeypatch.chdir(moved)
+    assert (
+        len(load_pyfunc(Store(), run_id).predict(pd.DataFrame({"user": ["1"], "item": ["1"]}))) == 3
+    )
+    assert cli("train", tmp_path / toy, "--model", "random", "--min-user-photos", 1).status == 0
+    assert not (tmp_path / "mlruns/artifacts").exists()
+
+
+def test_a_store_that_drops_out_costs_no_training(cli, store, toy, monkeypatch):
+    def away(*arguments, **options):
+        raise MlflowException("Connection refused")
+
+    command = ("train", toy, *QUICK, "--epochs", 3, "--out", "m", "--json")
+    with monkeypatch.context() as outage:
+        outage.setattr(mlflow.MlflowClient, "log_batch", away)
+        during = cli(*command)
+    assert "run the same command again" in during.err
+    assert Explainer.load("m").explain("1", "1")
+    after = cli(*command)
+    assert "Resuming refit after epoch 3" in after.err
+    assert after.json == during.json
+    assert store.client.get_run(after.json["run_id"]).info.status == "FINISHED"
+    assert len(store.client.get_metric_history(after.json["run_id"], "train_loss")) == 3
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://ann:s3cr3t@db/x",
+        "https://ann:s3c@r/3t@host",
+        "postgresql://db/x?password=s3cr3t&a=b",
+    ],
+)
+def test_passwords_are_hidden(url):
+    assert "s3c" not in redact(f"cannot reach {url} today")
+    assert "3t" not in redact(url)
+
+
+def test_the_page_on_plugging_in_works_as_written(cli, store, city_folder):
+    page = (Path(__file__).parents[1] / "docs/extending.md").read_text()
+    Path("mine.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    shutil.copytree(city_folder, "data/town")
+    for command in commands.replace("\\\n", "").splitlines():
+        if not command.startswith("puelvis synth"):
+            ran = cli(*command.split()[1:], "--epochs", 1)
+            assert ran.status == 0, ran.err
+    assert set(pd.read_csv("reports/results.csv")["sampler"]) == {"uniform", "mine:NotTooClose"}
+    assert Explainer.load("model").explain("u001", "r01")
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        (
+            "from puelvis.cli.main import app; app(['--help'], standalone_mode=False)",
+            "torch pandas",
+        ),
+        ("import puelvis.serving.app, puelvis.serving.server", "timm"),
+    ],
+)
+def test_light_imports(code, absent):
+    heavy = {"pytorch_lightning", "mlflow", "optuna", *absent.split()}
+    check = f"{code}; import sys; assert not {heavy} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True, capture_output=True)

@@ -3,7 +3,7 @@ BIN := .venv/bin
 PHOTOS := .venv-photos/bin
 QUICK := --dim 64 --max-epochs 30
 
-.PHONY: install photos demo test test-slow test-photos lint
+.PHONY: install photos demo test test-slow test-photos lint smoke
 
 install: .venv/.installed
 photos: .venv-photos/.installed
@@ -14,9 +14,10 @@ photos: .venv-photos/.installed
 	touch $@
 
 # The encoder has an environment of its own, since torchvision must match its build of torch.
-.venv-photos/.installed: pyproject.toml constraints-photos.txt
+.venv-photos/.installed: pyproject.toml constraints.txt constraints-photos.txt
 	$(PYTHON) -m venv .venv-photos
-	$(PHOTOS)/pip install --quiet --constraint constraints-photos.txt --editable ".[photos,dev]"
+	grep -v '^torch==' constraints.txt | cat - constraints-photos.txt > .venv-photos/constraints.txt
+	$(PHOTOS)/pip install --quiet --constraint .venv-photos/constraints.txt --editable ".[photos,dev]"
 	touch $@
 
 # Always on the small synthetic cities, whatever lies under data/.
@@ -26,6 +27,11 @@ demo: install
 	$(BIN)/python experiments/benchmark_all_cities.py --samples --workers 2 $(QUICK)
 	@echo "Gallery: reports/gallery.html"
 	@echo "To get the puelvis command: source $(BIN)/activate"
+
+# Both scripts, as a user with no data of their own runs them, cut short.
+smoke: install
+	$(BIN)/python experiments/tune.py --trials 2 --epochs 2 --dim 64
+	$(BIN)/python experiments/benchmark_all_cities.py --cities gijon paris --epochs 2
 
 test: install
 	$(BIN)/pytest -n 2

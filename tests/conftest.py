@@ -114,3 +114,19 @@ def saved_models(city, tmp_path_factory):
     return lambda name: (
         home / name if (home / name).exists() else save_model(city, name, home / name)
     )
+
+
+@pytest.fixture
+def start():
+    """Start a process, which ends with the test at the latest."""
+    from processes import Process
+
+    started = []
+
+    def launch(*arguments, **options):
+        started.append(Process(*arguments, **options))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()

@@ -97,7 +97,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     from puelvis.data.cells import decode
 
     try:
-        return tomllib.loads(decode(path))
+        return tomllib.loads("\n".join(decode(path).splitlines()))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 

@@ -1,6 +1,7 @@
 """How a process of ours talks to its user, and the status with which it ends."""
 
 import errno
+import io
 import logging
 import os
 import sys
@@ -37,6 +38,8 @@ def guarded(work: Callable[[], object]) -> int:
     handler.setFormatter(_Plain())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Ids are Unicode, whatever the locale can spell.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     raise_on_signals()
     try:
         try:

@@ -1,5 +1,6 @@
 """Packs a saved model for mlflow.pyfunc, and reads a run's cases back."""
 
+import shutil
 import tempfile
 import warnings
 from importlib.metadata import version
@@ -28,10 +29,12 @@ _PICK = [
 
 
 def pack_model(saved: Path, out: Path) -> None:
+    # MLflow records the path of the code, which should not be that of the installation.
+    code = shutil.copy(Path(__file__).with_name("pyfunc_model.py"), saved.parent)
     warnings.filterwarnings("ignore", "(?s).*An input example was not provided")
     mlflow.pyfunc.save_model(
         str(out),
-        python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+        python_model=str(code),
         artifacts={"explainer": str(saved)},
         signature=ModelSignature(
             Schema([*_PAIR]), Schema([*_PAIR, *_PICK]), ParamSchema([ParamSpec("k", "long", 3)])

@@ -1,0 +1,72 @@
+name: pu-elvis
+
+x-app: &app
+  image: pu-elvis:${TORCH:-cpu}
+  pull_policy: build
+  build:
+    context: ..
+    dockerfile: docker/Dockerfile
+    args:
+      TORCH: ${TORCH:-cpu}
+  init: true
+
+# The PostgreSQL client reads PGPASSWORD itself, so no URL holds the password.
+x-password: &password ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD, for instance in docker/.env}
+
+services:
+  postgres:
+    image: postgres:15
+    environment:
+      POSTGRES_USER: elvis
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - ./databases.sql:/docker-entrypoint-initdb.d/databases.sql:ro
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, elvis]
+      interval: 3s
+      retries: 30
+
+  mlflow:
+    <<: *app
+    command: [mlflow, --host, 0.0.0.0, --port, "5000", --allowed-hosts, "mlflow:5000,localhost:*,127.0.0.1:*"]
+    environment:
+      MLFLOW_BACKEND_STORE_URI: postgresql+psycopg://elvis@postgres/mlflow
+      PGPASSWORD: *password
+    ports: ["127.0.0.1:5000:5000"]
+    volumes: ["mlflow:/project"]
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5000/health')"]
+      interval: 3s
+      retries: 40
+
+  worker:
+    <<: *app
+    command: worker ${STUDY_FLAGS:-}
+    environment:
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      PUELVIS_STORAGE: postgresql://elvis@postgres/optuna
+      PGPASSWORD: *password
+    volumes:
+      - work:/project
+      - ${DATA_DIR:-../data}:/project/data:ro
+    depends_on:
+      mlflow: {condition: service_healthy}
+
+  serve:
+    <<: *app
+    profiles: [serve]
+    command: [serve, /model, --photos, /photos, --host, 0.0.0.0]
+    environment:
+      PUELVIS_TOKEN: ${PUELVIS_TOKEN:-}
+    ports: ["127.0.0.1:8000:8000"]
+    volumes:
+      - ${MODEL_DIR:-../model}:/model:ro
+      - ${PHOTOS_DIR:-../data}:/photos:ro
+
+volumes:
+  postgres:
+  mlflow:
+  work:

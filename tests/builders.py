@@ -60,9 +60,8 @@ def trained(dataset, phase="refit", protocol=None, **asked):
 
 def save_model(dataset, name, folder, **asked):
     scorer, data = trained(dataset, model=name, **asked)
-    store.save(
-        assemble(scorer, encode_all(scorer, dataset.features), dataset, data.train, {}), folder
-    )
+    encoded = encode_all(scorer, dataset.features)
+    store.save(assemble(scorer, encoded, data.train, dataset, data.fold, "none"), folder)
     return folder
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import mlflow
+import numpy as np
 import pandas as pd
 import pytest
 from builders import random_triads, write_dataset
@@ -14,6 +15,9 @@ from mlflow.exceptions import MlflowException
 
 from puelvis import Explainer
 from puelvis.core.errors import redact
+from puelvis.core.settings import Protocol
+from puelvis.data.folder import load_dataset
+from puelvis.data.split import make_split
 from puelvis.tracking.store import Store
 
 QUICK = ("--model", "elvis", "--dim", 8, "--min-user-photos", 1)
@@ -30,6 +34,20 @@ def load_pyfunc(store, run_id):
         return mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
     finally:
         mlflow.set_tracking_uri(None)
+
+
+@pytest.mark.parametrize("model", ["taste", "centroid", "elvis"])
+def test_the_saved_model_gives_the_runs_test_auc(cli, store, toy, model):
+    flags = ("--model", model, "--epochs", 1, "--min-user-photos", 1, "--out", "m", "--json")
+    reported = cli("train", toy, *flags).json["metrics"]["auc"]
+    dataset, explainer = load_dataset(toy), Explainer.load("m")
+    table, fold = dataset.triads(), make_split(dataset, Protocol()).refit
+    beaten = []
+    for photo in fold.held_out:
+        others = fold.train[dataset.item[fold.train] == dataset.item[photo]]
+        scores = explainer.score(table["user"][photo], dataset.features[np.append(photo, others)])
+        beaten.append(np.mean(scores[0] > scores[1:]))
+    assert np.mean(beaten) == pytest.approx(reported, abs=1e-3)
 
 
 def test_a_run_holds_everything(cli, store, city_folder, city):

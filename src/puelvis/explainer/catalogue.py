@@ -1,7 +1,6 @@
 """Builds a saved model's catalogue, and indexes it for scoring."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from puelvis.core.arrays import Groups
 from puelvis.data.dataset import Dataset
+from puelvis.data.split import Fold
 from puelvis.data.train import Train
 from puelvis.evaluation.scoring import People, Ranker, choose_crowd
 from puelvis.explainer.store import SavedModel
@@ -27,30 +27,37 @@ class Index:
         index = np.full(len(self.users), -1)
         index[self.users.get_indexer(table)] = table.index
         photos = np.arange(len(author))
-        history = Groups.by(author, photos, len(self.users))
+        read = np.flatnonzero(model.catalogue["in_history"])
+        history = Groups.by(author[read], read, len(self.users))
         known = history.sizes > 0 if model.scorer.reads == "history" else index >= 0
-        people = People(index, history, choose_crowd(self.users, known), author, item, photos)
+        people = People(index, history, choose_crowd(self.users, known), author, item, read)
         self.ranker = Ranker(model.scorer, model.encoded, people)
         self.by_item = Groups.by(item, photos, len(self.items))
 
 
 def catalogue_of(dataset: Dataset) -> pd.DataFrame:
     triads = dataset.triads().rename(columns={"user": "author"})
-    return triads[["photo", "item", "author"]].assign(folder=str(dataset.folder.resolve()))
+    folder = str(dataset.folder.resolve())
+    return triads[["photo", "item", "author"]].assign(folder=folder, in_history=True)
 
 
 def assemble(
-    scorer: Scorer, encoded: Tensor, dataset: Dataset, train: Train, about: dict[str, Any]
+    scorer: Scorer, encoded: Tensor, train: Train, dataset: Dataset, fold: Fold, run_id: str
 ) -> SavedModel:
-    """Make a model with every photo of the dataset in its catalogue."""
+    """Make a model with every photo of the dataset in its catalogue.
+
+    A test photo is a candidate, but no part of its author's history: whoever scores the test cases
+    again with the saved model would otherwise be comparing each photo with itself.
+    """
+    in_history = np.isin(np.arange(len(dataset)), fold.history)
     users = pd.Series(
         dataset.user_ids[train.dataset_users] if scorer.reads == "id" else [], dtype="str"
     )
-    about = {"dataset": dataset.name, "synthetic": dataset.synthetic, **about}
+    about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": run_id}
     model = SavedModel(
         scorer,
         encoded.cpu(),
-        catalogue_of(dataset),
+        catalogue_of(dataset).assign(in_history=in_history),
         users,
         dataset.features.width,
         dataset.encoder,

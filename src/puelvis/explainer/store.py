@@ -47,7 +47,8 @@ class SavedModel:
     encoded: Tensor
     """One row per row of the catalogue."""
     catalogue: pd.DataFrame
-    """photo, item, author; the `folder` that a photo's path starts from; its `crowd_score`."""
+    """photo, item, author; the `folder` that a photo's path starts from; whether it is `in_history`
+    of its author; its `crowd_score`."""
     users: pd.Series
     """The id of each row of the scorer's table of users; null for a forgotten one."""
     features: int

@@ -66,7 +66,7 @@ def run_job(
                 artifacts / "figures", job.name, metrics, cases[counted], job.protocol.average
             )
 
-        model = assemble(scorer.cpu(), encoded, job.dataset, data.train, {"run_id": run.id})
+        model = assemble(scorer.cpu(), encoded, data.train, job.dataset, data.fold, run.id)
         model_store.save(model, kept := workspace.fresh("model"))
         if out:
             model_store.save(model, out)

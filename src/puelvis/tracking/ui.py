@@ -1,13 +1,15 @@
 """Starts the MLflow UI on this project's runs."""
 
+import json
 import os
 import sys
+import time
 from typing import NoReturn
-from urllib.parse import quote
 
 from puelvis.core.errors import redact
 from puelvis.tracking.store import Store
 
+_VIEW = "puelvis"
 _COLUMNS = [
     *(f"tags.`{name}`" for name in ("city", "model", "sampler", "synthetic")),
     *(f"metrics.`test_{name}`" for name in ("auc", "ndcg_at_10", "recall_at_10")),
@@ -20,11 +22,15 @@ def is_remote(store: Store) -> bool:
 
 
 def runs_page(store: Store, host: str, port: int) -> str:
-    """Return the address of the table of runs, with the columns that compare samplers."""
+    """Save a view of the runs with the columns that compare samplers, and return its address."""
+    state = json.dumps({"selectedColumns": _COLUMNS})
+    view = {"name": "Models and samplers", "createdAt": int(time.time() * 1000), "state": state}
+    store.client.set_experiment_tag(
+        store.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view)
+    )
     base = redact(store.uri).rstrip("/") if is_remote(store) else f"http://{host}:{port}"
-    columns = quote(",".join(_COLUMNS), safe=",")
-    view = f"workflowType=machine_learning&selectedColumns={columns}"
-    return f"{base}/#/experiments/{store.experiment_id}/runs?{view}"
+    query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
+    return f"{base}/#/experiments/{store.experiment_id}/runs?{query}"
 
 
 def become_server(store: Store, host: str, port: int) -> NoReturn:

@@ -38,13 +38,14 @@ class Features:
         return self.matrix.shape[1]
 
     def __getitem__(self, photos: IntArray | slice) -> FloatArray:
-        rows = self.rows[photos]
-        # take() is the faster, but would first copy a whole column-major matrix.
-        found = (
-            self.matrix.take(rows, axis=0) if self.matrix.flags.c_contiguous else self.matrix[rows]
-        )
         with np.errstate(over="ignore"):
-            return found.astype(np.float32, copy=False)
+            return self.as_stored(photos).astype(np.float32, copy=False)
+
+    def as_stored(self, photos: IntArray | slice) -> FloatArray:
+        # take() is the faster, but would first copy a whole column-major matrix.
+        if self.matrix.flags.c_contiguous:
+            return self.matrix.take(self.rows[photos], axis=0)
+        return self.matrix[self.rows[photos]]
 
     def chunks(self, photos: IntArray) -> Iterator[FloatArray]:
         return (self[photos[span]] for span in spans(len(photos), CHUNK))

@@ -16,10 +16,16 @@ SAMPLE = 40_000
 """Photos enough to estimate a mean or a covariance."""
 
 
+def gather(features: Features, photos: IntArray) -> Tensor:
+    if features.matrix.dtype == np.float16:  # torch widens these many times faster than NumPy.
+        return torch.from_numpy(features.as_stored(photos)).float()
+    return torch.from_numpy(features[photos])
+
+
 def chunks(features: Features, photos: IntArray) -> Iterator[tuple[slice, Tensor]]:
     """Yield a span of `photos` and its vectors."""
     for span in spans(len(photos), CHUNK):
-        yield span, torch.from_numpy(features[photos[span]])
+        yield span, gather(features, photos[span])
 
 
 def mapped(features: Features, function: Transform) -> Tensor:

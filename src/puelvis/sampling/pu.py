@@ -6,7 +6,7 @@ import torch
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.data.features import CHUNK
 from puelvis.data.train import Train
-from puelvis.geometry.vectors import chunks
+from puelvis.geometry.vectors import chunks, gather
 from puelvis.sampling.base import BELOW_ONE, ThresholdSampler
 
 
@@ -32,5 +32,5 @@ class PU(ThresholdSampler):
 
     def similarity(self, users: IntArray, photos: IntArray) -> FloatArray:
         centroids = torch.from_numpy(self._centroids.take(users, axis=0))
-        vectors = torch.from_numpy(self._features[photos])
+        vectors = gather(self._features, photos)
         return (centroids @ vectors.mT).numpy() / self._lengths[photos][:, None, :]

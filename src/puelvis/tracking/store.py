@@ -18,6 +18,8 @@ from puelvis.core.files import home, local_database
 from puelvis.core.owner import is_alive
 
 log = logging.getLogger(__name__)
+# It prints the traceback of each database error before raising it, and we report those ourselves.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 EXPERIMENT = "pu-elvis"
 OWNER = "puelvis.owner"

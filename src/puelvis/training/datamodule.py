@@ -16,7 +16,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, make_split
 from puelvis.data.train import Train
 from puelvis.evaluation.cases import Cases
-from puelvis.geometry.vectors import mapped
+from puelvis.geometry.vectors import gather, mapped
 from puelvis.models import model_class
 from puelvis.sampling import sampler_class
 from puelvis.sampling.batchers import BATCHERS, Batcher, Draw
@@ -117,7 +117,7 @@ class PhotoDataModule(pl.LightningDataModule):
         history, real = histories.padded(users, width)
         real &= self.train.review[history] != self.train.review[draw.positives, None]
         if self._on_device is None:
-            vectors = torch.from_numpy(self.train.features[photos])
+            vectors = gather(self.train.features, photos)
         else:
             vectors = self._on_device[torch.from_numpy(photos).long()]
         return Batch(vectors, *map(torch.from_numpy, (users, candidates, mask, history, real)))

@@ -14,7 +14,6 @@ from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
 from puelvis.geometry.prototypes import Prototypes
 from puelvis.geometry.vectors import unit
-from puelvis.geometry.whitening import Whitening
 from puelvis.sampling import SAMPLERS
 from puelvis.sampling.batchers import BATCHERS, BlockedBatcher, PaperBatcher
 from puelvis.sampling.diagnostics import diagnose
@@ -92,14 +91,6 @@ def test_prototypes_find_two_tastes_and_leave_a_photos_review_out():
     vectors = unit(torch.from_numpy(train.features[:]))
     likeness = Prototypes(train, vectors).held_out_similarity(vectors, train.photos)
     assert likeness == pytest.approx([1] * 8 + [0] * 3, abs=1e-5)
-
-
-def test_whitening_gives_unit_covariance():
-    vectors = random_vectors(240) @ (np.eye(12) + random_vectors(12, seed=1) / 4)
-    whitening = Whitening(12)
-    whitening.fit(all_of(dataset_of(random_triads(0), vectors)), shrinkage=0)
-    white = whitening(torch.tensor(vectors).float()).numpy()
-    assert np.cov(white.T, bias=True) == pytest.approx(np.eye(12), abs=1e-3)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

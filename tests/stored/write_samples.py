@@ -22,7 +22,8 @@ from puelvis.models import MODELS
 from puelvis.photos.pieces import Pieces
 from puelvis.training.checkpoint import Checkpoint
 
-SETTINGS = ["--dim", "8", "--epochs", "4", "--min-user-photos", "1"]
+# The preset keeps its meaning, where a later release may change the defaults.
+SETTINGS = ["--preset", "paper", "--dim", "8", "--epochs", "4", "--min-user-photos", "1"]
 COMMANDS = {
     "tune": ["tune", "--trials", "2", *SETTINGS],
     "benchmark": ["benchmark", "--models", "elvis+pu", *SETTINGS],

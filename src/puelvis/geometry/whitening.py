@@ -1,12 +1,15 @@
 """PCA whitening, so that a few loud directions do not decide every similarity."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from puelvis.data.train import Train
-from puelvis.geometry.vectors import Transform, chunks, mean_and_spread, sample
+from puelvis.geometry.vectors import Transform, chunks, mean_and_spread, sample, unit
 
 WIDTH = 256
+_LEAST_SHRINKAGE = 1e-3
+_SHRINKAGES = torch.logspace(-1.5, 1.5, 13, dtype=torch.float64)
 
 
 class Whitening(nn.Module):
@@ -21,10 +24,12 @@ class Whitening(nn.Module):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("matrix", torch.eye(features, self.width))
 
-    def fit(self, train: Train, shrinkage: float = 1e-3, first: Transform = torch.clone) -> None:
-        """Fit to `first(vectors)`, adding `shrinkage` times the mean variance to every variance.
+    def fit(self, train: Train, first: Transform = torch.clone, *, personal: bool = False) -> None:
+        """Fit to `first(vectors)`.
 
-        It keeps directions that hold only noise, or nothing, from being blown up.
+        A share of the mean variance, the shrinkage, is added to every variance, so that directions
+        that hold only noise are not blown up. It is tiny, unless `personal` asks for the share
+        under which a user's reviews resemble each other most.
         """
         photos = sample(train)
         mean, spread = mean_and_spread(train, first)
@@ -34,11 +39,46 @@ class Whitening(nn.Module):
             covariance += centred.T @ centred / len(photos)
         variances, axes = torch.linalg.eigh(covariance)
         variances, axes = variances.flip(0)[: self.width], axes.flip(1)[:, : self.width]
-        floor = (shrinkage * variances.mean()).clamp_min(1e-12)
+        variances = variances.clamp_min(1e-12)
         self.mean.copy_(mean)
-        damped = variances.clamp_min(0) + floor
-        typical = (variances / damped).mean().clamp_min(1e-12)
-        self.matrix.copy_(axes / (damped * typical).sqrt() / spread)
+        self.matrix.copy_(axes / spread)
+
+        floor = _LEAST_SHRINKAGE * variances.mean()
+        if personal:
+            floor = _best_floor(variances, _shared_by_reviews(train, lambda v: self(first(v))))
+        damped = variances + floor
+        self.matrix.copy_(axes / (damped * (variances / damped).mean()).sqrt() / spread)
 
     def forward(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) @ self.matrix
+
+
+def _best_floor(variances: Tensor, shared: Tensor) -> Tensor:
+    """Choose what to add to each variance, given how much of it a user's reviews share.
+
+    With weight w on a whitened direction whose reviews correlate by r, two reviews of one user
+    score sum(w * r) above two strangers', whose scores spread by |w|. This maximises the ratio.
+    """
+    floors = _SHRINKAGES * variances.mean()
+    separation = unit(variances / (variances + floors[:, None])) @ (shared / variances)
+    return floors[separation.argmax()] if separation.max() > 0 else variances.mean()
+
+
+def _shared_by_reviews(train: Train, project: Transform) -> Tensor:
+    """Sum, per direction, each review times the mean of its user's others, less their items'."""
+    _, firsts, review = np.unique(train.review, return_index=True, return_inverse=True)
+    reviews = torch.zeros(len(firsts), min(WIDTH, train.features.width))
+    for span, vectors in chunks(train.features, train.photos):
+        reviews.index_add_(0, torch.from_numpy(review[span]), project(vectors))
+    reviews /= torch.from_numpy(np.bincount(review))[:, None]
+
+    def totals(group: Tensor) -> tuple[Tensor, Tensor]:
+        """Return, for each review, the sum and the number of the reviews in its group."""
+        sizes = group.bincount()
+        sums = reviews.new_zeros(len(sizes), reviews.shape[1]).index_add_(0, group, reviews)
+        return sums[group], sizes[group, None]
+
+    sums, sizes = totals(torch.from_numpy(train.item[firsts]))
+    reviews -= sums.div_(sizes + 1)
+    sums, sizes = totals(torch.from_numpy(train.user[firsts]))
+    return sums.sub_(reviews).div_((sizes - 1).clamp_min(1)).mul_(reviews).sum(0).double()

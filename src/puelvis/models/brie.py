@@ -7,15 +7,11 @@ from puelvis.models.mf_elvis import MFElvis
 
 
 class Brie(MFElvis):
-    """The dot product under heavy dropout, trained to rank."""
+    """The dot product under dropout, trained to rank."""
 
     loss = "bpr"
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "dropout": 0.75,
-        "max_epochs": 60,
-        "user_pace": 10.0,
-        "redraw": True,
-    }
+    # On the real photo sets, validation preferred this to the published dropout.
+    defaults: ClassVar[Mapping[str, Any]] = {"dropout": 0.25, "max_epochs": 60, "redraw": True}
     published: ClassVar[Mapping[str, Any] | None] = {
         "lr": 1e-3,
         "dim": 64,

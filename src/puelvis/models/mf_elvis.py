@@ -13,7 +13,7 @@ from puelvis.models.projections import Projections
 class MFElvis(Projections):
     """The dot product of ELVis's two projections."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {"max_epochs": 20, "user_pace": 10.0}
+    defaults: ClassVar[Mapping[str, Any]] = {"max_epochs": 20}
     published: ClassVar[Mapping[str, Any] | None] = {
         "lr": 5e-4,
         "dim": 256,

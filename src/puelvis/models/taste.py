@@ -14,7 +14,6 @@ from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
 from puelvis.models.projections import dropout
 
-_SHRINKAGE = 0.3
 _KNOB_PACE = 10
 """The four scalars have further to travel than a weight, so they move this much faster."""
 _KNOBS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
@@ -54,7 +53,7 @@ class Taste(Scorer):
         # Pooled ReLU features are bursty, like counts. Their square root evens them out.
         signs = (vectors.min() >= 0 for _, vectors in chunks(train.features, sample(train)))
         self.takes_root.fill_(all(signs))
-        self.whitening.fit(train, _SHRINKAGE, self._evened)
+        self.whitening.fit(train, self._evened, personal=True)
 
     def _evened(self, vectors: Tensor) -> Tensor:
         return vectors.clamp_min(0).sqrt_() if self.takes_root else vectors

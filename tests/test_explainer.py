@@ -236,3 +236,12 @@ def test_the_gallery_is_self_contained_and_keeps_ids_as_text(cli, saved_models):
     assert cli("gallery", models[0], "--user", "<script>x</script>", "--out", "g.html").status == 0
     assert "<script>" not in Path("g.html").read_text()
     assert "--photos" in cli("gallery", models[0], "--photos", "gone", "--out", "g.html").err
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_many_users_of_one_item_equal_single_ones(model, saved_models, asker):
+    explainer, (_, item, table) = Explainer.load(saved_models(model)), asker
+    users = [*table["user"][table["item"] == item][:10], *table["user"][:20], "stranger"]
+    many = explainer.explain_many(pd.DataFrame({"user": users, "item": item}), k=2)
+    single = [pick.score for user in users for pick in explainer.explain(user, item, 2)]
+    assert many["score"].tolist() == pytest.approx(single, abs=1e-4)

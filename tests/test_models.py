@@ -85,7 +85,8 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
     )
 
 
-def test_taste_is_the_formula_that_it_expands():
+@pytest.mark.parametrize("with_gradient", [True, False])
+def test_taste_is_the_formula_that_it_expands(with_gradient):
     scorer, _ = trained(dataset_of(random_triads(0)), model="taste")
     torch.manual_seed(0)
     candidates, photos = (functional.normalize(torch.randn(1, n, 12), dim=2) for n in (7, 4))
@@ -96,7 +97,8 @@ def test_taste_is_the_formula_that_it_expands():
     cosines = functional.cosine_similarity(left[:, None], right[None], dim=2)
     likeness = (log_sharpness.exp() * cosines).exp().mean(0).log() / log_sharpness.exp()
     expected = log_scale.exp() * likeness + candidates[0] @ scorer.bias
-    found = scorer.score(users, candidates, torch.ones(1, 7, dtype=torch.bool))[0]
+    with torch.set_grad_enabled(with_gradient):
+        found = scorer.score(users, candidates, torch.ones(1, 7, dtype=torch.bool))[0]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -180,7 +180,7 @@ def test_a_blocked_epoch_projects_each_photo_about_once(city):
 
 def test_pu_rules_avoid_the_planted_taste(city):
     batchers = {name: batcher_of(all_of(city), name, "paper") for name in SAMPLERS}
-    found = {name: diagnose(city, b.pools, b.epoch(0)) for name, b in batchers.items()}
+    found = {name: diagnose(city, batcher) for name, batcher in batchers.items()}
     assert found["uniform"]["rejected"] == found["pu"]["rejected_history_1"] == 0
     assert found["pu"]["rejected_history_10-up"] > found["pu"]["rejected_history_2-4"]
     for name in ("pu", "pu-calibrated"):

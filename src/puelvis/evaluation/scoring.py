@@ -17,8 +17,10 @@ from puelvis.models.base import Scorer, Users
 from puelvis.models.histories import Histories
 
 CROWD = 32
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE = 2**22
 """Numbers in one chunk of candidates: few enough to stay in the processor's cache."""
+_WORTH_A_CHUNK = 40_000
+"""So many candidates in all, over queries of one length, repay chunks of their own."""
 
 
 @torch.no_grad()
@@ -80,14 +82,20 @@ class Ranker:
     def chunks(self, users: IntArray, lengths: IntArray) -> Iterator[IntArray]:
         """Group queries of like shape, so that little padding is scored."""
         history = np.where(users >= 0, self.people.history.sizes[users], 0)
-        shape = np.ceil(3 * np.log2(lengths + 1)) * 100 + np.ceil(np.log2(history + 1) / 2)
-        order = np.argsort(shape, kind="stable")
+        # A popular item's queries go by their exact length, and so end up sharing one list.
+        is_popular = np.bincount(lengths)[lengths] * lengths >= _WORTH_A_CHUNK
+        length_band = np.where(is_popular, -lengths, np.ceil(3 * np.log2(lengths + 1)))
+        shape = length_band * 100 + np.ceil(2 * np.log2(history + 1))
+        order = np.lexsort((lengths, shape))
         for alike in np.split(order, np.flatnonzero(np.diff(shape[order])) + 1):
             longest, deepest = lengths[alike].max(initial=1), history[alike].max(initial=0)
             cells = (longest + deepest) * self.encoded.shape[1] + longest * deepest
             yield from (alike[span] for span in spans(len(alike), _CELLS_AT_ONCE // max(cells, 1)))
 
     def gather(self, photos: IntArray) -> Tensor:
+        """Look up (batch, photos). Rows that are all alike share their memory."""
+        if len(photos) > 1 and (photos == photos[0]).all():
+            return self.gather(photos[:1]).expand(len(photos), -1, -1)
         return embedding(self.tensor(photos), self.encoded)
 
     def tensor(self, values: np.ndarray) -> Tensor:

@@ -17,7 +17,6 @@ from puelvis.core.errors import InputError, UnknownError
 from puelvis.data.features import first_unusable
 from puelvis.explainer import store
 from puelvis.explainer.catalogue import Index
-from puelvis.geometry.vectors import unit
 from puelvis.models.base import Users
 
 
@@ -201,8 +200,8 @@ class Explainer:
     ) -> IntArray:
         if not has_own.any():
             return np.full_like(best, -1)
-        picks = self._ranker.gather(best.clip(0)) - self._centre
-        likeness = (picks @ unit(history - self._centre).mT).numpy()
+        picks, history = self._ranker.gather(best.clip(0)) - self._centre, history - self._centre
+        likeness = (picks @ history.mT / history.norm(dim=2)[:, None].clamp_min(1e-12)).numpy()
         nearest = np.where(has_own[:, None], likeness, -np.inf).argmax(2)
         return np.where(
             (best >= 0) & has_own.any(1, keepdims=True), np.take_along_axis(own, nearest, 1), -1

@@ -58,5 +58,6 @@ class Scorer(nn.Module, ABC):
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
         """Map encoded (batch, candidates, width) to (batch, candidates); higher is better.
 
-        `mask` is false for padding, which must not affect the other scores.
+        `mask` is false for padding, which must not affect the other scores. Do not write to the
+        tensors: rows may share their memory.
         """

@@ -14,6 +14,8 @@ from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
 from puelvis.models.projections import dropout
 
+_SHARPEST = 50
+"""The exponential of this times a cosine still fits float32."""
 _KNOB_PACE = 10
 """The four scalars have further to travel than a weight, so they move this much faster."""
 _KNOBS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
@@ -65,25 +67,40 @@ class Taste(Scorer):
 
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
         log_sharpness, log_scale, off_item, off_own_item = self.knobs * _KNOB_PACE
-        shares = (mask / mask.sum(1, keepdim=True).clamp_min(1))[:, None]
+        if candidates.stride(0) == 0:  # One list for all users: each product becomes a single one.
+            candidates = candidates[0]
+        shares = _shares(mask)
         usual = shares @ candidates
         toward_usual, bias = (
             torch.cat([usual, self.bias.expand_as(usual)], 1) @ candidates.mT
         ).unbind(1)
 
         # cos(photo - off_own_item * its item's mean, candidate - off_item * the candidates' mean),
-        # expanded into dot products, so that neither difference is ever built.
+        # expanded into dot products, so that the candidates are read and never rewritten.
         photos, around = users.history, users.history_item_means
-        dots = photos @ candidates.mT - off_own_item * (around @ candidates.mT)
-        dots = dots - off_item * (dots * shares).sum(2, keepdim=True)
+        dots = _shifted_dots(photos, off_own_item, around, candidates)
+        dots = dots - off_item * (dots @ shares.mT)
         photo_length = _length(off_own_item, torch.linalg.vecdot(photos, around), around)
         candidate_length = _length(off_item, toward_usual, usual)
-        cosines = dots / photo_length[:, :, None] / candidate_length[:, None]
 
-        sharpness, count = log_sharpness.exp(), users.history_mask.sum(1, keepdim=True)
-        peaks = (sharpness * cosines).masked_fill(~users.history_mask[:, :, None], -1e4)
-        likeness = (peaks.logsumexp(1) - count.clamp_min(1).log()) / sharpness
-        return log_scale.exp() * likeness.where(count > 0, 0) + bias
+        sharpness = log_sharpness.exp().clamp_max(_SHARPEST)
+        peaks = dots * (sharpness / photo_length)[:, :, None]
+        peaks = peaks.div_(candidate_length[:, None]).exp_()
+        mean_peak = (_shares(users.history_mask) @ peaks).squeeze(1)
+        likeness = mean_peak.where(users.history_mask.any(1, keepdim=True), 1).log() / sharpness
+        return log_scale.exp() * likeness + bias
+
+
+def _shares(mask: Tensor) -> Tensor:
+    """Return the (batch, 1, n) weights that average over each row's real entries."""
+    return (mask / mask.sum(1, keepdim=True).clamp_min(1))[:, None]
+
+
+def _shifted_dots(vectors: Tensor, share: Tensor, means: Tensor, candidates: Tensor) -> Tensor:
+    """Return (vectors - share * means) . candidates, in whichever order is the cheaper."""
+    if torch.is_grad_enabled():  # Lists are short, and the share's gradient needs both products.
+        return vectors @ candidates.mT - share * (means @ candidates.mT)
+    return vectors.sub(means, alpha=float(share)) @ candidates.mT
 
 
 def _length(share: Tensor, dot: Tensor, mean: Tensor) -> Tensor:

@@ -1,14 +1,12 @@
 """What a sampler does to the draws, by the length of the user's history."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import IntArray
 from puelvis.data.dataset import Dataset
-from puelvis.sampling.batchers import Draw
-from puelvis.sampling.pools import PER_POOL, Pools
+from puelvis.sampling.batchers import Batcher
+from puelvis.sampling.pools import PER_POOL
 
 _HISTORY_BANDS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-up": 10}
 _PROBED = 20_000
@@ -19,14 +17,14 @@ def history_band(lengths: IntArray) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, list(_HISTORY_BANDS))
 
 
-def diagnose(dataset: Dataset, pools: Pools, draws: Iterable[Draw]) -> dict[str, float]:
+def diagnose(dataset: Dataset, batcher: Batcher) -> dict[str, float]:
     """Return shares of an epoch: overall, and as `<name>_history_<band>`.
 
     rejected: of uniform proposals by other users, those that the sampler refuses.
-    masked: of the slots, those left without a negative.
+    masked: of the slots, those left without a negative. A list, whose length varies, is one slot.
     on_taste: of the negatives, those that show the user's planted taste (synthetic cities only).
     """
-    train, rng = pools.train, np.random.default_rng(0)
+    train, pools, rng = batcher.train, batcher.pools, np.random.default_rng(0)
     counts = {name: np.zeros((2, len(train))) for name in ("rejected", "masked", "on_taste")}
     probed = rng.permutation(len(train))[:_PROBED]
     for same_item in (True, False):
@@ -34,9 +32,10 @@ def diagnose(dataset: Dataset, pools: Pools, draws: Iterable[Draw]) -> dict[str,
         counts["rejected"][:, probed] += (by_others & ~admitted).sum(1), by_others.sum(1)
 
     truth = _planted_truth(dataset, train.dataset_photos)
-    for draw in draws:
+    for draw in (draw for share in range(batcher.shares) for draw in batcher.epoch(0, share)):
         real = draw.negatives >= 0
-        counts["masked"][:, draw.positives] = (~real).mean(1), np.ones(len(real))
+        filled = real.any(1) if batcher.listwise else real.mean(1)
+        counts["masked"][:, draw.positives] = 1 - filled, np.ones(len(real))
         if truth is not None:
             shown, tastes = truth[draw.negatives, :1], truth[draw.positives, None, 1:]
             counts["on_taste"][:, draw.positives] = (

@@ -33,4 +33,4 @@ def export_negatives(
             ]
             rows.to_csv(file, index=False, header=span.start == 0, lineterminator="\n")
     counts = {"positives": len(train), "negatives": int((negatives >= 0).sum())}
-    return {**counts, **diagnose(dataset, batcher.pools, batcher.epoch(0))}
+    return {**counts, **diagnose(dataset, batcher)}

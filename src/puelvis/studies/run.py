@@ -199,8 +199,6 @@ def _fit(
 def _diagnose(job: Job, data: PhotoDataModule, run: TrackedRun) -> dict[str, float]:
     if not job.is_trained:
         return {}
-    batcher = data.batcher
-    draws = (draw for share in range(batcher.shares) for draw in batcher.epoch(0, share))
-    diagnostics = diagnose(job.dataset, batcher.pools, draws)
+    diagnostics = diagnose(job.dataset, data.batcher)
     run.log(metrics={f"sampler_{name}": value for name, value in diagnostics.items()})
     return diagnostics

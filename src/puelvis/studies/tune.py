@@ -100,7 +100,8 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
     with failure_recorded(store, search.folder.name):
         dataset = load_dataset(search.folder, search.reading)
         split = make_split(dataset, search.protocol)
-        base = Job(dataset, split, resolve(search.settings, dataset), search.protocol, "trial")
+        first = resolve(search.settings.but(**grid[0]), dataset)
+        base = Job(dataset, split, first, search.protocol, "trial")
         if not len(cases := base.data("select").cases):
             raise InputError(f"{dataset.name} has no validation case to judge settings on.")
     count_leaks(dataset, split)

@@ -40,22 +40,24 @@ def main() -> None:
         train = [*PUELVIS, "train", london, "--epochs", "0", "--all-data", "--out", model]
         subprocess.run(train, cwd=london.parent, check=True, stdout=sys.stderr)
 
-    # Drawing photos draws items by popularity, and users by activity: the costly end of both.
-    saved = store.load(model)
-    users, items = (
-        saved.catalogue[name].sample(PAIRS, replace=True, random_state=n)
-        for n, name in enumerate(["author", "item"])
-    )
-    pairs = pd.DataFrame({"user": users.to_numpy(), "item": items.to_numpy()})
-    explainer, start = Explainer(saved), time.perf_counter()
-    explainer.explain_many(pairs)
     print(f"{machine()}; synthetic London\n")
-    print(f"explain_many: {PAIRS / (time.perf_counter() - start):,.0f} pairs a second")
-    pairs.to_csv(table := london.with_name("pairs.csv"), index=False)
-    start = time.perf_counter()
-    explain = [*PUELVIS, "explain", model, "--pairs", table, "--out", table.with_name("picks.csv")]
-    subprocess.run(explain, check=True, stdout=sys.stderr)
-    print(f"explain --pairs, start to end: {PAIRS / (time.perf_counter() - start):,.0f} a second")
+    saved = store.load(model)
+    explainer, authors = Explainer(saved), saved.catalogue["author"]
+    # Drawing photos draws items by popularity, and users by activity: the costly end of both.
+    items = saved.catalogue["item"].sample(PAIRS, replace=True, random_state=1).to_numpy()
+    for how, pool in {"uniformly": authors.drop_duplicates(), "by activity": authors}.items():
+        users = pool.sample(PAIRS, replace=True, random_state=0).to_numpy()
+        pairs = pd.DataFrame({"user": users, "item": items})
+        pairs.to_csv(table := london.with_name("pairs.csv"), index=False)
+        start = time.perf_counter()
+        explainer.explain_many(pairs)
+        middle = time.perf_counter()
+        explain = ["explain", model, "--pairs", table, "--out", table.with_name("picks.csv")]
+        subprocess.run([*PUELVIS, *explain], check=True, stdout=sys.stderr)
+        print(
+            f"users drawn {how}: explain_many {PAIRS / (middle - start):,.0f} pairs a second; "
+            f"explain --pairs, start to end, {PAIRS / (time.perf_counter() - middle):,.0f}"
+        )
 
     with subprocess.Popen(
         [*PUELVIS, "serve", model, "--port", "0"], stdout=subprocess.PIPE, text=True

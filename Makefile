@@ -22,8 +22,8 @@ photos: .venv-photos/.installed
 
 # Always on the small synthetic cities, whatever lies under data/.
 demo: install
-	$(BIN)/python experiments/tune.py --samples --trials 4 $(QUICK)
-	$(BIN)/python experiments/demo_gallery.py reports/gallery.html $(QUICK)
+	$(BIN)/python experiments/tune.py --samples --trials 4 --workers 2 $(QUICK)
+	$(BIN)/python experiments/demo_gallery.py reports/gallery.html --dim 64 --epochs 20
 	$(BIN)/python experiments/benchmark_all_cities.py --samples --workers 2 $(QUICK)
 	@echo "Gallery: reports/gallery.html"
 	@echo "To get the puelvis command: source $(BIN)/activate"

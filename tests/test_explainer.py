@@ -245,3 +245,15 @@ def test_many_users_of_one_item_equal_single_ones(model, saved_models, asker):
     many = explainer.explain_many(pd.DataFrame({"user": users, "item": item}), k=2)
     single = [pick.score for user in users for pick in explainer.explain(user, item, 2)]
     assert many["score"].tolist() == pytest.approx(single, abs=1e-4)
+
+
+def test_threads_give_the_same_picks_and_leave_torch_as_it_was(saved_models, asker):
+    explainer, table = Explainer.load(saved_models("taste")), asker[2]
+    pairs = table[["user"]].assign(item=table["item"].to_numpy()[::-1])
+    alone = explainer.explain_many(pairs)
+    torch.set_num_threads(2)
+    try:
+        pd.testing.assert_frame_equal(explainer.explain_many(pairs), alone, atol=1e-5)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)

@@ -1,5 +1,6 @@
 """The `puelvis` command."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -44,5 +45,8 @@ def _about(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # torch's idle threads spin for long, which on a shared machine slows training five times over.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     spread = spread_lists(sys.argv[1:] if arguments is None else arguments)
     sys.exit(guarded(lambda: app(spread, prog_name="puelvis")))

@@ -17,6 +17,7 @@ from puelvis.core.errors import InputError, UnknownError
 from puelvis.data.features import first_unusable
 from puelvis.explainer import store
 from puelvis.explainer.catalogue import Index
+from puelvis.explainer.threads import for_each
 from puelvis.models.base import Users
 
 
@@ -111,11 +112,12 @@ class Explainer:
         sizes = self._index.by_item.sizes[items[asked]]
         k = min(k, sizes.max(initial=1))
         every = _Best(*(np.full((len(pairs), k), fill) for fill in (-1, np.nan, -1)))
-        for chunk in self._ranker.chunks(users[asked], sizes) if len(asked) else ():
-            rows = asked[chunk]
+
+        def answer(rows: IntArray) -> None:
             for whole, part in zip(every, self._best(users[rows], items[rows], k), strict=True):
                 whole[rows, : part.shape[1]] = part
 
+        for_each(answer, [asked[chunk] for chunk in self._ranker.chunks(users[asked], sizes)])
         pair, place = np.nonzero((every.photos >= 0) | (np.arange(k) == 0))
         found = every.photos[pair, place] >= 0
         problem = np.where(items[pair] < 0, "unknown item", "no photos by others")

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 IntArray = NDArray[np.integer[Any]]
@@ -16,6 +17,11 @@ def spans(total: int, size: int) -> list[slice]:
     """Cut range(total) into consecutive slices of at most `size`."""
     size = max(size, 1)
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def hash_order(ids: np.ndarray) -> IntArray:
+    """Shuffle by a hash of the ids, so that one id more or less leaves the others in order."""
+    return np.argsort(pd.util.hash_array(ids))
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,11 @@ class Train:
         return len(self.user)
 
     @cached_property
+    def first_of_review(self) -> IntArray:
+        """One photo of each review, which gives the review's user and item."""
+        return np.unique(self.review, return_index=True)[1]
+
+    @cached_property
     def photos(self) -> IntArray:
         return np.arange(len(self))
 

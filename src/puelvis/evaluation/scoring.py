@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from puelvis.core.arrays import BoolArray, Groups, IntArray, spans
+from puelvis.core.arrays import BoolArray, Groups, IntArray, hash_order, spans
 from puelvis.data.features import Features
 from puelvis.geometry.vectors import mapped
 from puelvis.models.base import Scorer, Users
@@ -36,7 +36,7 @@ def choose_crowd(user_ids: pd.Index, known: BoolArray) -> IntArray:
     It goes by a hash of their ids, so that adding or forgetting a user hardly changes the sample.
     """
     users = np.flatnonzero(known)
-    return users[np.argsort(pd.util.hash_array(user_ids.to_numpy(object)[users]))[:CROWD]]
+    return users[hash_order(user_ids.to_numpy(object)[users])[:CROWD]]
 
 
 @dataclass(frozen=True)
@@ -112,13 +112,15 @@ class Ranker:
         direct = self.needs_no_crowd(users)
         if direct.all():
             return self.scorer.score(self.users(users, items), candidates, mask)
+
+        def part(chosen: BoolArray) -> tuple[Tensor, Tensor, IntArray | None]:
+            rows = self.tensor(chosen)
+            return candidates[rows], mask[rows], None if items is None else items[chosen]
+
         scores = candidates.new_zeros(mask.shape)
-        for chosen in filter(np.any, (direct, ~direct)):
-            rows, asked = self.tensor(chosen), None if items is None else items[chosen]
-            if chosen is direct:
-                scores[rows] = self.score(users[chosen], candidates[rows], mask[rows], asked)
-            else:
-                scores[rows] = self._crowd_score(candidates[rows], mask[rows], asked)
+        scores[self.tensor(~direct)] = self._crowd_score(*part(~direct))
+        if direct.any():
+            scores[self.tensor(direct)] = self.score(users[direct], *part(direct))
         return scores
 
     def _crowd_score(self, candidates: Tensor, mask: Tensor, items: IntArray | None) -> Tensor:

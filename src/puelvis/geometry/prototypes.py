@@ -7,7 +7,7 @@ from torch import Tensor
 from puelvis.core.arrays import FloatArray, Groups, IntArray, spans
 from puelvis.data.features import CHUNK
 from puelvis.data.train import Train
-from puelvis.geometry.vectors import unit
+from puelvis.geometry.vectors import group_sums, unit
 
 MOST = 3
 REVIEWS_EACH = 4
@@ -20,17 +20,17 @@ class Prototypes:
     def __init__(self, train: Train, vectors: Tensor) -> None:
         """`vectors` has one unit-length row per training photo."""
         self._review = train.review
-        self._author = train.user[np.unique(train.review, return_index=True)[1]]
+        self._author = train.user[train.first_of_review]
         by_user = Groups.by(self._author, np.arange(len(self._author)), len(train.by_user))
         counts = np.minimum(-(-by_user.sizes // REVIEWS_EACH), MOST)
         first = np.cumsum(counts) - counts
         self.of_user = first[:, None] + np.arange(MOST) % counts[:, None]
         """Each user's rows of `directions`, shape (users, MOST). One with fewer repeats them."""
 
-        self._review_sums = _sums(vectors, train.review, len(self._author))
+        self._review_sums = group_sums(vectors, train.review, len(self._author))
         # Reviews are numbered user by user, so `positions` lines up with them.
         self._joined = first[self._author] + by_user.positions % counts[self._author]
-        self._sums = _sums(self._review_sums, self._joined, counts.sum())
+        self._sums = group_sums(self._review_sums, self._joined, counts.sum())
         for _ in range(_ROUNDS):
             self._regroup()
         self.directions = unit(self._sums)
@@ -41,7 +41,7 @@ class Prototypes:
             own = self.of_user[self._author[span]]
             nearest = (directions[own] @ self._review_sums[span, :, None]).squeeze(-1).argmax(1)
             self._joined[span] = own[np.arange(len(own)), nearest.numpy()]
-        self._sums = _sums(self._review_sums, self._joined, len(self._sums))
+        self._sums = group_sums(self._review_sums, self._joined, len(self._sums))
 
     def held_out_similarity(self, vectors: Tensor, photos: IntArray) -> FloatArray:
         """Return each photo's cosine to its author's nearest prototype, less its own review."""
@@ -55,7 +55,3 @@ class Prototypes:
             emptied = others.norm(dim=-1) < 1e-4
             similarity[span] = cosines.masked_fill(emptied, -1).amax(1).numpy()
         return similarity
-
-
-def _sums(vectors: Tensor, groups: IntArray, count: int) -> Tensor:
-    return torch.zeros(count, vectors.shape[1]).index_add_(0, torch.from_numpy(groups), vectors)

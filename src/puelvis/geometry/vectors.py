@@ -58,5 +58,9 @@ def mean_and_spread(train: Train, first: Transform = torch.clone) -> tuple[Tenso
     return mean.float(), spread if spread > 1e-6 * mean.abs().max() else torch.ones(())
 
 
+def group_sums(vectors: Tensor, groups: IntArray, count: int) -> Tensor:
+    return torch.zeros(count, vectors.shape[1]).index_add_(0, torch.from_numpy(groups), vectors)
+
+
 def unit(vectors: Tensor) -> Tensor:
     return torch.nn.functional.normalize(vectors, dim=-1)

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from puelvis.core.arrays import IntArray
 from puelvis.data.train import Train
-from puelvis.geometry.vectors import Transform, chunks, mean_and_spread, sample, unit
+from puelvis.geometry.vectors import Transform, chunks, group_sums, mean_and_spread, sample, unit
 
 WIDTH = 256
 _LEAST_SHRINKAGE = 1e-3
@@ -66,19 +67,18 @@ def _best_floor(variances: Tensor, shared: Tensor) -> Tensor:
 
 def _shared_by_reviews(train: Train, project: Transform) -> Tensor:
     """Sum, per direction, each review times the mean of its user's others, less their items'."""
-    _, firsts, review = np.unique(train.review, return_index=True, return_inverse=True)
+    firsts, review = train.first_of_review, train.review
     reviews = torch.zeros(len(firsts), min(WIDTH, train.features.width))
     for span, vectors in chunks(train.features, train.photos):
         reviews.index_add_(0, torch.from_numpy(review[span]), project(vectors))
     reviews /= torch.from_numpy(np.bincount(review))[:, None]
 
-    def totals(group: Tensor) -> tuple[Tensor, Tensor]:
+    def totals(group: IntArray) -> tuple[Tensor, Tensor]:
         """Return, for each review, the sum and the number of the reviews in its group."""
-        sizes = group.bincount()
-        sums = reviews.new_zeros(len(sizes), reviews.shape[1]).index_add_(0, group, reviews)
-        return sums[group], sizes[group, None]
+        sizes = torch.from_numpy(np.bincount(group))
+        return group_sums(reviews, group, len(sizes))[group], sizes[group, None]
 
-    sums, sizes = totals(torch.from_numpy(train.item[firsts]))
+    sums, sizes = totals(train.item[firsts])
     reviews -= sums.div_(sizes + 1)
-    sums, sizes = totals(torch.from_numpy(train.user[firsts]))
+    sums, sizes = totals(train.user[firsts])
     return sums.sub_(reviews).div_((sizes - 1).clamp_min(1)).mul_(reviews).sum(0).double()

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from puelvis.core.arrays import FloatArray, spans
+from puelvis.core.arrays import FloatArray, hash_order, spans
 from puelvis.core.errors import InputError, redact, some
 from puelvis.core.progress import Progress
 from puelvis.core.settings import Downloading, Reading
@@ -86,7 +86,7 @@ def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
     if users is None:
         return table
     ids = table["user"].drop_duplicates().to_numpy(object)
-    return table[table["user"].isin(ids[np.argsort(pd.util.hash_array(ids))[:users]])]
+    return table[table["user"].isin(ids[hash_order(ids)[:users]])]
 
 
 def _stored(folder: Path, name: str, pieces: Pieces) -> tuple[list[str], FloatArray | None]:

@@ -31,7 +31,7 @@ class CalibratedPU(ThresholdSampler):
         self._vectors, self._directions = vectors.numpy(), prototypes.directions.numpy()
         self._of_user = prototypes.of_user
 
-        reviews = np.bincount(train.user[np.unique(train.review, return_index=True)[1]])
+        reviews = np.bincount(train.user[train.first_of_review])
         likeness = prototypes.held_out_similarity(vectors, train.by_user.values)
         measured = likeness[reviews[train.by_user.owners] > 1]
         overall = np.percentile(measured, self.cut) if len(measured) else BELOW_ONE

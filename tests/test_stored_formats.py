@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 import tarfile
 from contextlib import closing
 from pathlib import Path
@@ -16,18 +17,34 @@ from puelvis.photos.pieces import Pieces
 from puelvis.tracking.store import Store
 from puelvis.training.checkpoint import Checkpoint
 
-ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
+STORED = Path(__file__).with_name("stored")
+ARCHIVES = sorted(STORED.glob("*.tar.xz"))
 assert ARCHIVES
 
 
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
-def expected(request):
-    with tarfile.open(request.param) as archive:
+def unpack(path, monkeypatch):
+    with tarfile.open(path) as archive:
         archive.extractall(filter="data")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
     return json.loads(Path("expected.json").read_text())
 
 
-def test_the_dataset_and_every_model_give_their_scores(expected):
+@pytest.fixture
+def expected(monkeypatch):
+    """Runs of the paper's preset."""
+    return unpack(STORED / "formats-1.tar.xz", monkeypatch)
+
+
+@pytest.fixture
+def wide(monkeypatch):
+    """Runs of the defaults, of taste and of plug-ins, some of them stopped half-way."""
+    return unpack(STORED / "formats-1-wide.tar.xz", monkeypatch)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_the_dataset_and_every_model_give_their_scores(archive, monkeypatch):
+    expected = unpack(archive, monkeypatch)
     dataset = load_dataset(Path("data/barcelona"))
     assert dataset.fingerprint == expected["fingerprint"]
     assert Pieces(Path("pieces"), "noise").photos == ["a.jpg"]
@@ -52,6 +69,32 @@ def test_studies_and_runs_are_found_and_the_checkpoint_resumes(expected, cli):
     assert ran.json["run_id"] == stopped.info.run_id
     loss = store.client.get_run(stopped.info.run_id).data.metrics["train_loss"]
     assert loss == pytest.approx(unbroken.data.metrics["train_loss"], rel=1e-4)
+
+
+def test_finished_searches_and_benchmarks_train_nothing_again(wide, cli):
+    store = Store()
+    before = len(store.client.search_runs([store.experiment_id]))
+    for command in (*wide["searches"], *wide["benchmarks"]):
+        ran = cli(*command.split())
+        assert ran.status == 0, ran.err
+        assert len(store.client.search_runs([store.experiment_id])) == before, command
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_a_stopped_training_ends_as_it_would_have(wide, cli, number):
+    command, stopped = list(wide["stopped"].items())[number]
+    ran = cli(*command.split(), "--json")
+    assert f"Resuming {stopped['phase']} after epoch 2" in ran.err
+    assert ran.json["run_id"] == stopped["run_id"]
+    logged = Store().client.get_run(stopped["run_id"]).data.metrics
+    names = {"epochs", "train_loss", "select_loss", "test_auc"} & set(stopped["metrics"])
+    assert {name: logged[name] for name in names} == pytest.approx(
+        {name: stopped["metrics"][name] for name in names}, rel=1e-3
+    )
+
+
+def test_an_edited_model_keeps_its_takedowns(wide, cli):
+    assert cli("update", "models/edited", "data/barcelona", "--json").json["added"] == 0
 
 
 @pytest.mark.parametrize(

@@ -9,26 +9,102 @@ import sys
 import tarfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from builders import random_triads, random_vectors, save_model
+from builders import random_triads, random_vectors
 
 from puelvis import Explainer
+from puelvis.cli.flags import spread_lists
 from puelvis.cli.main import app
 from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
 from puelvis.models import MODELS
 from puelvis.photos.pieces import Pieces
+from puelvis.tracking.store import Store
 from puelvis.training.checkpoint import Checkpoint
 
-# The preset keeps its meaning, where a later release may change the defaults.
-SETTINGS = ["--preset", "paper", "--dim", "8", "--epochs", "4", "--min-user-photos", "1"]
-COMMANDS = {
-    "tune": ["tune", "--trials", "2", *SETTINGS],
-    "benchmark": ["benchmark", "--models", "elvis+pu", *SETTINGS],
-    "train": ["train", "data/barcelona", "--model", "brie", *SETTINGS],
+PLUG_INS = """
+import torch
+
+from puelvis import Sampler, Scorer
+
+
+class Odd(Sampler):
+    def admits(self, users, photos):
+        return (users + photos) % 2 == 1
+
+
+class Cosine(Scorer):
+    loss = "bpr"
+    defaults = {"user_pace": 10}
+
+    def __init__(self, users, features, settings):
+        super().__init__(users, features, settings)
+        self.users = torch.nn.Embedding(users, settings.dim)
+        self.photos = torch.nn.Linear(features, settings.dim)
+
+    def encode(self, vectors):
+        return torch.nn.functional.normalize(self.photos(vectors), dim=1)
+
+    def score(self, users, candidates, mask):
+        user = torch.nn.functional.normalize(self.users(users.index), dim=1)
+        return 5 * torch.einsum("bd,bcd->bc", user, candidates)
+"""
+SMALL = "--min-user-photos 1 --max-epochs 4"
+TRAIN = "train data/barcelona --min-user-photos 1"
+SEARCHES = [f"tune --trials 2 --dim 8 {SMALL}", f"tune --trials 2 --model taste {SMALL}"]
+BENCHMARKS = [
+    f"benchmark {SMALL}",
+    f"benchmark --models centroid taste+uniform brie+pu-calibrated mine:Cosine+mine:Odd {SMALL}",
+    "benchmark --models taste+uniform --no-tuned --min-user-photos 1",
+]
+STOPPED = {
+    f"{TRAIN} --seed 1": "select",
+    f"{TRAIN} --seed 2 --model taste --epochs 4": "refit",
+    f"{TRAIN} --seed 3 --model elvis --sampler pu --max-epochs 5": "select",
+    f"{TRAIN} --seed 4 --model mine:Cosine --sampler mine:Odd --epochs 4": "refit",
 }
+"""Trainings that are stopped after the second epoch of a phase."""
+
+
+def run(command):
+    app(spread_lists(command.split()), standalone_mode=False)
+
+
+def newest_run():
+    store = Store()
+    return store.client.search_runs([store.experiment_id], order_by=["start_time DESC"])[0]
+
+
+def answers(folder, dataset):
+    explainer = Explainer.load(folder)
+    return {
+        "picks": {
+            user: {p.photo: p.score for p in explainer.explain(user, "1")} for user in ("3", "new")
+        },
+        "scores": explainer.score("3", dataset.features[:5]).tolist(),
+    }
+
+
+def stop_early(command, phase):
+    """Return what the command gives when it is left alone, and the run that was stopped."""
+    run(command)
+    unbroken, save = newest_run().data.metrics, Checkpoint.save
+
+    def save_and_stop(checkpoint, path):
+        save(checkpoint, path)
+        if path.stem == phase and checkpoint.course.epochs == 2:
+            raise SystemExit
+
+    with patch.object(Checkpoint, "save", save_and_stop), suppress(SystemExit):
+        run(command)
+    return {"phase": phase, "run_id": newest_run().info.run_id, "metrics": unbroken}
+
+
+def is_kept(entry):
+    return None if entry.name.endswith(("lock", "pyc", "png", "__pycache__")) else entry
 
 
 def main(archive):
@@ -36,37 +112,27 @@ def main(archive):
     write_features(folder, [random_vectors(len(table))], table["photo"].tolist(), 12, "noise")
     write_triads(folder, table, "synthetic")
     Pieces(Path("pieces"), "noise").add(["a.jpg"], random_vectors(1))
+    Path("mine.py").write_text(PLUG_INS)
     dataset = load_dataset(folder)
-    expected = {"commands": COMMANDS, "fingerprint": dataset.fingerprint, "models": {}}
-    for name in MODELS:
-        explainer = Explainer.load(save_model(dataset, name, Path("models", name), dim=8))
-        expected["models"][name] = {
-            "picks": {
-                user: {p.photo: p.score for p in explainer.explain(user, "1")}
-                for user in ("3", "new")
-            },
-            "scores": explainer.score("3", dataset.features[:5]).tolist(),
-        }
-    for command in COMMANDS.values():
-        app(command, standalone_mode=False)
 
-    save = Checkpoint.save
-
-    def save_and_stop(checkpoint, path):
-        save(checkpoint, path)
-        if checkpoint.course.epochs == 2:
-            raise SystemExit
-
-    Checkpoint.save = save_and_stop
-    with suppress(SystemExit):
-        app(COMMANDS["train"], standalone_mode=False)
-
+    models = {name: name for name in MODELS} | {"plug-in": "mine:Cosine", "edited": "taste"}
+    for name, model in models.items():
+        run(f"{TRAIN} --model {model} --dim 8 --epochs 2 --out models/{name}")
+    run("remove-photo models/edited p00007")
+    run("forget-user models/edited 5")
+    for command in (*SEARCHES, *BENCHMARKS):
+        run(command)
+    expected = {
+        "fingerprint": dataset.fingerprint,
+        "models": {name: answers(Path("models", name), dataset) for name in models},
+        "searches": SEARCHES,
+        "benchmarks": BENCHMARKS,
+        "stopped": {command: stop_early(command, phase) for command, phase in STOPPED.items()},
+    }
     Path("expected.json").write_text(json.dumps(expected, indent=1))
     with tarfile.open(archive, "x:xz") as tar:
-        for name in ("data", "models", "mlruns", "pieces", "expected.json"):
-            tar.add(
-                name, filter=lambda entry: None if entry.name.endswith(("lock", "pyc")) else entry
-            )
+        for name in ("data", "models", "mlruns", "pieces", "mine.py", "expected.json"):
+            tar.add(name, filter=is_kept)
 
 
 if __name__ == "__main__":

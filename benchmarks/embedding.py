@@ -8,9 +8,10 @@ from pathlib import Path
 import pandas as pd
 from common import machine
 
-from puelvis.core.settings import Downloading, Reading
-from puelvis.photos.embed import Embedding, embed
-from puelvis.photos.encoder import Encoder
+from puelvis.embedding.embed import Embedding, embed
+from puelvis.embedding.encoder import Encoder
+from puelvis.embedding.options import Downloading
+from puelvis.io.options import TableOptions
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def main() -> None:
             f"{folder}/triads.csv", index=False
         )
         start = time.perf_counter()
-        embed(Embedding(Path(folder), Reading(), Downloading(), arguments.encoder))
+        embed(Embedding(Path(folder), TableOptions(), Downloading(), arguments.encoder))
         whole = len(files) / (time.perf_counter() - start - loading)
     print(f"{machine()}; {arguments.encoder}; {len(files):,} photos")
     print(f"bare encoder {bare:.1f} a second, embed {whole:.1f} a second: {whole / bare:.0%}")

@@ -12,7 +12,7 @@ import urllib3
 from common import city, machine, parser
 
 from puelvis import Explainer
-from puelvis.explainer import store
+from puelvis.explainer import saved
 
 PUELVIS = [sys.executable, "-m", "puelvis"]
 PAIRS, REQUESTS, CLIENTS = 100_000, 3200, 32
@@ -41,10 +41,10 @@ def main() -> None:
         subprocess.run(train, cwd=london.parent, check=True, stdout=sys.stderr)
 
     print(f"{machine()}; synthetic London\n")
-    saved = store.load(model)
-    explainer, authors = Explainer(saved), saved.catalogue["author"]
+    stored = saved.load(model)
+    explainer, authors = Explainer(stored), stored.catalogue["author"]
     # Drawing photos draws items by popularity, and users by activity: the costly end of both.
-    items = saved.catalogue["item"].sample(PAIRS, replace=True, random_state=1).to_numpy()
+    items = stored.catalogue["item"].sample(PAIRS, replace=True, random_state=1).to_numpy()
     for how, pool in {"uniformly": authors.drop_duplicates(), "by activity": authors}.items():
         users = pool.sample(PAIRS, replace=True, random_state=0).to_numpy()
         pairs = pd.DataFrame({"user": users, "item": items})

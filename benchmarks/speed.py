@@ -15,12 +15,12 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
 from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.scoring import Ranker, encode_all
+from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.reports.table import Table
 from puelvis.sampling import SAMPLERS
 from puelvis.training.datamodule import Batch, PhotoDataModule
 from puelvis.training.fit import fit
-from puelvis.training.recipes import resolve
+from puelvis.training.resolve import resolve
 
 DIM, BATCH, WARM_UP = 256, 820, 2
 STEPS = {"yardstick": 5, "paper": 12, "blocked": 100}

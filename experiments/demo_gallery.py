@@ -9,7 +9,7 @@ from pathlib import Path
 
 from puelvis.cli.main import app
 from puelvis.core.console import guarded
-from puelvis.studies.cities import find_cities
+from puelvis.studies.discovery import find_cities
 
 
 def main(out: str, *flags: str) -> None:

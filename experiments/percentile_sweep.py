@@ -9,9 +9,10 @@ from pathlib import Path
 import pandas as pd
 
 from puelvis.core.console import guarded
-from puelvis.core.files import home
-from puelvis.core.settings import Protocol, Reading, Settings
+from puelvis.core.settings import Protocol, Settings
 from puelvis.data.synthetic import synthesise
+from puelvis.io.files import home
+from puelvis.io.options import TableOptions
 from puelvis.reports.figures import panels, save_figure
 from puelvis.reports.results import Arm
 from puelvis.studies.benchmark import Benchmark, benchmark
@@ -35,7 +36,13 @@ def main(out: Path) -> None:
             protocol = Protocol(min_user_photos=1)
             (city,) = benchmark(
                 Benchmark(
-                    {"sweep": folder}, [arm], SEEDS, settings, protocol, Reading(), use_tuned=False
+                    {"sweep": folder},
+                    [arm],
+                    SEEDS,
+                    settings,
+                    protocol,
+                    TableOptions(),
+                    use_tuned=False,
                 )
             )
             rows.append(

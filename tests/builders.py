@@ -8,12 +8,12 @@ import pandas as pd
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.train import Train
-from puelvis.evaluation.scoring import encode_all
-from puelvis.explainer import store
+from puelvis.explainer import saved
 from puelvis.explainer.catalogue import assemble
+from puelvis.ranking.ranker import encode_all
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.fit import fit
-from puelvis.training.recipes import resolve
+from puelvis.training.resolve import resolve
 
 
 def triads(users, items, **columns):
@@ -61,7 +61,7 @@ def trained(dataset, phase="refit", protocol=None, **asked):
 def save_model(dataset, name, folder, **asked):
     scorer, data = trained(dataset, model=name, **asked)
     encoded = encode_all(scorer, dataset.features)
-    store.save(assemble(scorer, encoded, data.train, dataset, data.fold, "none"), folder)
+    saved.save(assemble(scorer, encoded, data.train, dataset, data.fold, "none"), folder)
     return folder
 
 

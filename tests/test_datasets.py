@@ -12,7 +12,7 @@ from puelvis import InputError
 from puelvis.data.cities import CITIES
 from puelvis.data.folder import load_dataset
 from puelvis.data.synthetic import synthesise
-from puelvis.data.unpickle import unpickle
+from puelvis.io.unpickle import unpickle
 
 
 def test_features_are_mapped_in_any_float_width():

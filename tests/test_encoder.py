@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 from puelvis import InputError
 from puelvis.data.folder import load_dataset
-from puelvis.photos.encoder import Encoder
+from puelvis.embedding.encoder import Encoder
 from puelvis.serving.app import create_app
 
 pytestmark = pytest.mark.encoder

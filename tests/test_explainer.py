@@ -11,7 +11,7 @@ import torch
 from builders import random_vectors, triads, write_dataset
 
 from puelvis import Explainer, InputError
-from puelvis.explainer import edits, store
+from puelvis.explainer import edits, saved
 from puelvis.explainer.catalogue import Index
 from puelvis.models import MODELS
 
@@ -48,7 +48,7 @@ def test_explain_is_the_top_of_score_without_the_users_own(model, saved_models, 
 @pytest.mark.parametrize("model", ["elvis", "taste"])
 def test_a_stranger_gets_the_mean_over_a_sample_of_users(model, saved_models, city, asker):
     _, item, table = asker
-    explainer, index = Explainer.load(saved_models(model)), Index(store.load(saved_models(model)))
+    explainer, index = Explainer.load(saved_models(model)), Index(saved.load(saved_models(model)))
     photos = np.flatnonzero(table["item"] == item)
     crowd = index.users[index.ranker.people.crowd]
     mean = np.mean([explainer.score(user, city.features[photos]) for user in crowd], axis=0)
@@ -160,11 +160,11 @@ def test_a_photo_taken_down_stays_down(cli, copy_of, city_folder, asker):
 @pytest.mark.parametrize("name", ["elvis", "brie", "taste"])
 def test_a_forgotten_user_leaves_no_trace(cli, copy_of, asker, name):
     model, (user, item, table) = copy_of(name), asker
-    before = store.load(model)
+    before = saved.load(model)
     assert (
         cli("forget-user", model, user, "--json").json["removed"] == (table["user"] == user).sum()
     )
-    after = store.load(model)
+    after = saved.load(model)
     assert len(list(model.glob("*-*.*"))) == 4
     assert user not in {*after.users, *after.catalogue["author"]}
     assert user not in (model / "manifest.json").read_text()
@@ -185,8 +185,8 @@ def test_readers_and_writers_may_overlap(copy_of, city):
     for writer in writers:
         writer.start()
     while any(writer.is_alive() for writer in writers):
-        assert len(store.load(model).catalogue) >= len(city) - 4
-    assert len(store.load(model).catalogue) == len(city) - 4
+        assert len(saved.load(model).catalogue) >= len(city) - 4
+    assert len(saved.load(model).catalogue) == len(city) - 4
 
 
 @pytest.mark.parametrize("part", ["weights", "encoded", "catalogue", "users", "manifest"])
@@ -213,16 +213,16 @@ def test_a_failed_save_leaves_the_old_model(copy_of, city, monkeypatch):
     monkeypatch.setattr(pd.DataFrame, "to_parquet", full_disk)
     with pytest.raises(OSError, match="No space"):
         edits.remove_photos(model, city.photo_ids[:1])
-    assert len(store.load(model).catalogue) == len(city)
+    assert len(saved.load(model).catalogue) == len(city)
     assert all(before["generation"] in path.name for path in model.glob("*-*.*"))
 
 
 def test_a_large_model_is_stored_in_half_precision(saved_models, monkeypatch):
-    model = store.load(saved_models("taste"))
-    monkeypatch.setattr(store, "_HALVED_ABOVE", 0)
-    store.save(model, Path("half"))
+    model = saved.load(saved_models("taste"))
+    monkeypatch.setattr(saved, "_HALVED_ABOVE", 0)
+    saved.save(model, Path("half"))
     assert next(Path("half").glob("encoded*")).stat().st_size < 0.51 * model.encoded.nbytes
-    torch.testing.assert_close(store.load(Path("half")).encoded, model.encoded, atol=1e-3, rtol=0)
+    torch.testing.assert_close(saved.load(Path("half")).encoded, model.encoded, atol=1e-3, rtol=0)
 
 
 def test_the_gallery_is_self_contained_and_keeps_ids_as_text(cli, saved_models):

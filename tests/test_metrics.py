@@ -14,8 +14,8 @@ from torchmetrics.functional import retrieval
 from puelvis.evaluation import expected, paired
 from puelvis.evaluation.cases import rank_cases, squared_errors
 from puelvis.evaluation.metrics import summarise
-from puelvis.evaluation.scoring import Ranker, encode_all
-from puelvis.reports.published import average_improvement, table3
+from puelvis.ranking.ranker import Ranker, encode_all
+from puelvis.reports.paper import average_improvement, table3
 
 
 @given(st.integers(2, 30), st.integers(0, 10_000))

@@ -15,9 +15,9 @@ from puelvis.data.split import make_split
 from puelvis.data.train import Train
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.evaluation.metrics import summarise
-from puelvis.evaluation.scoring import Ranker, encode_all
 from puelvis.models import MODELS, kernels, losses
 from puelvis.models.projections import dropout
+from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.sampling import SAMPLERS
 from puelvis.training.module import batch_loss
 

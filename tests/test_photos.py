@@ -11,13 +11,14 @@ from builders import triads
 from photo_host import photo_host, picture, saved
 from PIL import Image
 
-from puelvis.core.settings import Downloading
-from puelvis.data import features, images
+from puelvis.data import features
 from puelvis.data.folder import load_dataset
-from puelvis.data.images import UnreadablePhoto, open_image
-from puelvis.photos import embed
-from puelvis.photos.cache import Cache
-from puelvis.photos.download import Downloader
+from puelvis.embedding import embed
+from puelvis.embedding.cache import Cache
+from puelvis.embedding.download import Downloader
+from puelvis.embedding.options import Downloading
+from puelvis.io import images
+from puelvis.io.images import UnreadablePhoto, open_image
 
 
 @pytest.fixture

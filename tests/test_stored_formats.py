@@ -12,8 +12,8 @@ import torch
 
 from puelvis import Explainer, InputError
 from puelvis.data.folder import load_dataset
-from puelvis.models.tensors import save_tensors
-from puelvis.photos.pieces import Pieces
+from puelvis.embedding.shards import Shards
+from puelvis.io.tensors import save_tensors
 from puelvis.tracking.store import Store
 from puelvis.training.checkpoint import Checkpoint
 
@@ -47,7 +47,7 @@ def test_the_dataset_and_every_model_give_their_scores(archive, monkeypatch):
     expected = unpack(archive, monkeypatch)
     dataset = load_dataset(Path("data/barcelona"))
     assert dataset.fingerprint == expected["fingerprint"]
-    assert Pieces(Path("pieces"), "noise").photos == ["a.jpg"]
+    assert Shards(Path("pieces"), "noise").photos == ["a.jpg"]
     for name, stored in expected["models"].items():
         explainer = Explainer.load(Path("models", name))
         assert explainer.score("3", dataset.features[:5]) == pytest.approx(

@@ -13,12 +13,12 @@ from builders import random_triads, write_dataset
 from puelvis import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
-from puelvis.reports.published import published_for
+from puelvis.reports.paper import published_for
 from puelvis.reports.results import City
+from puelvis.reports.summaries import table3
 from puelvis.reports.table import Table
-from puelvis.reports.tables import table3
-from puelvis.studies.cities import find_cities
-from puelvis.studies.ledger import Ledger
+from puelvis.studies.discovery import find_cities
+from puelvis.studies.queue import WorkQueue
 from puelvis.training import fit
 
 QUICK = ("--epochs", 1, "--min-user-photos", 1)
@@ -161,8 +161,8 @@ def test_a_failed_cell_is_left_for_the_next_command():
             raise InputError("bad")
         return 0.5
 
-    ledger = Ledger("study")
-    assert ledger.work(cells, do)
-    assert (ledger.error(cells[0]), ledger.values()) == ("bad", [(cells[1], 0.5)])
-    Ledger("study").work(cells[:1], do)
+    queue = WorkQueue("study")
+    assert queue.work(cells, do)
+    assert (queue.error(cells[0]), queue.values()) == ("bad", [(cells[1], 0.5)])
+    WorkQueue("study").work(cells[:1], do)
     assert tried == [1, 2, 1]

@@ -7,19 +7,19 @@ import pandas as pd
 import pytest
 
 from puelvis import InputError
-from puelvis.core.settings import Reading
-from puelvis.data.dates import parse_dates
 from puelvis.data.triads import IDS, read_triads
+from puelvis.io.dates import parse_dates
+from puelvis.io.options import TableOptions
 
 ROWS = [["007", "Café Ñ", "a/1.jpg"], ["7", "NA", "a/2.jpg"], ["NA", "null", "a/3.jpg"]]
 CLEAN = "user,item,photo\n" + "".join(",".join(row) + "\n" for row in ROWS)
 BODY = CLEAN.partition("\n")[2]
 
 
-def read(content, name="triads.csv", **reading):
+def read(content, name="triads.csv", **table_options):
     if content is not None:
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_triads(Path(name), Reading(**reading))[0][IDS].to_numpy().tolist()
+    return read_triads(Path(name), TableOptions(**table_options))[0][IDS].to_numpy().tolist()
 
 
 SAME = {
@@ -68,7 +68,7 @@ def test_workbook_and_parquet_keep_ids_as_shown():
 
 def test_blank_rows_are_counted_and_keep_their_place(caplog):
     Path("t.csv").write_text("user,item,photo\n,i,p\nu, ,q\nu,i,r\n")
-    table, data_rows = read_triads(Path("t.csv"), Reading())
+    table, data_rows = read_triads(Path("t.csv"), TableOptions())
     assert (table["row"].tolist(), data_rows) == ([2], 3)
     assert "skipped 2 rows" in caplog.text
 

@@ -11,7 +11,7 @@ from puelvis.training import fit as fitting
 from puelvis.training.adam import LazyAdam
 from puelvis.training.checkpoint import Checkpoint
 from puelvis.training.datamodule import PhotoDataModule
-from puelvis.training.recipes import departures, resolve
+from puelvis.training.resolve import departures, resolve
 
 DATASET = dataset_of(random_triads(0))
 

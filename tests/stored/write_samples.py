@@ -20,8 +20,8 @@ from puelvis.cli.flags import spread_lists
 from puelvis.cli.main import app
 from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
+from puelvis.embedding.shards import Shards
 from puelvis.models import MODELS
-from puelvis.photos.pieces import Pieces
 from puelvis.tracking.store import Store
 from puelvis.training.checkpoint import Checkpoint
 
@@ -111,7 +111,7 @@ def main(archive):
     folder, table = Path("data/barcelona"), random_triads(0)
     write_features(folder, [random_vectors(len(table))], table["photo"].tolist(), 12, "noise")
     write_triads(folder, table, "synthetic")
-    Pieces(Path("pieces"), "noise").add(["a.jpg"], random_vectors(1))
+    Shards(Path("pieces"), "noise").add(["a.jpg"], random_vectors(1))
     Path("mine.py").write_text(PLUG_INS)
     dataset = load_dataset(folder)
 

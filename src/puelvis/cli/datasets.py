@@ -5,22 +5,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, Weights, emit, with_settings
-from puelvis.core.settings import Downloading, Protocol, Reading, Settings
-from puelvis.data.cities import ENCODER
+from puelvis.cli.flags import AsJson, DatasetPath, emit, with_settings
+from puelvis.core.settings import Protocol, Settings
+from puelvis.io.options import TableOptions
 
 NewFolder = Annotated[Path, Argument(help="The dataset folder to create.")]
 
 
 @with_settings()
 def info(
-    dataset: DatasetPath, protocol: Protocol, reading: Reading, as_json: AsJson = False
+    dataset: DatasetPath, protocol: Protocol, table_options: TableOptions, as_json: AsJson = False
 ) -> None:
     """Describe a dataset and its split."""
     from puelvis.data.folder import load_dataset
     from puelvis.data.split import count_leaks, describe, make_split
 
-    data = load_dataset(dataset, reading)
+    data = load_dataset(dataset, table_options)
     split = make_split(data, protocol)
     about = {
         "identical_vectors": count_leaks(data, split),
@@ -74,45 +74,15 @@ def negatives(
     out: Annotated[Path, Option(help="The CSV file to write: user, item, photo, negative.")],
     settings: Settings,
     protocol: Protocol,
-    reading: Reading,
+    table_options: TableOptions,
     as_json: AsJson = False,
 ) -> None:
     """Export a sampler's negatives of train + validation, for any other model."""
     from puelvis.data.folder import load_dataset
-    from puelvis.sampling.export import export_negatives
+    from puelvis.sampling.negatives import export_negatives
 
-    data = load_dataset(dataset, reading)
+    data = load_dataset(dataset, table_options)
     emit(as_json, {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)})
 
 
-@with_settings()
-def embed(
-    dataset: DatasetPath,
-    reading: Reading,
-    downloading: Downloading,
-    encoder: Annotated[
-        str | None,
-        Option(help="A timm model's name.", show_default=f"the dataset's own, or {ENCODER}"),
-    ] = None,
-    weights: Weights = None,
-    sample_users: Annotated[
-        int | None, Option(min=1, help="Embed only this many users' photos.")
-    ] = None,
-    batch_size: Annotated[int, Option(min=1, help="Photos that the encoder takes at once.")] = 32,
-    replace: Annotated[bool, Option("--replace", help="Compute all vectors anew.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Compute the feature vectors of the photos that have none yet."""
-    from puelvis.photos.embed import Embedding, embed
-
-    emit(
-        as_json,
-        embed(
-            Embedding(
-                dataset, reading, downloading, encoder, weights, sample_users, batch_size, replace
-            )
-        ),
-    )
-
-
-COMMANDS = [info, synth, import_, embed, negatives]
+COMMANDS = [info, synth, import_, negatives]

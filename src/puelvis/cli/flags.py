@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.settings import Protocol, Section, Settings
+from puelvis.core.section import Section
+from puelvis.core.settings import Protocol, Settings
 
 Command = Callable[..., None]
 
@@ -23,17 +24,30 @@ PhotoFolder = Annotated[
 ]
 
 Weights = Annotated[Path | None, typer.Option(help="A local file of the encoder's weights.")]
+DataDir = Annotated[
+    Path | None, typer.Option(help="The folder that holds the cities.", show_default="data")
+]
+Storage = Annotated[
+    str | None,
+    typer.Option(
+        help="The database that workers share.",
+        envvar="PUELVIS_STORAGE",
+        show_default="mlruns/optuna.db",
+    ),
+]
+Samples = Annotated[bool, typer.Option("--samples", help="Use the small synthetic cities.")]
+Workers = Annotated[int, typer.Option(min=1, help="Processes that share the work on this machine.")]
+UI_HINT = "MLflow UI: puelvis ui"
+K = Annotated[int, typer.Option("-k", "--k", min=1, help="Photos per explanation.")]
 
-_PANELS = {"Settings": "Training", "Reading": "Reading the table"}
+_PANELS = {"Settings": "Training", "TableOptions": "Reading the table"}
 _LISTS = ("--cities", "--models", "--samplers")
 
 
-def with_settings(
-    *, only: Sequence[str] = (), without: Sequence[str] = ()
-) -> Callable[[Command], Command]:
+def with_settings(*, only: Sequence[str] = ()) -> Callable[[Command], Command]:
     """Turn each parameter whose type is a Section into flags, and add --config to hold them.
 
-    `only` and `without` narrow the fields of Settings.
+    `only` narrows the fields of Settings.
     """
 
     def decorate(command: Command) -> Command:
@@ -47,7 +61,7 @@ def with_settings(
             field: name
             for name, section in sections.items()
             for field in section.model_fields
-            if section is not Settings or (field in only if only else field not in without)
+            if section is not Settings or (field in only if only else field != "stages")
         }
 
         @functools.wraps(command)
@@ -94,7 +108,7 @@ def _option(name: str, kind: Any, description: str | None, **more: Any) -> inspe
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    from puelvis.data.cells import decode
+    from puelvis.io.cells import decode
 
     try:
         return tomllib.loads("\n".join(decode(path).splitlines()))

@@ -8,7 +8,18 @@ from typing import Annotated, NoReturn
 import typer
 
 from puelvis import __version__
-from puelvis.cli import datasets, explaining, studies
+from puelvis.cli import (
+    datasets,
+    embedding,
+    explaining,
+    looking,
+    search,
+    serving,
+    studies,
+    training,
+    ui,
+    upkeep,
+)
 from puelvis.cli.flags import spread_lists
 from puelvis.core.console import guarded
 
@@ -19,12 +30,13 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 
-for _panel, _module in {
-    "Data": datasets,
-    "Experiments": studies,
-    "Explanations": explaining,
+for _panel, _modules in {
+    "Data": (datasets, embedding),
+    "Experiments": (training, search, studies, ui),
+    "Picks": (explaining, looking, serving),
+    "Upkeep": (upkeep,),
 }.items():
-    for _command in _module.COMMANDS:
+    for _command in (command for module in _modules for command in module.COMMANDS):
         _name = _command.__name__.rstrip("_").replace("_", "-")
         app.command(_name, rich_help_panel=_panel)(_command)
 

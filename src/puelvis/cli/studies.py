@@ -1,137 +1,32 @@
-"""Commands that train, search, compare and show runs."""
+"""Commands that compare methods."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, emit, read_toml, with_settings
+from puelvis.cli.flags import (
+    UI_HINT,
+    AsJson,
+    DataDir,
+    Samples,
+    Storage,
+    Workers,
+    emit,
+    with_settings,
+)
 from puelvis.core.errors import InputError
-from puelvis.core.network import listen
-from puelvis.core.settings import Hardware, Protocol, Reading, Settings
-from puelvis.data.cities import SEARCH_CITY
+from puelvis.core.settings import Protocol, Settings
+from puelvis.io.options import TableOptions
 
-DataDir = Annotated[
-    Path | None, Option(help="The folder that holds the cities.", show_default="data")
-]
-Storage = Annotated[
-    str | None,
-    Option(
-        help="The database that workers share.",
-        envvar="PUELVIS_STORAGE",
-        show_default="mlruns/optuna.db",
-    ),
-]
-Samples = Annotated[bool, Option("--samples", help="Use the small synthetic cities.")]
-Workers = Annotated[int, Option(min=1, help="Processes that share the work on this machine.")]
 RunIds = Annotated[str, Argument(help="A run's id, or one id per seed joined by commas.")]
-
-_UI_HINT = "MLflow UI: puelvis ui"
-_HEADLINE = ("cases", "auc", "recall_at_10", "ndcg_at_10", "wrong_user_auc")
-
-
-@with_settings()
-def train(
-    dataset: DatasetPath,
-    settings: Settings,
-    protocol: Protocol,
-    reading: Reading,
-    hardware: Hardware,
-    out: Annotated[Path | None, Option(help="Save the model in this folder.")] = None,
-    all_data: Annotated[
-        bool, Option("--all-data", help="Refit on every photo, and skip the test.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """One tracked run: fit a model, score it on test, and save it."""
-    from puelvis.studies.train import train
-
-    if done := train(dataset, settings, protocol, reading, hardware, all_data=all_data, out=out):
-        job, outcome = done
-        result = {"run_id": outcome.run_id, "run": job.name, "epochs": outcome.epochs}
-        if as_json:
-            about = {"synthetic": job.dataset.synthetic, "settings": job.params}
-            emit(
-                as_json,
-                result | about | {"metrics": outcome.metrics, "diagnostics": outcome.diagnostics},
-            )
-        else:
-            headline = (
-                {name: outcome.metrics[name] for name in _HEADLINE} if outcome.metrics else {}
-            )
-            emit(as_json, result | headline | ({"saved": out} if out else {}))
-
-
-@with_settings()
-def tune(
-    settings: Settings,
-    protocol: Protocol,
-    reading: Reading,
-    data_dir: DataDir = None,
-    samples: Samples = False,
-    city: Annotated[
-        str | None, Option(help="The city to search on.", show_default=SEARCH_CITY)
-    ] = None,
-    trials: Annotated[int, Option(min=1, help="Distinct cells to try.")] = 25,
-    space: Annotated[
-        Path | None, Option(help="A TOML file with a table of values per model.")
-    ] = None,
-    prune: Annotated[bool, Option("--prune", help="Stop hopeless trials early.")] = False,
-    storage: Storage = None,
-    workers: Workers = 1,
-    as_json: AsJson = False,
-) -> None:
-    """Search a model's settings on validation (elvis, unless --model says otherwise)."""
-    from puelvis.reports.table import Table
-    from puelvis.studies.cities import find_cities
-    from puelvis.studies.tune import Search, describe, tune
-
-    settings = settings.but(model=settings.given().get("model", "elvis"))
-    values = read_toml(space).get(settings.model) if space else None
-    if space and not isinstance(values, dict):
-        raise InputError(f"{space} has no table [{settings.model}] with lists of values.")
-    (folder,) = find_cities(data_dir, [city or SEARCH_CITY], samples=samples).values()
-    found = tune(
-        Search(folder, settings, protocol, reading, trials, values, prune, storage), workers
-    )
-
-    best, value = found.cells[0]
-    result = {
-        "run_id": found.run_id,
-        "city": found.city,
-        "synthetic": found.synthetic,
-        "model": found.model,
-        "best": best,
-        "value": value,
-        "chance": found.chance,
-        "beats_chance": found.beats_chance,
-        "trials": [{**cell, "value": value} for cell, value in found.cells],
-    }
-    rows = [
-        [describe(cell), "pruned" if value is None else f"{value:.4f}"]
-        for cell, value in found.cells
-    ]
-    where = found.city + (" (synthetic)" if found.synthetic else "")
-    table = Table(
-        [f"{found.model} on {where}", "validation NDCG@10"],
-        [*rows, ["chance", f"{found.chance:.4f}"]],
-    )
-    emit(
-        as_json,
-        result,
-        f"{table.plain()}\n\nBest: {describe(best)}. The benchmark will use it.\n{_UI_HINT}",
-    )
-    if found.failed:
-        raise InputError(
-            f"{found.failed} cells failed, as told above. The next run tries them again."
-        )
 
 
 @with_settings()
 def benchmark(
     settings: Settings,
     protocol: Protocol,
-    reading: Reading,
+    table_options: TableOptions,
     data_dir: DataDir = None,
     samples: Samples = False,
     cities: Annotated[
@@ -154,7 +49,7 @@ def benchmark(
     """Run every method on every city, on the same split and seeds, and write a report."""
     from puelvis.reports.report import write_report
     from puelvis.studies.benchmark import Benchmark, arms_of, benchmark
-    from puelvis.studies.cities import find_cities
+    from puelvis.studies.discovery import find_cities
 
     given = settings.given()
     arms = arms_of(
@@ -167,7 +62,7 @@ def benchmark(
         seeds,
         settings,
         protocol,
-        reading,
+        table_options,
         tuned,
         storage,
     )
@@ -195,15 +90,15 @@ def benchmark(
         "runs": runs,
         "gaps": gaps,
     }
-    emit(as_json, result, f"{table.plain()}\n\nReport: {result['report']}\n{_UI_HINT}")
+    emit(as_json, result, f"{table.plain()}\n\nReport: {result['report']}\n{UI_HINT}")
     if gaps:
         raise InputError(f"The report has gaps in {', '.join(gaps)}, for the reasons above.")
 
 
 def compare(first: RunIds, second: RunIds, as_json: AsJson = False) -> None:
     """The paired difference of two runs on the same split: the first minus the second."""
+    from puelvis.reports.summaries import TITLES
     from puelvis.reports.table import Table
-    from puelvis.reports.tables import TITLES
     from puelvis.studies.compare import compare_runs
 
     found = compare_runs(first.split(","), second.split(","))
@@ -219,21 +114,4 @@ def compare(first: RunIds, second: RunIds, as_json: AsJson = False) -> None:
     emit(as_json, found, heading + Table(["", *layouts], rows).plain())
 
 
-def ui(
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="The port to listen on.")] = 5000,
-) -> None:
-    """Open the MLflow UI on this project's runs."""
-    from puelvis.tracking.store import Store
-    from puelvis.tracking.ui import become_server, is_remote, runs_page
-
-    store = Store()
-    if is_remote(store):
-        print(f"The runs are on your MLflow server: {runs_page(store, host, port)}")
-        raise Exit
-    listen(host, port).close()
-    print(f"Open {runs_page(store, host, port)}")
-    become_server(store, host, port)
-
-
-COMMANDS = [train, tune, benchmark, compare, ui]
+COMMANDS = [benchmark, compare]

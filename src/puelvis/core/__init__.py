@@ -1,1 +1,1 @@
-"""What every stage needs: errors, settings, safe files, progress."""
+"""What every stage needs: errors, settings, progress."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from puelvis.core.files import digest
+from puelvis.core.hashing import digest
 
 
 def _silence() -> float:

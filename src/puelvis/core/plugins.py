@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.files import sha256
+from puelvis.core.hashing import sha256
 
 T = TypeVar("T", bound=type)
 

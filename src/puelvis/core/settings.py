@@ -1,46 +1,10 @@
-"""Every setting, stated once. The command line's flags are made from these fields."""
+"""The settings of a run: its protocol, its training and its hardware."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from puelvis.core.errors import InputError, unknown_name
-
-
-class Section(BaseModel):
-    """A frozen group of settings that knows which of them the user gave."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        """Validate `values`, with errors that speak of flags."""
-        for name in values:
-            if name not in cls.model_fields:
-                raise unknown_name("setting", name, cls.model_fields)
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            flag = "--" + str(problem["loc"][0]).replace("_", "-")
-            raise InputError(f"{flag} {problem['input']}: {problem['msg']}.") from error
-
-    def given(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True)
-
-    def but(self, **changes: Any) -> Self:
-        return self.of(self.given() | changes)
-
-
-class Reading(Section):
-    """How to read a table whose headers or dates do not speak for themselves."""
-
-    user_column: str | None = Field(None, description="Header of the users' column.")
-    item_column: str | None = Field(None, description="Header of the items' column.")
-    photo_column: str | None = Field(None, description="Header of the photos' column.")
-    date_column: str | None = Field(None, description="Header of the dates' column.")
-    date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read 01/02/2024.")
+from puelvis.core.section import Section
 
 
 class Protocol(Section):
@@ -109,6 +73,8 @@ class Settings(Section):
     )
     user_start: float = Field(0.0, description="Added to each user's initial embedding.")
     sparse_updates: bool = Field(True, description="Update only the users of each batch.")
+    stages: tuple[int, ...] = Field((), exclude_if=lambda stages: not stages)
+    """The dataset's `Features.stages`, where it has several. It is no flag."""
 
 
 class Hardware(Section):
@@ -123,14 +89,3 @@ class Hardware(Section):
     @property
     def processes(self) -> int:
         return self.devices * self.nodes
-
-
-class Downloading(Section):
-    """Limits on fetching photos that are URLs."""
-
-    connections: int = Field(32, ge=1, le=512, description="Downloads at once.")
-    per_host: int = Field(8, ge=1, description="Downloads at once from one host.")
-    timeout: float = Field(30, gt=0, description="Seconds to connect, and for a photo to arrive.")
-    retries: int = Field(3, ge=0, le=10, description="Further tries after a time-out, 429 or 5xx.")
-    max_mb: float = Field(50, gt=0, description="The largest download.")
-    cache_mb: float = Field(1024, ge=0, description="Size of the cache of downloads.")

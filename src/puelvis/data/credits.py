@@ -4,9 +4,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from puelvis.core.settings import Reading
-from puelvis.data.images import is_url
-from puelvis.data.tables import read_table
+from puelvis.io.images import is_url
+from puelvis.io.options import TableOptions
+from puelvis.io.tables import read_table
 
 
 class Credit(NamedTuple):
@@ -21,7 +21,7 @@ def credits_in(folder: Path) -> dict[str, Credit]:
     path = folder / "attribution.csv"
     if not path.is_file():
         return {}
-    table = read_table(path, ["photo", "credit"], ["source", "licence"], Reading())
+    table = read_table(path, ["photo", "credit"], ["source", "licence"], TableOptions())
     table = table.reindex(columns=["photo", "credit", "source", "licence"], fill_value="")
     return {
         photo: Credit(author, *(link if is_url(link) else "" for link in links))

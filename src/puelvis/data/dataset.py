@@ -11,7 +11,7 @@ import pandas as pd
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.core.errors import InputError, some
-from puelvis.core.files import digest
+from puelvis.core.hashing import digest
 from puelvis.data.features import Features
 from puelvis.data.triads import PARTS
 
@@ -57,6 +57,7 @@ class Dataset:
         origin: Origin,
         encoder: str | None,
         date_order: str | None = None,
+        stages: tuple[int, ...] = (),
     ) -> Self:
         """Index a table of user, item, photo and `row` of the matrix, which came from `source`."""
         table = table.sort_values(["photo", *table.columns.intersection(["date"])], kind="stable")
@@ -85,7 +86,7 @@ class Dataset:
             photo_ids=pd.Index(table["photo"]),
             user=user,
             item=item,
-            features=Features(matrix, table["row"].to_numpy()),
+            features=Features(matrix, table["row"].to_numpy(), stages),
             hashes=hashes[~repeat],
             part=pd.Index(PARTS).get_indexer(table["split"]) if "split" in table else None,
             dates=table.get("date"),

@@ -4,16 +4,16 @@ import logging
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.core.errors import InputError, some
-from puelvis.core.files import atomic, check_format, read_json, write_json
-from puelvis.data.tables import photo_ids
+from puelvis.io.files import atomic, check_format, read_json, write_json
+from puelvis.io.tables import photo_ids
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,20 @@ class Features:
     matrix: FloatArray
     rows: IntArray
     """The matrix row of each photo."""
+    stages: tuple[int, ...] = ()
+    """The widths of a vector's consecutive parts, where the encoder gives several layers.
+
+    Early stages keep light, colour and framing. The last one says what the photo shows.
+    """
+
+    def of(self, photos: IntArray | BoolArray) -> "Features":
+        """Return the features of some photos, numbered from zero."""
+        return replace(self, rows=self.rows[photos])
+
+    @property
+    def content(self) -> slice:
+        """The columns that say what a photo shows."""
+        return slice(sum(self.stages[:-1]), self.width)
 
     @property
     def width(self) -> int:
@@ -125,6 +139,15 @@ def read_listing(folder: Path) -> tuple[str | None, pd.Series | None]:
     if photos is None:
         return encoder, None
     return encoder, photo_ids(pd.Series(list(map(str, photos)), dtype="str").str.strip())
+
+
+def read_stages(folder: Path, width: int) -> tuple[int, ...]:
+    path = folder / "features.json"
+    stages = (read_json(path).get("stages") if path.exists() else None) or []
+    is_widths = isinstance(stages, list) and all(type(n) is int and n > 0 for n in stages)
+    if not is_widths or sum(stages) not in (0, width):
+        raise InputError(f"{path}: the stages must be a list of widths that add up to {width}.")
+    return tuple(stages) if len(stages) > 1 else ()
 
 
 def match_rows(

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.core.files import check_format, new_folder, read_json, write_json
-from puelvis.core.settings import Reading
-from puelvis.data import cities, published
+from puelvis.data import cities, tripadvisor
 from puelvis.data.dataset import Dataset, Origin
-from puelvis.data.features import match_rows, write_features
+from puelvis.data.features import match_rows, read_stages, write_features
 from puelvis.data.triads import PARTS, find_table, read_triads, require_table
+from puelvis.io.files import check_format, new_folder, read_json, write_json
+from puelvis.io.options import TableOptions
 
 FORMAT = 1
 
@@ -23,27 +23,32 @@ def is_dataset(folder: Path) -> bool:
     return folder.is_dir() and any(any(folder.glob(mark)) for mark in marks)
 
 
-def load_dataset(folder: Path, reading: Reading | None = None) -> Dataset:
+def load_dataset(folder: Path, table_options: TableOptions | None = None) -> Dataset:
     """Open a dataset folder, or a city in the published layout."""
-    reading = reading or Reading()
-    if folder.is_dir() and not find_table(folder) and (pickles := published.find_prepared(folder)):
+    table_options = table_options or TableOptions()
+    if (
+        folder.is_dir()
+        and not find_table(folder)
+        and (pickles := tripadvisor.find_prepared(folder))
+    ):
         return _load_prepared(pickles)
-    table, data_rows = read_triads(require_table(folder), reading)
+    table, data_rows = read_triads(require_table(folder), table_options)
     table, matrix, encoder = match_rows(table, data_rows, folder)
     return Dataset.build(
         table,
         matrix,
         folder / "features.npy",
-        name=published.city_name(folder),
+        name=tripadvisor.city_name(folder),
         origin=read_origin(folder, encoder),
         encoder=encoder,
-        date_order=reading.date_order,
+        date_order=table_options.date_order,
+        stages=read_stages(folder, matrix.shape[1]),
     )
 
 
 def _load_prepared(pickles: Path) -> Dataset:
-    table, matrix = published.read_prepared(pickles)
-    name = published.city_name(pickles)
+    table, matrix = tripadvisor.read_prepared(pickles)
+    name = tripadvisor.city_name(pickles)
     return Dataset.build(
         table, matrix, pickles / "IMG_VEC", name=name, origin="published", encoder=cities.ENCODER
     )
@@ -71,7 +76,7 @@ def import_city(source: Path, out: Path) -> tuple[int, bool]:
     if not source.exists():
         raise InputError(f"{source} does not exist.")
     with new_folder(out) as folder:
-        if source.is_dir() and (pickles := published.find_prepared(source)):
+        if source.is_dir() and (pickles := tripadvisor.find_prepared(source)):
             city = _load_prepared(pickles)
             write_triads(
                 folder,
@@ -83,8 +88,8 @@ def import_city(source: Path, out: Path) -> tuple[int, bool]:
                 folder, vectors, city.photo_ids.tolist(), city.features.width, city.encoder
             )
             return len(city), True
-        if reviews := published.find_raw(source):
-            table = published.read_raw(reviews)
+        if reviews := tripadvisor.find_raw(source):
+            table = tripadvisor.read_raw(reviews)
             write_triads(folder, table, "own")
             return len(table), False
         raise InputError(f"{source} holds neither a data_10+10 folder nor reviews.pkl.")

@@ -7,10 +7,10 @@ import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
-from puelvis.core.files import digest
+from puelvis.core.hashing import digest
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
-from puelvis.data.dates import parse_dates
+from puelvis.io.dates import parse_dates
 
 log = logging.getLogger(__name__)
 
@@ -50,18 +50,18 @@ class Split:
 def make_split(dataset: Dataset, protocol: Protocol) -> Split:
     if protocol.given_photos and not protocol.has_cold_users:
         raise InputError("--given-photos needs --scenario cold-user or cold-both.")
-    carver = _Carver(dataset, protocol)
+    splitter = _Splitter(dataset, protocol)
     if dataset.part is not None and protocol.is_papers:
         train, validation, test = (np.flatnonzero(dataset.part == part) for part in range(3))
         if not len(train):
             raise InputError(f"{dataset.name}: the split column marks no row as train.")
         # Without validation rows, the number of epochs is still chosen on unseen photos.
-        select = Fold.in_matrix(train, validation) if len(validation) else carver.fold(train)
+        select = Fold.in_matrix(train, validation) if len(validation) else splitter.fold(train)
         return Split(select, Fold.in_matrix(np.union1d(train, validation), test))
     if dataset.part is not None:
         log.warning(f"{dataset.name}: its own split is set aside for the protocol {protocol.name}.")
-    refit = carver.fold(np.arange(len(dataset)))
-    return Split(carver.fold(refit.train), refit)
+    refit = splitter.fold(np.arange(len(dataset)))
+    return Split(splitter.fold(refit.train), refit)
 
 
 def count_leaks(dataset: Dataset, split: Split) -> int:
@@ -96,8 +96,8 @@ def describe(dataset: Dataset, split: Split) -> dict[str, int]:
     }
 
 
-class _Carver:
-    """Holds out part of some photos. Carving twice gives test, then validation."""
+class _Splitter:
+    """Holds out part of some photos. Splitting twice gives test, then validation."""
 
     def __init__(self, dataset: Dataset, protocol: Protocol) -> None:
         self.dataset, self.protocol = dataset, protocol

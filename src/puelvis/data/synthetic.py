@@ -12,12 +12,12 @@ import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.files import new_folder
 from puelvis.core.progress import Progress
 from puelvis.data.cities import CITIES, FEATURE_WIDTH, Counts
 from puelvis.data.features import CHUNK, write_features
 from puelvis.data.folder import write_triads
 from puelvis.data.pictures import draw_pictures
+from puelvis.io.files import new_folder
 
 SUBJECTS = 24
 TWO_TASTES = 0.3

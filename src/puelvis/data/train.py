@@ -29,8 +29,7 @@ class Train:
     def of(cls, dataset: Dataset, photos: IntArray) -> Self:
         users, user = np.unique(dataset.user[photos], return_inverse=True)
         item = np.unique(dataset.item[photos], return_inverse=True)[1]
-        features = Features(dataset.features.matrix, dataset.features.rows[photos])
-        return cls(user, item, features, photos, users)
+        return cls(user, item, dataset.features.of(photos), photos, users)
 
     def __len__(self) -> int:
         return len(self.user)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError, some
-from puelvis.core.settings import Reading
-from puelvis.data.tables import read_table
+from puelvis.io.options import TableOptions
+from puelvis.io.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,9 @@ def require_table(folder: Path) -> Path:
     raise InputError(f"{folder} holds no triads.csv (or .tsv, .parquet, .xlsx). {remedy}")
 
 
-def read_triads(path: Path, reading: Reading) -> tuple[pd.DataFrame, int]:
+def read_triads(path: Path, table_options: TableOptions) -> tuple[pd.DataFrame, int]:
     """Return the usable rows, and the number of data rows. Column `row` counts the data rows."""
-    table = read_table(path, IDS, ["split", "date"], reading)
+    table = read_table(path, IDS, ["split", "date"], table_options)
     data_rows = len(table)
     table["row"] = np.arange(data_rows)
     blank = (table[IDS] == "").any(axis="columns")

@@ -14,7 +14,7 @@ from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold
 from puelvis.data.train import Train
-from puelvis.evaluation.scoring import People, Ranker, choose_crowd
+from puelvis.ranking.ranker import People, Ranker, choose_crowd
 
 
 @dataclass(frozen=True)

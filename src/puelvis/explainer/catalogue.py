@@ -10,9 +10,9 @@ from puelvis.core.arrays import Groups
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold
 from puelvis.data.train import Train
-from puelvis.evaluation.scoring import People, Ranker, choose_crowd
-from puelvis.explainer.store import SavedModel
+from puelvis.explainer.saved import SavedModel
 from puelvis.models.base import Scorer
+from puelvis.ranking.ranker import People, Ranker, choose_crowd
 
 
 class Index:

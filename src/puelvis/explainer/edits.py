@@ -12,15 +12,14 @@ from torch import nn
 
 from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError, UnknownError, some
-from puelvis.core.files import digest
+from puelvis.core.hashing import digest
 from puelvis.data.dataset import Dataset
-from puelvis.data.features import Features
-from puelvis.data.tables import photo_ids
-from puelvis.evaluation.scoring import encode_all
-from puelvis.explainer import store
+from puelvis.explainer import saved
 from puelvis.explainer.catalogue import catalogue_of, with_crowd_scores
 from puelvis.explainer.explainer import check_encoder
-from puelvis.explainer.store import SavedModel
+from puelvis.explainer.saved import SavedModel
+from puelvis.io.tables import photo_ids
+from puelvis.ranking.ranker import encode_all
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def update(folder: Path, dataset: Dataset, *, restore: bool = False) -> Report:
             is_new[barred.index[barred]] = False
         if not is_new.any():
             return model
-        features = Features(dataset.features.matrix, dataset.features.rows[is_new.to_numpy()])
+        features = dataset.features.of(is_new.to_numpy())
         return replace(
             model,
             catalogue=pd.concat([model.catalogue, offered[is_new]], ignore_index=True),
@@ -102,12 +101,12 @@ def forget_users(folder: Path, users: Sequence[str]) -> Report:
 
 
 def _edit(folder: Path, change: Callable[[SavedModel], SavedModel]) -> Report:
-    store.read_manifest(folder)
-    with store.locked(folder):
-        before = store.load(folder)
+    saved.read_manifest(folder)
+    with saved.locked(folder):
+        before = saved.load(folder)
         after = change(before)
         if after is not before:
-            store.save(with_crowd_scores(after), folder)
+            saved.save(with_crowd_scores(after), folder)
             log.info(NOT_REACHED)
     return {
         "photos": len(after.catalogue),

@@ -15,7 +15,7 @@ from torch import Tensor
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.data.features import first_unusable
-from puelvis.explainer import store
+from puelvis.explainer import saved
 from puelvis.explainer.catalogue import Index
 from puelvis.explainer.threads import for_each
 from puelvis.models.base import Users
@@ -41,7 +41,7 @@ class _Best(NamedTuple):
 class Explainer:
     """A saved model, ready to answer. It does not change once loaded, so threads may share it."""
 
-    def __init__(self, model: store.SavedModel) -> None:
+    def __init__(self, model: saved.SavedModel) -> None:
         self._model, self._index = model, Index(model)
         self._ranker = self._index.ranker
         self._users = {user: n for n, user in enumerate(self._index.users.tolist())}
@@ -54,7 +54,7 @@ class Explainer:
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
-        return cls(store.load(Path(folder)))
+        return cls(saved.load(Path(folder)))
 
     @property
     def encoder(self) -> str | None:

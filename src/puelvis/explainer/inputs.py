@@ -7,14 +7,14 @@ import pandas as pd
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
-from puelvis.core.settings import Reading
 from puelvis.data.features import read_listing
-from puelvis.data.tables import read_table
+from puelvis.io.options import TableOptions
+from puelvis.io.tables import read_table
 
 
-def read_pairs(path: Path, reading: Reading) -> pd.DataFrame:
+def read_pairs(path: Path, table_options: TableOptions) -> pd.DataFrame:
     """A blank user is a visitor without an account, and gets the non-personal order."""
-    return read_table(path, ["user", "item"], [], reading)
+    return read_table(path, ["user", "item"], [], table_options)
 
 
 def read_vectors(path: Path) -> tuple[FloatArray, str | None]:

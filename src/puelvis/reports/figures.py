@@ -12,8 +12,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from puelvis.core.files import atomic
 from puelvis.evaluation.expected import KS, roc
+from puelvis.io.files import atomic
 from puelvis.reports.results import Arm, City
 
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4e9c", "#000000"]

@@ -15,9 +15,9 @@ from fastapi.security import HTTPBearer
 
 from puelvis import __version__
 from puelvis.core.errors import InputError, UnknownError
-from puelvis.data.images import image_type
+from puelvis.embedding.encoder import encode_photos
 from puelvis.explainer.explainer import Pick
-from puelvis.photos.encoder import encode_photos
+from puelvis.io.images import image_type
 from puelvis.reports.pages import render
 from puelvis.serving import schemas
 from puelvis.serving.limits import MOST_K, MOST_PICKS, Guard

@@ -3,8 +3,8 @@
 import hmac
 from urllib.parse import quote
 
-from puelvis.data.images import is_url
 from puelvis.explainer.explainer import Pick
+from puelvis.io.images import is_url
 from puelvis.serving import schemas
 from puelvis.serving.live import Served
 

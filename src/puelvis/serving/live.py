@@ -8,9 +8,9 @@ from pathlib import Path
 
 from puelvis.core.errors import InputError
 from puelvis.data.credits import Credit, credits_in
-from puelvis.data.images import is_url, photo_file
-from puelvis.explainer import store
+from puelvis.explainer import saved
 from puelvis.explainer.explainer import Explainer
+from puelvis.io.images import is_url, photo_file
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,8 @@ class Served:
     """One generation of the model. A request uses a single one from start to end."""
 
     def __init__(self, folder: Path, moved_to: Path | None) -> None:
-        self.generation = store.read_manifest(folder)["generation"]
-        model = store.load(folder)
+        self.generation = saved.read_manifest(folder)["generation"]
+        model = saved.load(folder)
         catalogue = model.catalogue
         self.explainer, self.name, self.synthetic = (
             Explainer(model),
@@ -63,7 +63,7 @@ class LiveModel:
     def refresh(self) -> None:
         """Load a replaced model. While it cannot be loaded, the old one goes on."""
         try:
-            if store.read_manifest(self._folder)["generation"] != self.current.generation:
+            if saved.read_manifest(self._folder)["generation"] != self.current.generation:
                 self.current = Served(self._folder, self._moved_to)
                 log.info(f"Now serving generation {self.current.generation}.")
             self._problem = ""

@@ -8,22 +8,23 @@ from pathlib import Path
 
 from puelvis.core.errors import InputError, brief
 from puelvis.core.progress import Progress
-from puelvis.core.settings import Protocol, Reading, Settings
+from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import Split, count_leaks, describe, make_split
 from puelvis.evaluation.metrics import summarise
+from puelvis.io.options import TableOptions
 from puelvis.models import model_class
 from puelvis.reports.results import Arm, City, Result
 from puelvis.studies.job import Job
-from puelvis.studies.ledger import Cell, Ledger, Report
-from puelvis.studies.run import Outcome, failure_recorded, run_job
+from puelvis.studies.queue import Cell, Report, WorkQueue
+from puelvis.studies.tracked import Outcome, failure_recorded, run_job
 from puelvis.studies.tuned import find_tuned
 from puelvis.studies.workers import helpers
 from puelvis.tracking.artifacts import read_cases
 from puelvis.tracking.store import STORE_ERRORS, Store
 from puelvis.training.fit import BLOCKED_HINT
-from puelvis.training.recipes import resolve, with_model
+from puelvis.training.resolve import resolve, with_model
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Benchmark:
     seeds: int
     settings: Settings
     protocol: Protocol
-    reading: Reading
+    table_options: TableOptions
     use_tuned: bool = True
     storage: str | None = None
 
@@ -69,7 +70,7 @@ def _help(plan: Benchmark) -> None:
 class _Worker:
     def __init__(self, plan: Benchmark, *, is_helper: bool = False) -> None:
         self.plan, self.is_helper = plan, is_helper
-        self.store, self.ledger = Store(), Ledger("benchmark", plan.storage)
+        self.store, self.queue = Store(), WorkQueue("benchmark", plan.storage)
         self.progress = Progress("Runs", len(plan.cities) * len(plan.arms) * plan.seeds, every=0)
         self.outcomes: dict[str, Outcome] = {}
 
@@ -84,7 +85,7 @@ class _Worker:
 
     def _city(self, name: str, wait: bool) -> City | None:
         with failure_recorded(self.store, name, unless=self.is_helper):
-            dataset = load_dataset(self.plan.cities[name], self.plan.reading)
+            dataset = load_dataset(self.plan.cities[name], self.plan.table_options)
             split = make_split(dataset, self.plan.protocol)
             jobs, sources = self._jobs(dataset, split)
             next(iter(jobs.values())).data("refit").cases.counted(self.plan.protocol)
@@ -110,7 +111,7 @@ class _Worker:
             return outcome.metrics["auc"]
 
         advance = (lambda count: None) if self.is_helper else self.progress.advance
-        if not self.ledger.work(todo, do, wait=wait, on_settled=advance) or self.is_helper:
+        if not self.queue.work(todo, do, wait=wait, on_settled=advance) or self.is_helper:
             return None
         city = City(
             name,
@@ -123,7 +124,7 @@ class _Worker:
         return city
 
     def _finished_meanwhile(self, job: Job) -> float | None:
-        """A worker may have died between finishing its run and saying so in the ledger."""
+        """A worker may have died between finishing its run and saying so in the queue."""
         run = self.store.finished(job.key)
         return run.data.metrics["test_auc"] if run else None
 
@@ -184,7 +185,7 @@ class _Worker:
                 }
             else:
                 raise InputError(
-                    self.ledger.error({"job": job.key}) or "MLflow does not have this run."
+                    self.queue.error({"job": job.key}) or "MLflow does not have this run."
                 )
         except (InputError, *STORE_ERRORS) as error:
             city.gaps.append(f"{job.name}: {error}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from puelvis.core.files import digest
+from puelvis.core.hashing import digest
 from puelvis.core.plugins import source_digest
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
@@ -12,7 +12,7 @@ from puelvis.data.split import Split
 from puelvis.models import model_class
 from puelvis.sampling import sampler_class
 from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.recipes import departures
+from puelvis.training.resolve import departures
 
 
 @dataclass(frozen=True)

@@ -15,22 +15,23 @@ from typing import Any
 import numpy as np
 
 from puelvis.core.errors import InputError
-from puelvis.core.files import digest
+from puelvis.core.hashing import digest
 from puelvis.core.progress import Progress
-from puelvis.core.settings import Protocol, Reading, Settings
+from puelvis.core.settings import Protocol, Settings
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.evaluation.expected import ndcg_by_chance
+from puelvis.io.options import TableOptions
 from puelvis.models import model_class
 from puelvis.reports.figures import heat_map, save_figure
 from puelvis.studies.job import Job
-from puelvis.studies.ledger import Cell, Ledger, Report
-from puelvis.studies.run import failure_recorded, run_trial
+from puelvis.studies.queue import Cell, Report, WorkQueue
+from puelvis.studies.tracked import failure_recorded, run_trial
 from puelvis.studies.workers import helpers
 from puelvis.tracking.run import tracked
 from puelvis.tracking.store import Store
 from puelvis.training.fit import BLOCKED_HINT, Epoch
-from puelvis.training.recipes import resolve, with_model
+from puelvis.training.resolve import resolve, with_model
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Search:
     folder: Path
     settings: Settings
     protocol: Protocol
-    reading: Reading
+    table_options: TableOptions
     trials: int = 25
     space: Space | None = None
     prune: bool = False
@@ -98,7 +99,7 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
     order = np.random.default_rng(search.settings.seed).permutation(len(grid))
     cells: list[Cell] = [grid[place] for place in order[: search.trials]]
     with failure_recorded(store, search.folder.name):
-        dataset = load_dataset(search.folder, search.reading)
+        dataset = load_dataset(search.folder, search.table_options)
         split = make_split(dataset, search.protocol)
         first = resolve(search.settings.but(**grid[0]), dataset)
         base = Job(dataset, split, first, search.protocol, "trial")
@@ -106,7 +107,7 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
             raise InputError(f"{dataset.name} has no validation case to judge settings on.")
     count_leaks(dataset, split)
     study = f"tune-{dataset.name}-{base.settings.model}-{digest(base.key, space, search.prune)}"
-    ledger = Ledger(study, search.storage, space)
+    queue = WorkQueue(study, search.storage, space)
 
     def do(cell: Cell, report: Report) -> float:
         job = replace(base, settings=resolve(search.settings.but(**cell), dataset), study=study)
@@ -129,29 +130,29 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
         return value
 
     with ExitStack() as stack:
-        with ledger.lock():
+        with queue.lock():
             name = f"search: {dataset.label} {base.settings.model}"
             run = stack.enter_context(
-                tracked(store, name, base.tags | {"kind": "search", "job": study}, ledger.run_id)
+                tracked(store, name, base.tags | {"kind": "search", "job": study}, queue.run_id)
             )
-            ledger.run_id = run.id
+            queue.run_id = run.id
         run.log(params={name: value for name, value in base.params.items() if name not in space})
-        done = [cell for cell, _ in ledger.values()]
+        done = [cell for cell, _ in queue.values()]
         todo = [cell for cell in cells if cell not in done]
         log.info(
             f"{dataset.label}: {len(cells)} cells, of which {len(cells) - len(todo)} are done."
         )
         hint = BLOCKED_HINT if base.settings.batching == "paper" else ""
         progress = Progress("Trials", len(cells), len(cells) - len(todo), every=0, if_long=hint)
-        ledger.work(todo, do, on_settled=progress.advance)
+        queue.work(todo, do, on_settled=progress.advance)
         if not concludes:
             return None
 
         ranked = sorted(
-            ledger.values(), key=lambda pair: (-(pair[1] or -1), grid.index(dict(pair[0])))
+            queue.values(), key=lambda pair: (-(pair[1] or -1), grid.index(dict(pair[0])))
         )
         if not ranked or (best := ranked[0][1]) is None:
-            raise InputError(f"No trial finished. {ledger.error(cells[0]) or ''}")
+            raise InputError(f"No trial finished. {queue.error(cells[0]) or ''}")
         chance, error = ndcg_by_chance(cases.sizes, dataset.review[cases.targets])
         # The best of many cells beats chance by luck alone, so the bar rises with their number.
         beats_chance = best > chance + error * NormalDist().inv_cdf(1 - 0.05 / len(ranked))
@@ -167,7 +168,7 @@ def _tune(search: Search, *, concludes: bool = True) -> Findings | None:
             f"The best cell ({best:.4f}) is no better than chance ({chance:.4f}, standard error "
             f"{error:.4f}). Its settings may be noise: try more --epochs, or more data."
         )
-    failed = sum(ledger.error(cell) is not None for cell in todo)
+    failed = sum(queue.error(cell) is not None for cell in todo)
     return Findings(
         run.id,
         dataset.name,

@@ -1,4 +1,4 @@
-"""Extra local processes that work on the same ledger."""
+"""Extra local processes that work on the same queue."""
 
 import multiprocessing
 import os

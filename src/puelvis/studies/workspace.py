@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from puelvis.core.errors import InputError
-from puelvis.core.files import check_format, home, read_json, write_json
+from puelvis.io.files import check_format, home, read_json, write_json
 
 FORMAT = 1
 

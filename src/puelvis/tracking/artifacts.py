@@ -14,7 +14,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from puelvis import __version__
 from puelvis.core.errors import InputError, brief
-from puelvis.core.files import check_format
+from puelvis.io.files import check_format
 from puelvis.tracking.run import FORMAT
 from puelvis.tracking.store import STORE_ERRORS, Store
 

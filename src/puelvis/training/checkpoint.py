@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from puelvis.core.files import check_format
-from puelvis.models.tensors import save_tensors
+from puelvis.io.files import check_format
+from puelvis.io.tensors import save_tensors
 
 log = logging.getLogger(__name__)
 

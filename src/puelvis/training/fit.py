@@ -15,9 +15,9 @@ from pytorch_lightning.strategies import DDPStrategy
 from puelvis.core.errors import InputError
 from puelvis.core.progress import Progress
 from puelvis.core.settings import Hardware
+from puelvis.io.tensors import save_tensors
 from puelvis.models import model_class
 from puelvis.models.base import Scorer
-from puelvis.models.tensors import save_tensors
 from puelvis.training.checkpoint import Checkpoint, Course
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.module import RankingModule

@@ -14,10 +14,10 @@ from puelvis.data.features import Features
 from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.expected import Ranks
 from puelvis.evaluation.metrics import AUC, NDCGAtK, RankMean, RecallAtK
-from puelvis.evaluation.scoring import Ranker, encode_all
 from puelvis.models.base import Scorer, Users
-from puelvis.models.histories import Histories
 from puelvis.models.losses import LOSSES
+from puelvis.ranking.histories import Histories
+from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.training.adam import LazyAdam
 from puelvis.training.datamodule import Batch, PhotoDataModule
 

@@ -15,14 +15,15 @@ from filelock import FileLock, Timeout
 from puelvis.core.arrays import FloatArray, hash_order, spans
 from puelvis.core.errors import InputError, redact, some
 from puelvis.core.progress import Progress
-from puelvis.core.settings import Downloading, Reading
 from puelvis.data.cities import ENCODER
 from puelvis.data.features import CHUNK, first_unusable, open_matrix, read_listing, write_features
 from puelvis.data.triads import read_triads, require_table
-from puelvis.photos.encoder import Encoder, encoder_name
-from puelvis.photos.loading import WORK, load_pictures
-from puelvis.photos.pieces import Pieces
-from puelvis.reports.export import write_table
+from puelvis.embedding.encoder import Encoder, encoder_name
+from puelvis.embedding.loading import WORK, load_pictures
+from puelvis.embedding.options import Downloading
+from puelvis.embedding.shards import Shards
+from puelvis.io.export import write_table
+from puelvis.io.options import TableOptions
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _SAVE_EVERY = 5.0
 @dataclass(frozen=True)
 class Embedding:
     folder: Path
-    reading: Reading
+    table_options: TableOptions
     downloading: Downloading
     encoder: str | None = None
     weights: Path | None = None
@@ -44,7 +45,7 @@ class Embedding:
 
 def embed(task: Embedding) -> dict[str, object]:
     """Embed every photo that has no vector yet, which retries those that were unreadable."""
-    table, _ = read_triads(require_table(task.folder), task.reading)
+    table, _ = read_triads(require_table(task.folder), task.table_options)
     photos = _sampled(table, task.sample_users)["photo"].drop_duplicates()
     try:
         with FileLock(task.folder / WORK / "lock", blocking=False):
@@ -58,21 +59,21 @@ def _embed(task: Embedding, photos: pd.Series) -> dict[str, object]:
     stored_name, _ = read_listing(folder)
     name = task.encoder or stored_name or ENCODER
     name = encoder_name(name, task.weights) if task.encoder or task.weights else name
-    pieces = Pieces(folder / WORK, name)
-    kept, matrix = ([], None) if task.replace else _stored(folder, name, pieces)
-    missing = photos[~photos.isin(kept) & ~photos.isin(pieces.photos)].tolist()
+    shards = Shards(folder / WORK, name)
+    kept, matrix = ([], None) if task.replace else _stored(folder, name, shards)
+    missing = photos[~photos.isin(kept) & ~photos.isin(shards.photos)].tolist()
     log.info(f"{name}: {len(photos) - len(missing):,} of {len(photos):,} photos have a vector.")
 
-    failures = _compute(task, Encoder(name, task.weights), missing, pieces) if missing else {}
+    failures = _compute(task, Encoder(name, task.weights), missing, shards) if missing else {}
     _list_failures(folder / UNREADABLE, failures)
-    if not kept and not pieces.photos:
+    if not kept and not shards.photos:
         raise InputError(
             f"No photo could be read; {folder / UNREADABLE} says why. Paths start from {folder}."
         )
-    new = ~pd.Index([*kept, *pieces.photos]).duplicated()[len(kept) :]
+    new = ~pd.Index([*kept, *shards.photos]).duplicated()[len(kept) :]
     if new.any():
-        _merge(folder, name, kept, matrix, pieces, new)
-    pieces.discard()
+        _merge(folder, name, kept, matrix, shards, new)
+    shards.discard()
     return {
         "encoder": name,
         "photos": len(kept) + int(new.sum()),
@@ -89,7 +90,7 @@ def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
     return table[table["user"].isin(ids[hash_order(ids)[:users]])]
 
 
-def _stored(folder: Path, name: str, pieces: Pieces) -> tuple[list[str], FloatArray | None]:
+def _stored(folder: Path, name: str, shards: Shards) -> tuple[list[str], FloatArray | None]:
     """Return the photos and vectors that features.npy already holds."""
     path = folder / "features.npy"
     if not path.exists():
@@ -101,8 +102,8 @@ def _stored(folder: Path, name: str, pieces: Pieces) -> tuple[list[str], FloatAr
             f"{name} cannot be added. Use that --encoder, or --replace them all."
         )
     matrix = open_matrix(path)
-    # A merge that was cut off between its two files has listed photos whose pieces are still here.
-    if len(listed) < len(matrix) or not listed[len(matrix) :].isin(pieces.photos).all():
+    # A merge that was cut off between its two files has listed photos whose shards are still here.
+    if len(listed) < len(matrix) or not listed[len(matrix) :].isin(shards.photos).all():
         raise InputError(f"{path} does not match features.json. Compute it again with --replace.")
     return listed[: len(matrix)].tolist(), matrix
 
@@ -112,37 +113,37 @@ def _merge(
     name: str,
     kept: list[str],
     matrix: FloatArray | None,
-    pieces: Pieces,
+    shards: Shards,
     new: np.ndarray,
 ) -> None:
     def added() -> Iterator[FloatArray]:
         start = 0
-        for vectors in pieces.vectors():
+        for vectors in shards.vectors():
             yield vectors[new[start : start + len(vectors)]]
             start += len(vectors)
 
     if matrix is None:  # Replaced vectors must never meet the new list, even for a moment.
         (folder / "features.npy").unlink(missing_ok=True)
-    elif matrix.shape[1] != pieces.width:
+    elif matrix.shape[1] != shards.width:
         raise InputError(
             f"{folder / 'features.npy'} is not from {name}: its width differs. Use --replace."
         )
     old = () if matrix is None else (matrix[span] for span in spans(len(matrix), CHUNK))
-    photos = [*kept, *np.array(pieces.photos, dtype=object)[new]]
-    write_features(folder, chain(old, added()), photos, pieces.width, name)
+    photos = [*kept, *np.array(shards.photos, dtype=object)[new]]
+    write_features(folder, chain(old, added()), photos, shards.width, name)
 
 
 def _compute(
-    task: Embedding, encoder: Encoder, photos: list[str], pieces: Pieces
+    task: Embedding, encoder: Encoder, photos: list[str], shards: Shards
 ) -> dict[str, str]:
-    """Add the photos' vectors to `pieces` every few seconds. Return why the others failed."""
+    """Add the photos' vectors to `shards` every few seconds. Return why the others failed."""
     failures: dict[str, str] = {}
     progress, saved_at = Progress("Embedding", len(photos)), time.monotonic()
     unsaved: dict[str, FloatArray] = {}
 
     def save() -> None:
         if unsaved:
-            pieces.add(list(unsaved), np.stack(list(unsaved.values())))
+            shards.add(list(unsaved), np.stack(list(unsaved.values())))
             unsaved.clear()
 
     with closing(

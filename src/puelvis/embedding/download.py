@@ -20,9 +20,9 @@ from urllib3.util import Retry, parse_url
 
 from puelvis import __version__
 from puelvis.core.errors import redact
-from puelvis.core.settings import Downloading
-from puelvis.data.images import UnreadablePhoto
-from puelvis.photos.cache import Cache
+from puelvis.embedding.cache import Cache
+from puelvis.embedding.options import Downloading
+from puelvis.io.images import UnreadablePhoto
 
 MEGABYTE = 2**20
 _BUSY = (408, 429, 500, 502, 503, 504)

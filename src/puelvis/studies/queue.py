@@ -17,8 +17,8 @@ from sqlalchemy import NullPool, create_engine, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from puelvis.core.errors import InputError, brief, redact
-from puelvis.core.files import check_format, local_database
 from puelvis.core.owner import heartbeat, is_alive, stamp
+from puelvis.io.files import check_format, local_database
 from puelvis.tracking.run import Abandoned
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _POLL = 1.0
 _DONE = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
-class Ledger:
+class WorkQueue:
     """Each attempt at a cell is a trial.
 
     Optuna's samplers cannot promise that a cell is done exactly once when workers die, so a worker
@@ -119,7 +119,7 @@ class Ledger:
         ]
 
     def error(self, cell: Cell) -> str | None:
-        """Return why the cell failed since this ledger was opened, if it did."""
+        """Return why the cell failed since this queue was opened, if it did."""
         mine = (trial for trial in self._recent() if trial.user_attrs.get("cell") == _name(cell))
         return next(
             (trial.user_attrs["error"] for trial in mine if "error" in trial.user_attrs), None

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from puelvis.data.credits import Credit, credits_in
-from puelvis.data.images import UnreadablePhoto, as_jpeg, is_url, open_image, photo_file
+from puelvis.io.images import UnreadablePhoto, as_jpeg, is_url, open_image, photo_file
 
 _THUMBNAIL = 248
 

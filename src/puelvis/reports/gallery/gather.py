@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from puelvis.core.errors import InputError, some
-from puelvis.core.settings import Downloading, Reading, Settings
+from puelvis.core.settings import Settings
 from puelvis.data.folder import load_dataset
-from puelvis.explainer import store
-from puelvis.photos.download import Downloader
-from puelvis.reports.album import Album
-from puelvis.reports.gallery import Judged, choose_pairs, judge_photos, write_gallery
+from puelvis.embedding.download import Downloader
+from puelvis.embedding.options import Downloading
+from puelvis.explainer import saved
+from puelvis.io.options import TableOptions
+from puelvis.reports.gallery.album import Album
+from puelvis.reports.gallery.page import Judged, choose_pairs, judge_photos, write_gallery
 from puelvis.reports.results import Arm
 from puelvis.sampling import sampler_class
 
@@ -29,11 +31,11 @@ def make_gallery(
     samplers: Sequence[str],
     dataset: Path | None,
     photos: Path | None,
-    reading: Reading,
+    table_options: TableOptions,
 ) -> None:
     models = {}
     for folder in folders:
-        model = store.load(folder)
+        model = saved.load(folder)
         models[f"{Arm(model.scorer.settings.model, model.scorer.settings.sampler)} ({folder})"] = (
             model
         )
@@ -46,7 +48,9 @@ def make_gallery(
         sampler_class(name)
     judged: dict[str, dict[str, Judged]] = {}
     try:
-        data = load_dataset(dataset or photos or Path(catalogues[0]["folder"].iloc[0]), reading)
+        data = load_dataset(
+            dataset or photos or Path(catalogues[0]["folder"].iloc[0]), table_options
+        )
     except InputError as error:
         if dataset or samplers:
             raise

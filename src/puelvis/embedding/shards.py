@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.files import atomic, check_format, digest
+from puelvis.core.hashing import digest
+from puelvis.io.files import atomic, check_format
 
 FORMAT = 1
 
 
-class Pieces:
+class Shards:
     """Small files of (photos, vectors), one folder per encoder."""
 
     def __init__(self, home: Path, encoder: str) -> None:
@@ -24,8 +25,8 @@ class Pieces:
         self.width = 0
         for path in sorted(self._folder.glob("[!.]*.npz")):
             try:
-                with np.load(path) as piece:
-                    stored = {name: piece[name] for name in ("format", "photos", "vectors")}
+                with np.load(path) as shard:
+                    stored = {name: shard[name] for name in ("format", "photos", "vectors")}
             except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
                 path.unlink()  # Its photos are simply computed again.
                 continue
@@ -45,8 +46,8 @@ class Pieces:
 
     def vectors(self) -> Iterator[FloatArray]:
         for path in self._paths:
-            with np.load(path) as piece:
-                yield piece["vectors"]
+            with np.load(path) as shard:
+                yield shard["vectors"]
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

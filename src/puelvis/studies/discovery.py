@@ -7,11 +7,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.files import home
 from puelvis.data.cities import CITIES, WHERE_TO_GET
 from puelvis.data.folder import is_dataset
-from puelvis.data.published import city_name
 from puelvis.data.synthetic import sample_city
+from puelvis.data.tripadvisor import city_name
+from puelvis.io.files import home
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from puelvis.core.arrays import spans
-from puelvis.core.files import atomic
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import make_split
 from puelvis.data.train import Train
+from puelvis.io.files import atomic
 from puelvis.sampling import sampler_class
 from puelvis.sampling.batchers import PaperBatcher
 from puelvis.sampling.diagnostics import diagnose

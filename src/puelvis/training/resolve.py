@@ -36,13 +36,14 @@ def resolve(asked: Settings, dataset: Dataset) -> Settings:
     """Return every setting of a run: the user's over the recipe's."""
     asked = with_model(asked)
     model, given = model_class(asked.model), asked.given()
+    stages = {"stages": dataset.features.stages} if dataset.features.stages else {}
     if model.loss is None:
         kept = {
             name: given[name]
             for name in ("model", "seed", *model.space, *model.defaults)
             if name in given
         }
-        return Settings.of({**model.defaults, **kept, "sampler": "none", "epochs": 0})
+        return Settings.of({**model.defaults, **kept, **stages, "sampler": "none", "epochs": 0})
     if asked.preset == "paper" and model.published is None:
         raise InputError(f"{asked.model} has no published recipe. Leave out --preset paper.")
     preset = given.get("preset", "paper" if dataset.origin == "published" else "own")
@@ -52,7 +53,7 @@ def resolve(asked: Settings, dataset: Dataset) -> Settings:
             recipe["epochs"] = None
     else:
         recipe = _own_recipe(asked.model, len(dataset))
-    settings = Settings.of(recipe | given)
+    settings = Settings.of(recipe | given | stages)
     usual = sampler_class(settings.sampler).percentile
     return settings.but(percentile=usual) if None in (usual, settings.percentile) else settings
 

@@ -14,10 +14,10 @@ from puelvis.core.errors import InputError
 from puelvis.core.settings import Hardware
 from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import summarise
-from puelvis.evaluation.scoring import Ranker, encode_all
-from puelvis.explainer import store as model_store
+from puelvis.explainer import saved
 from puelvis.explainer.catalogue import assemble
 from puelvis.models.base import Scorer
+from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.reports.figures import save_run_figures
 from puelvis.sampling.diagnostics import diagnose
 from puelvis.studies.job import Job
@@ -67,9 +67,9 @@ def run_job(
             )
 
         model = assemble(scorer.cpu(), encoded, data.train, job.dataset, data.fold, run.id)
-        model_store.save(model, kept := workspace.fresh("model"))
+        saved.save(model, kept := workspace.fresh("model"))
         if out:
-            model_store.save(model, out)
+            saved.save(model, out)
         pack_model(kept, artifacts / "model")
         run.log_folder(artifacts)
     return Outcome(run.id, epochs, cases, metrics, diagnostics)

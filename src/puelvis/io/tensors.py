@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from puelvis.core.files import atomic
+from puelvis.io.files import atomic
 
 
 def save_tensors(

@@ -17,11 +17,12 @@ from torch import Tensor
 
 from puelvis import __version__
 from puelvis.core.errors import InputError
-from puelvis.core.files import atomic, check_format, digest, read_json, sha256, write_json
+from puelvis.core.hashing import digest, sha256
 from puelvis.core.settings import Settings
+from puelvis.io.files import atomic, check_format, read_json, write_json
+from puelvis.io.tensors import save_tensors
 from puelvis.models import model_class
 from puelvis.models.base import Scorer
-from puelvis.models.tensors import save_tensors
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -3,15 +3,16 @@
 import logging
 from pathlib import Path
 
-from puelvis.core.settings import Hardware, Protocol, Reading, Settings
+from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
-from puelvis.explainer.store import check_target
+from puelvis.explainer.saved import check_target
+from puelvis.io.options import TableOptions
 from puelvis.studies.job import Job
-from puelvis.studies.run import Outcome, failure_recorded, follow, is_follower, run_job
+from puelvis.studies.tracked import Outcome, failure_recorded, follow, is_follower, run_job
 from puelvis.tracking.store import Store
 from puelvis.training.fit import device_for
-from puelvis.training.recipes import resolve, with_model
+from puelvis.training.resolve import resolve, with_model
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def train(
     folder: Path,
     asked: Settings,
     protocol: Protocol,
-    reading: Reading,
+    table_options: TableOptions,
     hardware: Hardware,
     *,
     all_data: bool = False,
@@ -33,7 +34,7 @@ def train(
         asked = asked.but(sparse_updates=False)
 
     def plan() -> Job:
-        dataset = load_dataset(folder, reading)
+        dataset = load_dataset(folder, table_options)
         split = make_split(dataset, protocol)
 
         return Job(

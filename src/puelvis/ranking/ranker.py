@@ -14,7 +14,7 @@ from puelvis.core.arrays import BoolArray, Groups, IntArray, hash_order, spans
 from puelvis.data.features import Features
 from puelvis.geometry.vectors import mapped
 from puelvis.models.base import Scorer, Users
-from puelvis.models.histories import Histories
+from puelvis.ranking.histories import Histories
 
 CROWD = 32
 _CELLS_AT_ONCE = 2**22

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from puelvis.core.errors import InputError, some
-from puelvis.core.settings import Reading
-from puelvis.data.cells import Row, readings
+from puelvis.io.cells import Row, readings
+from puelvis.io.options import TableOptions
 
 SYNONYMS = {
     "user": ["user", "author", "customer", "reviewer", "photographer", "uploader", "username"],
@@ -26,12 +26,14 @@ _ROUNDED_NUMBER = r"\d[.,]\d+E\+\d\d"
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str], reading: Reading
+    path: Path, required: Sequence[str], optional: Sequence[str], table_options: TableOptions
 ) -> pd.DataFrame:
     """Return the wanted columns as text, one row per data row, indexed by line number."""
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
-    named = {name: getattr(reading, f"{name}_column", None) for name in (*required, *optional)}
+    named = {
+        name: getattr(table_options, f"{name}_column", None) for name in (*required, *optional)
+    }
     (line, header), rows = _find_header(path, required, named)
     places: dict[str, int] = {}
     for name, flag in named.items():

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.core.errors import InputError, brief
-from puelvis.core.files import sha256
-from puelvis.data.images import UnreadablePhoto, open_image
+from puelvis.core.hashing import sha256
+from puelvis.io.images import UnreadablePhoto, open_image
 
 _LOCAL = "@"
 

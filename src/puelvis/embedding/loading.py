@@ -8,10 +8,10 @@ from queue import SimpleQueue
 
 from torch import Tensor
 
-from puelvis.core.settings import Downloading
-from puelvis.data.images import UnreadablePhoto, is_url, photo_file
-from puelvis.photos.download import Downloader
-from puelvis.photos.encoder import Encoder
+from puelvis.embedding.download import Downloader
+from puelvis.embedding.encoder import Encoder
+from puelvis.embedding.options import Downloading
+from puelvis.io.images import UnreadablePhoto, is_url, photo_file
 
 WORK = ".embed"
 """The folder in a dataset that holds downloads and unfinished work."""

@@ -11,7 +11,7 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, some
 from puelvis.data.features import check_matrix
 from puelvis.data.triads import IDS, check_repeats
-from puelvis.data.unpickle import unpickle, unpickle_table
+from puelvis.io.unpickle import unpickle, unpickle_table
 
 log = logging.getLogger(__name__)
 

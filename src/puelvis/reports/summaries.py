@@ -9,7 +9,7 @@ from puelvis.core.settings import Protocol
 from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import JUDGED, MEASURES, Estimate
 from puelvis.reports.analysis import PERSONAL, Analysis
-from puelvis.reports.published import average_improvement
+from puelvis.reports.paper import average_improvement
 from puelvis.reports.results import City
 from puelvis.reports.table import Table
 

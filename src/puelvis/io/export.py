@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.core.files import atomic
+from puelvis.io.files import atomic
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """Files that are either whole or absent, and that say which format they are in."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -75,21 +74,6 @@ def check_format(stored: Mapping[str, Any], newest: int, what: object) -> None:
             f"{what} has format {version}, which is newer than this pu-elvis reads (up to "
             f"{newest}). Upgrade pu-elvis."
         )
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def digest(*parts: object) -> str:
-    """Return a short, stable name for some arrays and JSON values."""
-    state = hashlib.sha256()
-    for part in parts:
-        as_bytes = getattr(part, "tobytes", None)
-        data = as_bytes() if as_bytes else json.dumps(part, sort_keys=True).encode()
-        state.update(len(data).to_bytes(8, "little") + data)
-    return state.hexdigest()[:16]
 
 
 def home() -> Path:

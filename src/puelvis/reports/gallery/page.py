@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError, UnknownError, some
-from puelvis.core.files import write_text
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.train import Train
 from puelvis.explainer.explainer import Explainer
-from puelvis.explainer.store import SavedModel
-from puelvis.reports.album import Album
+from puelvis.explainer.saved import SavedModel
+from puelvis.io.files import write_text
+from puelvis.reports.gallery.album import Album
 from puelvis.reports.pages import render
 from puelvis.sampling import sampler_class
 

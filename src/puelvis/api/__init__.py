@@ -1,0 +1,1 @@
+"""The functions of `puelvis`, which the command line calls too."""

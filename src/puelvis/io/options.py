@@ -1,0 +1,17 @@
+"""The flags of every command that reads a table."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from puelvis.core.section import Section
+
+
+class TableOptions(Section):
+    """How to read a table whose headers or dates do not speak for themselves."""
+
+    user_column: str | None = Field(None, description="Header of the users' column.")
+    item_column: str | None = Field(None, description="Header of the items' column.")
+    photo_column: str | None = Field(None, description="Header of the photos' column.")
+    date_column: str | None = Field(None, description="Header of the dates' column.")
+    date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read 01/02/2024.")

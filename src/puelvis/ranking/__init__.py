@@ -1,0 +1,1 @@
+"""From a fitted scorer to scores, and from scores to picks."""

@@ -1,0 +1,1 @@
+"""One self-contained page of picks, to look at."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from puelvis.core.arrays import spans
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
 from puelvis.geometry.vectors import chunks, sample, unit
@@ -14,6 +15,10 @@ from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
 from puelvis.models.projections import dropout
 
+CELLS_AT_ONCE = 2**23
+"""Similarities held at a time. A longer history is read in parts."""
+SHORTEST = 1e-4
+"""The least squared length that anything is divided by."""
 _SHARPEST = 50
 """The exponential of this times a cosine still fits float32."""
 _KNOB_PACE = 10
@@ -65,8 +70,13 @@ class Taste(Scorer):
         white = dropout(self.whitening(self._evened(vectors)), rate / 3)
         return unit(white + self.residual(dropout(nn.functional.gelu(self.hidden(white)), rate)))
 
-    def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
+    def scalars(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the sharpness, the scale, and the shares of the two item means."""
         log_sharpness, log_scale, off_item, off_own_item = self.knobs * _KNOB_PACE
+        return log_sharpness.exp().clamp_max(_SHARPEST), log_scale.exp(), off_item, off_own_item
+
+    def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
+        sharpness, scale, off_item, off_own_item = self.scalars()
         if candidates.stride(0) == 0:  # One list for all users: each product becomes a single one.
             candidates = candidates[0]
         shares = _shares(mask)
@@ -77,18 +87,18 @@ class Taste(Scorer):
 
         # cos(photo - off_own_item * its item's mean, candidate - off_item * the candidates' mean),
         # expanded into dot products, so that the candidates are read and never rewritten.
-        photos, around = users.history, users.history_item_means
-        dots = _shifted_dots(photos, off_own_item, around, candidates)
-        dots = dots - off_item * (dots @ shares.mT)
-        photo_length = _length(off_own_item, torch.linalg.vecdot(photos, around), around)
         candidate_length = _length(off_item, toward_usual, usual)
-
-        sharpness = log_sharpness.exp().clamp_max(_SHARPEST)
-        peaks = dots * (sharpness / photo_length)[:, :, None]
-        peaks = peaks.div_(candidate_length[:, None]).exp_()
-        mean_peak = (_shares(users.history_mask) @ peaks).squeeze(1)
+        weights, mean_peak = _shares(users.history_mask), torch.zeros_like(bias)
+        for span in spans(weights.shape[2], CELLS_AT_ONCE // mask.numel()):
+            photos, around = users.history[:, span], users.history_item_means[:, span]
+            dots = _shifted_dots(photos, off_own_item, around, candidates)
+            dots = dots - off_item * (dots @ shares.mT)
+            photo_length = _length(off_own_item, torch.linalg.vecdot(photos, around), around)
+            peaks = dots * (sharpness / photo_length)[:, :, None]
+            peaks = peaks.div_(candidate_length[:, None]).exp_()
+            mean_peak = mean_peak + (weights[..., span] @ peaks).squeeze(1)
         likeness = mean_peak.where(users.history_mask.any(1, keepdim=True), 1).log() / sharpness
-        return log_scale.exp() * likeness + bias
+        return scale * likeness + bias
 
 
 def _shares(mask: Tensor) -> Tensor:
@@ -106,4 +116,4 @@ def _shifted_dots(vectors: Tensor, share: Tensor, means: Tensor, candidates: Ten
 def _length(share: Tensor, dot: Tensor, mean: Tensor) -> Tensor:
     """Return |v - share * mean| for a unit vector v, given v . mean."""
     squared = 1 - 2 * share * dot + (share * mean.norm(dim=-1)).square()
-    return squared.clamp_min(1e-4).sqrt()
+    return squared.clamp_min(SHORTEST).sqrt()

@@ -1,0 +1,96 @@
+"""Scores one user's candidates in NumPy, where a request cannot afford torch's overhead.
+
+The work is split by how often it is needed: `terms` once per item, when the model is saved;
+`profile` once per user; and `score` for each request.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from puelvis.core.arrays import FloatArray, spans
+from puelvis.models.base import Scorer, Users
+from puelvis.models.taste import CELLS_AT_ONCE, SHORTEST, Taste
+
+
+class Candidates(NamedTuple):
+    """One item's photos, at least one, in float32."""
+
+    encoded: FloatArray
+    """Shape (photos, width)."""
+    terms: FloatArray
+    """What `QuickScorer.terms` gave for exactly these photos."""
+
+
+class QuickScorer:
+    """Gives the scores of `Scorer.score`. This one calls it, and so serves any scorer."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+
+    def terms(self, encoded: FloatArray) -> FloatArray:
+        """Map one item's (photos, width) to a few numbers a photo, which no user changes."""
+        return np.empty((len(encoded), 0), np.float32)
+
+    def profile(self, index: int, history: FloatArray, item_means: FloatArray) -> Any:
+        """Prepare one user. The arguments are one row of `Users`, without padding."""
+        mask = torch.ones(1, len(history), dtype=torch.bool)
+        photos, means = torch.tensor(history)[None], torch.tensor(item_means)[None]
+        return Users(torch.tensor([index]), photos, mask, means)
+
+    @torch.no_grad()
+    def score(self, profile: Any, items: Sequence[Candidates]) -> FloatArray:
+        """Return the scores of each item's photos, back to back. A page is best one call."""
+        lists = (torch.tensor(item.encoded)[None] for item in items)
+        scores = [
+            self._scorer.score(profile, photos, torch.ones(photos.shape[:2], dtype=torch.bool))[0]
+            for photos in lists
+        ]
+        return torch.cat(scores).numpy()
+
+
+class _QuickTaste(QuickScorer):
+    def __init__(self, scorer: Taste) -> None:
+        with torch.no_grad():
+            self._sharpness, self._scale, self._off_item, self._off_own_item = map(
+                float, scorer.scalars()
+            )
+        self._bias = scorer.bias.detach().numpy()
+
+    def terms(self, encoded: FloatArray) -> FloatArray:
+        """Return one over each photo's distance from what is usual for the item, and its bias."""
+        usual = self._off_item * encoded.mean(0, dtype=np.float64).astype(np.float32)
+        squared = 1 - 2 * (encoded @ usual) + usual @ usual
+        return np.column_stack([np.maximum(squared, SHORTEST) ** -0.5, encoded @ self._bias])
+
+    def profile(self, index: int, history: FloatArray, item_means: FloatArray) -> FloatArray:
+        photos = history - self._off_own_item * item_means
+        photos *= (
+            self._sharpness / np.sqrt(np.maximum(np.vecdot(photos, photos), SHORTEST))[:, None]
+        )
+        return photos
+
+    def score(self, profile: FloatArray, items: Sequence[Candidates]) -> FloatArray:
+        nearness, bias = np.concatenate([item.terms for item in items]).T
+        if not len(profile):
+            return bias
+        sizes = np.array([len(item.encoded) for item in items])
+        ends = sizes.cumsum()
+        starts, shares = ends - sizes, (self._off_item / sizes).astype(np.float32)
+        nearness, peaks = nearness.copy(), np.zeros(len(bias), np.float32)
+        for span in spans(len(profile), CELLS_AT_ONCE // len(bias)):
+            photos = profile[span]
+            dots = np.empty((len(photos), len(bias)), np.float32)
+            for item, start, end in zip(items, starts.tolist(), ends.tolist(), strict=True):
+                np.matmul(photos, item.encoded.T, out=dots[:, start:end])
+            dots -= (np.add.reduceat(dots, starts, axis=1) * shares).repeat(sizes, axis=1)
+            dots *= nearness
+            peaks += np.exp(dots, out=dots).sum(0)
+        return np.log(peaks / len(profile)) * (self._scale / self._sharpness) + bias
+
+
+def quick_scorer(scorer: Scorer) -> QuickScorer:
+    """`scorer` is on the CPU, in eval mode. A subclass may score otherwise, so it gets torch."""
+    return _QuickTaste(scorer) if type(scorer) is Taste else QuickScorer(scorer)

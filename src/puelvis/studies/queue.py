@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from puelvis.core.errors import InputError, brief, redact
 from puelvis.core.owner import heartbeat, is_alive, stamp
 from puelvis.io.files import check_format, local_database
-from puelvis.tracking.run import Abandoned
+from puelvis.tracking.errors import Abandoned
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ class WorkQueue:
         """Do, in order, the cells that nobody else does. Return whether all are settled.
 
         With `wait`, stay until the other workers have finished too, or have died and been replaced.
-        A cell with bad input is noted and left, to be tried again by the next command.
+        A cell that fails is noted and left, to be tried again by the next command.
         """
         open_before = len(cells)
         while True:
@@ -200,9 +201,10 @@ class WorkQueue:
         except Abandoned as reason:
             log.info(str(reason))
             self._tell(trial.number, TrialState.PRUNED)
-        except InputError as error:
-            log.error(str(error))
-            trial.set_user_attr("error", redact(str(error)))
+        except Exception as error:
+            why = redact(str(error) if isinstance(error, InputError) else traceback.format_exc())
+            log.error(why := why.strip())
+            trial.set_user_attr("error", why)
             self._tell(trial.number, TrialState.FAIL)
         except BaseException:
             with suppress(Exception):  # On a full disk this fails too, and the next worker does it.

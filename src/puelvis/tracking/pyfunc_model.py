@@ -1,12 +1,14 @@
 """The code of the MLflow model. MLflow stores this file in place of a pickle."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
-from puelvis import Explainer
+_COLUMNS = ["user", "item", "rank", "photo", "score", "personalised", "status"]
 
 
 class ExplainerModel(PythonModel):
@@ -14,14 +16,20 @@ class ExplainerModel(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: Any) -> None:
+        # Last on the path, so that it does not hide an installed puelvis from the caller.
+        sys.path.append(str(Path(__file__).resolve().with_name("code") / "puelvis.zip"))
+        from puelvis import Explainer
+
         self.explainer = Explainer.load(context.artifacts["explainer"])
 
     def predict(
         self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None
     ) -> pd.DataFrame:
-        """A pair without photos, such as one of an unknown item, gets one row with no photo."""
+        """A pair without photos, such as one of an unknown item, gets one row that says why."""
         picks = self.explainer.explain_many(model_input, (params or {}).get("k", 3))
-        return picks.drop(columns=["reason", "status"]).reset_index(drop=True)
+        # The gaps of these types go out as null. Those of the plain ones are NaN, which is no JSON.
+        nullable = {"photo": "string", "score": "Float64"}
+        return picks[_COLUMNS].astype(nullable).reset_index(drop=True)
 
 
 set_model(ExplainerModel())

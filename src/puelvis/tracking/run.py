@@ -1,5 +1,6 @@
 """One MLflow run, which outlives a store that drops out."""
 
+import json
 import logging
 import subprocess
 import time
@@ -10,13 +11,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Dataset as MlflowDataset
+from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
 from puelvis import __version__
-from puelvis.core.errors import brief, redact
+from puelvis.core.errors import InputError, brief, redact
 from puelvis.core.owner import heartbeat, stamp
-from puelvis.tracking.store import OWNER, STORE_ERRORS, Store
+from puelvis.data.dataset import Dataset
+from puelvis.tracking.errors import Abandoned
+from puelvis.tracking.model import upload_model
+from puelvis.tracking.store import OWNER, Store, is_outage
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +29,22 @@ FORMAT = 1
 _RETRY_AFTER = 30
 
 
-class Abandoned(Exception):
-    """Ends a run early on purpose, as pruning does."""
-
-
 class TrackedRun:
-    """Whatever the store does not take waits in order, and is sent when it is back."""
+    """What the store cannot take now waits in order, and is sent when it is back."""
 
-    def __init__(self, store: Store, run_id: str) -> None:
-        self.id, self._client = run_id, store.client
+    def __init__(self, store: Store) -> None:
+        self.id = ""
+        """Empty until the store has taken the run."""
+        self._store, self._client = store, store.client
         self._waiting: deque[Callable[[], object]] = deque()
         self._retry_at = 0.0
+        self._refusal = ""
+        self._params_before: Mapping[str, str] = {}
+        self._dataset: dict[str, str] = {}
 
     @property
     def is_complete(self) -> bool:
-        return not self._waiting
+        return not (self._waiting or self._refusal)
 
     def log(
         self,
@@ -49,86 +54,144 @@ class TrackedRun:
         metrics: Mapping[str, float] | None = None,
         step: int = 0,
     ) -> None:
-        now = int(time.time() * 1000)
-        batch: dict[str, Any] = {
-            "metrics": [
-                Metric(name, float(value), now, step) for name, value in (metrics or {}).items()
-            ],
-            "params": [Param(name, _text(value)) for name, value in (params or {}).items()],
-            "tags": [RunTag(name, _text(value)) for name, value in (tags or {}).items()],
-        }
-        self._send(lambda: self._client.log_batch(self.id, **batch))
+        measured = [_metric(name, value, step) for name, value in (metrics or {}).items()]
+        given = [Param(name, _text(value)) for name, value in (params or {}).items()]
+        tagged = [RunTag(name, _text(value)) for name, value in (tags or {}).items()]
+
+        def send() -> None:
+            # MLflow refuses another spelling of a parameter that a resumed run already has.
+            new = [param for param in given if param.key not in self._params_before]
+            self._client.log_batch(self.id, measured, new, tagged)
+
+        self._send(send)
 
     def complete_curve(self, name: str, values: Sequence[float]) -> None:
         """Log those steps of a curve, counted from 1, that an interruption kept from the store."""
 
         def send() -> None:
             logged = {metric.step for metric in self._client.get_metric_history(self.id, name)}
-            now = int(time.time() * 1000)
-            missing = [
-                Metric(name, value, now, n) for n, value in enumerate(values, 1) if n not in logged
-            ]
+            missing = [_metric(name, v, n) for n, v in enumerate(values, 1) if n not in logged]
             self._client.log_batch(self.id, missing)
 
         if values:
             self._send(send)
 
+    def log_dataset(self, dataset: Dataset) -> None:
+        """Record the dataset as the run's input: its name, fingerprint, place and size."""
+        profile = {
+            "num_rows": len(dataset),
+            "users": len(dataset.user_ids),
+            "items": len(dataset.item_ids),
+            "features": dataset.features.width,
+            "encoder": dataset.encoder,
+        }
+        columns = [{"type": "string", "name": name} for name in ("user", "item", "photo")]
+        described = MlflowDataset(
+            dataset.label,
+            dataset.fingerprint,
+            "local",
+            json.dumps({"uri": str(dataset.folder or "")}),
+            json.dumps({"mlflow_colspec": columns}),
+            json.dumps(profile),
+        )
+        used = DatasetInput(described, [InputTag("mlflow.data.context", "training")])
+        self._dataset = {"dataset_name": described.name, "dataset_digest": described.digest}
+        self._send(lambda: self._client.log_inputs(self.id, [used]))
+
     def log_folder(self, folder: Path) -> None:
-        """Upload the files of a folder, which must stay until the run is complete."""
+        """Upload the files of a folder, which must stay until the run has ended."""
         self._send(lambda: self._client.log_artifacts(self.id, str(folder)))
 
-    def end(self, status: str) -> None:
+    def log_model(self, saved: Path, metrics: Mapping[str, float]) -> None:
+        """Log a saved model, whose folder must stay until the run has ended.
+
+        The metrics go to both the run and the model.
+        """
+
+        def send() -> None:
+            about = {"model_id": upload_model(self._store, self.id, saved), **self._dataset}
+            measured = [_metric(name, value, **about) for name, value in metrics.items()]
+            self._client.log_batch(self.id, measured)
+
+        self._send(send)
+
+    def _open(self, name: str, tags: Mapping[str, Any], resume: str | None) -> None:
+        if resume and (before := self._store.active(resume)):
+            self._client.set_tag(resume, OWNER, stamp())
+            self._client.update_run(resume, status="RUNNING")
+            if "ended_by" in before.data.tags:
+                self._client.delete_tag(resume, "ended_by")
+            self.id, self._params_before = resume, before.data.params
+            return
+        tags = {**tags, OWNER: stamp(), "puelvis.format": FORMAT, "code_version": code_version()}
+        texts = {key: _text(value) for key, value in tags.items()}
+        created = self._client.create_run(self._store.experiment_id, tags=texts, run_name=name)
+        self.id = created.info.run_id
+
+    def _end(self, status: str, reason: str = "") -> None:
+        def send() -> None:
+            # A run with a part missing must not pass for a finished one.
+            ending = "FAILED" if self._refusal and status == "FINISHED" else status
+            self._client.set_terminated(self.id, ending)
+            if why := reason or self._refusal:
+                self._client.set_tag(self.id, "ended_by", redact(why)[:1000])
+
         self._retry_at = 0
-        self._send(lambda: self._client.set_terminated(self.id, status))
+        self._send(send)
 
     def _send(self, call: Callable[[], object]) -> None:
         self._waiting.append(call)
-        while self._waiting and time.monotonic() >= self._retry_at:
+        while self._waiting and (started := time.monotonic()) >= self._retry_at:
             try:
                 self._waiting[0]()
-                self._waiting.popleft()
-            except STORE_ERRORS as error:
-                log.warning(
-                    f"MLflow is not taking this run's records, so they wait: {brief(error)}"
-                )
-                self._retry_at = time.monotonic() + _RETRY_AFTER
+            except Exception as error:  # Whatever the store does, the training is to be kept.
+                if is_outage(error):
+                    log.warning(
+                        f"MLflow is not taking this run's records, so they wait: {brief(error)}"
+                    )
+                    # A server that hangs may cost the training a tenth of its time, at most.
+                    now = time.monotonic()
+                    self._retry_at = now + max(_RETRY_AFTER, 10 * (now - started))
+                    return
+                if not self._refusal:
+                    self._refusal = f"MLflow refused a part of this run: {brief(error)}"
+                    log.warning(self._refusal)
+            self._waiting.popleft()
 
 
 @contextmanager
 def tracked(
-    store: Store, name: str, tags: Mapping[str, Any], resume: str | None = None
+    store: Store,
+    name: str,
+    tags: Mapping[str, Any],
+    resume: str | None = None,
+    on_open: Callable[[str], object] = lambda run_id: None,
 ) -> Iterator[TrackedRun]:
-    """Open a run, or reopen the run `resume`, and end it with the status that the block earns."""
-    if not (resume and _reopen(store, resume)):
-        tags = {**tags, OWNER: stamp(), "puelvis.format": FORMAT, "code_version": code_version()}
-        texts = {key: _text(value) for key, value in tags.items()}
-        resume = store.client.create_run(store.experiment_id, tags=texts, run_name=name).info.run_id
-    run = TrackedRun(store, str(resume))
+    """Open a run, or reopen the run `resume`, and end it with the status that the block earns.
+
+    `on_open` gets the run's id as soon as it has one.
+    """
+    run = TrackedRun(store)
+
+    def open_run() -> None:
+        run._open(name, tags, resume)
+        on_open(run.id)
+
+    run._send(open_run)
+    if run._refusal:
+        raise InputError(f"{run._refusal} Check MLFLOW_TRACKING_URI, and your rights there.")
     try:
-        with heartbeat(lambda stamped: store.client.set_tag(run.id, OWNER, stamped)):
+        with heartbeat(lambda stamped: run.id and store.client.set_tag(run.id, OWNER, stamped)):
             yield run
     except BaseException as error:
         failed = isinstance(error, Exception) and not isinstance(error, Abandoned)
-        run.log(tags={"ended_by": redact(str(error))[:1000] or type(error).__name__})
-        run.end("FAILED" if failed else "KILLED")
+        run._end("FAILED" if failed else "KILLED", str(error) or type(error).__name__)
         raise
-    run.end("FINISHED")
+    run._end("FINISHED")
 
 
-def _reopen(store: Store, run_id: str) -> bool:
-    try:
-        run = store.client.get_run(run_id)
-    except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return False
-        raise
-    if run.info.lifecycle_stage != "active":
-        return False
-    store.client.set_tag(run_id, OWNER, stamp())
-    store.client.update_run(run_id, status="RUNNING")
-    if "ended_by" in run.data.tags:
-        store.client.delete_tag(run_id, "ended_by")
-    return True
+def _metric(name: str, value: float, step: int = 0, **about: str) -> Metric:
+    return Metric(name, float(value), int(time.time() * 1000), step, **about)
 
 
 def _text(value: object) -> str:

@@ -3,13 +3,18 @@
 import logging
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import Experiment, Run
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -24,47 +29,63 @@ logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 EXPERIMENT = "pu-elvis"
 OWNER = "puelvis.owner"
 STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
-_SQLITE = "sqlite:///"
-
-
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or local_database("mlflow.db")
+_STORED_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 class Store:
-    def __init__(self) -> None:
-        self.uri = tracking_uri()
-        try:
-            # Two processes that both find no database, or no experiment, would both create it.
-            with FileLock(home() / ".mlflow.lock"):
-                self.client = MlflowClient(self.uri)
-                self.experiment_id = self._experiment()
-                self._follow_move()
-            self._close_abandoned()
-        except STORE_ERRORS as error:
+    """The runs of the experiment `pu-elvis`, which is created where it is absent or deleted."""
+
+    def __init__(self, *, may_be_down: bool = False) -> None:
+        """With `may_be_down`, a server that does not answer is asked again by the first run."""
+        self.uri = os.environ.get("MLFLOW_TRACKING_URI") or local_database("mlflow.db")
+        with self._opening():
+            try:
+                # Two processes that both find no database, or no experiment, would both create it.
+                with nullcontext() if self.is_remote else FileLock(home() / ".mlflow.lock"):
+                    self._connect()
+                    self._check_artifacts()
+                self._close_abandoned()
+            except STORE_ERRORS as error:
+                if not (may_be_down and self.is_remote and is_outage(error)):
+                    raise
+
+    @classmethod
+    def existing(cls) -> Self:
+        """Open a store to read from it, without creating one."""
+        store, given = cls.__new__(cls), os.environ.get("MLFLOW_TRACKING_URI")
+        if not (given or Path("mlruns/mlflow.db").exists()):
             raise InputError(
-                f"Cannot open the MLflow store {redact(self.uri)}: {brief(error)} Check "
-                "MLFLOW_TRACKING_URI, or unset it to track under mlruns/."
-            ) from error
+                f"There are no runs here: {Path.cwd()} has no mlruns/mlflow.db. Go to the folder "
+                "in which you trained, or set MLFLOW_TRACKING_URI."
+            )
+        store.uri = given or local_database("mlflow.db")
+        with store._opening():
+            if store._database and not store._database.exists():
+                raise FileNotFoundError("There are no runs here, since the file does not exist")
+            store._connect()
+        return store
 
     @property
-    def artifacts(self) -> Path | None:
-        """Where artifacts go, unless a server decides that: beside a SQLite file, or in mlruns/."""
-        if self.uri.startswith(_SQLITE):
-            return self._database.parent / "artifacts"
-        return None if self.uri.startswith(("http", "databricks")) else home() / "artifacts"
+    def is_remote(self) -> bool:
+        """Whether a server keeps the runs, and decides where their artifacts go."""
+        return self.uri.startswith(("http", "databricks"))
 
     @property
-    def _database(self) -> Path:
-        return Path(str(make_url(self.uri).database)).resolve()
+    def experiment_id(self) -> str:
+        return str(self._experiment.experiment_id)
 
     def find(self, status: str = "FINISHED", **tags: str) -> list[Run]:
         """Return the runs with these tags, newest first."""
         conditions = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
         query = " and ".join([f"attributes.status = '{status}'", *conditions])
-        return list(
-            self.client.search_runs([self.experiment_id], query, order_by=["start_time DESC"])
-        )
+        search = partial(self.client.search_runs, [self.experiment_id], query)
+        return all_pages(partial(search, order_by=["start_time DESC"]))
 
     def finished(self, job: str) -> Run | None:
         """Return the finished run of a job's key, if the store can be reached and has one."""
@@ -73,40 +94,114 @@ class Store:
         except STORE_ERRORS:
             return None
 
-    def _experiment(self) -> str:
-        if not (found := self.client.get_experiment_by_name(EXPERIMENT)):
-            # Without this tag the UI opens on its GenAI view, where no run shows.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            location = self.artifacts.as_uri() if self.artifacts else None
-            try:
-                return self.client.create_experiment(EXPERIMENT, location, tags)
-            except MlflowException:  # A worker on another machine may have been quicker.
-                if not (found := self.client.get_experiment_by_name(EXPERIMENT)):
-                    raise
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
-        return str(found.experiment_id)
+    def active(self, run_id: str) -> Run | None:
+        """Return a run, unless it was deleted or belongs to another store."""
+        try:
+            run = self.client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        return run if run.info.lifecycle_stage == "active" else None
 
-    def _follow_move(self) -> None:
-        """Point a moved or copied database at its own artifacts. MLflow stores absolute paths."""
-        if not (self.uri.startswith(_SQLITE) and self.artifacts):
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            yield
+        except (*STORE_ERRORS, sqlite3.Error, ImportError) as error:
+            raise InputError(
+                f"Cannot open the MLflow store {redact(self.uri)}: {brief(error)} Check "
+                "MLFLOW_TRACKING_URI, or unset it to track under mlruns/."
+            ) from error
+
+    def _connect(self) -> None:
+        self.client = MlflowClient(self.uri)
+        if self._database:
+            _follow_move(self._database)
+
+    @property
+    def _database(self) -> Path | None:
+        is_file = self.uri.startswith("sqlite:///")
+        return Path(str(make_url(self.uri).database)).resolve() if is_file else None
+
+    @cached_property
+    def _experiment(self) -> Experiment:
+        found = self.client.get_experiment_by_name(EXPERIMENT)
+        if found and found.lifecycle_stage == "active":
+            return found
+        if found:  # It holds on to its name, and only an active experiment can be renamed.
+            self.client.restore_experiment(number := found.experiment_id)
+            try:
+                self.client.rename_experiment(number, f"{EXPERIMENT} (deleted, {number})")
+            finally:
+                self.client.delete_experiment(number)
+        beside = None if self.is_remote else self._database.parent if self._database else home()
+        location = (beside / "artifacts").as_uri() if beside else None
+        # Without this tag the UI opens on its GenAI view, where no run shows.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        try:
+            return self.client.get_experiment(
+                self.client.create_experiment(EXPERIMENT, location, tags)
+            )
+        except MlflowException:  # A worker on another machine may have been quicker.
+            if found := self.client.get_experiment_by_name(EXPERIMENT):
+                return found
+            raise
+
+    def _check_artifacts(self) -> None:
+        """Try a bucket now, since a missing library or key would show only after the training."""
+        location = self._experiment.artifact_location
+        if urlsplit(location).scheme in ("", "file", "http", "https", "mlflow-artifacts"):
             return
-        old = self.client.get_experiment(self.experiment_id).artifact_location
-        new = self.artifacts.as_uri()
-        is_ours = old.startswith("file:") and old.endswith("/artifacts")
-        if old == new or not is_ours or not self.artifacts.exists():
-            return
-        with closing(sqlite3.connect(self._database, timeout=60)) as database, database:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                database.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column}, 1, length(:old)) = :old",
-                    {"old": old, "new": new},
-                )
-        log.info(f"The store has moved. Its runs now find their artifacts in {self.artifacts}.")
+        try:
+            get_artifact_repository(location, tracking_uri=self.uri).list_artifacts("none")
+        except Exception as error:  # Each cloud's library has errors of its own.
+            raise InputError(
+                f"MLflow keeps artifacts in {redact(location)}, which cannot be opened from here: "
+                f"{brief(error)} Install its library (boto3 for s3://), and set its credentials."
+            ) from error
 
     def _close_abandoned(self) -> None:
         """Mark as killed the runs whose process died without a word."""
         for run in self.find("RUNNING"):
             if OWNER in run.data.tags and not is_alive(run.data.tags[OWNER]):
                 self.client.set_terminated(run.info.run_id, "KILLED")
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the same call may succeed later. Anything else is a refusal."""
+    if isinstance(error, MlflowException):
+        status = error.get_http_status_code()
+    elif (response := getattr(error, "response", None)) is not None:
+        status = getattr(response, "status_code", 400)
+    else:
+        return isinstance(error, STORE_ERRORS) and not isinstance(error, PermissionError)
+    return status >= 500 or status in (408, 429)
+
+
+def all_pages(search: Callable[..., Any]) -> list[Any]:
+    found = list(page := search())
+    while page.token:
+        found += (page := search(page_token=page.token))
+    return found
+
+
+def _follow_move(path: Path) -> None:
+    """Point a moved or copied database at its own artifacts. MLflow stores absolute paths."""
+    if not (artifacts := path.parent / "artifacts").exists():
+        return
+    with closing(sqlite3.connect(path, timeout=60)) as database, database:
+        stale = database.execute(
+            "SELECT DISTINCT artifact_location FROM experiments WHERE (name = :name OR name LIKE "
+            ":name || ' (deleted%') AND artifact_location LIKE 'file:%/artifacts' "
+            "AND artifact_location != :new",
+            {"name": EXPERIMENT, "new": artifacts.as_uri()},
+        ).fetchall()
+        for (old,) in stale:
+            for table, column in _STORED_PATHS:
+                database.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'",
+                    {"old": old, "new": artifacts.as_uri()},
+                )
+            log.info(f"The store has moved. Its runs now find their artifacts in {artifacts}.")

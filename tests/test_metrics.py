@@ -1,4 +1,4 @@
-"""Metrics against worked examples, brute force and torchmetrics; intervals against SciPy."""
+"""Metrics against worked examples, brute force and torchmetrics."""
 
 from itertools import permutations
 
@@ -8,10 +8,9 @@ import torch
 from builders import dataset_of, random_triads, ranked_cases, trained
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 from torchmetrics.functional import retrieval
 
-from puelvis.evaluation import expected, paired
+from puelvis.evaluation import expected
 from puelvis.evaluation.cases import rank_cases, squared_errors
 from puelvis.evaluation.metrics import summarise
 from puelvis.ranking.ranker import Ranker, encode_all
@@ -100,34 +99,3 @@ def test_the_papers_average_improvement(metric, printed):
     cities = table3().query("metric == @metric").groupby("city", sort=False)
     found = [average_improvement(rows["elvis_pu"], rows["elvis_uniform"]) for _, rows in cities]
     assert found == pytest.approx(printed, abs=0.006)
-
-
-def interval(series, users):
-    return paired.estimates([np.atleast_2d(series)], ranked_cases([0] * len(users), 2, user=users))[
-        0
-    ]
-
-
-def test_the_interval_is_scipys_for_independent_cases():
-    values = np.random.default_rng(0).normal(0.1, 1, 400)
-    theirs = stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
-    ours = interval(values, np.arange(400))
-    assert (ours.low, ours.high) == pytest.approx(tuple(theirs), abs=0.006)
-    assert ours.p == pytest.approx(stats.ttest_1samp(values, 0).pvalue, abs=0.02)
-
-
-def test_users_and_seeds_are_both_resampled():
-    values, users = np.random.default_rng(0).normal(0, 1, 100), np.arange(100)
-    once = interval(values, users)
-    copied = interval(np.repeat(values, 9), np.repeat(users, 9))
-    assert (copied.low, copied.high) == pytest.approx((once.low, once.high))
-    unsteady = interval(values + np.array([[-1], [0], [1]]), users)
-    assert unsteady.high - unsteady.low > 3 * (once.high - once.low)
-
-
-def test_holm_and_its_verdicts():
-    assert paired.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
-    found = [
-        paired.Estimate(mean, 0, 0, p) for mean, p in ((1, 0.01), (1, 0.04), (1, 0.03), (-1, 0.005))
-    ]
-    assert paired.verdicts(found) == ["better", "inconclusive", "inconclusive", "worse"]

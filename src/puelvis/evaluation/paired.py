@@ -1,20 +1,24 @@
-"""Tells a gain from noise: paired bootstrap intervals over users and seeds."""
+"""Tells a gain from noise: intervals and verdicts that allow for both users and seeds.
+
+docs/statistics.md has the reasoning, and the simulation that checks it.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr, stdtrit
 from torch import Tensor
 
-from puelvis.core.arrays import FloatArray, spans
+from puelvis.core.arrays import FloatArray
 from puelvis.evaluation import expected
 from puelvis.evaluation.expected import Ranks
 
-RESAMPLES = 10_000
 LEVEL = 0.05
+FEWEST_USERS = 10
 MEASURES: dict[str, Callable[[Ranks], Tensor]] = {
     "auc": expected.auc,
     "ndcg_at_10": partial(expected.ndcg, k=10),
@@ -23,7 +27,14 @@ MEASURES: dict[str, Callable[[Ranks], Tensor]] = {
 JUDGED = ("auc", "ndcg_at_10")
 """The measures that get a verdict."""
 
+# A small sample that happens to hold no hit in the top 10 looks certain. One in forty holds none
+# where 3.7 are due, and a verdict takes 2.24 standard errors. So a standard error is never below
+# 3.7 / 2.24 hits, of this mean worth, over the number of users.
+_HIT = {"ndcg_at_10": 0.45, "recall_at_10": 1.0}
+_UNSEEN_HITS = 3.7 / 2.24
+
 Verdict = Literal["better", "worse", "inconclusive"]
+Doubt = Literal["too few users", "one seed"]
 
 
 @dataclass(frozen=True)
@@ -36,44 +47,91 @@ class Estimate:
     p: float
 
 
+@dataclass(frozen=True)
+class Difference:
+    """The first of a pair minus the second, in one measure."""
+
+    estimate: Estimate
+    adjusted_p: float
+    doubt: Doubt | None = None
+    """Why there can be no verdict on the methods, whatever the p-value."""
+
+    @property
+    def on_runs(self) -> Verdict:
+        """The verdict on the very runs that were given. It needs no second seed."""
+        if self.adjusted_p >= LEVEL or self.doubt == "too few users":
+            return "inconclusive"
+        return "better" if self.estimate.mean > 0 else "worse"
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict on the methods: on what other seeds would give for other users."""
+        return "inconclusive" if self.doubt else self.on_runs
+
+
+class Side(NamedTuple):
+    """One method's table of ranked cases for each seed."""
+
+    runs: Sequence[pd.DataFrame]
+    is_steady: bool = False
+    """Known to have no lucky seeds, as a rule that is not trained. One run of it is enough."""
+
+    def values(self, measure: str) -> FloatArray:
+        found = values(self.runs, measure)
+        return found.mean(0, keepdims=True) if self.is_steady else found
+
+
 def values(runs: Sequence[pd.DataFrame], measure: str, prefix: str = "") -> FloatArray:
     """Return shape (seeds, cases), for runs that ranked the same cases."""
     return np.stack([MEASURES[measure](Ranks.of(run, prefix)).numpy() for run in runs])
 
 
 def estimates(
-    series: Sequence[FloatArray], cases: pd.DataFrame, average: str = "case"
+    series: Sequence[FloatArray], cases: pd.DataFrame, average: str = "case", measure: str = ""
 ) -> list[Estimate]:
-    """Bootstrap the mean of each (seeds, cases) array. To compare in pairs, pass differences.
+    """Estimate the mean of each (seeds, cases) array. To compare in pairs, pass differences.
 
-    A user's cases resemble each other, so whole users are resampled; and seeds, independently.
+    A user's cases resemble each other, so the users are the sample; and so are the seeds.
+    Name the `measure`, where the values are of one, to allow for its rare hits.
     """
-    user, ids = pd.factorize(cases["user"])
+    user = pd.factorize(cases["user"])[0]
     weights = expected.weights(cases, average)
-    rows = [np.ones(len(cases)), *(row for by_seed in series for row in by_seed)]
-    totals = np.stack([np.bincount(user, weights * row) for row in rows], axis=1)
-
-    rng, sums = np.random.default_rng(0), np.empty((RESAMPLES, len(rows)))
-    for span in spans(RESAMPLES, 2**21 // len(ids)):
-        size = span.stop - span.start
-        drawn = rng.integers(len(ids), size=(size, len(ids))) + len(ids) * np.arange(size)[:, None]
-        sums[span] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape) @ totals
-    ends = np.cumsum([len(by_seed) for by_seed in series])
-    resampled = np.split(sums[:, 1:] / sums[:, :1], ends[:-1], axis=1)
-    means = [float(np.average(by_seed.mean(0), weights=weights)) for by_seed in series]
-    if len(ids) < 2:
-        return [Estimate(mean, np.nan, np.nan, 1.0) for mean in means]
-    return [_over_seeds(mean, by_seed) for mean, by_seed in zip(means, resampled, strict=False)]
+    weights = weights / weights.sum()
+    shares = np.bincount(user, weights)
+    unseen = _UNSEEN_HITS * _HIT.get(measure, 1e-12)
+    return [
+        _estimate(np.stack([np.bincount(user, weights * row) for row in by_seed]), shares, unseen)
+        for by_seed in series
+    ]
 
 
-def _over_seeds(mean: float, resampled: FloatArray) -> Estimate:
-    """Finish (resamples, seeds) of resampled users by resampling the seeds."""
-    drawn = np.random.default_rng(1).integers(resampled.shape[1], size=resampled.shape)
-    means = np.take_along_axis(resampled, drawn, axis=1).mean(1)
-    low, high = np.quantile(means, [LEVEL / 2, 1 - LEVEL / 2])
-    rarer_side = min((means <= 0).sum(), (means >= 0).sum())
-    p = min(2 * (rarer_side + 1) / (RESAMPLES + 1), 1)
-    return Estimate(mean, float(low), float(high), float(p))
+def _estimate(parts: FloatArray, shares: FloatArray, unseen: float) -> Estimate:
+    """`parts` (seeds, users) add up to each seed's mean, in which the users have these `shares`."""
+    seeds, users = parts.shape
+    means = parts.sum(1)
+    mean = float(means.mean())
+    if users < 2:
+        return Estimate(mean, np.nan, np.nan, 1.0)
+
+    # The jackknife: how far each seed's mean moves when a user is left out.
+    moves = (parts - means[:, None] * shares) / (1 - shares) * np.sqrt(1 - 1 / users)
+    effective_users = 1 / np.square(shares).sum()
+    of_users = max(np.square(moves.mean(0)).sum(), (unseen / effective_users) ** 2)
+    user_freedom = max(effective_users - 1, 1)
+    tests = [(of_users, user_freedom)]
+    if seeds > 1 and (between_seeds := means.var(ddof=1) / seeds) > 0:
+        # Noise that differs by both user and seed is in both variances, and must count once.
+        of_seeds = max(between_seeds - moves.var(0, ddof=1).sum() / seeds, 0)
+        total = of_users + of_seeds
+        satterthwaite = total**2 / (of_users**2 / user_freedom + of_seeds**2 / (seeds - 1))
+        # Two or three seeds often agree by luck, which fools Satterthwaite's degrees of freedom.
+        # So the seeds' means must also pass a t-test of their own.
+        tests = [(total, satterthwaite), (between_seeds, seeds - 1)]
+
+    variances, freedoms = np.transpose(tests)
+    margin = float((stdtrit(freedoms, 1 - LEVEL / 2) * np.sqrt(variances)).max())
+    p = float(2 * stdtr(freedoms, -abs(mean) / np.sqrt(variances)).max())
+    return Estimate(mean, mean - margin, mean + margin, p)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -84,31 +142,29 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()
 
 
-def verdicts(differences: Sequence[Estimate]) -> list[Verdict]:
-    """Judge a family of differences together."""
-    return [
-        "inconclusive" if p >= LEVEL else "better" if difference.mean > 0 else "worse"
-        for difference, p in zip(differences, holm([d.p for d in differences]), strict=True)
+def judge(pairs: Sequence[tuple[Side, Side]], average: str = "case") -> list[dict[str, Difference]]:
+    """Judge a family of pairs together. All ranked the same cases, a pair's seeds in one order."""
+    if not pairs:
+        return []
+    cases = pairs[0][0].runs[0]
+    found = [
+        estimates([first.values(name) - second.values(name)], cases, average, name)[0]
+        for first, second in pairs
+        for name in JUDGED
     ]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """The first of a pair minus the second, in one measure."""
-
-    estimate: Estimate
-    verdict: Verdict
+    judged = zip(found, holm([estimate.p for estimate in found]), strict=True)
+    doubts = (_doubt(pair, cases["user"].nunique()) for pair in pairs)
+    return [{name: Difference(*next(judged), doubt) for name in JUDGED} for doubt in doubts]
 
 
 def compare(
     pairs: Sequence[tuple[Sequence[pd.DataFrame], Sequence[pd.DataFrame]]], average: str = "case"
 ) -> list[dict[str, Difference]]:
-    """Compare pairs of methods, each given as one table of the same cases per seed."""
-    if not pairs:
-        return []
-    series = [
-        values(first, name) - values(second, name) for first, second in pairs for name in JUDGED
-    ]
-    found = estimates(series, pairs[0][0][0], average)
-    judged = iter(map(Difference, found, verdicts(found)))
-    return [{name: next(judged) for name in JUDGED} for _ in pairs]
+    """Judge pairs of trained methods, each given as one table of the same cases per seed."""
+    return judge([(Side(first), Side(second)) for first, second in pairs], average)
+
+
+def _doubt(pair: tuple[Side, Side], users: int) -> Doubt | None:
+    if users < FEWEST_USERS:
+        return "too few users"
+    return "one seed" if any(len(s.runs) == 1 and not s.is_steady for s in pair) else None

@@ -7,7 +7,7 @@ from puelvis import __version__
 from puelvis.core.errors import redact
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import WHERE_TO_GET
-from puelvis.evaluation.paired import JUDGED, RESAMPLES
+from puelvis.evaluation.paired import JUDGED
 from puelvis.io.export import write_table
 from puelvis.io.files import write_text
 from puelvis.reports import figures, summaries
@@ -33,7 +33,6 @@ def write_report(cities: Sequence[City], protocol: Protocol, out: Path) -> Table
         "report.html",
         version=__version__,
         protocol=protocol,
-        resamples=RESAMPLES,
         where_to_get=WHERE_TO_GET if any(city.synthetic for city in cities) else None,
         gaps=[(city.label, redact(gap)) for city in cities for gap in city.gaps],
         one_seed=any(len(runs) == 1 for city in scored for runs in city.results.values()),

@@ -29,7 +29,8 @@ def info(
         "fingerprint": data.fingerprint,
         "split_fingerprint": split.fingerprint,
     }
-    emit(as_json, describe(data, split) | about)
+    drawn = data.negatives.counts(data.user) if data.negatives else {}
+    emit(as_json, describe(data, split) | drawn | about)
 
 
 def synth(
@@ -62,10 +63,16 @@ def import_(
     """Turn a city in either published layout into a dataset folder."""
     from puelvis.data.folder import import_city
 
-    photos, has_features = import_city(source, out)
-    next_step = "" if has_features else f" They have no vectors yet: run `puelvis embed {out}`."
-    result = {"path": str(out), "photos": photos, "has_features": has_features}
-    emit(as_json, result, f"Wrote {photos:,} photos to {out}.{next_step}")
+    counts = import_city(source, out)
+    text = f"Wrote {counts['photos']:,} photos to {out}."
+    if not counts["has_features"]:
+        text += f" They have no vectors yet: run `puelvis embed {out}`."
+    if "published_negatives" in counts:
+        text += (
+            f" Kept the authors' {counts['published_negatives']:,} negatives, of which "
+            f"{counts['own_photo_negatives']:,} are the user's own photos."
+        )
+    emit(as_json, {"path": str(out), **counts}, text)
 
 
 @with_settings(only=("sampler", "seed", "percentile"))
@@ -78,9 +85,13 @@ def negatives(
     as_json: AsJson = False,
 ) -> None:
     """Export a sampler's negatives of train + validation, for any other model."""
-    from puelvis.data.folder import load_dataset
+    from puelvis.data.folder import dataset_files, load_dataset
+    from puelvis.io.export import check_replaceable
+    from puelvis.io.files import check_output
     from puelvis.sampling.negatives import export_negatives
 
+    check_output(out, *dataset_files(dataset))
+    check_replaceable(out, "user,item,photo,negative\n")
     data = load_dataset(dataset, table_options)
     emit(as_json, {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)})
 

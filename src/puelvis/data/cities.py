@@ -1,14 +1,19 @@
-"""The paper's six TripAdvisor cities, as published (arXiv 2407.06740v1)."""
+"""The paper's six TripAdvisor cities, as published (arXiv 2407.06740v1), and their folders."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 FEATURE_WIDTH = 1536
 ENCODER = "inception_resnet_v2.tf_in1k"
 SEARCH_CITY = "barcelona"
 WHERE_TO_GET = (
-    "The real cities are at https://zenodo.org/record/5644892 and "
-    "https://www.aic.uniovi.es/downloadables/ELVis/. Put each city's folder under data/."
+    "The prepared cities, with the paper's vectors and split, are at "
+    "https://www.aic.uniovi.es/downloadables/ELVis/: unzip each under data/. The raw reviews, "
+    "which need `puelvis import` and `puelvis embed`, are at https://zenodo.org/record/5644892."
 )
+PREPARED = "data_10+10"
+"""The folder of a prepared city's pickles."""
 
 
 class Counts(NamedTuple):
@@ -27,3 +32,34 @@ CITIES = {
     "paris": Counts(61_391, 11_982, 251_636, 15_242, 32_048),
     "london": Counts(134_816, 13_888, 479_798, 30_393, 63_442),
 }
+
+
+def city_name(folder: Path) -> str:
+    """Name a city after its folder, or the one above where that is part of the layout."""
+    folder = Path(os.path.normpath(folder.absolute()))  # A link keeps its own name.
+    while folder.name in (PREPARED, "IMGMODEL"):
+        folder = folder.parent
+    name = folder.name.removeprefix("tripadimgrest_elvis_").removeprefix("tripadimgrest_raw_")
+    return "newyork" if name == "newyorkcity" else name
+
+
+def prepared_folders(folder: Path) -> list[Path]:
+    """Return the folders of pickles in, or just below, a city's folder."""
+    if folder.resolve().name == PREPARED:
+        return [folder]
+    patterns = (PREPARED, f"*/{PREPARED}", f"*/IMGMODEL/{PREPARED}")
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+
+
+def raw_files(source: Path) -> list[Path]:
+    """Return the pickles of reviews in, or just below, a city's folder."""
+    if source.is_file():
+        return [source] if source.suffix == ".pkl" else []
+    pickles = sorted([*source.glob("*.pkl"), *source.glob("*/*.pkl")])
+    reviews = [path for path in pickles if path.stem == "reviews"]
+    cities = {*CITIES, "newyorkcity"}
+    return reviews or [path for path in pickles if path.stem in {*cities, city_name(path.parent)}]
+
+
+def is_raw_city(source: Path) -> bool:
+    return bool(raw_files(source))

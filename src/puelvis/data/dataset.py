@@ -1,34 +1,45 @@
 """A city in memory: who took each photo, of which item, and the photo's vector."""
 
+import html
 import logging
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.core.errors import InputError, some
 from puelvis.core.hashing import digest
 from puelvis.data.features import Features
-from puelvis.data.triads import PARTS
+from puelvis.data.negatives import Negatives
+from puelvis.data.triads import PARTS, read_triads
+from puelvis.data.vectors import as_matrix
+from puelvis.io.dates import parse_dates
+from puelvis.io.options import TableOptions
+from puelvis.io.tables import read_other_columns
 
 log = logging.getLogger(__name__)
 
 Origin = Literal["own", "published", "synthetic"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Users, items and photos are dense integers here, numbered in the order of their ids.
+    """Photos, each with its user, its item and its vector. Get one with `load` or `from_frame`.
 
-    So the order of a table's rows has no effect on any result.
+    Users, items and photos are dense integers here, numbered in the order of their ids. So the
+    order of a table's rows has no effect on any result.
     """
 
     name: str
     folder: Path
+    """Where the photos' paths start."""
     origin: Origin
     encoder: str | None
     user_ids: pd.Index
@@ -45,6 +56,69 @@ class Dataset:
     dates: pd.Series | None
     """Each photo's date as the table spells it, indexed by line."""
     date_order: str | None = None
+    read_columns: Callable[[], pd.DataFrame] = pd.DataFrame
+    """Gives the table's other columns by photo id, the first time that they are asked for."""
+    read_negatives: Callable[[], Negatives] | None = None
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], **table_options: Any) -> "Dataset":
+        """Open a dataset's folder, its table, or a city in the published layout.
+
+        The options are the flags for reading a table: `user_column`, `item_column`,
+        `photo_column`, `date_column`, `date_order` and `encoding`.
+        """
+        from puelvis.data.folder import load_dataset
+
+        return load_dataset(Path(path).expanduser(), TableOptions.of(table_options))
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        vectors: ArrayLike,
+        *,
+        name: str = "frame",
+        encoder: str | None = None,
+        stages: Sequence[int] = (),
+        folder: str | PathLike[str] = ".",
+        **table_options: Any,
+    ) -> Self:
+        """Make a dataset in memory, with the checks and the header synonyms of a file.
+
+        Args:
+            frame: Columns of users, items and photos, whose values become text; optionally
+                `date`, `split` and any others. A named index counts as a column.
+            vectors: (rows of the frame, width), as an array, a tensor or lists. They match the
+                rows by position. An array is not copied, so leave it unchanged.
+            name: What runs and reports call the dataset.
+            encoder: The encoder that gave the vectors, so that a model can embed new photos.
+            stages: The widths of a vector's parts, where it joins several layers, early ones first.
+            folder: Where the photos' paths start.
+            table_options: As for `load`.
+        """
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(
+                f"The frame is a {type(frame).__name__}. Give a pandas DataFrame, or open a file "
+                "with Dataset.load."
+            )
+        options = TableOptions.of(table_options)
+        table, rows = read_triads(frame, options)
+        matrix = as_matrix(vectors, rows, stages)
+        dataset = cls.build(
+            table,
+            matrix,
+            Path("vectors"),
+            name=name,
+            origin="synthetic" if encoder == "synthetic" else "own",
+            encoder=encoder,
+            date_order=options.date_order,
+            stages=tuple(map(int, stages)) if len(stages) > 1 else (),
+        )
+        return replace(
+            dataset,
+            folder=Path(folder).expanduser().absolute(),
+            read_columns=partial(read_other_columns, frame.copy(deep=False), options),
+        )
 
     @classmethod
     def build(
@@ -93,8 +167,65 @@ class Dataset:
             date_order=date_order,
         )
 
+    def subset(self, photo_mask: ArrayLike) -> Self:
+        """Return the dataset of the photos marked True, as if its table held no others."""
+        mask = np.asarray(photo_mask)
+        if mask.dtype != bool or mask.shape != (len(self),) or not mask.any():
+            raise InputError(
+                f"A subset of {self.name} needs True or False for each of its {len(self):,} "
+                "photos, in the order of `photo_ids`, and at least one True."
+            )
+        users, user = np.unique(self.user[mask], return_inverse=True)
+        items, item = np.unique(self.item[mask], return_inverse=True)
+        return replace(
+            self,
+            user_ids=self.user_ids[users],
+            item_ids=self.item_ids[items],
+            photo_ids=self.photo_ids[mask],
+            user=user,
+            item=item,
+            features=self.features.of(mask),
+            hashes=self.hashes[mask],
+            part=None if self.part is None else self.part[mask],
+            dates=None if self.dates is None else self.dates[mask],
+        )
+
     def __len__(self) -> int:
         return len(self.user)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.label!r}: {len(self.user_ids):,} users, {len(self.item_ids):,} items, "
+            f"{len(self):,} photos, vectors of {self.features.width:,}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.triads(slice(5)).to_html()}"
+
+    @cached_property
+    def columns(self) -> pd.DataFrame:
+        """The table's other columns, as text under their own headers. Row n is photo n's."""
+        table = self.read_columns()
+        table = table[~table.index.duplicated()].reindex(self.photo_ids, fill_value="")
+        return table.reset_index(drop=True)
+
+    @cached_property
+    def times(self) -> NDArray[np.datetime64]:
+        """Each photo's date in UTC; NaT where it has none."""
+        if self.dates is None:
+            raise InputError(
+                f"{self.name} has no date column. Add one, or name it with --date-column."
+            )
+        dates = parse_dates(self.dates.sort_index(), self.date_order, f"The table of {self.name}")
+        return dates[self.dates.index].to_numpy()
+
+    @cached_property
+    def negatives(self) -> Negatives | None:
+        """The negatives that a city's authors drew for its published split, if it has them."""
+        if self.read_negatives is None or self.part is None:
+            return None
+        negatives = self.read_negatives().of(self.photo_ids, self.part)
+        return negatives if len(negatives.refit.values) else None
 
     @property
     def synthetic(self) -> bool:

@@ -10,7 +10,6 @@ from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
-from puelvis.io.dates import parse_dates
 
 log = logging.getLogger(__name__)
 
@@ -174,18 +173,5 @@ class _Splitter:
 
 
 def _times(dataset: Dataset) -> FloatArray:
-    if dataset.dates is None:
-        raise InputError(
-            f"--holdout latest needs dates, and {dataset.name} has no date column. Add one, name "
-            "it with --date-column, or hold out at random."
-        )
-    try:
-        dates = parse_dates(dataset.dates.sort_index(), dataset.date_order)
-    except InputError as error:
-        raise InputError(f"The table of {dataset.name}, {error}") from error
-    if len(blank := dates.index[dates.isna()]):
-        raise InputError(
-            f"--holdout latest needs every date, and {len(blank):,} rows of {dataset.name} have "
-            f"none (line {blank.min()} is the first). Fill them in, or hold out at random."
-        )
-    return dates[dataset.dates.index].to_numpy().astype(float)
+    """Return each photo's time. An undated one counts as the oldest."""
+    return np.where(np.isnat(dataset.times), -np.inf, dataset.times.astype(float))

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError, some
+from puelvis.data.cities import is_raw_city
+from puelvis.io.ids import IDS, warn_of_lookalikes
 from puelvis.io.options import TableOptions
-from puelvis.io.tables import read_table
+from puelvis.io.tables import SUFFIXES, find_table, name_of, read_table
 
 log = logging.getLogger(__name__)
 
-IDS = ["user", "item", "photo"]
 PARTS = ("train", "validation", "test")
-_TABLE_NAMES = ("triads.csv", "triads.tsv", "triads.parquet", "triads.xlsx")
 _PART_SPELLINGS = {
     "training": "train",
     "val": "validation",
@@ -23,58 +23,65 @@ _PART_SPELLINGS = {
 }
 
 
-def find_table(folder: Path) -> Path | None:
-    found = sorted(path for path in folder.iterdir() if path.name.lower() in _TABLE_NAMES)
-    if len(found) > 1:
-        raise InputError(f"{folder} holds {some(path.name for path in found)}. Keep only one.")
-    return found[0] if found else None
-
-
-def require_table(folder: Path) -> Path:
-    if not folder.is_dir():
-        state = "is a file" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {state}. A dataset is a folder that holds triads.csv.")
-    if table := find_table(folder):
+def require_table(path: Path) -> Path:
+    """Return the table of a dataset, given its folder or the table itself."""
+    if not path.exists():
+        state = "is a link that leads nowhere" if path.is_symlink() else "does not exist"
+        raise InputError(f"{path} {state}. A dataset is a folder that holds triads.csv.")
+    if path.is_dir() and (table := find_table(path, "triads")):
         return table
-    remedy = "Name your table so."
-    if any(folder.glob("reviews.pkl")) or any(folder.glob("*/reviews.pkl")):
-        remedy = "This is the raw release: run `puelvis import` on it, then `puelvis embed`."
-    raise InputError(f"{folder} holds no triads.csv (or .tsv, .parquet, .xlsx). {remedy}")
+    if is_raw_city(path):
+        raise InputError(
+            f"{path} is a raw city: import and embed it first, with `puelvis import {path} OUT` "
+            "and `puelvis embed OUT`."
+        )
+    if path.name.lower().endswith((".parquet",) if path.is_dir() else (*SUFFIXES, ".txt")):
+        return path
+    if path.is_dir():
+        raise InputError(
+            f"{path} holds no triads.csv (or .tsv, .parquet, .xlsx). Name your table so, or give "
+            "the table's own path."
+        )
+    raise InputError(f"{path} is no table. Name a dataset's folder, or its triads.csv.")
 
 
-def read_triads(path: Path, table_options: TableOptions) -> tuple[pd.DataFrame, int]:
+def read_triads(
+    source: Path | pd.DataFrame, table_options: TableOptions
+) -> tuple[pd.DataFrame, int]:
     """Return the usable rows, and the number of data rows. Column `row` counts the data rows."""
-    table = read_table(path, IDS, ["split", "date"], table_options)
+    table, name = read_table(source, IDS, ["split", "date"], table_options), name_of(source)
     data_rows = len(table)
     table["row"] = np.arange(data_rows)
     blank = (table[IDS] == "").any(axis="columns")
     if blank.any():
         log.warning(
-            f"{path}: skipped {blank.sum():,} rows with a blank user, item or photo "
-            f"(lines {some(table.index[blank])})."
+            f"{name}: skipped {blank.sum():,} rows with a blank user, item or photo "
+            f"({table.index.name}s {some(table.index[blank])})."
         )
-    table = table[~blank]
+        table = table[~blank]
     if table.empty:
-        raise InputError(f"{path} has no row with a user, an item and a photo.")
+        raise InputError(f"{name} has no row with a user, an item and a photo.")
     if "split" in table:
-        table = _read_parts(table, path)
-    check_repeats(table, path)
+        table = _read_parts(table, name)
+    check_repeats(table, name)
+    for column in IDS:
+        warn_of_lookalikes(table[column], name)
     return table, data_rows
 
 
-def _read_parts(table: pd.DataFrame, path: Path) -> pd.DataFrame:
-    parts = table["split"].str.casefold().replace(_PART_SPELLINGS)
+def _read_parts(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    parts = table["split"].str.lower().replace(_PART_SPELLINGS)
     if (parts == "").all():
         return table.drop(columns="split")
     if len(wrong := table["split"][~parts.isin(PARTS)]):
         raise InputError(
-            f"{path}, line {wrong.index[0]}: the split is {wrong.iloc[0]!r}. It must be train, "
-            "validation or test."
+            f"{source}, {table.index.name} {wrong.index[0]}: the split is {wrong.iloc[0][:60]!r}. "
+            "It must be train, validation or test."
         )
     return table.assign(split=parts)
 
 
-def check_repeats(table: pd.DataFrame, source: Path) -> None:
+def check_repeats(table: pd.DataFrame, source: object) -> None:
     """Refuse a photo whose rows disagree on its user, item or part."""
     repeated = table[table["photo"].duplicated(keep=False)]
     for column in table.columns.intersection(["user", "item", "split"]):
@@ -84,5 +91,6 @@ def check_repeats(table: pd.DataFrame, source: Path) -> None:
             rows = clash[clash["photo"] == photo]
             raise InputError(
                 f"{source}: the photo {photo!r} is listed with more than one {column} "
-                f"({some(rows[column])}; lines {some(rows.index)}). Keep one of those rows."
+                f"({some(rows[column])}; {rows.index.name or 'row'}s {some(rows.index)}). Keep one "
+                "of those rows."
             )

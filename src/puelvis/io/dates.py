@@ -1,41 +1,72 @@
 """Reads the usual spellings of dates, and refuses to guess between day and month."""
 
+import logging
 import warnings
 
 import pandas as pd
 
 from puelvis.core.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ ,T].*)?)$"
-_NO_DATE = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "\\n"]
-_NUMBER = r"\d+(?:[.,]\d+)?"
+_NO_DATE = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "\\n", "0", "0000-00-00"]
+_NUMBER = r"-?[0-9]+(?:[.,][0-9]+)?(?:[eE]\+?[0-9]+)?"
+_LONGEST = 100
+_SPANISH = "ene feb mar abr may jun jul ago sep oct nov dic".split()  # noqa: SIM905
+_ENGLISH = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+_REWRITES = {
+    r"^(\d{4}):(\d\d):(\d\d)": r"\1-\2-\3",  # As cameras write it.
+    r"^(\d{4})年(\d+)月(\d+)日": r"\1-\2-\3",
+    # The lenient parser would take these for January, or for a day and a month the other way round.
+    r"^\d{4}[-/.](?:0+|1[3-9]|[2-9]\d)[-/.].*|^0000.*": "",
+    **{
+        rf"(?i)^(\d+ )?(?:de )?{spanish}[a-z]*\.? (?:del? )?(\d{{4}})": rf"\1{english} \2"
+        for spanish, english in zip(_SPANISH, _ENGLISH, strict=True)
+    },
+}
 
 
-def parse_dates(texts: pd.Series, order: str | None) -> pd.Series:
-    """Return UTC times, NaT where blank. The index of `texts` holds the line numbers."""
-    spelt = texts.where(~texts.str.casefold().isin(_NO_DATE)).dropna()
-    is_number = spelt.str.fullmatch(_NUMBER)
-    written = _year_first(spelt[~is_number], order)
-    dates = pd.concat([_from_numbers(spelt[is_number]), _from_words(written)])
-    if len(unread := spelt[dates.reindex(spelt.index).isna()]):
+def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") -> pd.Series:
+    """Return UTC times, NaT where a row has no date. The index of `texts` numbers the lines."""
+    spelt = texts[~texts.str.lower().isin(_NO_DATE)].dropna().str.slice(0, _LONGEST)
+    place = f"{source}, {texts.index.name or 'line'}"
+    distinct = spelt.drop_duplicates()
+    is_number = distinct.str.fullmatch(_NUMBER)
+    written = _year_first(distinct[~is_number], order, place)
+    read = pd.concat([_from_numbers(distinct[is_number]), _from_words(written)])
+    by_text = read.reindex(distinct.index).dt.tz_localize(None).set_axis(distinct)
+    dates = by_text.reindex(spelt).set_axis(spelt.index).reindex(texts.index)
+
+    unread, undated = spelt[dates[spelt.index].isna()], dates.index[dates.isna()]
+    if 2 * len(unread) > len(spelt):
         raise InputError(
-            f"line {unread.index[0]}: {unread.iloc[0]!r} is not a date. Write it as 2024-12-31."
+            f"{place} {unread.index[0]}: {unread.iloc[0]!r} is not a date. Write it as 2024-12-31."
         )
-    return dates.reindex(texts.index).dt.tz_localize(None)
+    if spelt.empty:
+        raise InputError(f"{source} has no date in its date column. Fill it in.")
+    if len(undated):
+        line = (unread.index if len(unread) else undated)[0]
+        log.warning(
+            f"{place} {line}: {spelt.get(line, '')!r} is not a date. {len(undated):,} rows count "
+            "as undated, and so as the oldest."
+        )
+    return dates
 
 
-def _year_first(texts: pd.Series, order: str | None) -> pd.Series:
+def _year_first(texts: pd.Series, order: str | None, place: str) -> pd.Series:
     """Rewrite 31/12/2024 as 2024-12-31, with one order of day and month for the whole column."""
     parts = texts.str.extract(_YEAR_LAST).dropna()
     if parts.empty:
         return texts
     first, second = parts[0].astype(int), parts[1].astype(int)
     if order is None:
-        day_first, month_first = (first > 12).any(), (second > 12).any()
-        if day_first == month_first and (first != second).any():
-            line = parts.index[first != second][0]
+        telling = first.between(1, 31) & second.between(1, 31) & ((first <= 12) | (second <= 12))
+        day_first, month_first = (first[telling] > 12).any(), (second[telling] > 12).any()
+        if day_first == month_first and (unclear := telling & (first != second)).any():
+            line = parts.index[unclear][0]
             raise InputError(
-                f"line {line}: cannot tell the day from the month in {texts[line]!r}. "
+                f"{place} {line}: cannot tell the day from the month in {texts[line]!r}. "
                 "Say which comes first with --date-order dmy or --date-order mdy."
             )
         order = "dmy" if day_first else "mdy"
@@ -50,13 +81,15 @@ def _from_words(texts: pd.Series) -> pd.Series:
     dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
     # The lenient parser would put a date that lacks its year into this year.
     rest = texts[dates.isna() & texts.str.contains(r"\d{4}|\d[ -][A-Za-z]{3,9}[ -]\d\d")]
+    for pattern, plain in _REWRITES.items():
+        rest = rest.str.replace(pattern, plain, regex=True)
     with warnings.catch_warnings(action="ignore"):
         lenient = pd.to_datetime(rest, format="mixed", utc=True, errors="coerce")
     return dates.fillna(lenient.dt.as_unit("us"))
 
 
 def _from_numbers(texts: pd.Series) -> pd.Series:
-    """Tell years, a spreadsheet's day numbers, 20241231 and Unix times apart by their size."""
+    """Tell years, day numbers, 20241231 and Unix times of any unit apart by their size."""
     numbers = texts.str.replace(",", ".").astype(float)
 
     def within(low: float, high: float) -> pd.Series:
@@ -65,12 +98,15 @@ def _from_numbers(texts: pd.Series) -> pd.Series:
     def digits(values: pd.Series, layout: str) -> pd.Series:
         return pd.to_datetime(values.astype(int).astype(str), format=layout, errors="coerce")
 
+    def unix(per_second: float) -> pd.Series:
+        fitting = numbers[(numbers.abs() / per_second).between(1e8, 9e9)]
+        return pd.to_datetime((fitting * (1e6 / per_second)).round().astype(int), unit="us")
+
     kinds = [
         digits(within(1900, 2200), "%Y"),
         pd.to_datetime(within(10_000, 99_999), unit="D", origin="1899-12-30"),
         digits(within(19_000_101, 22_001_231), "%Y%m%d"),
-        pd.to_datetime(within(1e8, 9e9), unit="s"),
-        pd.to_datetime(within(1e11, 9e12), unit="ms"),
+        *(unix(per_second) for per_second in (1, 1e3, 1e6, 1e9)),
         digits(within(1.9e13, 2.2e13), "%Y%m%d%H%M%S"),
     ]
     return pd.concat([kind.dt.as_unit("us") for kind in kinds]).dt.tz_localize("UTC")

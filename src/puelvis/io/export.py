@@ -12,21 +12,23 @@ log = logging.getLogger(__name__)
 
 _FORMULA = r"^([=+\-@\t\r])"
 _SUFFIXES = (".csv", ".parquet", ".xlsx")
-_ROWS_OF_A_SHEET = 1_048_575
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
-    texts = table.select_dtypes("str")
+    """Put an apostrophe before any text that a spreadsheet would run as a formula.
+
+    `match_id` takes it off again.
+    """
+    texts = table.select_dtypes(["str", "object", "category"]).astype("str")
     safe = texts.apply(lambda column: column.str.replace(_FORMULA, r"'\1", regex=True))
     if len(table) and not safe.equals(texts):
         log.warning(
             "Some ids start with =, +, - or @. The CSV has an apostrophe before them, so that a "
             "spreadsheet does not run them."
         )
-    return table.assign(**{str(name): column for name, column in safe.items()}).to_csv(
-        index=False, lineterminator="\n"
-    )
+        table = table.copy()
+        table[safe.columns] = safe
+    return table.to_csv(index=False, lineterminator="\n")
 
 
 def check_suffix(path: Path) -> None:
@@ -36,23 +38,24 @@ def check_suffix(path: Path) -> None:
         )
 
 
+def check_replaceable(path: Path, header: str) -> None:
+    """Refuse to replace a file, unless it is empty or starts as the new one will."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(header)) not in (b"", header.encode()):
+                raise InputError(
+                    f"{path} exists, and is not from this command. Name another file, or remove it."
+                )
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     check_suffix(path)
     with atomic(path) as scratch:
         if path.suffix.lower() == ".parquet":
             table.to_parquet(scratch, index=False)
         elif path.suffix.lower() == ".xlsx":
-            _write_workbook(table, scratch)
+            from puelvis.io.workbooks import write_workbook
+
+            write_workbook(table, scratch)
         else:
             scratch.write_text(to_csv(table), encoding="utf-8", newline="")
-
-
-def _write_workbook(table: pd.DataFrame, path: Path) -> None:
-    if len(table) > _ROWS_OF_A_SHEET:
-        raise InputError(f"{len(table):,} rows do not fit a sheet. Write .csv or .parquet.")
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
-        table.to_excel(writer, index=False, sheet_name="picks")
-        for row in writer.sheets["picks"].iter_rows():
-            for cell in row:
-                if cell.data_type in ("f", "e"):  # openpyxl took this text for a formula or error.
-                    cell.data_type = "s"

@@ -5,28 +5,33 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from puelvis.core.errors import InputError
 
+_SCRATCH = ".*.partial.*"
 
-def _scratch_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{uuid.uuid4().hex[:8]}.partial.{path.name}")
+
+def _scratch_in(folder: Path, name: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    # The end of the name gives writers the format. All of a long one would not fit.
+    return folder / f".{uuid.uuid4().hex[:8]}.partial.{name[-50:]}"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write. It replaces `path` only if the block ends well."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    scratch = _scratch_beside(path)
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Name a file to write.")
+    scratch = _scratch_in(path.parent, path.name)
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        with suppress(OSError):  # A private file stays private.
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -35,20 +40,40 @@ def atomic(path: Path) -> Iterator[Path]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder to fill. It becomes `path`, which must be absent or empty."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    target = path.resolve()
+    # An empty folder is filled, not replaced: Windows refuses that, as do mounts, and a shell
+    # that stands in it would be left in a deleted one.
+    fill = target.exists()
+    if fill and not (target.is_dir() and all(p.match(_SCRATCH) for p in target.iterdir())):
         raise InputError(f"{path} already exists. Name a new folder, or remove that one first.")
-    scratch = _scratch_beside(path.resolve())
+    scratch = _scratch_in(target if fill else target.parent, target.name)
     scratch.mkdir()
     try:
         yield scratch
-        scratch.replace(path.resolve())
+        if fill:
+            for entry in sorted(scratch.iterdir()):
+                entry.rename(target / entry.name)
+        else:
+            scratch.rename(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def check_output(out: Path, *inputs: Path | None) -> None:
+    """Refuse to write over one of a command's inputs, or over a file of one that is a folder."""
+    written = out.resolve()
+    places = [place for place in (written, *written.parents) if written.exists()]
+    for read in filter(None, inputs):
+        if written == read.resolve() or (read.exists() and any(map(read.samefile, places))):
+            raise InputError(
+                f"Writing {out} would overwrite {'part of ' if read.is_dir() else ''}{read}, which "
+                "this command reads. Name another file."
+            )
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: object) -> None:
@@ -59,7 +84,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """Read a JSON object, in whichever Unicode encoding it was saved."""
     try:
         value = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: it is not valid JSON ({error}).") from error
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold a JSON object, {{...}}.")
@@ -69,17 +94,18 @@ def read_json(path: Path) -> dict[str, Any]:
 def check_format(stored: Mapping[str, Any], newest: int, what: object) -> None:
     """Refuse what a later release wrote, since this one could misread it."""
     version = str(stored.get("format", 1))
-    if not version.isdigit() or int(version) > newest:
+    if not version.isdecimal() or int(version) > newest:
         raise InputError(
             f"{what} has format {version}, which is newer than this pu-elvis reads (up to "
             f"{newest}). Upgrade pu-elvis."
         )
 
 
-def home() -> Path:
+def home(*, create: bool = True) -> Path:
     """Return the folder of local runs, studies and checkpoints."""
     folder = Path.cwd() / "mlruns"
-    folder.mkdir(exist_ok=True)
+    if create:
+        folder.mkdir(exist_ok=True)
     return folder
 
 

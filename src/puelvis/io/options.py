@@ -8,10 +8,11 @@ from puelvis.core.section import Section
 
 
 class TableOptions(Section):
-    """How to read a table whose headers or dates do not speak for themselves."""
+    """How to read a table whose headers, dates or encoding do not speak for themselves."""
 
     user_column: str | None = Field(None, description="Header of the users' column.")
     item_column: str | None = Field(None, description="Header of the items' column.")
     photo_column: str | None = Field(None, description="Header of the photos' column.")
     date_column: str | None = Field(None, description="Header of the dates' column.")
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read 01/02/2024.")
+    encoding: str | None = Field(None, description="Of a table that is not Unicode: cp1251, say.")

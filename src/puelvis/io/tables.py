@@ -1,148 +1,154 @@
-"""Reads a user's table: finds its header, names its columns, and keeps every value as text."""
+"""Reads a user's table, from a file or a DataFrame, and keeps every value as text."""
 
-import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError, some
-from puelvis.io.cells import Row, readings
+from puelvis.io.cells import Row
+from puelvis.io.headers import Wanted
+from puelvis.io.ids import IDS, as_text, check_ids, column_as_text, photo_ids
 from puelvis.io.options import TableOptions
+from puelvis.io.text import COMPRESSIONS
 
-SYNONYMS = {
-    "user": ["user", "author", "customer", "reviewer", "photographer", "uploader", "username"],
-    "item": ["item", "restaurant", "hotel", "product", "business", "place", "venue"],
-    "photo": ["photo", "image", "img", "picture", "file", "filename", "filepath", "path", "url"],
-    "date": ["date", "timestamp", "datetime", "time", "createdat", "reviewdate", "uploadedat"],
-    "split": ["split"],
-    "credit": ["credit", "author"],
-    "source": ["source"],
-    "licence": ["licence", "license"],
-}
-_HEADER_WITHIN = 50
-_ROUNDED_NUMBER = r"\d[.,]\d+E\+\d\d"
+SUFFIXES = (
+    ".parquet",
+    ".xlsx",
+    *(text + packed for text in (".csv", ".tsv") for packed in ("", *COMPRESSIONS)),
+)
+FRAME = "the frame"
+"""What messages call a table that is no file."""
+
+
+def find_table(folder: Path, stem: str) -> Path | None:
+    """Return the folder's table of that name, in whichever format it is."""
+    names = {stem + suffix for suffix in SUFFIXES}
+    found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    # A packed copy beside a table is its backup, or the download that it came from.
+    found = [path for path in found if not path.name.lower().endswith(COMPRESSIONS)] or found
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {some(path.name for path in found)}. Keep only one.")
+    return found[0] if found else None
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str], table_options: TableOptions
+    source: Path | pd.DataFrame,
+    required: Sequence[str],
+    optional: Sequence[str],
+    table_options: TableOptions,
 ) -> pd.DataFrame:
-    """Return the wanted columns as text, one row per data row, indexed by line number."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist.")
-    named = {
-        name: getattr(table_options, f"{name}_column", None) for name in (*required, *optional)
-    }
-    (line, header), rows = _find_header(path, required, named)
-    places: dict[str, int] = {}
-    for name, flag in named.items():
-        matches = _matches(header, name, named)
-        if len(matches) > 1 and (name in required or _plain(header[matches[0]]) == name):
-            remedy = f"Name one with --{name}-column, or rename" if name != "split" else "Rename"
-            raise InputError(
-                f"{path}, line {line}: {some(header[n] for n in matches)} could each be the "
-                f"{name} column. {remedy} the others."
-            )
-        if len(matches) == 1:
-            places[name] = matches[0]
-        elif flag:
-            raise InputError(f"{path} has no column {flag!r}. Its headers: {some(header, 20)}.")
-    table = _collect(path, header, rows, places)
-    _check_ids(path, table[list(required)])
+    """Return the wanted columns as text, one row per data row, indexed by line or row number."""
+    wanted = Wanted(required, optional, table_options)
+    if isinstance(source, pd.DataFrame):
+        frame = _numbered(source)
+        places = wanted.places(list(frame.columns), FRAME)
+        table = _as_text(frame.iloc[:, list(places.values())], list(places), FRAME)
+    elif _is_parquet(source):
+        table = _read_parquet(source, wanted)
+    else:
+        (line, header), rows = wanted.find_header(source)
+        places = wanted.places(header, f"{source}, line {line}")
+        lines, cells = _collect(source, header, rows, list(places.values()))
+        table = _as_text(pd.DataFrame(cells, lines, dtype="str"), list(places), source)
+    for name in table.columns.intersection(IDS):
+        check_ids(table[name], name_of(source))
     if "photo" in table:
         table["photo"] = photo_ids(table["photo"])
     return table
 
 
-def photo_ids(photos: pd.Series) -> pd.Series:
-    """Spell Windows paths with forward slashes, so that one photo has one id everywhere."""
-    return photos.str.replace("\\", "/", regex=False)
+def read_other_columns(source: Path | pd.DataFrame, table_options: TableOptions) -> pd.DataFrame:
+    """Return every column but the three ids, as text under its own header, indexed by photo."""
+    wanted = Wanted(IDS, [], table_options)
+    if isinstance(source, pd.DataFrame) or _is_parquet(source):
+        frame = _numbered(source) if isinstance(source, pd.DataFrame) else _whole_parquet(source)
+        header, values = list(frame.columns), frame.to_numpy(object)
+    else:
+        (_, header), rows = wanted.find_header(source)
+        values = _collect(source, header, rows, range(len(header)))[1]
+    places = wanted.places(header, name_of(source))
+    others = [n for n, cell in enumerate(header) if cell.strip() and n not in places.values()]
+    # One block of objects: a typed array for each of 20,000 columns would take many seconds.
+    texts = np.frompyfunc(_cell_as_text, 1, 1)(values[:, [places["photo"], *others]])
+    photos = photo_ids(pd.Series(texts[:, 0], dtype="str"))
+    return pd.DataFrame(texts[:, 1:], photos, [header[n].strip() for n in others], object)
 
 
-def _plain(header: str) -> str:
-    return re.sub(r"[\W_]+", "", header.casefold())
+def name_of(source: Path | pd.DataFrame) -> str:
+    return FRAME if isinstance(source, pd.DataFrame) else str(source)
 
 
-def _matches(header: list[str], name: str, named: dict[str, str | None]) -> list[int]:
-    """Return the places of the headers that fit the column best."""
-    if flag := named[name]:
-        exact = [n for n, cell in enumerate(header) if cell.strip() == flag]
-        return exact or [n for n, cell in enumerate(header) if _plain(cell) == _plain(flag)]
-    taken = {_plain(flag) for flag in named.values() if flag}
-    plain = ["" if _plain(cell) in taken else _plain(cell) for cell in header]
-    words = SYNONYMS[name]
-    endings = ["id", "url", "path", "file", "filename"] if name == "photo" else ["id"]
-    spelt = {word + ending for word in words for ending in ["", *endings]}
-    spelt |= {f"id{word}" for word in words} | {f"{word}s" for word in words}
-    for fitting in ({name}, spelt, {f"{word}name" for word in words}):
-        if found := [n for n, cell in enumerate(plain) if cell in fitting]:
-            return found
-    return []
+def _cell_as_text(value: object) -> str:
+    return "" if isinstance(value, np.ndarray | list) else as_text(value).strip()
 
 
-def _find_header(
-    path: Path, required: Sequence[str], named: dict[str, str | None]
-) -> tuple[Row, Iterator[Row]]:
-    """Return the first row that names every required column, and the rows below it."""
-    found: dict[str, tuple[Row, Iterator[Row]]] = {}
-    nearest: tuple[int, int, list[str], list[str]] = (0, 0, [], list(required))
-    problem = None
-    for way, rows in readings(path):
-        try:
-            for line, cells in islice((row for row in rows if any(row[1])), _HEADER_WITHIN):
-                missing = [name for name in required if not _matches(cells, name, named)]
-                if not missing:
-                    found[way] = (line, cells), rows
-                    break
-                closeness = (len(required) - len(missing), len(cells))
-                if closeness > nearest[:2]:
-                    nearest = (*closeness, cells, missing)
-        except InputError as error:  # Quotes can look unclosed under the wrong delimiter.
-            problem = error
-    if len(found) == 1:
-        return next(iter(found.values()))
-    if found:
-        raise InputError(f"{path} holds more than one table ({', '.join(found)}). Keep one.")
-    *_, cells, missing = nearest
-    if not cells:
-        raise problem or InputError(f"{path} is empty.")
-    raise InputError(
-        f"{path} has no {' or '.join(repr(named[name] or name) for name in missing)} column. Its "
-        f"headers seem to be {some(cells, 20)}. Rename one, or name it with --{missing[0]}-column."
-    )
+def _is_parquet(path: Path) -> bool:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.is_dir() and path.suffix.lower() != ".parquet":
+        raise InputError(f"{path} is a folder. Name the table's file.")
+    return path.suffix.lower() == ".parquet"
+
+
+def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give a frame text headers and rows counted from 0. A named index becomes a column."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame
+    header = [" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in frame.columns]
+    return frame.set_axis(header, axis="columns").set_axis(pd.RangeIndex(len(frame), name="row"))
+
+
+def _as_text(frame: pd.DataFrame, names: list[str], source: object) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(
+            {name: column_as_text(frame.iloc[:, n]) for n, name in enumerate(names)}
+        )
+    except UnicodeEncodeError as error:
+        raise InputError(f"{source}: {error.object[:60]!a} is not Unicode text.") from error
+
+
+def _whole_parquet(path: Path) -> pd.DataFrame:
+    from puelvis.io.parquet import ParquetTable
+
+    parquet = ParquetTable(path)
+    return parquet.read(parquet.header)
+
+
+def _read_parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
+    from puelvis.io.parquet import ParquetTable
+
+    parquet = ParquetTable(path)
+    places = wanted.places(parquet.header, path)
+    table = _as_text(parquet.read([parquet.header[n] for n in places.values()]), [*places], path)
+    if len(blank := table.index[(table == "").all(axis="columns")]):
+        # As in a text file, a row with nothing in any column is no data row.
+        rest = parquet.read(parquet.header).loc[blank].map(_cell_as_text)
+        table = table.drop(blank[(rest == "").all(axis="columns")])
+    return table
 
 
 def _collect(
-    path: Path, header: list[str], rows: Iterator[Row], places: dict[str, int]
-) -> pd.DataFrame:
-    lines, records = [], []
-    width, padding = len(header), [""] * len(header)
+    path: Path, header: list[str], rows: Iterator[Row], places: Sequence[int]
+) -> tuple[pd.Index, np.ndarray]:
+    """Return the line of each data row, and its cells at those places: (rows, places)."""
+    lines, kept = [], []
+    width, take = len(header), itemgetter(*places)
     # An export may end every line with a delimiter, which makes no column.
     used = max(n for n, cell in enumerate(header) if cell.strip()) + 1
-    is_text = path.suffix.lower() not in (".xlsx", ".parquet")
+    is_text = path.suffix.lower() != ".xlsx"
     for line, cells in rows:
         if cells == header or not "".join(cells).strip():
             continue
-        if is_text and len(cells) > width and "".join(cells[used:]).strip():
+        if len(cells) < width:
+            cells += [""] * (width - len(cells))
+        elif len(cells) > width and is_text and "".join(cells[used:]).strip():
             raise InputError(
                 f"{path}, line {line}: {len(cells)} values under {used} headers. Put quotes "
                 "around a value that holds the delimiter."
             )
-        full = cells if len(cells) >= width else list(chain(cells, padding))
         lines.append(line)
-        records.append([full[place].strip() for place in places.values()])
-    return pd.DataFrame(records, index=lines, columns=list(places), dtype="str")
-
-
-def _check_ids(path: Path, table: pd.DataFrame) -> None:
-    problems = {
-        r"(?s).*\n.*": "runs over several lines. Look for a stray quote",
-        _ROUNDED_NUMBER: "is a number that a spreadsheet has rounded. Export the column as text",
-    }
-    for name, column in table.items():
-        for pattern, problem in problems.items():
-            if len(bad := column[column.str.fullmatch(pattern)]):
-                raise InputError(
-                    f"{path}, line {bad.index[0]}: the {name} {bad.iloc[0][:60]!r} {problem}."
-                )
+        kept.extend(take(cells))
+    return pd.Index(lines, int, name="line"), np.array(kept, object).reshape(-1, len(places))

@@ -1,0 +1,127 @@
+"""Ids are text. This spells other values as text, and catches the ids that a tool has damaged."""
+
+import datetime
+import logging
+import re
+from collections.abc import Container
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.errors import InputError, some
+
+log = logging.getLogger(__name__)
+
+IDS = ["user", "item", "photo"]
+LONGEST_ID = 32_767
+
+# R's 1e+05 is exact, and 12e45 may be hexadecimal, so neither is here.
+_ROUNDED = (
+    r"-?(?:\d(?:[.,]\d+)?E\+\d+|\d[.,]\d{4,}e\+\d+|\d(?:[.,]\d+)?e\+0?(?:1[5-9]|[2-9]\d)"
+    r"|\d\.\d+[eE]\d\d|(?:9\d{15}|\d{17,})\.0+)"
+)
+_HIDDEN = "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u2060\ufeff]"
+_WHOLE = re.compile(r"(-?[0-9]{1,15})(\.0+)?")
+
+
+def as_text(value: object, exact_below: float = 2**53) -> str:
+    """Spell a typed value as it would stand in a CSV file, so that 7.0 is the id 7.
+
+    A float too large to hold every digit keeps its exponent, by which `check_ids` knows it.
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value)) if abs(value) < exact_below else f"{value:.16E}"
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if pd.isna(value) is True:
+        return ""
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def column_as_text(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(column.to_numpy(), column.index)
+    if column.dtype.kind not in "iuU" and column.dtype != "str":
+        is_float = column.dtype.kind == "f"
+        digits = np.finfo(f"f{column.dtype.itemsize}").nmant + 1 if is_float else 53
+        column = pd.Series([as_text(value, 2**digits) for value in column], column.index, object)
+    return column.astype("str").fillna("").str.strip()
+
+
+def photo_ids(photos: pd.Series) -> pd.Series:
+    """Spell Windows paths with forward slashes, so that one photo has one id everywhere."""
+    return photos.str.replace("\\", "/", regex=False)
+
+
+def check_ids(ids: pd.Series, source: object) -> None:
+    """Refuse a column of ids that has lost digits or swallowed other rows."""
+    problems = {
+        "runs over several lines. Look for a stray quote": ids.str.contains("[\r\n]"),
+        f"is longer than {LONGEST_ID:,} characters. Shorten it": ids.str.len() > LONGEST_ID,
+        "is a number that a spreadsheet has rounded, or a float that has lost digits. Export the "
+        "column again, as text": ids.str.fullmatch(_ROUNDED),
+    }
+    for problem, has_it in problems.items():
+        if len(bad := ids[has_it]):
+            raise InputError(
+                f"{source}, {ids.index.name} {bad.index[0]}: the {ids.name} "
+                f"{bad.iloc[0][:60]!r} {problem}."
+            )
+
+
+def warn_of_lookalikes(column: pd.Series, source: object) -> None:
+    """Warn of ids that a person would take for one. They stay apart, since they may be two."""
+    ids = column.drop_duplicates()
+    looks = ids.copy()
+    if len(unusual := ids[ids.str.contains(r"[^ -~]|  |\.0+$")]):
+        if len(hidden := unusual[unusual.str.contains(_HIDDEN)]):
+            log.warning(
+                f"{source}: {len(hidden):,} {column.name} ids hold an invisible character or a "
+                f"colour code ({some(hidden)}). It counts as part of the id."
+            )
+        visible = unusual.str.replace(_HIDDEN, "", regex=True).str.normalize("NFKC")
+        spaced = visible.str.replace(r"\s+", " ", regex=True).str.strip()
+        looks[unusual.index] = spaced.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    looks = looks.str.lower()
+    if len(alike := looks[looks.duplicated(keep=False)]):
+        first, second = ids[alike.index[alike == alike.iloc[0]][:2]]
+        log.warning(
+            f"{source}: {len(alike):,} {column.name} ids differ from another only in case, spaces "
+            f"or spelling, such as {first!a} and {second!a}. Each counts as a {column.name} of "
+            "its own: spell them alike if they are one."
+        )
+
+
+def match_id(asked: str, known: Container[str]) -> str:
+    """Return an id as `known` spells it. One that it lacks only loses the spaces around it."""
+    asked = asked.strip()
+    if asked in known:
+        return asked
+    if asked.startswith(("'=", "'+", "'-", "'@")) and asked[1:] in known:
+        return asked[1:]  # Our own CSV files guard these from being run as formulas.
+    if whole := _WHOLE.fullmatch(asked):
+        # A column of numbers with a blank turns into floats, and 7.0 may once have been 007.
+        number = whole[1]
+        twin = number if whole[2] else f"{number}.0"
+        if twin in known and not any(number.zfill(n + 1) in known for n in range(len(number), 20)):
+            return twin
+    return asked
+
+
+def match_ids(asked: pd.Series, known: pd.Index, kind: str = "user") -> pd.Series:
+    """Do as `match_id` for a column of any type, and warn where most of its ids are unknown."""
+    ids = column_as_text(asked)
+    distinct = pd.Index(ids[ids != ""].unique())
+    if not len(missed := distinct[known.get_indexer(distinct) < 0]):
+        return ids
+    held = set(known.tolist())
+    matches = {text: match_id(text, held) for text in missed.tolist()}
+    unknown = [text for text, match in matches.items() if match not in held]
+    if 2 * len(unknown) > len(distinct):
+        log.warning(
+            f"{len(unknown):,} of {len(distinct):,} {kind}s are unknown to the model "
+            f"({some(unknown)}). Its own are spelt like {some(known)}."
+        )
+    return ids.map(matches).fillna(ids).astype("str")

@@ -1,0 +1,53 @@
+"""Reads a Parquet table, whether it is one file or a folder of parts."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow
+import pyarrow.dataset
+
+from puelvis.core.errors import InputError, brief
+
+
+class ParquetTable:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._damage_named():
+            self._parts = pyarrow.dataset.dataset(path)
+            if path.is_dir():
+                self._parts = _in_order(self._parts.files, path)
+        self.header = [field.name for field in self._parts.schema if not field.type.num_fields]
+        """The columns of single values. Lists, such as vectors, are no part of the table."""
+
+    def read(self, columns: list[str]) -> pd.DataFrame:
+        """Return some columns, with rows numbered from 1."""
+        with self._damage_named():
+            table = self._parts.to_table(columns)
+        frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+    @contextmanager
+    def _damage_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (pyarrow.ArrowException, OSError) as error:
+            raise InputError(
+                f"{self.path} is not a whole Parquet table: {brief(error)} Save it again."
+            ) from error
+
+
+def _in_order(files: list[str], folder: Path) -> pyarrow.dataset.Dataset:
+    """Put part 2 before part 10, and keep the 007 of a folder user=007 as text."""
+    if not files:
+        raise InputError(f"{folder} is empty.")
+    files.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    levels = Path(files[0]).relative_to(folder).parent.parts
+    keys = pyarrow.schema((name.split("=")[0], "string") for name in levels if "=" in name)
+    return pyarrow.dataset.dataset(
+        files,
+        partitioning=pyarrow.dataset.partitioning(keys, flavor="hive"),
+        partition_base_dir=folder.as_posix(),
+    )

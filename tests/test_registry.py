@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from puelvis import Explainer, InputError
+from puelvis.explainer import edits, saved
 from puelvis.tracking.model import REQUIRED
 from puelvis.tracking.registry import Registry, Version
 from puelvis.tracking.run import tracked
@@ -95,10 +96,19 @@ def test_an_alias_resolves_to_a_version_and_its_saved_model(store, saved_models)
         registry.fetch(old)
     assert {path.name for path in Path().iterdir()} == {"mlruns"}
 
-    registry.note("shop", "photo ../a'b", "removed")
-    assert registry.notes("shop") == {"photo ../a'b": "removed"}
-    registry.note("shop", "photo ../a'b", None)
-    assert registry.notes("shop") == {}
+
+def test_takedowns_stay_with_the_name(store, saved_models):
+    whole = saved_models("centroid")
+    edited = Path(shutil.copytree(whole, "edited"))
+    edits.remove_photos(edited, saved.load(edited).catalogue["photo"][:1].tolist())
+    registry = Registry()
+    registry.register(logged(store, edited), "shop")
+    (mark,) = registry.removed("shop")
+    registry.take_down("shop", ["abc"])
+    registry.register(run_id := logged(store, whole), "shop")
+    assert registry.removed("shop") == {mark, "abc"}
+    registry.register(run_id, "shop", restore=True)
+    assert not registry.removed("shop")
 
 
 def test_what_cannot_be_registered_or_found_is_refused(store):

@@ -1,9 +1,8 @@
 """MLflow's model registry: names, their numbered versions, and aliases that point at those."""
 
-import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,7 @@ from mlflow.models import Model
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from puelvis.core.errors import InputError, brief
-from puelvis.core.hashing import digest
+from puelvis.explainer.saved import MANIFEST, read_manifest
 from puelvis.io.files import home
 from puelvis.tracking.artifacts import get_run
 from puelvis.tracking.model import NAME, logged_model
@@ -24,7 +23,7 @@ from puelvis.tracking.store import STORE_ERRORS, Store, all_pages
 
 _NAME = r"(?P<name>\w(?:[\w .-]{0,200}[\w-])?)"
 _ALIAS = r"@(?P<alias>[A-Za-z0-9_-]{1,200})"
-_NOTE = "puelvis.note."
+_REMOVED = "puelvis.removed."
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,11 @@ class Registry:
         name, _ = _name_and_alias(target)
         self.versions(name)
 
-    def register(self, run_id: str, target: str) -> Version:
-        """Make a run's model the next version of NAME. NAME@ALIAS moves that alias to it."""
+    def register(self, run_id: str, target: str, *, restore: bool = False) -> Version:
+        """Make a run's model the next version of NAME. NAME@ALIAS moves that alias to it.
+
+        Its takedowns join those of the name, or with `restore` replace them.
+        """
         name, alias = _name_and_alias(target)
         run = get_run(self._store, run_id)
         with _asking(f"register the run {run_id} as {name!r}"):
@@ -65,14 +67,17 @@ class Registry:
             has_model = logged or self._client.list_artifacts(run_id, NAME)
             if run.info.status != "FINISHED" or not has_model:
                 raise InputError(f"The run {run_id} has no model. Only a finished training has.")
+            source = logged.artifact_location if logged else f"{run.info.artifact_uri}/{NAME}"
+            with tempfile.TemporaryDirectory() as scratch:
+                manifest = read_manifest(self._download(source, scratch, MANIFEST).parent)
+            marks = set(manifest["about"].get("removed", ()))
             with suppress(MlflowException):  # Mostly it exists. Any other cause shows below.
                 self._client.create_registered_model(name)
-            created = self._client.create_model_version(
-                name,
-                logged.artifact_location if logged else f"{run.info.artifact_uri}/{NAME}",
-                run_id,
-                model_id=logged.model_id if logged else None,
-            )
+            self.take_down(name, marks)
+            model_id = logged.model_id if logged else None
+            created = self._client.create_model_version(name, source, run_id, model_id=model_id)
+            for mark in self.removed(name) - marks if restore else ():
+                self._client.delete_registered_model_tag(name, _REMOVED + mark)
         if alias:
             self.set_alias(_version(created), alias)
         return _version(created)
@@ -97,36 +102,37 @@ class Registry:
             found = all_pages(partial(self._client.search_model_versions, f"name = '{name}'"))
         return sorted(map(_version, found), key=lambda version: version.number)
 
-    def fetch(self, version: Version) -> Path:
-        """Return the version as a saved model. The folder is a local copy, downloaded once."""
-        folder = home() / "registered" / f"{version.name}-{version.number}-{version.run_id[:8]}"
-        with FileLock(folder.parent / ".lock"), _asking(f"download {version.uri}"):
+    def fetch(self, version: Version, into: Path | None = None) -> Path:
+        """Return the version as a saved model: a copy in mlruns/registered/, downloaded once."""
+        into = into or home() / "registered"
+        folder = into / f"{version.name}-{version.number}-{version.run_id[:8]}"
+        with _asking(f"download {version.uri}"), FileLock(into / ".lock"):
             if not folder.exists():
-                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                    self._download(version, scratch).rename(folder)
+                number = str(version.number)
+                source = self._client.get_model_version_download_uri(version.name, number)
+                with tempfile.TemporaryDirectory(dir=into) as scratch:
+                    self._download(source, scratch).rename(folder)
         return folder
 
-    def note(self, name: str, key: str, text: str | None) -> None:
-        """Keep a text with a name, for all of its versions and readers. None removes it."""
-        tag = _NOTE + digest(key)  # MLflow allows few characters in the name of a tag.
-        with _asking(f"change the notes of {name!r}"):
-            if text is None:
-                self._client.delete_registered_model_tag(name, tag)
-            else:
-                self._client.set_registered_model_tag(name, tag, json.dumps([key, text]))
+    def take_down(self, name: str, marks: Iterable[str]) -> None:
+        """Keep takedowns with the name, so that a rollback cannot undo them on any machine."""
+        with _asking(f"record takedowns of {name!r}"):
+            for mark in set(marks) - self.removed(name):
+                self._client.set_registered_model_tag(name, _REMOVED + mark, "true")
 
-    def notes(self, name: str) -> dict[str, str]:
-        with _asking(f"read the notes of {name!r}"):
+    def removed(self, name: str) -> frozenset[str]:
+        """Return the marks of all that was taken down from a name. It is one query too."""
+        with _asking(f"read the takedowns of {name!r}"):
             tags = self._client.get_registered_model(name).tags
-        return dict(json.loads(text) for tag, text in tags.items() if tag.startswith(_NOTE))
+        return frozenset(tag.removeprefix(_REMOVED) for tag in tags if tag.startswith(_REMOVED))
 
-    def _download(self, version: Version, scratch: str) -> Path:
-        location = self._client.get_model_version_download_uri(version.name, str(version.number))
-        files = get_artifact_repository(location, tracking_uri=self._store.uri)
+    def _download(self, source: str, scratch: str, file: str = "") -> Path:
+        """Copy the saved model that an MLflow model holds, or one of its files."""
+        files = get_artifact_repository(source, tracking_uri=self._store.uri)
         flavors = Model.load(files.download_artifacts("MLmodel", scratch)).flavors
         if not (saved := flavors.get("python_function", {}).get("artifacts", {}).get("explainer")):
-            raise InputError(f"{version.uri} is not a model that puelvis trained.")
-        return Path(files.download_artifacts(saved["path"], scratch))
+            raise InputError(f"{source} is not a model that puelvis trained.")
+        return Path(files.download_artifacts(Path(saved["path"], file).as_posix(), scratch))
 
 
 @contextmanager

@@ -1,0 +1,89 @@
+"""What a picture's pixels tell: whether it is fit to show, and which shot it is.
+
+Everything is measured on a grey thumbnail, so a picture counts as it would look in a list.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+SIDE = 256
+"""The thumbnail's shorter side."""
+_FREQUENCIES = np.cos(np.outer(np.arange(1, 9), np.arange(32) + 0.5) * np.pi / 32)
+
+Grey = NDArray[np.int16]
+
+
+class Inspection(NamedTuple):
+    flaw: str
+    """Tiny, flat, screenshot, dark, washed out or blurred; or "" for an ordinary photo."""
+    hash: int
+    """64 bits, few of which change when the picture is resized or saved again."""
+
+
+def inspect(picture: Image.Image) -> Inspection:
+    scale = min(1, SIDE / min(picture.size), 4 * SIDE / max(picture.size))
+    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+    thumbnail = picture.convert("L").resize(size, Image.Resampling.HAMMING, reducing_gap=3)
+    is_tiny = min(size) < 64 or size[0] * size[1] < 120**2
+    return Inspection("tiny" if is_tiny else _flaw(thumbnail), _hash(thumbnail))
+
+
+def _hash(thumbnail: Image.Image) -> int:
+    """Say which of the 64 coarsest cosine waves are above their median."""
+    waves = (
+        _FREQUENCIES @ np.asarray(thumbnail.resize((32, 32), Image.Resampling.BOX)) @ _FREQUENCIES.T
+    )
+    return int.from_bytes(np.packbits(waves > np.median(waves)).tobytes())
+
+
+def _flaw(thumbnail: Image.Image) -> str:
+    grey = np.asarray(thumbnail).astype(np.int16)
+    darkest, brightest = np.searchsorted(
+        np.cumsum(thumbnail.histogram()), [0.01 * grey.size, 0.99 * grey.size]
+    )
+    down = np.abs(grey[1:] - grey[:-1])
+    change = np.maximum(down[::2, 1:], np.abs(grey[1::2, 1:] - grey[1::2, :-1]))
+    # A photo has shading, even one of a small thing on white. A drawing has flats and edges.
+    flats, edges = (np.count_nonzero(kind) / change.size for kind in (change <= 2, change > 12))
+    shading = 1 - flats - edges
+    if brightest < 90 and edges < 0.08 and darkest < brightest:
+        return "dark"
+    if flats > 0.88 and (shading < 0.02 or edges > 0.4 * shading):
+        return "flat"
+    if flats > 0.4 and _lines_of_text(down) * min(edges / max(shading, 0.01), 2) >= 6:
+        return "screenshot"
+    if darkest > 175:
+        return "washed out"
+    return "blurred" if _sharpness(grey) < 0.12 * (brightest - darkest) else ""
+
+
+def _lines_of_text(down: Grey) -> int:
+    """Count how often rows of sharp edges follow blank rows, in the left or the right half."""
+    counts = []
+    for half in np.array_split(down, 2, axis=1):
+        is_busy = (half > 20).sum(1) > 0.05 * half.shape[1]
+        busy = is_busy[is_busy | (half.sum(1) < 2 * half.shape[1])]
+        counts.append(np.count_nonzero(busy[1:] & ~busy[:-1]))
+    return int(max(counts))
+
+
+def _sharpness(grey: Grey) -> float:
+    """Return how much the grey bends at the sharpest spots, so that a shallow focus passes.
+
+    A shaken photo is smeared in one direction only, so the worst of four decides.
+    """
+    height, width = grey.shape
+
+    def shifted(down: int, right: int) -> Grey:
+        return grey[1 + down : height - 1 + down : 2, 1 + right : width - 1 + right]
+
+    def sharpest(down: int, right: int) -> float:
+        bends = np.abs(shifted(down, right) + shifted(-down, -right) - twice).ravel()
+        return np.partition(bends, -30)[-30] / math.hypot(down, right)
+
+    twice = 2 * shifted(0, 0)
+    return min(sharpest(down, right) for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)))

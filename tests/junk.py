@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 
-WORDS = "order menu total table open today review price the of and 12.50 delivery photo".split()
+WORDS = ["order", "menu", "total", "table", "open", "today", "review", "the", "of", "12.50"]
 
 
 def resaved(image, quality=85):

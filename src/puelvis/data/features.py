@@ -1,6 +1,7 @@
-"""Photo vectors on disk: memory-mapped, checked, and written a piece at a time."""
+"""Photo vectors on disk: memory-mapped, checked, and written a chunk at a time."""
 
 import logging
+import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.core.errors import InputError, some
 from puelvis.io.files import atomic, check_format, read_json, write_json
-from puelvis.io.tables import photo_ids
+from puelvis.io.ids import photo_ids
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +127,13 @@ def open_matrix(path: Path) -> FloatArray:
     return matrix
 
 
+def is_ours(path: Path) -> bool:
+    """Whether a .npy file is as `write_features` left it, rather than saved by the user."""
+    with path.open("rb") as file:
+        file.seek(-_TRAILER.size, os.SEEK_END)
+        return file.read().startswith(_TRAILER_MARK)
+
+
 def read_listing(folder: Path) -> tuple[str | None, pd.Series | None]:
     """Return the encoder and the photo of each row, as far as features.json gives them."""
     path = folder / "features.json"
@@ -194,6 +202,7 @@ def write_features(
     photos: Sequence[str],
     width: int,
     encoder: str | None,
+    stages: Sequence[int] = (),
 ) -> None:
     """Write features.npy and features.json, holding one chunk in memory at a time."""
     with atomic(folder / "features.npy") as scratch:
@@ -207,5 +216,5 @@ def write_features(
                 checksum = zlib.crc32(data, checksum)
             file.write(_TRAILER.pack(_TRAILER_MARK, checksum))
         # The list lands first: a matrix without its list would be matched to the table by row.
-        listing = {"format": FORMAT, "encoder": encoder, "photos": list(photos)}
-        write_json(folder / "features.json", listing)
+        about = {"format": FORMAT, "encoder": encoder} | ({"stages": stages} if stages else {})
+        write_json(folder / "features.json", about | {"photos": list(photos)})

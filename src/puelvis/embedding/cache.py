@@ -19,7 +19,7 @@ class Cache:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        for path in sorted(self.folder.glob("*"), key=os.path.getmtime):
+        for path in sorted(self.folder.glob("[0-9a-f]" * 64 + "*"), key=os.path.getmtime):
             self._sizes[path] = path.stat().st_size
         self._total = sum(self._sizes.values())
         self._evict()
@@ -45,7 +45,7 @@ class Cache:
                 path.with_suffix(".partial").replace(path)
 
     def drop(self, url: str) -> None:
-        with self._lock:
+        with self._lock, suppress(OSError):
             self._total -= self._sizes.pop(self._path(url), 0)
             self._path(url).unlink(missing_ok=True)
 

@@ -1,22 +1,19 @@
 """Downloads photos politely: few at a time per host, and pausing when the host asks."""
 
+import json
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.request import getproxies, proxy_bypass
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
+import requests
 import urllib3
-from urllib3.exceptions import (
-    HTTPError,
-    InvalidHeader,
-    LocationValueError,
-    MaxRetryError,
-    ResponseError,
-)
-from urllib3.util import Retry, parse_url
+from requests.adapters import HTTPAdapter
 
 from puelvis import __version__
 from puelvis.core.errors import redact
@@ -29,9 +26,13 @@ _BUSY = (408, 429, 500, 502, 503, 504)
 _LONGEST_PAUSE = 300
 _FIRST_BACKOFF = 0.5
 _FAILURES_OF_A_DEAD_HOST = 25
-_REDIRECTS_ONLY = Retry(
-    total=None, connect=0, read=0, other=0, redirect=5, respect_retry_after_header=False
-)
+
+
+class Download(NamedTuple):
+    data: bytes
+    redirect: str = ""
+    """Where it came from, if not from the URL that was asked."""
+    etag: str = ""
 
 
 class _TryAgain(Exception):
@@ -57,36 +58,46 @@ class Downloader:
             lambda: _Host(threading.Semaphore(limits.per_host))
         )
         self._lock = threading.Lock()
-        options = {
-            "num_pools": 50,
-            "maxsize": limits.per_host,
-            "headers": {"User-Agent": f"pu-elvis/{__version__}"},
-        }
-        self._direct = urllib3.PoolManager(**options)  # type: ignore[arg-type]
-        self._proxied = {
-            scheme: urllib3.ProxyManager(proxy, **options)  # type: ignore[arg-type]
-            for scheme, proxy in getproxies().items()
-            if scheme in ("http", "https") and proxy.startswith("http")
-        }
+        self._session = requests.Session()
+        self._session.headers["User-Agent"] = f"pu-elvis/{__version__}"
+        self._session.max_redirects = 5
+        # requests would read a redirect's body, however long it is.
+        self._session.hooks["response"].append(lambda r, **_: r.close() if r.is_redirect else None)
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(50, limits.connections))
 
     def get(self, url: str) -> bytes:
-        if (data := self.cache.get(url)) is None:
-            data = self._with_retries(url)
-            self.cache.put(url, data)
-        return data
+        return self.fetch(url).data
 
-    def _with_retries(self, url: str) -> bytes:
+    def fetch(self, url: str, *, fresh: bool = False) -> Download:
+        """With `fresh`, a cached copy serves only if its host says that it has not changed."""
+        data, about = self.cache.get(url), self.cache.get(f"about {url}")
+        cached = None if data is None else Download(data, *json.loads(about or "[]"))
+        if cached and not fresh:
+            return cached
+        download = self._with_retries(url, cached if cached and cached.etag else None)
+        if download is not cached:
+            self.forget(url)
+            self.cache.put(url, download.data)
+            self.cache.put(f"about {url}", json.dumps(download[1:]).encode())
+        return download
+
+    def forget(self, url: str) -> None:
+        self.cache.drop(f"about {url}")
+        self.cache.drop(url)
+
+    def _with_retries(self, url: str, cached: Download | None) -> Download:
         try:
             with self._lock:
-                host = self._hosts[parse_url(url).netloc or ""]
-        except LocationValueError as error:
-            raise UnreadablePhoto("not a valid URL") from error
+                host = self._hosts[urlsplit(url).netloc.rpartition("@")[2].lower()]
+        except ValueError as error:
+            raise UnreadablePhoto("not a valid http(s) URL") from error
         for attempt in range(self.limits.retries + 1):
             backoff = _FIRST_BACKOFF * 2**attempt
             with host.slots:
                 self._wait_for(host)
                 try:
-                    data = self._fetch(url)
+                    download = self._in_time(url, cached)
                 except _TryAgain as setback:
                     reason = str(setback)
                     if setback.host_pause is not None:  # The host asks this of all our requests.
@@ -95,7 +106,7 @@ class Downloader:
                         )
                 else:
                     host.failures_in_a_row = 0
-                    return data
+                    return download
             if attempt < self.limits.retries:
                 self.stopped.wait(backoff)
         host.failures_in_a_row += not reason.startswith("HTTP")
@@ -111,47 +122,61 @@ class Downloader:
         if self.stopped.is_set():
             raise UnreadablePhoto("interrupted")
 
-    def _fetch(self, url: str) -> bytes:
-        parts = parse_url(url)
-        bypass = not self._proxied or proxy_bypass(parts.host or "")
-        manager = self._direct if bypass else self._proxied.get(parts.scheme or "", self._direct)
-        try:
-            response = manager.request(
-                "GET",
-                url,
-                preload_content=False,
-                timeout=self.limits.timeout,
-                retries=_REDIRECTS_ONLY,
-            )
+    def _in_time(self, url: str, cached: Download | None) -> Download:
+        """requests limits each read but not their sum, so it runs in a thread that can be left."""
+        answer: Future[Download] = Future()
+
+        def request() -> None:
             try:
-                return self._body(response)
-            except BaseException:
-                response.close()  # Part of the body is unread, so the connection is of no more use.
-                raise
-            finally:
-                response.release_conn()
-        except LocationValueError as error:
+                answer.set_result(self._request(url, cached))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=request, daemon=True).start()
+        try:
+            return answer.result(self.limits.timeout)
+        except (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError) as error:
+            raise _TryAgain(f"timed out after {self.limits.timeout:g} s") from error
+        except requests.TooManyRedirects as error:
+            raise UnreadablePhoto("too many redirects") from error
+        except ValueError as error:
             raise UnreadablePhoto("not a valid http(s) URL") from error
-        except HTTPError as error:
-            cause = error.reason if isinstance(error, MaxRetryError) else error
-            if isinstance(cause, ResponseError):
-                raise UnreadablePhoto(str(cause)) from error
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            cause = getattr(error.args[0], "reason", error) if error.args else error
             raise _TryAgain(redact(f"{type(cause).__name__}: {cause}")[:200]) from error
 
-    def _body(self, response: urllib3.BaseHTTPResponse) -> bytes:
-        if response.status in _BUSY:
-            pause = 0.0 if response.status == 429 else None
-            with suppress(KeyError, InvalidHeader):
-                pause = _REDIRECTS_ONLY.parse_retry_after(response.headers["Retry-After"])
-            raise _TryAgain(f"HTTP {response.status}", host_pause=pause)
-        if response.status != 200:
-            raise UnreadablePhoto(f"HTTP {response.status}")
-        most, deadline = self.limits.max_mb * MEGABYTE, time.monotonic() + self.limits.timeout
+    def _request(self, url: str, cached: Download | None) -> Download:
+        deadline = time.monotonic() + self.limits.timeout
+        headers = {"If-None-Match": cached.etag} if cached else {}
+        with self._session.get(
+            url, headers=headers, stream=True, timeout=self.limits.timeout
+        ) as response:
+            redirect = response.url if response.history else ""
+            if cached and response.status_code == 304:
+                if redirect != cached.redirect:  # A tag means nothing for another address.
+                    return self._request(url, None)
+                response.raw.drain_conn()
+                return cached
+            _check_status(response)
+            data = self._body(response.raw, deadline)
+            return Download(data, redirect, response.headers.get("ETag", ""))
+
+    def _body(self, stream: urllib3.HTTPResponse, deadline: float) -> bytes:
         data = bytearray()
-        while len(data) + (response.length_remaining or 0) <= most:
-            if not (piece := response.read1(2**16, decode_content=True)):
+        while len(data) + (stream.length_remaining or 0) <= self.limits.max_mb * MEGABYTE:
+            if not (piece := stream.read1(2**18, decode_content=True)):
                 return bytes(data)
             if time.monotonic() > deadline or self.stopped.is_set():
-                raise _TryAgain(f"not downloaded within {self.limits.timeout:g} s")
+                raise TimeoutError
             data += piece
         raise UnreadablePhoto(f"larger than --max-mb {self.limits.max_mb:g}")
+
+
+def _check_status(response: requests.Response) -> None:
+    if response.status_code in _BUSY:
+        pause = 0.0 if response.status_code == 429 else None
+        with suppress(KeyError, urllib3.exceptions.InvalidHeader):
+            pause = urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
+        raise _TryAgain(f"HTTP {response.status_code}", host_pause=pause)
+    if response.status_code != 200:
+        raise UnreadablePhoto(f"HTTP {response.status_code}")

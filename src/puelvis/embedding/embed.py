@@ -1,85 +1,56 @@
-"""Computes a dataset's missing feature vectors from its photos."""
+"""Brings a dataset's vectors and quality up to date with its photos."""
 
 import logging
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from puelvis.core.arrays import FloatArray, hash_order, spans
-from puelvis.core.errors import InputError, redact, some
+from puelvis.core.arrays import hash_order
+from puelvis.core.errors import InputError, some
 from puelvis.core.progress import Progress
-from puelvis.data.cities import ENCODER
-from puelvis.data.features import CHUNK, first_unusable, open_matrix, read_listing, write_features
+from puelvis.data.features import read_listing
+from puelvis.data.folder import wanted_encoder
+from puelvis.data.quality import read_quality, write_quality
 from puelvis.data.triads import read_triads, require_table
-from puelvis.embedding.encoder import Encoder, encoder_name
-from puelvis.embedding.loading import WORK, load_pictures
-from puelvis.embedding.options import Downloading
+from puelvis.embedding import names
+from puelvis.embedding.changes import PLACEHOLDER, newer_files, replaced_files, with_placeholders
+from puelvis.embedding.download import Downloader
+from puelvis.embedding.encoder import load_encoder
+from puelvis.embedding.options import Downloading, Embedding
+from puelvis.embedding.pipeline import Pipeline, Reading
+from puelvis.embedding.result import UNREADABLE, Embedded
 from puelvis.embedding.shards import Shards
-from puelvis.io.export import write_table
+from puelvis.embedding.stored import WORK, Stored, finish_merge
+from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
 
 log = logging.getLogger(__name__)
 
-UNREADABLE = "unreadable.csv"
 _SAVE_EVERY = 5.0
 
 
-@dataclass(frozen=True)
-class Embedding:
-    folder: Path
-    table_options: TableOptions
-    downloading: Downloading
-    encoder: str | None = None
-    weights: Path | None = None
-    sample_users: int | None = None
-    batch_size: int = 32
-    replace: bool = False
-
-
-def embed(task: Embedding) -> dict[str, object]:
-    """Embed every photo that has no vector yet, which retries those that were unreadable."""
-    table, _ = read_triads(require_table(task.folder), task.table_options)
-    photos = _sampled(table, task.sample_users)["photo"].drop_duplicates()
+def embed_dataset(
+    path: Path, options: Embedding, table_options: TableOptions, downloading: Downloading
+) -> Embedded:
+    """Encode the photos that are new or replaced, and measure those not yet measured."""
+    source = require_table(path)
+    folder, (table, data_rows) = source.parent, read_triads(source, table_options)
+    photos = pd.Index(_sampled(table, options.sample_users)["photo"].drop_duplicates())
     try:
-        with FileLock(task.folder / WORK / "lock", blocking=False):
-            return _embed(task, photos)
+        with FileLock(folder / WORK / "lock", blocking=False):
+            finish_merge(folder)
+            name = _encoder_for(folder, options)
+            shards = Shards(folder / WORK, name)
+            stored = (
+                Stored(folder) if options.replace else Stored.find(folder, table, data_rows, shards)
+            )
+            return _Update(folder, name, stored, shards, options, downloading).run(photos)
     except Timeout as error:
-        raise InputError(f"Another `embed` is working on {task.folder}. Wait for it.") from error
-
-
-def _embed(task: Embedding, photos: pd.Series) -> dict[str, object]:
-    folder = task.folder
-    stored_name, _ = read_listing(folder)
-    name = task.encoder or stored_name or ENCODER
-    name = encoder_name(name, task.weights) if task.encoder or task.weights else name
-    shards = Shards(folder / WORK, name)
-    kept, matrix = ([], None) if task.replace else _stored(folder, name, shards)
-    missing = photos[~photos.isin(kept) & ~photos.isin(shards.photos)].tolist()
-    log.info(f"{name}: {len(photos) - len(missing):,} of {len(photos):,} photos have a vector.")
-
-    failures = _compute(task, Encoder(name, task.weights), missing, shards) if missing else {}
-    _list_failures(folder / UNREADABLE, failures)
-    if not kept and not shards.photos:
-        raise InputError(
-            f"No photo could be read; {folder / UNREADABLE} says why. Paths start from {folder}."
-        )
-    new = ~pd.Index([*kept, *shards.photos]).duplicated()[len(kept) :]
-    if new.any():
-        _merge(folder, name, kept, matrix, shards, new)
-    shards.discard()
-    return {
-        "encoder": name,
-        "photos": len(kept) + int(new.sum()),
-        "embedded": len(missing) - len(failures),
-        "unreadable": len(failures),
-    }
+        raise InputError(f"Another `embed` is working on {folder}. Wait for it.") from error
 
 
 def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
@@ -90,96 +61,134 @@ def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
     return table[table["user"].isin(ids[hash_order(ids)[:users]])]
 
 
-def _stored(folder: Path, name: str, shards: Shards) -> tuple[list[str], FloatArray | None]:
-    """Return the photos and vectors that features.npy already holds."""
-    path = folder / "features.npy"
-    if not path.exists():
-        return [], None
-    stored_name, listed = read_listing(folder)
-    if stored_name != name or listed is None:
+def _encoder_for(folder: Path, options: Embedding) -> str | None:
+    """A dataset keeps its encoder, even an unknown one, until its vectors are replaced."""
+    own, path = read_listing(folder)[0], folder / "features.npy"
+    is_kept = path.exists() and not options.replace
+    if not (options.encoder or options.weights) and (is_kept or own not in names.UNNAMED):
+        return own
+    asked = options.encoder or (None if own in names.UNNAMED else own) or wanted_encoder(folder)
+    name = names.encoder_name(asked or names.default_encoder(options.weights), options.weights)
+    if is_kept and name != own:
         raise InputError(
-            f"{path} holds vectors from {stored_name or 'an unknown encoder'}, to which those of "
-            f"{name} cannot be added. Use that --encoder, or --replace them all."
+            f"{path} holds vectors from {own or 'an unknown encoder'}, to which those of {name} "
+            "cannot be added. Leave out --encoder and --weights, or --replace them all."
         )
-    matrix = open_matrix(path)
-    # A merge that was cut off between its two files has listed photos whose shards are still here.
-    if len(listed) < len(matrix) or not listed[len(matrix) :].isin(shards.photos).all():
-        raise InputError(f"{path} does not match features.json. Compute it again with --replace.")
-    return listed[: len(matrix)].tolist(), matrix
+    return name
 
 
-def _merge(
-    folder: Path,
-    name: str,
-    kept: list[str],
-    matrix: FloatArray | None,
-    shards: Shards,
-    new: np.ndarray,
-) -> None:
-    def added() -> Iterator[FloatArray]:
-        start = 0
-        for vectors in shards.vectors():
-            yield vectors[new[start : start + len(vectors)]]
-            start += len(vectors)
+@dataclass(frozen=True)
+class _Update:
+    folder: Path
+    name: str | None
+    stored: Stored
+    shards: Shards
+    options: Embedding
+    downloading: Downloading
 
-    if matrix is None:  # Replaced vectors must never meet the new list, even for a moment.
-        (folder / "features.npy").unlink(missing_ok=True)
-    elif matrix.shape[1] != shards.width:
-        raise InputError(
-            f"{folder / 'features.npy'} is not from {name}: its width differs. Use --replace."
+    @property
+    def can_encode(self) -> bool:
+        """Whether the vectors can be made again. A user's own may name an encoder that we lack."""
+        is_known = self.stored.is_ours or self.name in (*names.OURS, names.PLAIN_RESNET)
+        return self.name not in names.UNNAMED and (is_known or self.stored.rows.empty)
+
+    def run(self, photos: pd.Index) -> Embedded:
+        quality = _latest(read_quality(self.folder), *self.shards.quality)
+        has_vector = photos.isin(self.stored.rows.index) | photos.isin(self.shards.photos)
+        missing = photos[~has_vector].tolist()
+        log.info(
+            f"{self.name or 'Your vectors'}: {has_vector.sum():,} of {len(photos):,} photos have one."
         )
-    old = () if matrix is None else (matrix[span] for span in spans(len(matrix), CHUNK))
-    photos = [*kept, *np.array(shards.photos, dtype=object)[new]]
-    write_features(folder, chain(old, added()), photos, shards.width, name)
+        replaced, unmeasured = self._outdated(photos[has_vector], quality)
+        outdated = replaced if self.can_encode else []
+        to_encode = {*outdated, *(() if self.name in names.UNNAMED else missing)}
 
+        shards_before = len(self.shards.quality)
+        failures = self._read(photos[photos.isin([*to_encode, *replaced, *unmeasured])], to_encode)
+        quality = _latest(quality, *self.shards.quality[shards_before:])
+        quality = with_placeholders(quality.drop(failures, errors="ignore"))
+        if unread := failures.keys() - to_encode:
+            log.warning(f"Could not measure {len(unread):,} photos. They keep their vectors.")
+        failures = {photo: why for photo, why in failures.items() if photo in to_encode}
+        if self.can_encode:
+            cards = photos[photos.isin(quality.index[quality["flaw"] == PLACEHOLDER])]
+            failures |= dict.fromkeys(cards, f"{PLACEHOLDER}: redirected to a stand-in picture")
 
-def _compute(
-    task: Embedding, encoder: Encoder, photos: list[str], shards: Shards
-) -> dict[str, str]:
-    """Add the photos' vectors to `shards` every few seconds. Return why the others failed."""
-    failures: dict[str, str] = {}
-    progress, saved_at = Progress("Embedding", len(photos)), time.monotonic()
-    unsaved: dict[str, FloatArray] = {}
+        left_out = pd.Index(list(failures), dtype="str")
+        total = self.stored.merge(self.shards, left_out, self.name, quality)
+        if total and not quality.equals(read_quality(self.folder)):
+            write_quality(self.folder, quality)
+        self.shards.discard()
+        flaws = quality["flaw"][(quality["flaw"] != "") & ~quality.index.isin(left_out)]
+        result = Embedded(
+            self.folder, self.name, total, len(to_encode - failures.keys()), failures, dict(flaws)
+        )
+        result.write_lists()
+        if not total:
+            raise InputError(
+                f"No photo could be read; {self.folder / UNREADABLE} says why. Paths start from "
+                f"{self.folder}."
+            )
+        if missing and self.name in names.UNNAMED:
+            raise InputError(
+                f"{len(missing):,} photos have no vector ({some(missing)}), and features.json names "
+                "no encoder that could add them. Add them yourself, or --replace them all."
+            )
+        return result
 
-    def save() -> None:
-        if unsaved:
-            shards.add(list(unsaved), np.stack(list(unsaved.values())))
+    def _outdated(self, photos: pd.Index, quality: pd.DataFrame) -> tuple[list[str], list[str]]:
+        """Return which photos were replaced, and which have pixels that were never measured.
+
+        The stamps of files that were only touched are renewed in `quality`.
+        """
+        replaced, stamps = replaced_files(self.folder, quality[quality.index.isin(photos)])
+        quality.loc[stamps.index, "stamp"] = stamps
+        unknown = photos[~photos.isin(quality.index)]
+        files = {photo: path for photo in unknown if (path := photo_file(self.folder, photo))}
+        if self.stored.is_ours and self.can_encode:
+            replaced += newer_files(files, self.folder / "features.npy")
+        if replaced:
+            remedy = "" if self.can_encode else " Their vectors are not ours: compute them again."
+            log.warning(
+                f"The files of {len(replaced):,} photos have changed ({some(replaced)}).{remedy}"
+            )
+        return replaced, [*files, *filter(is_url, unknown)]
+
+    def _read(self, photos: pd.Index, to_encode: set[str]) -> dict[str, str]:
+        """Add to the shards every few seconds. Return why some photos failed."""
+        encoder = None
+        if to_encode and self.name:
+            encoder = load_encoder(self.name, self.options.weights, self.options.accelerator)
+        downloader = Downloader(self.downloading, self.folder / WORK / "cache")
+        pipeline = Pipeline(self.folder, downloader, encoder, to_encode)
+        progress = Progress("Embedding" if encoder else "Measuring", len(photos))
+        failures: dict[str, str] = {}
+        unsaved: list[Reading] = []
+        saved_at = time.monotonic()
+
+        def save() -> None:
+            if quality := [reading.quality for reading in unsaved if reading.quality]:
+                self.shards.add(
+                    quality, {r.photo: r.values for r in unsaved if r.values is not None}
+                )
             unsaved.clear()
 
-    with closing(
-        load_pictures(photos, task.folder, encoder, task.downloading, 2 * task.batch_size)
-    ) as pictures:
-        try:
-            while batch := dict(islice(pictures, task.batch_size)):
-                failures |= {photo: why for photo, why in batch.items() if isinstance(why, str)}
-                ready = {
-                    photo: picture
-                    for photo, picture in batch.items()
-                    if not isinstance(picture, str)
-                }
-                for photo, vector in zip(
-                    ready, encoder.encode(list(ready.values())) if ready else (), strict=True
-                ):
-                    if problem := first_unusable(vector[None]):
-                        failures[photo] = f"its vector {problem[1]}"
-                    else:
-                        unsaved[photo] = vector
-                if time.monotonic() - saved_at > _SAVE_EVERY:
-                    save()
-                    saved_at = time.monotonic()
-                progress.advance(len(batch), f"{len(failures):,} unreadable" if failures else "")
-        finally:
-            save()
-    return failures
+        with closing(pipeline.run(photos.tolist(), self.options.batch_size)) as batches:
+            try:
+                for batch in batches:
+                    unsaved += batch
+                    failures |= {r.photo: r.failure for r in batch if r.failure}
+                    if time.monotonic() - saved_at > _SAVE_EVERY:
+                        save()
+                        saved_at = time.monotonic()
+                    progress.advance(
+                        len(batch), f"{len(failures):,} unreadable" if failures else ""
+                    )
+            finally:
+                save()
+        return failures
 
 
-def _list_failures(path: Path, failures: dict[str, str]) -> None:
-    if not failures:
-        path.unlink(missing_ok=True)
-        return
-    listed = pd.DataFrame({"photo": list(map(redact, failures)), "reason": list(failures.values())})
-    write_table(listed.sort_values("photo"), path)
-    log.warning(
-        f"Left out {len(failures):,} unreadable photos ({some(map(': '.join, failures.items()))}). "
-        f"{path} lists them. Run embed again to retry them."
-    )
+def _latest(*tables: pd.DataFrame) -> pd.DataFrame:
+    joined = pd.concat(tables)
+    return joined[~joined.index.duplicated(keep="last")].sort_index()

@@ -1,0 +1,7 @@
+"""The networks behind our own encoders, written over their published weights."""
+
+import numpy as np
+
+MEAN = 255 * np.array([0.485, 0.456, 0.406], dtype=np.float32)
+SPREAD = 255 * np.array([0.229, 0.224, 0.225], dtype=np.float32)
+"""ImageNet's red, green and blue, by which the networks' inputs are standardised."""

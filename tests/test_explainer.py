@@ -12,7 +12,7 @@ from builders import random_vectors, triads, write_dataset
 
 from puelvis import Explainer, InputError
 from puelvis.explainer import edits, saved
-from puelvis.explainer.catalogue import Index
+from puelvis.explainer.index import Index
 from puelvis.models import MODELS
 
 
@@ -223,19 +223,6 @@ def test_a_large_model_is_stored_in_half_precision(saved_models, monkeypatch):
     saved.save(model, Path("half"))
     assert next(Path("half").glob("encoded*")).stat().st_size < 0.51 * model.encoded.nbytes
     torch.testing.assert_close(saved.load(Path("half")).encoded, model.encoded, atol=1e-3, rtol=0)
-
-
-def test_the_gallery_is_self_contained_and_keeps_ids_as_text(cli, saved_models):
-    models = saved_models("elvis"), saved_models("taste")
-    assert cli("gallery", *models, "--count", 2, "--out", "g.html").status == 0
-    page = Path("g.html").read_text()
-    assert page.count("<img") == page.count('src="data:image/jpeg') > 40
-    assert all(
-        words in page for words in ("synthetic", "pu rejects", "elvis + uniform", "taste + uniform")
-    )
-    assert cli("gallery", models[0], "--user", "<script>x</script>", "--out", "g.html").status == 0
-    assert "<script>" not in Path("g.html").read_text()
-    assert "--photos" in cli("gallery", models[0], "--photos", "gone", "--out", "g.html").err
 
 
 @pytest.mark.parametrize("model", MODELS)

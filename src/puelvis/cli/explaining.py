@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -15,8 +15,12 @@ from puelvis.cli.flags import (
     emit,
     with_settings,
 )
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, some
 from puelvis.io.options import TableOptions
+from puelvis.ranking.options import Picking
+
+if TYPE_CHECKING:
+    from puelvis.explainer.explainer import Explainer
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,7 @@ log = logging.getLogger(__name__)
 def explain(
     model: ModelPath,
     table_options: TableOptions,
+    picking: Picking,
     user: Annotated[str, Option(help="The user's id.")] = "",
     item: Annotated[str | None, Option(help="The item's id.")] = None,
     k: K = 3,
@@ -45,46 +50,65 @@ def explain(
 ) -> None:
     """The best photos of an item for a user, or for each pair of a table."""
     from puelvis.embedding.encoder import encode_photos
-    from puelvis.explainer.explainer import Explainer
+    from puelvis.explainer.explainer import unknown_item
     from puelvis.explainer.inputs import read_vectors
     from puelvis.reports.table import Table
 
     if pairs and not (user or item or photo or vectors):
-        return _explain_pairs(model, pairs, table_options, k, out, as_json)
+        return _explain_pairs(model, pairs, table_options, k, picking, out, as_json)
     if item is None or pairs or out or (photo and vectors):
         raise InputError(
             "Give --user and --item (and --photo or --vectors), or else --pairs (and --out)."
         )
-    explainer = Explainer.load(model)
+    explainer = _load(model, picking)
     given, encoder = read_vectors(vectors) if vectors else (None, None)
     if photo:
         given = encode_photos(explainer.encoder, weights, photo)
-    picks = explainer.explain(user, item, k, vectors=given, encoder=encoder)
+    ((picks, status),) = explainer.answer(
+        [(user, item)], k, vectors=given, encoder=encoder, **picking.given()
+    )
+    if status == "unknown item":
+        raise unknown_item(item)
     if not picks:
-        log.warning(f"Nobody else has a photo of {item!r}.")
-    elif not picks[0].personalised:
+        log.warning(f"{item!r} has {status}.")
+    elif user and picking.personal != 0 and not picks[0].personalised:
         log.warning(f"The model knows nothing of the user {user!r}, so this order is not personal.")
-    rows = [[pick.photo, pick.reason or "", f"{pick.score:.3f}"] for pick in picks]
+    rows = [[pick.photo, pick.reason or "", pick.why, f"{pick.score:.3f}"] for pick in picks]
     return emit(
         as_json,
         [asdict(pick) for pick in picks],
-        Table(["photo", "like their own", "score"], rows, 2).plain(),
+        Table(["photo", "like their own", "why", "score"], rows, 3).plain(),
     )
 
 
-def _explain_pairs(
-    model: Path, pairs: Path, table_options: TableOptions, k: int, out: Path | None, as_json: bool
-) -> None:
+def _load(model: Path, picking: Picking) -> "Explainer":
     from puelvis.explainer.explainer import Explainer
-    from puelvis.explainer.inputs import read_pairs
+
+    explainer = Explainer.load(model)
+    for flag in ("exclude", "among", "liked"):
+        if unknown := [p for p in getattr(picking, flag) or () if not explainer.index.find(p)]:
+            log.warning(f"--{flag}: the model has no photo {some(unknown)}.")
+    return explainer
+
+
+def _explain_pairs(
+    model: Path,
+    pairs: Path,
+    table_options: TableOptions,
+    k: int,
+    picking: Picking,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    from puelvis.explainer.inputs import check_not_an_input, read_pairs
     from puelvis.io.export import check_suffix, to_csv, write_table
 
     if out:
         check_suffix(out)
-        if out.resolve() == pairs.resolve():
-            raise InputError(f"--out would overwrite {pairs}. Name another file.")
-    asked = read_pairs(pairs, table_options)
-    picks = Explainer.load(model).explain_many(asked, k)
+    asked, explainer = read_pairs(pairs, table_options), _load(model, picking)
+    if out:
+        check_not_an_input(out, model, explainer.index.folders, pairs)
+    picks = explainer.explain_many(asked, k, **picking.given())
     statuses = picks["status"][~picks.index.duplicated()].value_counts().to_dict()
     if out:
         write_table(picks, out)

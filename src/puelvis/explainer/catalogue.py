@@ -1,78 +1,175 @@
-"""Builds a saved model's catalogue, and indexes it for scoring."""
+"""Builds a saved model's catalogue, and does the work on each item that no request should."""
 
+import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from puelvis.core.arrays import Groups
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
 from puelvis.data.dataset import Dataset
+from puelvis.data.quality import read_quality
 from puelvis.data.split import Fold
 from puelvis.data.train import Train
-from puelvis.explainer.saved import SavedModel
+from puelvis.explainer.index import Index
+from puelvis.explainer.model import SavedModel
+from puelvis.explainer.takedowns import keys_of
 from puelvis.models.base import Scorer
-from puelvis.ranking.ranker import People, Ranker, choose_crowd
+from puelvis.models.quick import quick_scorer
+from puelvis.ranking import survey
+from puelvis.ranking.looks import Space
 
-
-class Index:
-    """The catalogue with dense integers in place of ids."""
-
-    def __init__(self, model: SavedModel) -> None:
-        author, authors = pd.factorize(model.catalogue["author"], sort=True)
-        item, self.items = pd.factorize(model.catalogue["item"], sort=True)
-        table = model.users.dropna()
-        # A user whose photos were all taken down is still in a model's table of users.
-        self.users = authors.append(pd.Index(table[~table.isin(authors)]))
-        index = np.full(len(self.users), -1)
-        index[self.users.get_indexer(table)] = table.index
-        photos = np.arange(len(author))
-        read = np.flatnonzero(model.catalogue["in_history"])
-        history = Groups.by(author[read], read, len(self.users))
-        known = history.sizes > 0 if model.scorer.reads == "history" else index >= 0
-        people = People(index, history, choose_crowd(self.users, known), author, item, read)
-        self.ranker = Ranker(model.scorer, model.encoded, people)
-        self.by_item = Groups.by(item, photos, len(self.items))
+BLANK = {
+    "flaw": "",
+    "vector": np.uint64(0),
+    "pixels": np.uint64(0),
+    "allowed": True,
+    "avoided": False,
+    "boost": np.nan,
+    "time": np.nan,
+    "standing": np.float32(0),
+    "view": np.int32(0),
+    "shot": np.int32(0),
+}
+"""The columns that a photo starts with."""
 
 
 def catalogue_of(dataset: Dataset) -> pd.DataFrame:
+    """List the dataset's photos, in its order."""
     triads = dataset.triads().rename(columns={"user": "author"})
-    folder = str(dataset.folder.resolve())
-    return triads[["photo", "item", "author"]].assign(folder=folder, in_history=True)
+    listed = triads[["photo", "item", "author"]].assign(
+        folder=str(dataset.folder.resolve()),
+        in_history=True,
+        row=np.arange(len(dataset)),
+        key=keys_of(dataset.photo_ids),
+        **BLANK | {"vector": dataset.hashes},
+    )
+    if len(quality := read_quality(dataset.folder)):
+        found = quality.index.get_indexer(dataset.photo_ids)
+        listed["flaw"] = np.where(found >= 0, quality["flaw"].to_numpy()[found], "")
+        listed["pixels"] = np.where(found >= 0, quality["hash"].to_numpy()[found], np.uint64(0))
+    return listed
+
+
+def by_item(catalogue: pd.DataFrame) -> pd.DataFrame:
+    order = np.argsort(pd.factorize(catalogue["item"], sort=True)[0], kind="stable")
+    return catalogue.take(order).reset_index(drop=True)
 
 
 def assemble(
-    scorer: Scorer, encoded: Tensor, train: Train, dataset: Dataset, fold: Fold, run_id: str
+    scorer: Scorer,
+    encoded: Tensor,
+    train: Train,
+    dataset: Dataset,
+    fold: Fold,
+    run_id: str,
+    space: Space | None = None,
 ) -> SavedModel:
-    """Make a model with every photo of the dataset in its catalogue.
+    """Make a model with every photo of the dataset in its catalogue, and `space` if one is given.
 
     A test photo is a candidate, but no part of its author's history: whoever scores the test cases
     again with the saved model would otherwise be comparing each photo with itself.
     """
-    in_history = np.isin(np.arange(len(dataset)), fold.history)
-    users = pd.Series(
-        dataset.user_ids[train.dataset_users] if scorer.reads == "id" else [], dtype="str"
-    )
+    catalogue = catalogue_of(dataset)
+    catalogue["in_history"] = np.isin(np.arange(len(dataset)), fold.history)
+    users = dataset.user_ids[train.dataset_users] if scorer.reads == "id" else []
+    keys = catalogue["key"].to_numpy()
+    space = space or Space.fit(dataset.features, dataset.item, dataset.user, keys)
     about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": run_id}
     model = SavedModel(
-        scorer,
+        scorer.eval(),
         encoded.cpu(),
-        catalogue_of(dataset).assign(in_history=in_history),
-        users,
+        by_item(catalogue),
+        pd.Series(users, dtype="str"),
         dataset.features.width,
         dataset.encoder,
-        about,
+        about | {"trained_at": time.time()},
+        space,
+        space.of_all(dataset.features),
     )
-    return with_crowd_scores(model)
+    return surveyed(model)
 
 
-def with_crowd_scores(model: SavedModel) -> SavedModel:
-    """Work out the non-personal order now, so that serving it is a look-up."""
+def surveyed(model: SavedModel, changed: pd.Series | None = None) -> SavedModel:
+    """Do the work on the `changed` items again, or on all."""
+    catalogue = model.catalogue
+    items, names = _items(catalogue)
+    numbers = np.flatnonzero(names.isin(changed)) if changed is not None else range(len(names))
+    model = _with_terms(model, items, numbers)
+    if model.space is None or model.looks is None:
+        return _with_crowd_scores(model)
+
+    rows, keys, pixels = (catalogue[name].to_numpy() for name in ("row", "key", "pixels"))
+    author, is_sound = pd.factorize(catalogue["author"])[0], (catalogue["flaw"] == "").to_numpy()
+    background = _lowest(keys, is_sound, survey.BACKGROUND)
+    common, same_shot = model.looks[rows[background]], model.space.same_shot
+    standing, view, shot = (catalogue[n].to_numpy(copy=True) for n in ("standing", "view", "shot"))
+    for number in numbers:
+        own = items[number][np.argsort(keys[items[number]])]
+        photos = survey.Photos(model.looks[rows[own]], author[own], is_sound[own], pixels[own])
+        standing[own] = survey.agreement(
+            photos, common[items.owners[background] != number], same_shot
+        )
+        view[own] = survey.views(photos.looks, int(standing[own].argmax()))
+        shot[own] = survey.shots(photos, same_shot)
+    return replace(model, catalogue=model.catalogue.assign(standing=standing, view=view, shot=shot))
+
+
+def _with_terms(model: SavedModel, items: Groups, numbers: Iterable[int]) -> SavedModel:
+    quick, encoded = quick_scorer(model.scorer), model.encoded.numpy()
+    rows = model.catalogue["row"].to_numpy()
+    names = [f"term_{n}" for n in range(quick.terms(encoded[:1]).shape[1])]
+    terms: FloatArray = model.catalogue.reindex(columns=names).to_numpy(np.float32, copy=True)
+    for number in numbers if names else ():
+        terms[items[number]] = quick.terms(encoded[rows[items[number]]])
+    return replace(
+        model, catalogue=model.catalogue.assign(**dict(zip(names, terms.T, strict=True)))
+    )
+
+
+def _lowest(keys: IntArray, among: BoolArray, count: int) -> IntArray:
+    photos = np.flatnonzero(among)
+    return photos if len(photos) <= count else photos[np.argpartition(keys[photos], count)[:count]]
+
+
+def _with_crowd_scores(model: SavedModel) -> SavedModel:
+    """A model without looks shows a visitor what scores best for a sample of its users."""
     index = Index(model)
     ranker, strangers = index.ranker, np.full(len(index.items), -1)
     scores = np.zeros(len(model.catalogue), dtype=np.float32)
     for items in ranker.chunks(strangers, index.by_item.sizes):
         photos, real = index.by_item.padded(items)
-        scored = ranker.score(strangers[items], ranker.gather(photos), ranker.tensor(real))
-        scores[photos[real]] = scored.numpy()[real]
-    return replace(model, catalogue=model.catalogue.assign(crowd_score=scores))
+        candidates = ranker.gather(index.rows[photos])
+        scores[photos[real]] = ranker.score(strangers[items], candidates, ranker.tensor(real))[real]
+    return replace(
+        model, catalogue=_all_apart(model.catalogue.assign(standing=scores), index.by_item)
+    )
+
+
+def from_format_1(model: SavedModel) -> SavedModel:
+    """Give a catalogue of format 1 the columns that it lacks."""
+    old = model.catalogue
+    catalogue = by_item(
+        old.drop(columns="crowd_score").assign(
+            row=np.arange(len(old)),
+            key=keys_of(old["photo"]),
+            **BLANK | {"standing": old["crowd_score"]},
+        )
+    )
+    items = _items(catalogue)[0]
+    return _with_terms(
+        replace(model, catalogue=_all_apart(catalogue, items)), items, range(len(items))
+    )
+
+
+def _items(catalogue: pd.DataFrame) -> tuple[Groups, pd.Index]:
+    item, names = pd.factorize(catalogue["item"])
+    return Groups.of_sizes(np.arange(len(item)), np.bincount(item)), names
+
+
+def _all_apart(catalogue: pd.DataFrame, items: Groups) -> pd.DataFrame:
+    """Without looks, each photo is a view and a shot of its own."""
+    unique = items.positions.astype(np.int32)
+    return catalogue.assign(view=unique, shot=unique)

@@ -1,150 +1,131 @@
-"""A saved model on disk: a manifest, and the generation of files that it names."""
+"""Writes and reads a saved model: a manifest, and the files that it names."""
 
+import json
 import os
-import re
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
+import safetensors.numpy
+import safetensors.torch
 import torch
-from filelock import FileLock
-from safetensors.torch import load_file
-from torch import Tensor
 
 from puelvis import __version__
+from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
 from puelvis.core.settings import Settings
-from puelvis.io.files import atomic, check_format, read_json, write_json
-from puelvis.io.tensors import save_tensors
+from puelvis.data.features import CHUNK
+from puelvis.explainer import folder as folders
+from puelvis.explainer.catalogue import from_format_1
+from puelvis.explainer.folder import FORMAT, MANIFEST, check_target, locked, read_manifest
+from puelvis.explainer.model import SavedModel
+from puelvis.explainer.options import Policy
+from puelvis.explainer.takedowns import Takedowns
 from puelvis.models import model_class
-from puelvis.models.base import Scorer
+from puelvis.ranking.looks import Space
 
-FORMAT = 1
-MANIFEST = "manifest.json"
-_LOCK = ".lock"
-_FILES = {
-    "weights": "safetensors",
-    "encoded": "safetensors",
-    "catalogue": "parquet",
-    "users": "parquet",
-}
-_OURS = re.compile(
-    rf"({'|'.join(_FILES)})-[0-9a-f]{{8}}\.\w+|\.[0-9a-f]{{8}}\.partial\..*|\.tmp\w{{6}}"
-)
-_HALVED_ABOVE = 256 * 2**20
-"""Encoded photos that would take more bytes than this are stored as float16."""
+Writer = Callable[[BinaryIO], object]
+_MAPPED = ("encoded", "looks")
+_LARGE = (*_MAPPED, "weights", "users")
 
 
-@dataclass(frozen=True)
-class SavedModel:
-    """Everything that explaining needs. It holds no raw feature vector."""
-
-    scorer: Scorer
-    encoded: Tensor
-    """One row per row of the catalogue."""
-    catalogue: pd.DataFrame
-    """photo, item, author; the `folder` that a photo's path starts from; whether it is `in_history`
-    of its author; its `crowd_score`."""
-    users: pd.Series
-    """The id of each row of the scorer's table of users; null for a forgotten one."""
-    features: int
-    encoder: str | None
-    about: dict[str, Any]
-    """Where it came from: dataset, synthetic, run_id."""
+def read_takedowns(folder: Path) -> Takedowns:
+    return Takedowns.of(read_manifest(folder))
 
 
-def check_target(folder: Path) -> None:
-    """Refuse to save over anything but a model, or among other files."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. A model is saved as a folder.")
-    if (folder / MANIFEST).exists():
-        try:
-            manifest = read_json(folder / MANIFEST)
-        except InputError:
-            manifest = {}
-        if "generation" in manifest:
-            check_format(manifest, FORMAT, folder)
-            return
-    ours = [path for path in folder.glob("*") if _OURS.fullmatch(path.name)]
-    allowed = {_LOCK, MANIFEST} if ours else {_LOCK}
-    if any(path not in ours and path.name not in allowed for path in folder.glob("*")):
-        raise InputError(f"{folder} holds files that are no model. Name a new or empty folder.")
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"Cannot create {folder}: {nearest} is not a folder that you may write.")
+def save(model: SavedModel, folder: Path) -> str:
+    """Write a new generation, switch the manifest to it, and only then delete the old one.
 
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out. Readers need no lock."""
-    with FileLock(folder / _LOCK, is_singleton=True):
-        yield
-
-
-def save(model: SavedModel, folder: Path) -> None:
-    """Write a new generation, switch the manifest to it, and only then delete the old one."""
+    Large parts that lie in this folder unchanged are kept as they are. Returns the generation.
+    """
     check_target(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    generation = uuid.uuid4().hex[:8]
-    paths = _paths(folder, generation)
-    is_large = model.encoded.nbytes > _HALVED_ABOVE
-    fits_half = is_large and max(map(abs, model.encoded.aminmax())) < torch.finfo(torch.half).max
     with locked(folder):
+        older, generation = check_target(folder), folders.new_generation()
+        in_use = {folder / name for name in folders.files_of(older).values()} if older else set()
+        is_reused = bool(model.stored) and all(path in in_use for path, _ in model.stored.values())
+        stored = dict(model.stored) if is_reused else {}
         try:
-            save_tensors(paths["weights"], model.scorer.state_dict())
-            save_tensors(
-                paths["encoded"], {"encoded": model.encoded.half() if fits_half else model.encoded}
-            )
-            for name, table in (
-                ("catalogue", model.catalogue),
-                ("users", model.users.to_frame("user")),
-            ):
-                with atomic(paths[name]) as scratch:
-                    table.to_parquet(scratch, index=False)
-        except BaseException:
-            for path in paths.values():
-                path.unlink(missing_ok=True)
-            raise
-        manifest = {
-            "format": FORMAT,
-            "written_by": __version__,
-            "generation": generation,
-            "settings": model.scorer.settings.model_dump(),
-            "features": model.features,
-            "encoder": model.encoder,
-            "about": model.about,
-            "sha256": {name: sha256(path) for name, path in paths.items()},
-        }
-        write_json(folder / MANIFEST, manifest | {"checksum": digest(manifest)})
-        for path in folder.iterdir():
-            if _OURS.fullmatch(path.name) and path not in paths.values():
-                path.unlink()
+            for name, write in _writers(model, is_reused).items():
+                part, suffix = name.split(".")
+                path = _write(folder / f"{part}-{generation}.{suffix}", write)
+                stored[part] = path, sha256(path)
+            manifest = _describe(model) | {
+                "generation": generation,
+                "replaces": folders.format_1_generation(older),
+                "files": {part: path.name for part, (path, _) in stored.items()},
+                "sha256": {part: checksum for part, (_, checksum) in stored.items()},
+            }
+            text = json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode()
+            scratch = _write(folder / f"manifest-{generation}.json", lambda file: file.write(text))
+            scratch.replace(folder / MANIFEST)
+        finally:
+            folders.sweep(folder, check_target(folder))
+    return generation
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / MANIFEST).is_file():
-        raise InputError(
-            f"{folder} is no saved model: it has no {MANIFEST}. `train --out` saves one."
-        )
-    manifest = read_json(folder / MANIFEST)
-    check_format(manifest, FORMAT, folder)
-    if manifest.pop("checksum", None) != digest(manifest):
-        raise InputError(
-            f"{folder / MANIFEST} is damaged or was edited. Restore it, or train again."
-        )
-    return manifest
+def _describe(model: SavedModel) -> dict[str, Any]:
+    space = model.space
+    return {
+        "format": FORMAT,
+        "written_by": __version__,
+        "settings": model.scorer.settings.model_dump(),
+        "features": model.features,
+        "encoder": model.encoder,
+        "about": model.about | {"removed": sorted(model.takedowns.marks)},
+        "policy": model.policy.model_dump(),
+        "space": space and {n: getattr(space, n) for n in ("takes_root", "same_shot", "photos")},
+        "rules": [asdict(rule) for rule in model.takedowns.rules],
+    }
 
 
-def load(folder: Path) -> SavedModel:
+def _writers(model: SavedModel, is_reused: bool) -> dict[str, Writer]:
+    catalogue, writers = model.catalogue, dict[str, Writer]()
+    if not is_reused:
+        # In the catalogue's order, an item is one slice, and no unlisted row is left.
+        rows, catalogue = catalogue["row"].to_numpy(), catalogue.assign(row=range(len(catalogue)))
+        weights = {n: value.cpu().contiguous() for n, value in model.scorer.state_dict().items()}
+        writers["weights.safetensors"] = lambda file: file.write(safetensors.torch.save(weights))
+        writers["users.parquet"] = partial(_write_table, model.users.to_frame("user"))
+        writers["encoded.npy"] = partial(_write_rows, model.encoded.numpy(), rows)
+        if model.looks is not None:
+            writers["looks.npy"] = partial(_write_rows, model.looks, rows)
+    if model.space:
+        arrays = {"mean": model.space.mean, "matrix": np.ascontiguousarray(model.space.matrix)}
+        writers["space.safetensors"] = lambda file: file.write(safetensors.numpy.save(arrays))
+    return writers | {"catalogue.parquet": partial(_write_table, catalogue)}
+
+
+def _write(path: Path, write: Writer) -> Path:
+    with path.open("xb") as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+    return path
+
+
+def _write_table(table: pd.DataFrame, file: BinaryIO) -> None:
+    repeating = list(table.columns.intersection(["item", "folder", "flaw"]))
+    table.to_parquet(file, index=False, use_dictionary=repeating, write_statistics=False)
+
+
+def _write_rows(matrix: FloatArray, rows: IntArray, file: BinaryIO) -> None:
+    header = {"descr": "<f4", "fortran_order": False, "shape": (len(rows), matrix.shape[1])}
+    np.lib.format.write_array_header_1_0(file, header)
+    for span in spans(len(rows), CHUNK):
+        file.write(np.ascontiguousarray(matrix[rows[span]], "<f4").data)
+
+
+def load(folder: Path, *, check_arrays: bool = True) -> SavedModel:
+    """The large arrays are mapped. An edit that leaves them alone need not `check_arrays`."""
     manifest = read_manifest(folder)
     while True:
         try:
-            return _load(folder, manifest)
+            return _load(folder, manifest, check_arrays)
         except FileNotFoundError as error:
             # An edit that ended meanwhile has deleted this generation, and left a newer one.
             before, manifest = manifest, read_manifest(folder)
@@ -152,14 +133,20 @@ def load(folder: Path) -> SavedModel:
                 raise InputError(f"The model {folder} is incomplete: {error}.") from error
 
 
-def _paths(folder: Path, generation: str) -> dict[str, Path]:
-    return {name: folder / f"{name}-{generation}.{kind}" for name, kind in _FILES.items()}
+@lru_cache(maxsize=64)
+def _checksum(path: Path, *stamp: int) -> str:
+    """A server that reloads after an edit reads only the files that are new."""
+    return sha256(path)
 
 
-def _load(folder: Path, manifest: dict[str, Any]) -> SavedModel:
-    paths = _paths(folder, manifest["generation"])
-    for name, path in paths.items():
-        if sha256(path) != manifest["sha256"][name]:
+def _load(folder: Path, manifest: dict[str, Any], check_arrays: bool) -> SavedModel:
+    paths = {part: folder / name for part, name in folders.files_of(manifest).items()}
+    is_format_1 = "files" not in manifest
+    for part, path in paths.items():
+        state = path.stat()
+        stamp = state.st_ino, state.st_size, state.st_ctime_ns
+        is_checked = check_arrays or is_format_1 or part not in _MAPPED
+        if is_checked and _checksum(path, *stamp) != manifest["sha256"][part]:
             raise InputError(
                 f"{path} is damaged: it does not match its checksum. Restore the model."
             )
@@ -168,17 +155,43 @@ def _load(folder: Path, manifest: dict[str, Any]) -> SavedModel:
     with torch.random.fork_rng(devices=[]):
         scorer = model_class(settings.model)(len(users), manifest["features"], settings)
     try:
-        scorer.load_state_dict(load_file(paths["weights"]))
+        scorer.load_state_dict(safetensors.torch.load(paths["weights"].read_bytes()))
     except RuntimeError as error:
         raise InputError(f"The class {settings.model} no longer fits {folder}: {error}") from error
-    encoded = load_file(paths["encoded"])["encoded"].to(torch.float32, copy=True)
-    catalogue = pd.read_parquet(paths["catalogue"])
-    return SavedModel(
+    about = {"trained_at": paths["weights"].stat().st_mtime} | manifest["about"]
+    about.pop("removed", None)
+    model = SavedModel(
         scorer.eval(),
-        encoded,
-        catalogue,
+        safetensors.torch.load_file(paths["encoded"])["encoded"].to(torch.float32, copy=True)
+        if is_format_1
+        else torch.from_numpy(_mapped(paths["encoded"])),
+        pd.read_parquet(paths["catalogue"]),
         users,
         manifest["features"],
         manifest["encoder"],
-        manifest["about"],
+        about,
+        _read_space(folder, manifest),
+        _mapped(paths["looks"]) if "looks" in paths else None,
+        Takedowns.of(manifest),
+        Policy.of(manifest.get("policy", {})),
+        manifest["generation"],
     )
+    if is_format_1:
+        return from_format_1(model)
+    large = paths.keys() & _LARGE
+    return replace(model, stored={part: (paths[part], manifest["sha256"][part]) for part in large})
+
+
+def _read_space(folder: Path, manifest: dict[str, Any]) -> Space | None:
+    if not manifest.get("space"):
+        return None
+    arrays = safetensors.numpy.load((folder / manifest["files"]["space"]).read_bytes())
+    return Space(arrays["mean"], arrays["matrix"], **manifest["space"])
+
+
+def _mapped(path: Path) -> FloatArray:
+    """Processes share the pages. The map is copy-on-write, since torch takes no read-only array."""
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="c"))
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is damaged: {error}. Restore the model.") from error

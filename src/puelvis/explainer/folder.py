@@ -1,0 +1,135 @@
+"""A model's folder: its manifest, its lock, and which of its files are ours to replace."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet
+from filelock import FileLock
+
+from puelvis.core.errors import InputError
+from puelvis.core.hashing import digest
+from puelvis.io.files import check_format, read_json
+
+FORMAT = 2
+MANIFEST = "manifest.json"
+_LOCK = ".lock"
+_OUR_KEYS = {"written_by", "generation", "settings", "sha256", "about"}
+_NAME = re.compile(r"([a-z]+)-([0-9a-f]{8})([0-9a-f]{8})\.(json|npy|parquet|safetensors)")
+_FORMAT_1 = {
+    "weights": "safetensors",
+    "encoded": "safetensors",
+    "users": "parquet",
+    "catalogue": "parquet",
+}
+_FORMAT_1_COLUMNS = ["photo", "item", "author", "folder", "in_history", "crowd_score"]
+
+
+def new_generation() -> str:
+    """Its second half is a checksum of its first, so a file that bears it is provably ours.
+
+    That holds even for what a killed writer left, which no manifest names.
+    """
+    start = secrets.token_hex(4)
+    return start + _check_digits(start)
+
+
+def _check_digits(start: str) -> str:
+    return digest("pu-elvis", start)[:8]
+
+
+def _is_ours(path: Path) -> bool:
+    name = _NAME.fullmatch(path.name)
+    return name is not None and name[3] == _check_digits(name[2])
+
+
+def files_of(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """Name the file of each part."""
+    return manifest.get("files") or _format_1_files(manifest["generation"])
+
+
+def _format_1_files(generation: str) -> dict[str, str]:
+    return {part: f"{part}-{generation}.{kind}" for part, kind in _FORMAT_1.items()}
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        raise InputError(
+            f"{folder} is no saved model: it has no {MANIFEST}. `train --out` saves one."
+        )
+    manifest = read_json(folder / MANIFEST)
+    if not manifest.keys() & {"written_by", "checksum"}:
+        raise InputError(f"{folder} is no saved model: its {MANIFEST} is not one of ours.")
+    check_format(manifest, FORMAT, folder)
+    if manifest.pop("checksum", None) != digest(manifest):
+        raise InputError(
+            f"{folder / MANIFEST} is damaged or was edited. Restore it, or train again."
+        )
+    return manifest
+
+
+def check_target(folder: Path) -> dict[str, Any] | None:
+    """Refuse to save over anything but a model, or among other files. Return its manifest, if any.
+
+    That manifest may have been edited: training again is how such a model is repaired.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A model is saved as a folder.")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Cannot save to {folder}: {nearest} is not a folder that you may write.")
+    try:
+        manifest = read_json(folder / MANIFEST)
+    except (InputError, OSError):
+        manifest = {}
+    if manifest.keys() >= _OUR_KEYS:
+        check_format(manifest, FORMAT, folder)
+        return manifest
+    for path in folder.glob("*"):
+        if not (_is_ours(path) or (path.name == _LOCK and not path.stat().st_size)):
+            raise InputError(
+                f"{folder} holds files that are no model, such as {path.name}. Name a new or empty "
+                "folder."
+            )
+    return None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out. Readers need no lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK, is_singleton=True):
+        yield
+
+
+def format_1_generation(manifest: Mapping[str, Any] | None) -> str | None:
+    """Files of format 1 do not prove whose they are, so every later manifest goes on naming them."""
+    if manifest is None:
+        return None
+    return manifest.get("replaces") if "files" in manifest else manifest["generation"]
+
+
+def sweep(folder: Path, manifest: Mapping[str, Any] | None) -> None:
+    """Delete those of our files that the manifest does not use. The caller holds the lock."""
+    generations = [path.stem[-8:] for path in folder.glob("catalogue-????????.parquet")]
+    older = {*filter(lambda name: _is_whole_format_1(folder, name), generations)}
+    older.add(format_1_generation(manifest) or "")
+    named = {name for generation in older - {""} for name in _format_1_files(generation).values()}
+    used = files_of(manifest).values() if manifest else ()
+    for path in folder.iterdir():
+        if path.name not in used and (path.name in named or _is_ours(path)):
+            path.unlink()
+
+
+def _is_whole_format_1(folder: Path, generation: str) -> bool:
+    """Whether an edit by version 0.1 left this generation behind, when it was killed."""
+    paths = [folder / name for name in _format_1_files(generation).values()]
+    try:
+        columns = pyarrow.parquet.read_schema(paths[-1]).names
+    except (pyarrow.ArrowException, OSError):
+        return False
+    return columns == _FORMAT_1_COLUMNS and all(path.is_file() for path in paths)

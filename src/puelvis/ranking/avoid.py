@@ -1,0 +1,35 @@
+"""Learns "photos like these" from a handful of examples: a direction among looks, and a line."""
+
+import numpy as np
+
+from puelvis.core.arrays import FloatArray
+from puelvis.ranking.looks import Space, unit
+
+_KEPT_WEIGHT = 0.5
+_LEAST_DEVIATIONS = 1.5
+"""However loose the examples are, the line lies so far above the usual photo."""
+_SHARE_OF_THE_WAY = 0.5
+"""From the usual photo to an example that the rule has not seen."""
+
+
+def learn(
+    space: Space, examples: FloatArray, kept: FloatArray, catalogue: FloatArray
+) -> tuple[FloatArray, float]:
+    """Return the direction, in the encoder's terms, and the likeness from which a photo is hidden.
+
+    The arguments are looks, shape (photos, width). `kept` are counter-examples, and may be none.
+    """
+    # A kind of photo shows in the loud directions, so the whitening is undone on this side.
+    loudness = 1 / np.maximum(np.linalg.norm(space.matrix.astype(float), axis=0), 1e-30)
+    loudness /= loudness.max()
+    away = _KEPT_WEIGHT * kept.sum(0) / max(len(kept), len(examples) / 2)
+    direction = unit((examples.mean(0) - away) * loudness)
+
+    others = (examples.sum(0) - examples) / (len(examples) - 1) if len(examples) > 1 else examples
+    unseen = np.vecdot(examples, unit((others - away) * loudness)).mean()
+    # The kind itself swells the upper half, so the spread is taken from the lower.
+    low, usual = np.quantile(catalogue @ direction.astype(np.float32), [0.16, 0.5])
+    line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
+    if len(kept):
+        line = max(line, min((kept @ direction).max(), (examples @ direction).min()) + 1e-4)
+    return space.to_encoder(direction), float(line)

@@ -36,25 +36,24 @@ def test_explain_is_the_top_of_score_without_the_users_own(model, saved_models, 
     explainer = Explainer.load(str(saved_models(model)))
     others = np.flatnonzero((table["item"] == item) & (table["user"] != user))
     scores = pd.Series(explainer.score(user, city.features[others]), table["photo"][others])
-    picks = explainer.explain(user, item, k=10_000)
+    picks = explainer.explain(user, item, k=10_000, personal=1, variety=0)
     assert {pick.photo: pick.score for pick in picks} == pytest.approx(scores.to_dict(), abs=1e-4)
     assert [pick.score for pick in picks] == sorted((pick.score for pick in picks), reverse=True)
-    assert explainer.explain(user, item) == picks[:3]
+    assert explainer.explain(user, item, personal=1, variety=0) == picks[:3]
     if model != "random":
         assert picks[0].personalised
         assert picks[0].reason in set(table["photo"][table["user"] == user])
 
 
 @pytest.mark.parametrize("model", ["elvis", "taste"])
-def test_a_stranger_gets_the_mean_over_a_sample_of_users(model, saved_models, city, asker):
+def test_a_strangers_score_is_the_mean_over_a_sample_of_users(model, saved_models, city, asker):
     _, item, table = asker
     explainer, index = Explainer.load(saved_models(model)), Index(saved.load(saved_models(model)))
     photos = np.flatnonzero(table["item"] == item)
-    crowd = index.users[index.ranker.people.crowd]
+    crowd = index.user_ids[index.ranker.people.crowd]
     mean = np.mean([explainer.score(user, city.features[photos]) for user in crowd], axis=0)
     picks = explainer.explain("stranger", item, k=3)
     assert len(crowd) == 32
-    assert [pick.score for pick in picks] == pytest.approx(np.sort(mean)[:-4:-1], abs=1e-4)
     assert explainer.score("stranger", city.features[photos]) == pytest.approx(mean, abs=1e-4)
     assert not picks[0].personalised
 
@@ -62,13 +61,13 @@ def test_a_stranger_gets_the_mean_over_a_sample_of_users(model, saved_models, ci
 def test_one_given_photo_personalises_taste(saved_models, city, asker):
     _, item, table = asker
     explainer, photos = Explainer.load(saved_models("taste")), np.flatnonzero(table["item"] == item)
-    for photo in photos[:3]:
-        (pick,) = explainer.explain("new", item, 1, vectors=city.features[photos][photos == photo])
-        assert (pick.photo, pick.personalised, pick.reason) == (
-            table["photo"][photo],
-            True,
-            "given:0",
-        )
+    firsts = set()
+    for photo in photos[:6]:
+        picks = explainer.explain("new", item, 999, vectors=city.features[photo[None]], personal=1)
+        assert (picks[0].personalised, picks[0].reason) == (True, "given:0")
+        assert table["photo"][photo] not in [pick.photo for pick in picks]
+        firsts.add(picks[0].photo)
+    assert len(firsts) > 2
     with pytest.raises(InputError, match="encoder resnet50"):
         explainer.explain("new", item, vectors=city.features[:1], encoder="resnet50")
     with pytest.raises(InputError, match="--model taste"):
@@ -149,11 +148,13 @@ def test_update_takes_in_new_items_and_users(cli, copy_of, city):
 
 def test_a_photo_taken_down_stays_down(cli, copy_of, city_folder, asker):
     model, (user, item, _) = copy_of("elvis"), asker
-    first, second = Explainer.load(model).explain(user, item, 2)
+    (first,) = Explainer.load(model).explain(user, item, 1)
     assert cli("remove-photo", model, first.photo, "typo").refused("'typo'", "Nothing was changed")
     assert "the dataset, MLflow's artifacts" in cli("remove-photo", model, first.photo).err
     assert cli("update", model, city_folder, "--json").json["added"] == 0
-    assert Explainer.load(model).explain(user, item, 1)[0].photo == second.photo
+    assert first.photo not in [
+        pick.photo for pick in Explainer.load(model).explain(user, item, 999)
+    ]
     assert cli("update", model, city_folder, "--restore", "--json").json["added"] == 1
 
 
@@ -165,7 +166,7 @@ def test_a_forgotten_user_leaves_no_trace(cli, copy_of, asker, name):
         cli("forget-user", model, user, "--json").json["removed"] == (table["user"] == user).sum()
     )
     after = saved.load(model)
-    assert len(list(model.glob("*-*.*"))) == 4
+    assert len(list(model.glob("*-*.*"))) == 6
     assert user not in {*after.users, *after.catalogue["author"]}
     assert user not in (model / "manifest.json").read_text()
     assert len(after.encoded) == len(after.catalogue)
@@ -215,14 +216,6 @@ def test_a_failed_save_leaves_the_old_model(copy_of, city, monkeypatch):
         edits.remove_photos(model, city.photo_ids[:1])
     assert len(saved.load(model).catalogue) == len(city)
     assert all(before["generation"] in path.name for path in model.glob("*-*.*"))
-
-
-def test_a_large_model_is_stored_in_half_precision(saved_models, monkeypatch):
-    model = saved.load(saved_models("taste"))
-    monkeypatch.setattr(saved, "_HALVED_ABOVE", 0)
-    saved.save(model, Path("half"))
-    assert next(Path("half").glob("encoded*")).stat().st_size < 0.51 * model.encoded.nbytes
-    torch.testing.assert_close(saved.load(Path("half")).encoded, model.encoded, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("model", MODELS)

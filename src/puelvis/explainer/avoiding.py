@@ -110,7 +110,7 @@ def _find(
     files = [Path(photos[n]) for n in np.flatnonzero(places < 0)]
     if unknown := [str(file) for file in files if not file.is_file()]:
         raise UnknownError(
-            f"The model has no photo {some(unknown)}, and there is no such file. Nothing was changed."
+            f"The model has no photo {some(unknown)}, nor is that a file. Nothing was changed."
         )
     vectors = encode(model.encoder, files).tolist() if files else []
     keys = model.catalogue["key"].to_numpy()[places[places >= 0]]

@@ -107,7 +107,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def format_1_generation(manifest: Mapping[str, Any] | None) -> str | None:
-    """Files of format 1 do not prove whose they are, so every later manifest goes on naming them."""
+    """Files of format 1 do not prove whose they are, so later manifests go on naming them."""
     if manifest is None:
         return None
     return manifest.get("replaces") if "files" in manifest else manifest["generation"]

@@ -107,7 +107,7 @@ def replace_model(model: SavedModel, folder: Path) -> None:
             if _policy_in(older).show_if not in ([], model.policy.show_if):
                 raise InputError(
                     f"The model in {folder} hides photos by --show-if, and this one would show "
-                    "them. Train with that folder as `out`, which keeps its policy, or name another."
+                    "them. Train with that folder as `out`, to keep its policy, or name another."
                 )
             model = restricted(model, Takedowns.of(older) | model.takedowns)
         saved.save(model, folder)

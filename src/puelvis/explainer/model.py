@@ -14,6 +14,7 @@ from puelvis.explainer.options import Policy
 from puelvis.explainer.takedowns import Takedowns
 from puelvis.models.base import Scorer
 from puelvis.ranking.looks import Space
+from puelvis.ranking.options import PERSONAL, VARIETY
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class SavedModel:
     @property
     def name(self) -> str:
         return self.scorer.settings.model
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        """A model without looks goes by its score alone, until the site's policy asks for more."""
+        blends = self.space or self.policy.boost_column or self.policy.half_life
+        return {"personal": PERSONAL if blends else 1, "variety": VARIETY if self.space else 0}
 
     @property
     def trained_at(self) -> float:

@@ -146,6 +146,6 @@ class Picker:
     def _nearest(looks: FloatArray, theirs: _Theirs) -> tuple[IntArray, FloatArray]:
         if not theirs.photos.size:
             return np.full(looks.shape[:2], -1), np.full(looks.shape[:2], -np.inf)
-        places, near = reasons.likeness(looks, theirs.looks, theirs.is_real)
+        places, near = reasons.nearest_of(looks, theirs.looks, theirs.is_real)
         photos = theirs.photos[np.arange(len(theirs.photos))[:, None], places]
         return np.where(near > -np.inf, photos, -1), near

@@ -13,7 +13,6 @@ from puelvis.core.errors import InputError, unknown_name
 from puelvis.data.features import first_unusable
 from puelvis.explainer.index import Index
 from puelvis.explainer.model import SavedModel, check_encoder
-from puelvis.ranking.options import PERSONAL, VARIETY
 from puelvis.ranking.query import NO_PHOTOS, Given, Query
 
 
@@ -48,13 +47,12 @@ def query_of(
                 f"The model {model.name} cannot use a user's photos at query time. Train with "
                 "--model taste, or name catalogue photos as `liked`."
             )
-    # A model without looks goes by its score alone, until the site's policy asks for more.
-    blends = model.space or model.policy.boost_column or model.policy.half_life
+    defaults = model.defaults
     among = picking.get("among")
     return Query(
         k,
-        _share("personal", picking.get("personal"), PERSONAL if blends else 1),
-        _share("variety", picking.get("variety"), VARIETY if model.space else 0),
+        _share("personal", picking.get("personal"), defaults["personal"]),
+        _share("variety", picking.get("variety"), defaults["variety"]),
         _numbers(index, picking.get("exclude")),
         None if among is None else _numbers(index, among),
         _numbers(index, picking.get("liked")),

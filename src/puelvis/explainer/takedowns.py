@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.hashing import digest
 from puelvis.data.dataset import Dataset
+from puelvis.ranking.avoid import cosines
 from puelvis.ranking.looks import Space
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class Rule:
 
     def margins(self, space: Space, looks: FloatArray) -> FloatArray:
         """Return how far each look lies on the hidden side of the line."""
-        return looks @ space.from_encoder(np.array(self.direction)) - np.float32(self.threshold)
+        return cosines(looks, space.from_encoder(np.array(self.direction))) - self.threshold
 
     def hides(self, margins: FloatArray, keys: IntArray) -> BoolArray:
         """Its examples and counter-examples stay on their side, wherever the line runs."""

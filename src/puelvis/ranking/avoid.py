@@ -12,6 +12,10 @@ _SHARE_OF_THE_WAY = 0.5
 """From the usual photo to an example that the rule has not seen."""
 
 
+def cosines(looks: FloatArray, direction: FloatArray) -> FloatArray:
+    return looks @ direction.astype(np.float32) / np.sqrt(np.vecdot(looks, looks)).clip(1)
+
+
 def learn(
     space: Space, examples: FloatArray, kept: FloatArray, catalogue: FloatArray
 ) -> tuple[FloatArray, float]:
@@ -19,6 +23,7 @@ def learn(
 
     The arguments are looks, shape (photos, width). `kept` are counter-examples, and may be none.
     """
+    examples, kept = unit(examples), unit(kept)
     # A kind of photo shows in the loud directions, so the whitening is undone on this side.
     loudness = 1 / np.maximum(np.linalg.norm(space.matrix.astype(float), axis=0), 1e-30)
     loudness /= loudness.max()
@@ -28,7 +33,7 @@ def learn(
     others = (examples.sum(0) - examples) / (len(examples) - 1) if len(examples) > 1 else examples
     unseen = np.vecdot(examples, unit((others - away) * loudness)).mean()
     # The kind itself swells the upper half, so the spread is taken from the lower.
-    low, usual = np.quantile(catalogue @ direction.astype(np.float32), [0.16, 0.5])
+    low, usual = np.quantile(cosines(catalogue, direction), [0.16, 0.5])
     line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
     if len(kept):
         line = max(line, min((kept @ direction).max(), (examples @ direction).min()) + 1e-4)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.ranking.looks import unit
 from puelvis.ranking.query import Candidates, Merit
 
 _HALF_TRUSTED = 0.5
@@ -38,7 +39,7 @@ def likeness_to(liked: FloatArray, looks: FloatArray) -> FloatArray:
     """Stand in for a model that cannot read photos: a soft maximum over the `liked` looks."""
     peaks = np.zeros(looks.shape[:-1])
     for span in spans(len(liked), _CELLS_AT_ONCE // peaks.size):
-        peaks += np.exp(_SHARPNESS * (looks @ liked[span].T)).sum(-1)
+        peaks += np.exp(_SHARPNESS * (unit(looks) @ unit(liked[span]).T)).sum(-1)
     return np.log(peaks)
 
 

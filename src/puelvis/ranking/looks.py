@@ -1,4 +1,4 @@
-"""Looks: short unit vectors whose dot product says how alike two photos are, whatever the model."""
+"""Looks: short vectors that say how alike two photos are, whatever the model."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,6 +13,7 @@ WIDTH = 128
 _SAMPLE = 8192
 _SPARE_AXES, _ROUNDS = 32, 3
 _ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
+_ORDINARY = 0.995
 _SHOT_DISTANCE = 0.6
 """Two photos are one shot within this share of the usual distance to another author's nearest."""
 _BY_CHANCE = 1e-3
@@ -21,6 +22,14 @@ _BY_CHANCE = 1e-3
 
 def unit(vectors: FloatArray) -> FloatArray:
     return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-12)[..., None]
+
+
+def likeness(looks: FloatArray, others: FloatArray) -> FloatArray:
+    """Compare (..., n, width) with (..., m, width). For looks of length 1 it is their cosine."""
+    dots = looks @ others.mT
+    dots -= np.vecdot(looks, looks)[..., None] / 2 - 1
+    dots -= np.vecdot(others, others)[..., None, :] / 2
+    return dots
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Space:
     mean: FloatArray
     """Of the content stage, which is the last columns of a vector."""
     matrix: FloatArray
-    """Shape (content, width)."""
+    """Shape (content, width), scaled so that nearly all photos of the fit are shorter than 1."""
     takes_root: bool
     same_shot: float
     """The likeness above which two photos are one shot."""
@@ -49,7 +58,9 @@ class Space:
         takes_root = bool(sample.min() >= 0)
         sample = np.sqrt(sample) if takes_root else sample
         mean = sample.mean(0, dtype=np.float64).astype(np.float32)
-        space = cls(mean, _whitening(sample - mean), takes_root, 1, len(keys))
+        matrix = _whitening(centred := sample - mean)
+        longest = np.quantile(np.linalg.norm(centred @ matrix, axis=1), _ORDINARY)
+        space = cls(mean, matrix / np.float32(longest or 1), takes_root, 1, len(keys))
 
         by_item = Groups.by(item[shuffled], shuffled, int(item.max()) + 1)
         nearest = []
@@ -57,14 +68,18 @@ class Space:
             photos = by_item[number][:_PHOTOS_COMPARED]
             looks = space.of(gather(features, photos).numpy())
             is_other = author[photos, None] != author[photos]
-            nearest.append(np.where(is_other, looks @ looks.T, -2).max(1))
+            nearest.append(np.where(is_other, likeness(looks, looks), -np.inf).max(1))
         return replace(space, same_shot=_same_shot(np.concatenate(nearest), space.matrix.shape[1]))
 
     def of(self, vectors: FloatArray) -> FloatArray:
-        """Map the encoder's (photos, features) to looks."""
+        """Map the encoder's (photos, features) to looks, which have length 1.
+
+        Only photos far unlike all those of the fit stay longer. Shortened, they would all be alike.
+        """
         content = vectors[:, -len(self.mean) :]
         evened = np.sqrt(np.maximum(content, 0)) if self.takes_root else content
-        return unit((evened - self.mean) @ self.matrix)
+        white = (evened - self.mean) @ self.matrix
+        return white / np.sqrt(np.vecdot(white, white)).clip(1e-12, 1)[:, None]
 
     def of_all(self, features: Features) -> FloatArray:
         looks = np.empty((len(features.rows), self.matrix.shape[1]), np.float32)
@@ -101,8 +116,8 @@ def _whitening(centred: FloatArray) -> FloatArray:
 
 
 def _same_shot(nearest: FloatArray, width: int) -> float:
-    """`nearest` is each photo's likeness to the nearest of its item by another author, or -2."""
-    nearest = nearest[nearest > -2]
+    """`nearest` is each photo's likeness to the nearest of its item by another author, if any."""
+    nearest = nearest[nearest > -np.inf]
     # Below the median, since many of a messy site's photos may be copies.
     usual = max(np.quantile(nearest, 0.4), 0) if len(nearest) else 0.5
     share = min(_SHOT_DISTANCE, _BY_CHANCE ** (1 / max(width - 1, 1)))

@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.ranking.looks import likeness
 
 _CELLS_AT_ONCE = 2**22
 
@@ -24,7 +25,7 @@ class Ground(IntEnum):
     FLAW = 256
 
 
-def likeness(
+def nearest_of(
     looks: FloatArray, theirs: FloatArray, counts: BoolArray
 ) -> tuple[IntArray, FloatArray]:
     """Return the nearest of (lists, m, width) to each of (lists, n, width), and how near it is.
@@ -33,7 +34,7 @@ def likeness(
     """
     nearest, near = np.empty(looks.shape[:2], int), np.empty(looks.shape[:2], np.float32)
     for span in spans(looks.shape[1], _CELLS_AT_ONCE // (len(looks) * theirs.shape[1])):
-        dots = np.where(counts[:, None], looks[:, span] @ theirs.mT, -np.inf)
+        dots = np.where(counts[:, None], likeness(looks[:, span], theirs), -np.inf)
         nearest[:, span], near[:, span] = dots.argmax(2), np.maximum.reduce(dots, axis=2)
     return nearest, near
 

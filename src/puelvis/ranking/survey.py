@@ -10,6 +10,7 @@ import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.data.quality import SAME_SHOT
+from puelvis.ranking.looks import likeness
 
 BACKGROUND = 512
 """Photos of the whole catalogue that stand for what any item's photos may show."""
@@ -47,14 +48,16 @@ def agreement(photos: Photos, elsewhere: FloatArray, same_shot: float) -> FloatA
     for span in spans(len(found), _BLOCK):
         looks = photos.looks[span]
         if len(authors):
-            likeness = looks @ votes.T
-            likeness[likeness > same_shot] = 0  # A re-upload is no second opinion.
-            nearest = np.maximum.reduceat(likeness, firsts, axis=1)
+            near = likeness(looks, votes)
+            near[near > same_shot] = 0  # A re-upload is no second opinion.
+            nearest = np.maximum.reduceat(near, firsts, axis=1)
             if len(authors) > 1:  # A lone author's photos can only agree with each other.
                 nearest[photos.author[span, None] == authors] = -1
             found[span] = _mean_of_top(nearest, max(min(_AGREEING_AUTHORS, len(authors) - 1), 1))
         if len(elsewhere):
-            common = _mean_of_top(looks @ elsewhere.T, min(_NEAREST_ELSEWHERE, len(elsewhere)))
+            common = _mean_of_top(
+                likeness(looks, elsewhere), min(_NEAREST_ELSEWHERE, len(elsewhere))
+            )
             found[span] -= _ELSEWHERE_WEIGHT * common
     return (found - found.mean()) / (found.std() + 1e-6)
 
@@ -66,12 +69,12 @@ def _mean_of_top(values: FloatArray, count: int) -> FloatArray:
 
 def views(looks: FloatArray, first: int) -> IntArray:
     """Group the photos around a few that lie far apart, starting from the photo `first`."""
-    likeness = np.empty((min(_VIEWS, len(looks)), len(looks)), np.float32)
+    dots = np.empty((min(_VIEWS, len(looks)), len(looks)), np.float32)
     nearest, centre = np.full(len(looks), -1, np.float32), first
-    for row in likeness:
+    for row in dots:
         np.matmul(looks, looks[centre], out=row)
         centre = int(np.maximum(nearest, row, out=nearest).argmin())
-    return likeness.argmax(0)
+    return dots.argmax(0)
 
 
 def shots(photos: Photos, same_shot: float) -> IntArray:
@@ -79,13 +82,13 @@ def shots(photos: Photos, same_shot: float) -> IntArray:
     shot, links = np.arange(len(photos.looks)), []
     for cell in _cells(photos.looks):
         looks, hashes = photos.looks[cell], photos.pixel_hash[cell]
-        likeness = looks @ looks.T
-        is_same = likeness > same_shot
+        near = likeness(looks, looks)
+        is_same = near > same_shot
         if hashes.any():
             # Plain pictures share their hashes by chance, so the looks must not be far apart.
             is_close = np.bitwise_count(hashes[:, None] ^ hashes) <= SAME_SHOT
             is_known = hashes != 0
-            is_same |= is_close & is_known & is_known[:, None] & (likeness > same_shot / 3)
+            is_same |= is_close & is_known & is_known[:, None] & (near > same_shot / 3)
         if np.count_nonzero(is_same) > len(cell):
             is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_EACH
             links.append(cell[np.argwhere(is_same)])

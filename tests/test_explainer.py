@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from builders import random_vectors, triads, write_dataset
+from builders import triads, write_dataset
 
 from puelvis import Explainer, InputError
 from puelvis.explainer import edits, saved
@@ -136,7 +136,7 @@ def test_a_table_of_pairs_has_a_status_per_row_and_stays_text(cli, saved_models,
 def test_update_takes_in_new_items_and_users(cli, copy_of, city):
     model, table = copy_of("taste"), triads(["newcomer", "other"], ["new place"] * 2)
     assert cli("update", model, write_dataset("narrow", table)).refused("12 numbers")
-    folder = write_dataset("more", table, random_vectors(2, 1536))
+    folder = write_dataset("more", table, city.features[:2] + 0.01)
     (folder / "features.json").write_text('{"encoder": "resnet50"}')
     assert cli("update", model, folder).refused("resnet50", "synthetic")
     (folder / "features.json").write_text('{"encoder": "synthetic"}')

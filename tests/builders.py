@@ -53,9 +53,14 @@ def all_of(dataset):
 
 
 def trained(dataset, phase="refit", protocol=None, **asked):
+    module = fitted_module(dataset, phase, protocol, **asked)
+    return module.scorer, module.data
+
+
+def fitted_module(dataset, phase="refit", protocol=None, **asked):
     settings = resolve(Settings(**{"epochs": 2, "dim": 16, **asked}), dataset)
-    data = PhotoDataModule(dataset, settings, protocol, phase)
-    return fit(data, settings.epochs)[0], data
+    data = PhotoDataModule(dataset, phase=phase, **(protocol.given() if protocol else {}))
+    return fit(settings, data, settings.epochs)[0]
 
 
 def save_model(dataset, name, folder, **asked):

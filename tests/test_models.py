@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from builders import dataset_of, random_triads, random_vectors, trained, triads
+from builders import dataset_of, fitted_module, random_triads, random_vectors, trained, triads
 from torch import nn
 from torch.nn import functional
 
@@ -19,20 +19,19 @@ from puelvis.models import MODELS, kernels, losses
 from puelvis.models.projections import dropout
 from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.sampling import SAMPLERS
-from puelvis.training.module import batch_loss
 
 TRAINED = [name for name, model in MODELS.items() if model.loss]
 
 
 def ranker_of(scorer, data):
-    return Ranker(scorer, encode_all(scorer, data.dataset.features), data.cases.people)
+    return Ranker(scorer, encode_all(scorer, data.dataset.features), data.test_cases.people)
 
 
 @pytest.mark.parametrize("batching", ["paper", "blocked"])
 @pytest.mark.parametrize("standardise", [False, True])
 def test_elvis_equals_the_plain_concatenating_network(batching, standardise):
     dataset = dataset_of(random_triads(0, items=60))
-    scorer, data = trained(
+    module = fitted_module(
         dataset,
         model="elvis",
         sampler="pu",
@@ -41,9 +40,10 @@ def test_elvis_equals_the_plain_concatenating_network(batching, standardise):
         standardise=standardise,
         sparse_updates=False,
     )
-    batch, plain = next(data.batches(0)), copy.deepcopy(scorer)
+    scorer = module.scorer
+    batch, plain = next(module.data.batches(0)), copy.deepcopy(scorer)
     assert not batch.mask.all()
-    loss = batch_loss(scorer.train(), batch)
+    loss = module.train().batch_loss(batch)
     loss.backward()
 
     positive, slot = batch.mask[:, 1:].nonzero(as_tuple=True)
@@ -72,9 +72,9 @@ def test_losses_match_torchs():
     scores, mask = torch.randn(6, 5), torch.tensor([[True, True, True, False]] * 5 + [[False] * 4])
     positive, negative, real = scores[:, 0], scores[:, 1:], scores[:5, :4]
     pairwise = -functional.logsigmoid(real[:, :1] - real[:, 1:]).mean()
-    torch.testing.assert_close(losses.bpr(positive, negative, mask), pairwise)
+    torch.testing.assert_close(losses.BPR()(positive, negative, mask.float()), pairwise)
     listwise = functional.cross_entropy(real, torch.zeros(5, dtype=torch.long))
-    torch.testing.assert_close(losses.softmax(positive, negative, mask), listwise)
+    torch.testing.assert_close(losses.Softmax()(positive, negative, mask.float()), listwise)
 
 
 def test_dropout_drops_its_rate_and_keeps_the_mean():
@@ -170,7 +170,7 @@ def test_every_model_but_random_finds_a_plain_taste(model):
     scorer, data = trained(
         dataset, model=model, epochs=15 if MODELS[model].reads == "id" else 1, lr=0.01
     )
-    found = summarise(rank_cases(ranker_of(scorer, data), data.cases, control=True))
+    found = summarise(rank_cases(ranker_of(scorer, data), data.test_cases, control=True))
     assert found["auc"] > 0.8 if model != "random" else abs(found["auc"] - 0.5) < 0.15
     assert found["wrong_user_auc"] < 0.65
 
@@ -181,4 +181,6 @@ def test_every_model_but_random_finds_a_plain_taste(model):
 def test_a_model_that_cannot_know_a_cold_user_falls_back(model, given, share):
     protocol = Protocol(scenario="cold-user", given_photos=given)
     scorer, data = trained(dataset_of(random_triads(0)), protocol=protocol, model=model)
-    assert summarise(rank_cases(ranker_of(scorer, data), data.cases))["fallback_share"] == share
+    assert (
+        summarise(rank_cases(ranker_of(scorer, data), data.test_cases))["fallback_share"] == share
+    )

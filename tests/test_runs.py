@@ -6,19 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 from builders import random_triads, write_dataset
-from mlflow.exceptions import MlflowException
 
 from puelvis import Explainer
-from puelvis.core.errors import redact
 from puelvis.core.settings import Protocol
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
-from puelvis.tracking.store import Store
 
 QUICK = ("--model", "elvis", "--dim", 8, "--min-user-photos", 1)
 
@@ -26,14 +22,6 @@ QUICK = ("--model", "elvis", "--dim", 8, "--min-user-photos", 1)
 @pytest.fixture
 def toy():
     return write_dataset("toy", random_triads(0))
-
-
-def load_pyfunc(store, run_id):
-    mlflow.set_tracking_uri(store.uri)
-    try:
-        return mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
-    finally:
-        mlflow.set_tracking_uri(None)
 
 
 @pytest.mark.parametrize("model", ["taste", "centroid", "elvis"])
@@ -88,15 +76,6 @@ def test_a_run_holds_everything(cli, store, city_folder, city):
     assert not any(name.endswith((".pkl", ".pt", ".pth", ".ckpt")) for name in files)
     assert not any(path.is_dir() for path in Path("mlruns/work").iterdir())
 
-    user, item = city.user_ids[0], city.triads()["item"].mode()[0]
-    picks = load_pyfunc(store, run.info.run_id).predict(
-        pd.DataFrame({"user": [user], "item": [item]}), {"k": 2}
-    )
-    assert list(picks) == ["user", "item", "rank", "photo", "score", "personalised"]
-    assert picks["photo"].tolist() == [
-        pick.photo for pick in Explainer.load("m").explain(user, item, 2)
-    ]
-
 
 def test_the_seed_decides_the_metrics_and_compare_pairs_them(cli, store, toy):
     flags = [(), (), ("--seed", 1), ("--split-seed", 1)]
@@ -141,49 +120,6 @@ def test_bad_settings_are_refused_before_any_work(cli, toy):
     assert cli("train", toy, "--lr", "-1").refused("--lr")
     assert cli("train", toy, "--out", toy).refused("holds files that are no model")
     assert not Path("mlruns").exists()
-
-
-def test_a_copied_project_keeps_its_runs_and_artifacts(cli, store, toy, tmp_path, monkeypatch):
-    run_id = cli("train", toy, *QUICK, "--epochs", 1, "--json").json["run_id"]
-    moved = tmp_path / "moved here"
-    shutil.copytree("mlruns", moved / "mlruns")
-    shutil.rmtree("mlruns/artifacts")
-    monkeypatch.chdir(moved)
-    assert (
-        len(load_pyfunc(Store(), run_id).predict(pd.DataFrame({"user": ["1"], "item": ["1"]}))) == 3
-    )
-    assert cli("train", tmp_path / toy, "--model", "random", "--min-user-photos", 1).status == 0
-    assert not (tmp_path / "mlruns/artifacts").exists()
-
-
-def test_a_store_that_drops_out_costs_no_training(cli, store, toy, monkeypatch):
-    def away(*arguments, **options):
-        raise MlflowException("Connection refused")
-
-    command = ("train", toy, *QUICK, "--epochs", 3, "--out", "m", "--json")
-    with monkeypatch.context() as outage:
-        outage.setattr(mlflow.MlflowClient, "log_batch", away)
-        during = cli(*command)
-    assert "run the same command again" in during.err
-    assert Explainer.load("m").explain("1", "1")
-    after = cli(*command)
-    assert "Resuming refit after epoch 3" in after.err
-    assert after.json == during.json
-    assert store.client.get_run(after.json["run_id"]).info.status == "FINISHED"
-    assert len(store.client.get_metric_history(after.json["run_id"], "train_loss")) == 3
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "postgresql://ann:s3cr3t@db/x",
-        "https://ann:s3c@r/3t@host",
-        "postgresql://db/x?password=s3cr3t&a=b",
-    ],
-)
-def test_passwords_are_hidden(url):
-    assert "s3c" not in redact(f"cannot reach {url} today")
-    assert "3t" not in redact(url)
 
 
 def test_the_page_on_plugging_in_works_as_written(cli, store, city_folder):

@@ -18,8 +18,9 @@ from puelvis.sampling import SAMPLERS
 from puelvis.sampling.batchers import BATCHERS, BlockedBatcher, PaperBatcher
 from puelvis.sampling.diagnostics import diagnose
 
+JUDGING = [name for name in SAMPLERS if name != "published"]
 EVERY = pytest.mark.parametrize(
-    ("sampler", "batching"), [(s, b) for s in SAMPLERS for b in BATCHERS]
+    ("sampler", "batching"), [(s, b) for s in JUDGING for b in BATCHERS]
 )
 
 
@@ -29,17 +30,17 @@ def fitted(name, train, **settings):
     return sampler
 
 
-def batcher_of(train, sampler, batching, listwise=False, shares=1, **settings):
+def batcher_of(train, sampler, batching, listwise=False, world_size=1, **settings):
     settings = Settings(batch_size=50, **settings)
     return BATCHERS[batching](
-        train, fitted(sampler, train), settings, listwise=listwise, shares=shares
+        train, fitted(sampler, train), settings, listwise=listwise, world_size=world_size
     )
 
 
 def epoch_of(batcher, epoch=0):
     """Return every photo's negatives, checking that each is a positive once."""
-    draws = [draw for share in range(batcher.shares) for draw in batcher.epoch(epoch, share)]
-    assert len(draws) == batcher.steps * batcher.shares
+    draws = [draw for rank in range(batcher.world_size) for draw in batcher.epoch(epoch, rank)]
+    assert len(draws) == batcher.steps * batcher.world_size
     positives = np.concatenate([draw.positives for draw in draws])
     assert sorted(positives) == list(batcher.train.photos)
     return np.concatenate([draw.negatives for draw in draws])[np.argsort(positives)]
@@ -108,7 +109,7 @@ def test_pairs_and_grids_agree(sampler):
 @pytest.mark.parametrize("seed", range(3))
 def test_slots_are_admissible_and_masked_only_where_nothing_is(sampler, batching, seed):
     train = all_of(dataset_of(random_triads(seed, items=45)))
-    batcher = batcher_of(train, sampler, batching, seed=seed, shares=1 + seed)
+    batcher = batcher_of(train, sampler, batching, seed=seed, world_size=1 + seed)
     negatives = epoch_of(batcher)
     allowed = verdicts(batcher.pools.sampler, train)[train.user] & (
         train.user != train.user[:, None]
@@ -183,7 +184,7 @@ def test_pu_rules_avoid_the_planted_taste(city):
     found = {name: diagnose(city, batcher) for name, batcher in batchers.items()}
     assert found["uniform"]["rejected"] == found["pu"]["rejected_history_1"] == 0
     assert found["pu"]["rejected_history_10-up"] > found["pu"]["rejected_history_2-4"]
-    for name in ("pu", "pu-calibrated"):
+    for name in ("pu", "pu-calibrated", "soft"):
         assert found[name]["on_taste"] < found["uniform"]["on_taste"]
 
 

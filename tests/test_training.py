@@ -7,20 +7,23 @@ from builders import dataset_of, random_triads, trained, triads
 
 from puelvis import InputError
 from puelvis.core.settings import Hardware, Protocol, Settings
+from puelvis.training import callbacks
 from puelvis.training import fit as fitting
 from puelvis.training.adam import LazyAdam
 from puelvis.training.checkpoint import Checkpoint
 from puelvis.training.datamodule import PhotoDataModule
-from puelvis.training.resolve import departures, resolve
+from puelvis.training.recipes import departures
+from puelvis.training.resolve import resolve
 
 DATASET = dataset_of(random_triads(0))
 
 
-def fit(epochs, phase="select", asked=None, **options):
+def fit(epochs, phase="select", asked=None, hardware=None, **watchers):
     settings = resolve(
         Settings(**{"model": "elvis", "dim": 8, "max_epochs": epochs, **(asked or {})}), DATASET
     )
-    return fitting.fit(PhotoDataModule(DATASET, settings, phase=phase), epochs, **options)
+    data = PhotoDataModule(DATASET, phase=phase)
+    return fitting.fit(settings, data, epochs, hardware, fitting.Watchers(**watchers))
 
 
 @pytest.mark.parametrize(
@@ -103,15 +106,15 @@ def stop_after(number):
     ],
 )
 def test_a_resumed_phase_ends_exactly_like_an_unbroken_one(asked, tmp_path):
-    whole, course = fit(5, asked=asked)
+    whole, state = fit(5, asked=asked)
     with pytest.raises(Stop):
         fit(5, asked=asked, folder=tmp_path, observer=stop_after(2))
     seen = []
-    resumed, resumed_course = fit(
+    resumed, resumed_state = fit(
         5, asked=asked, folder=tmp_path, observer=lambda epoch: seen.append(epoch.number)
     )
     assert seen == [3, 4, 5]
-    assert resumed_course == course
+    assert resumed_state == state
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
 
 
@@ -119,7 +122,7 @@ def test_a_resumed_phase_ends_exactly_like_an_unbroken_one(asked, tmp_path):
 def test_a_damaged_checkpoint_is_not_used(damage, tmp_path, caplog):
     fit(2, folder=tmp_path)
     path = Path("select.safetensors")
-    assert Checkpoint.load(path).course.epochs == 2
+    assert Checkpoint.load(path).state.epochs == 2
     path.write_bytes(damage(path.read_bytes()))
     assert Checkpoint.load(path) is None
     assert "damaged" in caplog.text
@@ -128,7 +131,7 @@ def test_a_damaged_checkpoint_is_not_used(damage, tmp_path, caplog):
 def test_early_stopping_waits_out_the_plateau(monkeypatch):
     frozen = {"lr": 1e-20}
     assert fit(20, asked=frozen)[1].epochs == 20
-    monkeypatch.setattr(fitting, "PLATEAU_STEPS", 0)
+    monkeypatch.setattr(callbacks, "PLATEAU_STEPS", 0)
     assert fit(20, asked=frozen)[1].epochs < 20
 
 

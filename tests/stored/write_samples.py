@@ -95,7 +95,7 @@ def stop_early(command, phase):
 
     def save_and_stop(checkpoint, path):
         save(checkpoint, path)
-        if path.stem == phase and checkpoint.course.epochs == 2:
+        if path.stem == phase and checkpoint.state.epochs == 2:
             raise SystemExit
 
     with patch.object(Checkpoint, "save", save_and_stop), suppress(SystemExit):

@@ -3,8 +3,7 @@
 import functools
 import inspect
 import json
-import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,14 +39,23 @@ Workers = Annotated[int, typer.Option(min=1, help="Processes that share the work
 UI_HINT = "MLflow UI: puelvis ui"
 K = Annotated[int, typer.Option("-k", "--k", min=1, help="Photos per explanation.")]
 
-_PANELS = {"Settings": "Training", "TableOptions": "Reading the table"}
+_PANELS = {
+    "Settings": "Training",
+    "TableOptions": "Reading the table",
+    "Searching": "Search",
+    "Device": "Hardware",
+    "Picking": "Choosing picks",
+    "Policy": "The site's policy",
+}
 _LISTS = ("--cities", "--models", "--samplers")
 
 
-def with_settings(*, only: Sequence[str] = ()) -> Callable[[Command], Command]:
+def with_settings(
+    *, only: Sequence[str] = (), defaults: Mapping[str, str] | None = None
+) -> Callable[[Command], Command]:
     """Turn each parameter whose type is a Section into flags, and add --config to hold them.
 
-    `only` narrows the fields of Settings.
+    `only` narrows the fields of Settings, and `defaults` are those that the help is to show.
     """
 
     def decorate(command: Command) -> Command:
@@ -64,23 +72,28 @@ def with_settings(*, only: Sequence[str] = ()) -> Callable[[Command], Command]:
             if section is not Settings or (field in only if only else field != "stages")
         }
 
+        has_set = Settings in sections.values()
+
         @functools.wraps(command)
-        def call(config: Path | None = None, **arguments: Any) -> None:
-            values = read_toml(config) if config else {}
-            values = {name.replace("-", "_"): value for name, value in values.items()}
-            for name in values.keys() - owners.keys():
-                raise unknown_name(f"setting in {config}:", name, owners)
+        def call(
+            config: Path | None = None, set: list[str] | None = None, **arguments: Any
+        ) -> None:
+            values = (_read_config(config) if config else {}) | dict(map(_assignment, set or ()))
+            for name in values:
+                if name not in owners and not (has_set and "." in name and Settings.takes(name)):
+                    raise unknown_name(f"setting in {config or '--set'}:", name, owners)
             flags = {field: arguments.pop(field) for field in owners}
             values |= {field: value for field, value in flags.items() if value is not None}
             for name, section in sections.items():
-                arguments[name] = section.of(
-                    {f: value for f, value in values.items() if owners[f] == name}
-                )
+                arguments[name] = section.of({f: v for f, v in values.items() if section.takes(f)})
             command(**arguments)
 
         own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in sections]
         config = [_option("config", Path, "A TOML file of settings. Flags override it.")]
-        flags = [_flag(sections[name], field) for field, name in owners.items()]
+        flags = [_flag(sections[name], field, defaults or {}) for field, name in owners.items()]
+        if has_set:
+            about = "A plug-in's own setting, such as loss.prior=0.2. Repeat for more."
+            flags.append(_option("set", list[str], about, rich_help_panel="Training"))
         listed = [*own, *(config if Protocol in sections.values() else []), *flags]
         call.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
         call.__annotations__ = {p.name: p.annotation for p in listed}
@@ -89,11 +102,12 @@ def with_settings(*, only: Sequence[str] = ()) -> Callable[[Command], Command]:
     return decorate
 
 
-def _flag(section: type[Section], name: str) -> inspect.Parameter:
+def _flag(section: type[Section], name: str, defaults: Mapping[str, str]) -> inspect.Parameter:
     field = section.model_fields[name]
     # A training setting's default depends on the model and the data.
     is_fixed = section is not Settings or name in ("model", "sampler", "seed")
     default = str(field.default) if is_fixed and field.default is not None else False
+    default = defaults.get(name, default)
     panel = _PANELS.get(section.__name__, section.__name__)
     return _option(
         name, field.annotation, field.description, show_default=default, rich_help_panel=panel
@@ -107,13 +121,33 @@ def _option(name: str, kind: Any, description: str | None, **more: Any) -> inspe
     )
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    from puelvis.io.cells import decode
+def _read_config(path: Path) -> dict[str, Any]:
+    """TOML reads `loss.prior = 0.2` as a table, which this makes one name again."""
+    from puelvis.io.text import read_toml
 
-    try:
-        return tomllib.loads("\n".join(decode(path).splitlines()))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    values = {}
+    for name, value in read_toml(path).items():
+        is_table = isinstance(value, dict)
+        values |= {f"{name}.{own}": v for own, v in value.items()} if is_table else {name: value}
+    return {name.replace("-", "_"): value for name, value in values.items()}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    from puelvis.io.text import read_toml
+
+    return read_toml(path)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: write NAME=VALUE, such as loss.prior=0.2.")
+    return name.strip().replace("-", "_"), value.strip()
+
+
+def keywords(*sections: Section) -> dict[str, Any]:
+    """Return what the user gave, as the keywords of a function of `puelvis`."""
+    return {name: value for section in sections for name, value in section.given().items()}
 
 
 def spread_lists(arguments: Sequence[str]) -> list[str]:

@@ -5,11 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, emit, with_settings
+from puelvis.cli.flags import AsJson, DatasetPath, emit, keywords, with_settings
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.io.options import TableOptions
-
-_HEADLINE = ("cases", "auc", "recall_at_10", "ndcg_at_10", "wrong_user_auc")
 
 
 @with_settings()
@@ -23,27 +21,31 @@ def train(
     all_data: Annotated[
         bool, Option("--all-data", help="Refit on every photo, and skip the test.")
     ] = False,
+    track: Annotated[bool, Option(help="Record an MLflow run, and keep checkpoints.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """One tracked run: fit a model, score it on test, and save it."""
+    """One run: fit a model, score it on test, and save it."""
     from puelvis.api.training import train
 
-    if done := train(
-        dataset, settings, protocol, table_options, hardware, all_data=all_data, out=out
-    ):
-        job, outcome = done
-        result = {"run_id": outcome.run_id, "run": job.name, "epochs": outcome.epochs}
-        if as_json:
-            about = {"synthetic": job.dataset.synthetic, "settings": job.params}
-            emit(
-                as_json,
-                result | about | {"metrics": outcome.metrics, "diagnostics": outcome.diagnostics},
-            )
-        else:
-            headline = (
-                {name: outcome.metrics[name] for name in _HEADLINE} if outcome.metrics else {}
-            )
-            emit(as_json, result | headline | ({"saved": out} if out else {}))
+    given = keywords(settings, protocol, table_options, hardware)
+    result = train(dataset, out=out, all_data=all_data, track=track, **given)
+    if hardware.is_follower:
+        return
+    about = {"run_id": result.run_id, "run": result.name, "epochs": result.epochs}
+    if as_json:
+        about |= {
+            "synthetic": result.job.dataset.synthetic,
+            "settings": result.settings,
+            "metrics": result.metrics or None,
+            "intervals": result.intervals.to_dict("index"),
+            "diagnostics": result.diagnostics,
+        }
+    elif result.metrics:
+        about["cases"] = result.metrics["cases"]
+        for name, row in result.intervals.to_dict("index").items():
+            about[name] = "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**row)
+        about["wrong_user_auc"] = result.metrics["wrong_user_auc"]
+    emit(as_json, about | ({"saved": str(out)} if out else {}))
 
 
 COMMANDS = [train]

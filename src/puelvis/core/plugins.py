@@ -1,35 +1,46 @@
-"""Finds a model or sampler by its registered name, or as `module:Class`."""
+"""Models, samplers and losses as plug-ins: their names, and the settings of their own."""
 
 import inspect
 import sys
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
+from itertools import count
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.hashing import sha256
 
 T = TypeVar("T", bound=type)
 
+KINDS = ("model", "sampler", "loss")
+_PLAIN = (bool, int, float, str, tuple, type(None))
+_LOCAL: dict[str, type] = {}
+"""Classes that were passed from Python and cannot be imported, such as those made in a function."""
 
-def find(name: str, registry: Mapping[str, T], base: type) -> T:
-    kind = "model" if base.__name__ == "Scorer" else base.__name__.lower()
+
+class PlugIn:
+    """An annotated class attribute with a plain default, `margin: float = 1.0`, is a setting."""
+
+    revision: ClassVar[int] = 1
+    """Raise it when a change to the code changes results, so that finished runs are done again."""
+
+
+def name_of(plug_in: type) -> str:
+    """Return the name under which `find` gives this very class."""
+    if getattr(sys.modules.get(plug_in.__module__), plug_in.__name__, None) is plug_in:
+        return f"{plug_in.__module__}:{plug_in.__name__}"
+    names = (f"local:{plug_in.__name__}{f'#{n}' if n > 1 else ''}" for n in count(1))
+    return next(name for name in names if _LOCAL.setdefault(name, plug_in) is plug_in)
+
+
+def find(kind: str, name: str, registry: Mapping[str, T], base: type) -> T:
+    """Return the class of a registered name, or of `module:Class`."""
     if name in registry:
         return registry[name]
-    module, _, attribute = name.partition(":")
-    if not (module and attribute):
-        raise unknown_name(kind, name, [*registry, "module:Class"])
-    # An installed command does not search the working folder, where a user's own file lies.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        found = getattr(import_module(module.removesuffix(".py")), attribute)
-    except (ImportError, AttributeError, SyntaxError, TypeError) as error:
-        raise InputError(
-            f"Cannot load the {kind} {name!r}: {error}. Its file must lie in the working folder "
-            "or on PYTHONPATH."
-        ) from error
+    found = _LOCAL.get(name) or _imported(kind, name, registry)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"The {kind} {name!r} must be a subclass of puelvis.{base.__name__}.")
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
@@ -37,8 +48,64 @@ def find(name: str, registry: Mapping[str, T], base: type) -> T:
     return found  # type: ignore[return-value]
 
 
-def source_digest(component: type) -> str:
-    """Tell one version of a user's own class from the next. Empty for the package's classes."""
-    if component.__module__.startswith("puelvis."):
-        return ""
-    return sha256(Path(inspect.getfile(component)))
+def _imported(kind: str, name: str, registry: Mapping[str, type]) -> object:
+    module, _, attribute = name.partition(":")
+    if not (module and attribute):
+        raise unknown_name(kind, name, [*registry, "module:Class"])
+    # An installed command does not search the working folder, where a user's own file lies.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return getattr(import_module(module.removesuffix(".py")), attribute)
+    except (ImportError, AttributeError, SyntaxError, TypeError) as error:
+        raise InputError(
+            f"Cannot load the {kind} {name!r}: {error}. Its class must stand at the top level of a "
+            "file in the working folder or on PYTHONPATH."
+        ) from error
+
+
+def own_defaults(plug_in: type) -> dict[str, Any]:
+    """Return a class's settings, with the values that its attributes give them."""
+    return {name: getattr(plug_in, name) for name in _validators(plug_in)}
+
+
+def checked(kind: str, plug_in: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return all of a class's settings, with `values` converted to their types and put in."""
+    settings, validators = own_defaults(plug_in), _validators(plug_in)
+    for name, value in values.items():
+        if not validators:
+            raise InputError(f"{kind}.{name}: {plug_in.__name__} has no settings of its own.")
+        if name not in validators:
+            known = (f"{kind}.{known}" for known in validators)
+            raise unknown_name(f"setting of {plug_in.__name__}:", f"{kind}.{name}", known)
+        try:
+            settings[name] = validators[name].validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{kind}.{name}={value}: {error.errors()[0]['msg']}.") from error
+    return settings
+
+
+def configure(plug_in: object, kind: str, values: Mapping[str, Any]) -> None:
+    """Give an instance the values that were asked for."""
+    settings = checked(kind, type(plug_in), values)
+    vars(plug_in).update({name: settings[name] for name in values})
+
+
+@cache
+def _validators(plug_in: type) -> dict[str, TypeAdapter]:
+    bases = [base for base in plug_in.__mro__ if PlugIn in base.__bases__]
+    validators = {}
+    for owner in reversed(plug_in.__mro__):
+        for name, annotation in inspect.get_annotations(owner).items():
+            is_ours = name.startswith("_") or any(hasattr(base, name) for base in bases)
+            if is_ours or not isinstance(getattr(plug_in, name, ...), _PLAIN):
+                continue
+            try:
+                if isinstance(annotation, str):
+                    annotation = eval(annotation, vars(inspect.getmodule(owner)))
+                if getattr(annotation, "__origin__", annotation) is not ClassVar:
+                    config = ConfigDict(allow_inf_nan=False)
+                    validators[name] = TypeAdapter(annotation, config=config)
+            except (NameError, PydanticUserError):
+                pass  # Such as `table: Tensor | None = None`, which is state and no setting.
+    return validators

@@ -14,15 +14,21 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
+    def takes(cls, name: str) -> bool:
+        return name in cls.model_fields
+
+    @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Validate `values`, with errors that speak of flags."""
         for name in values:
-            if name not in cls.model_fields:
+            if not cls.takes(name):
                 raise unknown_name("setting", name, cls.model_fields)
         try:
             return cls(**values)
         except ValidationError as error:
             problem = error.errors()[0]
+            if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+                raise cause from None
             flag = "--" + str(problem["loc"][0]).replace("_", "-")
             raise InputError(f"{flag} {problem['input']}: {problem['msg']}.") from error
 
@@ -31,3 +37,19 @@ class Section(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.of(self.given() | changes)
+
+
+def sort_keywords(keywords: Mapping[str, Any], *sections: type[Section]) -> list[Any]:
+    """Deal a function's keywords out to the sections that take them. None means not given.
+
+    The keyword `set` holds more of them, as `--set` does: those whose names have a dot need it.
+    """
+    values = {**(keywords.get("set") or {}), **keywords}
+    values = {name: value for name, value in values.items() if name != "set" and value is not None}
+    for name in values:
+        if not any(section.takes(name) for section in sections):
+            raise unknown_name("setting", name, (n for s in sections for n in s.model_fields))
+    return [
+        section.of({name: value for name, value in values.items() if section.takes(name)})
+        for section in sections
+    ]

@@ -1,9 +1,12 @@
 """The settings of a run: its protocol, its training and its hardware."""
 
-from typing import Literal
+import os
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
+from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.plugins import KINDS, PlugIn, name_of, own_defaults
 from puelvis.core.section import Section
 
 
@@ -35,6 +38,10 @@ class Protocol(Section):
     def has_cold_users(self) -> bool:
         return self.scenario in ("cold-user", "cold-both")
 
+    def counts(self, user_photos: Any, candidates: Any) -> Any:
+        """Mark the cases that pass the filters, given an array of each."""
+        return (user_photos >= self.min_user_photos) & (candidates >= self.min_candidates)
+
     @property
     def is_papers(self) -> bool:
         """Whether it holds out what the paper does: one review per known user, at random."""
@@ -42,10 +49,17 @@ class Protocol(Section):
 
 
 class Settings(Section):
-    """How a model is trained. `training.recipes` fills in what the user leaves out."""
+    """How a model is to be trained. `training.resolve` fills in what the user leaves out.
+
+    A plug-in's own settings stand beside the fields, under names such as "loss.margin". A field's
+    default is what runs used before the field existed, and never changes.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     model: str = Field("taste", description="A model's name, or module:Class.")
     sampler: str = Field("uniform", description="A sampler's name, or module:Class.")
+    loss: str | None = Field(None, description="A loss's name, or module:Class.")
     preset: Literal["own", "paper"] = Field(
         "own", description="Our defaults, or the published recipe."
     )
@@ -62,6 +76,9 @@ class Settings(Section):
         "blocked", description="Negatives from within the batch (fast), or as in the paper."
     )
     block_size: int = Field(8, ge=2, le=256, description="Photos in a block of blocked batching.")
+    negatives: int = Field(
+        20, ge=2, le=200, multiple_of=2, description="Negatives of a positive, half of its item."
+    )
     redraw: bool = Field(False, description="Draw paper batching's negatives again each epoch.")
     percentile: float | None = Field(
         None, ge=0, le=100, description="The percentile at which a PU sampler cuts."
@@ -76,16 +93,60 @@ class Settings(Section):
     stages: tuple[int, ...] = Field((), exclude_if=lambda stages: not stages)
     """The dataset's `Features.stages`, where it has several. It is no flag."""
 
+    @classmethod
+    def takes(cls, name: str) -> bool:
+        kind, _, own = name.partition(".")
+        return kind in KINDS if own else name in cls.model_fields
 
-class Hardware(Section):
-    """Where one training runs."""
+    def own(self, kind: str) -> dict[str, Any]:
+        """Return the settings of the model, the sampler or the loss, without their prefix."""
+        named = ((name.partition("."), value) for name, value in (self.model_extra or {}).items())
+        return {name: value for (prefix, _, name), value in named if prefix == kind}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_plug_ins(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """From Python a plug-in may come as a class, and a loss as an instance too."""
+        values = dict(values)
+        for kind in KINDS:
+            if isinstance(given := values.get(kind), type):
+                values[kind] = name_of(given)
+            elif isinstance(given, PlugIn) and kind == "loss":
+                names = own_defaults(type(given)).keys() & vars(given)
+                values = {f"loss.{name}": getattr(given, name) for name in names} | values
+                values[kind] = name_of(type(given))
+            elif isinstance(given, PlugIn):
+                raise InputError(f"Pass the {kind}'s class, {type(given).__name__}, itself.")
+        return values
+
+    @model_validator(mode="after")
+    def _refuse_unknown(self) -> Self:
+        for name in self.model_extra or ():
+            if not self.takes(name):
+                raise unknown_name("setting", name, type(self).model_fields)
+        return self
+
+
+class Device(Section):
+    """Where the work runs."""
 
     accelerator: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="A GPU where there is one, unless told."
     )
+
+
+class Hardware(Device):
+    """Where one training runs."""
+
     devices: int = Field(1, ge=1, description="GPUs, or CPU processes, on each node.")
     nodes: int = Field(1, ge=1, description="Machines that share the training.")
 
     @property
     def processes(self) -> int:
         return self.devices * self.nodes
+
+    @property
+    def is_follower(self) -> bool:
+        """Whether this process only lends its device to a training that another one leads."""
+        ranks = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
+        return self.processes > 1 and any(os.environ.get(name, "0") != "0" for name in ranks)

@@ -54,7 +54,7 @@ class Cases:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def subset(self, chosen: slice) -> Self:
+    def subset(self, chosen: IntArray) -> Self:
         return replace(
             self,
             targets=self.targets[chosen],
@@ -64,9 +64,7 @@ class Cases:
 
     def counted(self, protocol: Protocol) -> BoolArray:
         """Mark the cases that pass the filters, or say why none does."""
-        kept = (self.user_photos >= protocol.min_user_photos) & (
-            self.sizes >= protocol.min_candidates
-        )
+        kept = protocol.counts(self.user_photos, self.sizes)
         if not len(self):
             raise InputError(
                 f"{self.dataset.name} has no test case under the protocol {protocol.name}: a case "
@@ -104,10 +102,13 @@ class Cases:
         return others[place]
 
 
-def rank_cases(ranker: Ranker, cases: Cases, *, control: bool = False) -> pd.DataFrame:
+def rank_cases(
+    ranker: Ranker, cases: Cases, *, control: bool = False, logits: bool = False
+) -> pd.DataFrame:
     """Return one row per case: how many candidates beat its photo, and how many tie with it.
 
     With `control`, `wrong_above` and `wrong_tied` say the same when another user is asking.
+    Scores that are `logits` of authorship also get a `squared_error`.
     """
     users, items = cases.dataset.user[cases.targets], cases.dataset.item[cases.targets]
     askers = {"": users} | ({"wrong_": cases.wrong_users()} if control else {})
@@ -125,11 +126,12 @@ def rank_cases(ranker: Ranker, cases: Cases, *, control: bool = False) -> pd.Dat
             target, others = scores[is_target][:, None], mask & ~is_target
             counts[prefix + "above"][chunk] = ((scores > target) & others).sum(1).cpu()
             counts[prefix + "tied"][chunk] = ((scores == target) & others).sum(1).cpu()
-            if not prefix and ranker.scorer.loss == "bce":
+            if not prefix and logits:
                 squared_error[chunk] = squared_errors(scores.sigmoid(), is_target, mask).cpu()
     return cases.dataset.triads(cases.targets).assign(
         **counts,
         candidates=cases.sizes,
+        user_photos=cases.user_photos,
         history=cases.people.history.sizes[users],
         personalised=ranker.knows(users),
         squared_error=squared_error,

@@ -20,4 +20,4 @@ MODELS: dict[str, type[Scorer]] = {
 
 
 def model_class(name: str) -> type[Scorer]:
-    return find(name, MODELS, Scorer)
+    return find("model", name, MODELS, Scorer)

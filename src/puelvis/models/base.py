@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
+from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
+from puelvis.models.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,16 @@ class Users:
     """Shaped like `history`: the mean encoded photo of each one's item, or zero where unknown."""
 
 
-class Scorer(nn.Module, ABC):
+class Scorer(nn.Module, PlugIn, ABC):
     """Scores an item's photos for a user. One LightningModule trains any of them."""
 
-    reads: ClassVar[Literal["id", "history", "nothing"]] = "id"
-    """How it knows a user. One whom it cannot know gets the non-personal order."""
-    loss: ClassVar[Literal["bce", "bpr", "softmax"] | None] = "bce"
-    """None for a model that needs no training. With "bce", a score is the logit of authorship."""
+    reads: Literal["id", "history", "both", "nothing"] = "id"
+    """How it knows a user. One whom it cannot know gets the non-personal order.
+
+    With "both" a history is enough, so `users.index` may be -1.
+    """
+    loss: ClassVar[str | type[Loss] | None] = "bce"
+    """Its loss unless another is asked for. None for a model that needs no training."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """The settings in which it differs from the general defaults."""
     published: ClassVar[Mapping[str, Any] | None] = None
@@ -46,6 +51,23 @@ class Scorer(nn.Module, ABC):
         """`users` is the number of user ids to learn, and `features` the vectors' width."""
         super().__init__()
         self.settings = settings
+        configure(self, "model", settings.own("model"))
+
+    @property
+    def reads_id(self) -> bool:
+        return self.reads in ("id", "both")
+
+    @property
+    def reads_history(self) -> bool:
+        return self.reads in ("history", "both")
+
+    def user_tables(self, users: int) -> dict[str, nn.Embedding]:
+        """Return, by name, the embeddings that have a row for each of so many users."""
+        return {
+            name: layer
+            for name, layer in self.named_modules()
+            if isinstance(layer, nn.Embedding) and layer.num_embeddings == users and self.reads_id
+        }
 
     def prepare(self, train: Train) -> None:
         """Fit what needs no gradient. Keep it in buffers, so that it is saved."""

@@ -10,13 +10,14 @@ class Brie(MFElvis):
     """The dot product under dropout, trained to rank."""
 
     loss = "bpr"
-    # On the real photo sets, validation preferred this to the published dropout.
     defaults: ClassVar[Mapping[str, Any]] = {"dropout": 0.25, "max_epochs": 60, "redraw": True}
     published: ClassVar[Mapping[str, Any] | None] = {
         "lr": 1e-3,
         "dim": 64,
         "dropout": 0.75,
         "epochs": 15,
+        "negatives": 40,
+        "batch_size": 410,  # 16,384 pairs.
         "redraw": True,
         "schedule": "constant",
     }

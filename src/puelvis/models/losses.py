@@ -1,28 +1,89 @@
-"""Losses. Each takes positive scores (batch,), negative scores (batch, slots) and their mask."""
+"""What a loss is, and the four that come with the package."""
+
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from puelvis.core.plugins import PlugIn, configure, find
 
-def bce(positive: Tensor, negative: Tensor, mask: Tensor) -> Tensor:
+
+class Loss(PlugIn, ABC):
+    """Turns a batch's scores into the number that training lowers."""
+
+    listwise: ClassVar[bool] = False
+    """Whether it needs distinct negatives of the positive's own item alone, like a test case.
+
+    A model whose own loss is listwise gets such lists under any loss.
+    """
+    gives_logits: ClassVar[bool] = False
+    """Whether it makes a score the logit of authorship, which then has a mean squared error."""
+
+    def __init__(self, **settings: Any) -> None:
+        configure(self, "loss", settings)
+
+    @abstractmethod
+    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+        """Map scores of shape (batch,) and (batch, slots) to a scalar.
+
+        `weights`, shaped like `negative`, come from the sampler. Both are 0 in a masked slot.
+        """
+
+
+class BCE(Loss):
     """Binary cross-entropy, in which the positive counts once per negative."""
-    return _mean((softplus(-positive)[:, None] + softplus(negative)) / 2, mask)
+
+    gives_logits = True
+
+    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+        return _mean((softplus(-positive)[:, None] + softplus(negative)) / 2, weights)
 
 
-def bpr(positive: Tensor, negative: Tensor, mask: Tensor) -> Tensor:
+class BPR(Loss):
     """Bayesian personalised ranking: the positive should beat each negative."""
-    return _mean(softplus(negative - positive[:, None]), mask)
+
+    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+        return _mean(softplus(negative - positive[:, None]), weights)
 
 
-def softmax(positive: Tensor, negative: Tensor, mask: Tensor) -> Tensor:
+class Softmax(Loss):
     """Cross-entropy of picking the positive out of the whole list."""
-    scores = torch.cat([positive[:, None], negative.masked_fill(~mask, -torch.inf)], dim=1)
-    return _mean(scores.logsumexp(1) - positive, mask.any(1))
+
+    listwise = True
+
+    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+        scores = torch.cat([positive[:, None], negative + weights.log()], dim=1)
+        return _mean(scores.logsumexp(1) - positive, weights.any(1))
 
 
-def _mean(values: Tensor, mask: Tensor) -> Tensor:
-    return values.where(mask, 0).sum() / mask.sum().clamp_min(1)
+class NonNegativePU(Loss):
+    """The non-negative PU risk (Kiryo et al., 2017), with the logistic loss.
+
+    The draws count as unlabelled. What the positives among them add to their risk is estimated from
+    the labelled positives, and taken off.
+    """
+
+    prior: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The share of the draws that the user might have taken."""
+
+    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+        of_positives = self.prior * _mean(softplus(-positive)[:, None], weights)
+        hidden_positives = self.prior * _mean(softplus(positive)[:, None], weights)
+        of_negatives = _mean(softplus(negative), weights) - hidden_positives
+        # A risk below zero is overfitting. It then counts as zero, and the step only undoes it.
+        undoing = (of_positives + of_negatives).detach() - of_negatives
+        return torch.where(of_negatives >= 0, of_positives + of_negatives, undoing)
 
 
-LOSSES = {"bce": bce, "bpr": bpr, "softmax": softmax}
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp_min(1e-12)
+
+
+LOSSES: dict[str, type[Loss]] = {"bce": BCE, "bpr": BPR, "softmax": Softmax, "nnpu": NonNegativePU}
+
+
+def loss_class(loss: str | type[Loss]) -> type[Loss]:
+    return find("loss", loss, LOSSES, Loss) if isinstance(loss, str) else loss

@@ -65,7 +65,7 @@ class Ranker:
 
     @cached_property
     def histories(self) -> Histories:
-        seen = self.people.seen if self.scorer.reads == "history" else self.people.seen[:0]
+        seen = self.people.seen if self.scorer.reads_history else self.people.seen[:0]
         return Histories.of(self.encoded, self.people.author, self.people.item, seen)
 
     def knows(self, users: IntArray) -> BoolArray:
@@ -132,9 +132,7 @@ class Ranker:
         return total / max(len(self.people.crowd), 1)
 
     def users(self, users: IntArray, items: IntArray | None = None) -> Users:
-        photos, real = self.people.history.padded(
-            users, None if self.scorer.reads == "history" else 0
-        )
+        photos, real = self.people.history.padded(users, None if self.scorer.reads_history else 0)
         index = np.where(users >= 0, self.people.index[users], -1)
         asked = None if items is None else self.tensor(items)
         return self.histories.users(

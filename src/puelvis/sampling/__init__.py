@@ -4,14 +4,18 @@ from puelvis.core.plugins import find
 from puelvis.sampling.base import Sampler
 from puelvis.sampling.calibrated import CalibratedPU
 from puelvis.sampling.pu import PU
+from puelvis.sampling.published import Published
+from puelvis.sampling.soft import Soft
 from puelvis.sampling.uniform import Uniform
 
 SAMPLERS: dict[str, type[Sampler]] = {
     "uniform": Uniform,
     "pu": PU,
     "pu-calibrated": CalibratedPU,
+    "soft": Soft,
+    "published": Published,
 }
 
 
 def sampler_class(name: str) -> type[Sampler]:
-    return find(name, SAMPLERS, Sampler)
+    return find("sampler", name, SAMPLERS, Sampler)

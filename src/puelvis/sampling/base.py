@@ -1,11 +1,13 @@
 """What a negative sampler is."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.core.errors import InputError
+from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
 
@@ -13,7 +15,7 @@ BELOW_ONE = 1 - 1e-5
 """The highest cosine threshold, so that rounding never admits a copy of a user's only photo."""
 
 
-class Sampler(ABC):
+class Sampler(PlugIn, ABC):
     """Judges negatives. Proposing them, skipping the author and retrying are the batcher's job."""
 
     percentile: ClassVar[float | None] = None
@@ -21,8 +23,14 @@ class Sampler(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        configure(self, "sampler", settings.own("sampler"))
 
-    def fit(self, train: Train) -> None:  # noqa: B027 (a sampler may have nothing to fit)
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_weighting(cls) and cls.admits is Sampler.admits:
+            cls.admits = admit_all  # type: ignore[method-assign, assignment]
+
+    def fit(self, train: Train) -> None:
         """Learn what `admits` needs. Users and photos are numbered as in `train`."""
 
     @abstractmethod
@@ -36,7 +44,45 @@ class Sampler(ABC):
         """
         each_user, each_photo = np.broadcast_arrays(users[:, :, None], photos[:, None, :])
         verdicts = self.admits(each_user.ravel(), each_photo.ravel())
-        return np.asarray(verdicts, dtype=bool).reshape(each_user.shape)
+        return as_verdicts(self, verdicts, (each_user.size,)).reshape(each_user.shape)
+
+    def weights(self, users: IntArray, photos: IntArray) -> FloatArray:
+        """Say, pair by pair, how much an admitted negative counts in the loss: from 0 to 1.
+
+        A sampler that defines this need not define `admits`.
+        """
+        return np.ones(len(users), dtype=np.float32)
+
+
+def admit_all(self: Sampler, users: IntArray, photos: IntArray) -> BoolArray:
+    return np.ones(len(users), dtype=bool)
+
+
+def is_weighting(sampler: type[Sampler]) -> bool:
+    return callable(sampler.weights) and sampler.weights is not Sampler.weights
+
+
+def as_verdicts(sampler: Sampler, answer: Any, shape: tuple[int, ...]) -> BoolArray:
+    """Refuse what NumPy would silently read as "all true"."""
+    verdicts, name = np.asarray(answer), type(sampler).__name__
+    if verdicts.size != np.prod(shape):
+        raise InputError(f"{name}.admits must give one verdict per pair, not {verdicts.shape}.")
+    if verdicts.dtype != bool and not np.isin(verdicts, (0, 1)).all():
+        raise InputError(
+            f"{name}.admits must give True or False. To let a negative count by degrees, define "
+            "weights(users, photos)."
+        )
+    return verdicts.astype(bool, copy=False).reshape(shape)
+
+
+class DrawingSampler(Sampler):
+    """Supplies all the negatives itself, and so needs the paper's batching."""
+
+    admits = admit_all
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator) -> IntArray:
+        """Return every training photo's negatives, shape (photos, slots); -1 in an empty slot."""
 
 
 class ThresholdSampler(Sampler):

@@ -9,8 +9,8 @@ import numpy as np
 from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
-from puelvis.sampling.base import Sampler
-from puelvis.sampling.pools import PER_POOL, Pools, choose_true
+from puelvis.sampling.base import DrawingSampler, Sampler
+from puelvis.sampling.pools import Pools, choose_true
 
 _TILE = 64
 """Blocked batching judges photos against one another in tiles of about this many."""
@@ -41,7 +41,7 @@ class Batcher(ABC):
     """Yields every training photo as a positive exactly once an epoch.
 
     With `listwise`, a positive gets distinct photos of its own item and no others, like a case.
-    With several `shares`, each process takes every n-th batch, and all take equally many.
+    Among `world_size` processes, each takes every n-th batch, and all take equally many.
     """
 
     def __init__(
@@ -51,18 +51,20 @@ class Batcher(ABC):
         settings: Settings,
         *,
         listwise: bool = False,
-        shares: int = 1,
+        world_size: int = 1,
     ) -> None:
-        self.train, self.settings, self.listwise, self.shares = train, settings, listwise, shares
+        self.train, self.settings = train, settings
+        self.listwise, self.world_size = listwise, world_size
+        self.per_pool = settings.negatives // 2
         self.pools = Pools(train, sampler)
         self.units = self._units()
-        self.steps = max(min(-(-len(train) // settings.batch_size), self.units // shares), 1)
+        self.steps = max(min(-(-len(train) // settings.batch_size), self.units // world_size), 1)
 
-    def epoch(self, epoch: int, share: int = 0) -> Iterator[Draw]:
+    def epoch(self, epoch: int, rank: int = 0) -> Iterator[Draw]:
         rng = self._rng(epoch)
         units = self._shuffle(epoch, rng)
-        batches = np.array_split(rng.permutation(len(units)), self.steps * self.shares)
-        for number in range(share, len(batches), self.shares):
+        batches = np.array_split(rng.permutation(len(units)), self.steps * self.world_size)
+        for number in range(rank, len(batches), self.world_size):
             yield self._draw(units[batches[number]], self._rng(epoch, number + 1))
 
     def _rng(self, epoch: int, stream: int = 0) -> np.random.Generator:
@@ -81,7 +83,7 @@ class Batcher(ABC):
 
 
 class PaperBatcher(Batcher):
-    """Each positive has ten negatives of its item and ten of other items, drawn once."""
+    """Each positive has as many negatives of its item as of other items, drawn once."""
 
     _negatives: IntArray | None = None
 
@@ -89,14 +91,21 @@ class PaperBatcher(Batcher):
         """Return every positive's negatives, shape (photos, slots)."""
         if self._negatives is None or self.settings.redraw:
             rng = np.random.default_rng([self.settings.seed, epoch * self.settings.redraw, 0, 1])
-            drawn = self.pools.draw(self.train.photos, True, PER_POOL, rng)
+            drawn = self._draw_all(rng)
             if self.listwise:
+                drawn[self.train.item[drawn] != self.train.item[:, None]] = -1
                 drawn.sort(axis=1)
                 drawn[:, 1:][np.diff(drawn) == 0] = -1
-            else:
-                drawn = np.hstack([drawn, self.pools.draw(self.train.photos, False, PER_POOL, rng)])
             self._negatives = drawn.astype(np.int32)
         return self._negatives
+
+    def _draw_all(self, rng: np.random.Generator) -> IntArray:
+        if isinstance(self.pools.sampler, DrawingSampler):
+            return self.pools.sampler.draw(rng)
+        pools = (True,) if self.listwise else (True, False)
+        return np.hstack(
+            [self.pools.draw(self.train.photos, same, self.per_pool, rng) for same in pools]
+        )
 
     def _units(self) -> int:
         return len(self.train)
@@ -138,7 +147,7 @@ class BlockedBatcher(Batcher):
 
         filled = tiles.clip(0)
         users, items = self.train.user[filled], self.train.item[filled]
-        allowed = self.pools.sampler.admits_grid(users, filled)[tile, seat]
+        allowed = self.pools.judge(users, filled)[tile, seat]
         allowed &= (tiles >= 0)[tile] & (users[tile] != users[tile, seat][:, None])
 
         block = units[places // size]
@@ -149,7 +158,7 @@ class BlockedBatcher(Batcher):
             return Draw(positives, own)
         elsewhere = allowed & (items[tile] != items[tile, seat][:, None])
         negatives = [
-            self._rescued(positives, _choose(photos, may, rng), ~may.any(1), same_item, rng)
+            self._rescued(positives, self._choose(photos, may, rng), ~may.any(1), same_item, rng)
             for photos, may, same_item in ((block, in_block, True), (tiles[tile], elsewhere, False))
         ]
         return Draw(positives, np.hstack(negatives))
@@ -167,10 +176,9 @@ class BlockedBatcher(Batcher):
             negatives[stranded] = self.pools.draw(positives[stranded], same_item, 1, rng)
         return negatives
 
-
-def _choose(photos: IntArray, allowed: BoolArray, rng: np.random.Generator) -> IntArray:
-    columns = choose_true(allowed, PER_POOL, rng)
-    return np.where(columns >= 0, np.take_along_axis(photos, columns, axis=1), -1)
+    def _choose(self, photos: IntArray, allowed: BoolArray, rng: np.random.Generator) -> IntArray:
+        columns = choose_true(allowed, self.per_pool, rng)
+        return np.where(columns >= 0, np.take_along_axis(photos, columns, axis=1), -1)
 
 
 BATCHERS: dict[str, type[Batcher]] = {"paper": PaperBatcher, "blocked": BlockedBatcher}

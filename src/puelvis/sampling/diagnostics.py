@@ -6,7 +6,6 @@ import pandas as pd
 from puelvis.core.arrays import IntArray
 from puelvis.data.dataset import Dataset
 from puelvis.sampling.batchers import Batcher
-from puelvis.sampling.pools import PER_POOL
 
 _HISTORY_BANDS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-up": 10}
 _PROBED = 20_000
@@ -22,25 +21,32 @@ def diagnose(dataset: Dataset, batcher: Batcher) -> dict[str, float]:
 
     rejected: of uniform proposals by other users, those that the sampler refuses.
     masked: of the slots, those left without a negative. A list, whose length varies, is one slot.
+    own: of the negatives, the user's own photos. Only `published` has any.
+    weight: the negatives' mean weight.
     on_taste: of the negatives, those that show the user's planted taste (synthetic cities only).
     """
     train, pools, rng = batcher.train, batcher.pools, np.random.default_rng(0)
-    counts = {name: np.zeros((2, len(train))) for name in ("rejected", "masked", "on_taste")}
+    names = ("rejected", "masked", "own", "weight", "on_taste")
+    counts = {name: np.zeros((2, len(train))) for name in names}
     probed = rng.permutation(len(train))[:_PROBED]
     for same_item in (True, False):
-        _, by_others, admitted = pools.propose(probed, same_item, PER_POOL, rng)
+        _, by_others, admitted = pools.propose(probed, same_item, batcher.per_pool, rng)
         counts["rejected"][:, probed] += (by_others & ~admitted).sum(1), by_others.sum(1)
 
     truth = _planted_truth(dataset, train.dataset_photos)
-    for draw in (draw for share in range(batcher.shares) for draw in batcher.epoch(0, share)):
+    for draw in (draw for rank in range(batcher.world_size) for draw in batcher.epoch(0, rank)):
         real = draw.negatives >= 0
         filled = real.any(1) if batcher.listwise else real.mean(1)
         counts["masked"][:, draw.positives] = 1 - filled, np.ones(len(real))
+        is_own = real & (train.user[draw.negatives] == train.user[draw.positives, None])
+        weights = pools.weigh(draw.positives, draw.negatives)
+        counts["own"][:, draw.positives] = is_own.sum(1), real.sum(1)
+        counts["weight"][:, draw.positives] = weights.sum(1), real.sum(1)
         if truth is not None:
             shown, tastes = truth[draw.negatives, :1], truth[draw.positives, None, 1:]
             counts["on_taste"][:, draw.positives] = (
-                ((shown == tastes).any(2) & real).sum(1),
-                real.sum(1),
+                ((shown == tastes).any(2) * weights).sum(1),
+                weights.sum(1),
             )
 
     bands = history_band(train.by_user.sizes[train.user])

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from puelvis.core.arrays import BoolArray, Groups, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
+from puelvis.core.errors import InputError
 from puelvis.data.train import Train
-from puelvis.sampling.base import Sampler
+from puelvis.sampling.base import Sampler, as_verdicts, is_weighting
 
-PER_POOL = 10
-"""Negatives of the positive's own item, and as many of other items."""
 _RETRIES = 5
 _SCANNED_ELSEWHERE = 1024
 _PAIRS_AT_ONCE = 2048
@@ -24,6 +23,26 @@ class Pools:
         self.train, self.sampler = train, sampler
         alone = np.bincount(train.review)[train.review] == train.by_item.sizes[train.item]
         self._has_pool = {True: ~alone, False: np.full(len(train), len(train.by_item) > 1)}
+
+    def judge(self, users: IntArray, photos: IntArray) -> BoolArray:
+        """Return the sampler's `admits_grid`, checked."""
+        verdicts = self.sampler.admits_grid(users, photos)
+        return as_verdicts(self.sampler, verdicts, (*users.shape, photos.shape[1]))
+
+    def weigh(self, positives: IntArray, negatives: IntArray) -> FloatArray:
+        """Return the weight of each of (positives, slots) negatives; 0 in a masked slot."""
+        weights, kind = (negatives >= 0).astype(np.float32), type(self.sampler)
+        if is_weighting(kind) and weights.any():
+            rows, slots = np.nonzero(weights)
+            users, photos = self.train.user[positives[rows]], negatives[rows, slots]
+            # Through the class, since `fit` may keep an array of its own under that name.
+            found = np.asarray(kind.weights(self.sampler, users, photos))
+            if found.shape != users.shape or not ((found >= 0) & (found <= 1)).all():
+                raise InputError(
+                    f"{kind.__name__}.weights must give each pair a number from 0 to 1."
+                )
+            weights[rows, slots] = found
+        return weights
 
     def draw(
         self, positives: IntArray, same_item: bool, count: int, rng: np.random.Generator
@@ -60,7 +79,7 @@ class Pools:
         users = self.train.user[positives][:, None]
         admitted = np.empty(photos.shape, dtype=bool)
         for span in spans(len(photos), _PAIRS_AT_ONCE // count):
-            admitted[span] = self.sampler.admits_grid(users[span], photos[span])[:, 0]
+            admitted[span] = self.judge(users[span], photos[span])[:, 0]
         in_pool = self._has_pool[same_item][positives][:, None]
         return photos, in_pool & (self.train.user[photos] != users), admitted
 
@@ -86,7 +105,7 @@ class Pools:
         found = np.empty((len(positives), count), dtype=int)
         for span in spans(len(positives), _PAIRS_AT_ONCE // 8):
             users = self.train.user[positives[span]]
-            allowed = self.sampler.admits_grid(users[None], pool[None])[0]
+            allowed = self.judge(users[None], pool[None])[0]
             columns = choose_true(allowed & (self.train.user[pool] != users[:, None]), count, rng)
             found[span] = np.where(columns >= 0, pool[columns], -1)
         return found

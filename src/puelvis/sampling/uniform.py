@@ -1,13 +1,9 @@
-"""The paper's "non-PU" negatives."""
+"""The paper's "non-PU" negatives, as its text describes them."""
 
-import numpy as np
-
-from puelvis.core.arrays import BoolArray, IntArray
-from puelvis.sampling.base import Sampler
+from puelvis.sampling.base import Sampler, admit_all
 
 
 class Uniform(Sampler):
     """Any photo by somebody else may serve."""
 
-    def admits(self, users: IntArray, photos: IntArray) -> BoolArray:
-        return np.ones(len(users), dtype=bool)
+    admits = admit_all

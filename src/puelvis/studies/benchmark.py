@@ -16,15 +16,17 @@ from puelvis.evaluation.metrics import summarise
 from puelvis.io.options import TableOptions
 from puelvis.models import model_class
 from puelvis.reports.results import Arm, City, Result
-from puelvis.studies.job import Job
 from puelvis.studies.queue import Cell, Report, WorkQueue
-from puelvis.studies.tracked import Outcome, failure_recorded, run_job
+from puelvis.studies.tracked import as_begun, failure_recorded, finished_result, run_job
 from puelvis.studies.tuned import find_tuned
 from puelvis.studies.workers import helpers
 from puelvis.tracking.artifacts import read_cases
 from puelvis.tracking.store import STORE_ERRORS, Store
 from puelvis.training.fit import BLOCKED_HINT
+from puelvis.training.job import Job
 from puelvis.training.resolve import resolve, with_model
+from puelvis.training.result import Result as Outcome
+from puelvis.training.run import data_for
 
 log = logging.getLogger(__name__)
 
@@ -88,9 +90,9 @@ class _Worker:
             dataset = load_dataset(self.plan.cities[name], self.plan.table_options)
             split = make_split(dataset, self.plan.protocol)
             jobs, sources = self._jobs(dataset, split)
-            next(iter(jobs.values())).data("refit").cases.counted(self.plan.protocol)
+            data_for(next(iter(jobs.values())), "refit").test_cases.counted(self.plan.protocol)
         leaks = count_leaks(dataset, split)
-        todo = [{"job": key} for key in jobs if not self.store.finished(key)]
+        todo = [{"job": key} for key, job in jobs.items() if not finished_result(job, self.store)]
         if not (wait or self.is_helper):
             for model, source in sources.items():
                 log.info(f"{dataset.label}, {model}: {source}.")
@@ -135,7 +137,8 @@ class _Worker:
             asked, source = self._settings(arm, dataset, split)
             sources[arm.model] = source
             for seed in range(plan.settings.seed, plan.settings.seed + plan.seeds):
-                job = Job(dataset, split, resolve(asked.but(seed=seed), dataset), plan.protocol)
+                job = Job(dataset, split, asked.but(seed=seed), plan.protocol)
+                (job,) = as_begun([job], self.store)
                 jobs[job.key] = job
         return jobs, sources
 
@@ -171,7 +174,7 @@ class _Worker:
                     outcome.cases,
                     outcome.diagnostics,
                 )
-            elif run := self.store.finished(job.key):
+            elif run := next(filter(None, map(self.store.finished, job.keys)), None):
                 logged = run.data.metrics
                 run_id, epochs, cases = (
                     run.info.run_id,

@@ -1,5 +1,6 @@
 """The folder in which an unfinished run keeps what it needs to go on."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from puelvis.core.errors import InputError
+from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, home, read_json, write_json
+from puelvis.training.job import Job
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -20,8 +25,16 @@ class Workspace:
     folder: Path
 
     @classmethod
-    def of(cls, key: str, twin: int = 0) -> "Workspace":
-        return cls(home() / "work" / (f"{key}-{twin}" if twin else key))
+    def of(cls, job: Job, twin: int = 0) -> "Workspace":
+        """A run has logged its filters, so it can only go on under the same ones."""
+        work, ending = home(create=False) / "work", f"-{twin}" if twin else ""
+        first = cls(work / f"{job.first_key}{ending}")
+        name = digest(job.key, job.protocol.model_dump())
+        return first if first.folder.exists() else cls(work / f"{name}{ending}")
+
+    @property
+    def is_begun(self) -> bool:
+        return any(self.folder.glob("*.safetensors"))
 
     @property
     def run_id(self) -> str | None:
@@ -46,16 +59,25 @@ class Workspace:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def as_interrupted(job: Job) -> Job:
+    """Where the first release left this training unfinished, go on with the recipe that it had."""
+    earlier = job.as_first_released(with_faults=True)
+    if earlier.key == job.key or not Workspace.of(earlier).is_begun:
+        return job
+    log.warning("This finishes a training that the first release began, with its recipe.")
+    return earlier
+
+
 @contextmanager
-def claim_workspace(key: str, *, may_have_twin: bool) -> Iterator[Workspace]:
+def claim_workspace(job: Job) -> Iterator[Workspace]:
     """Lock the run's folder. The same command started twice at once gets a second one."""
     for twin in count():
-        workspace = Workspace.of(key, twin)
+        workspace = Workspace.of(job, twin)
         lock = FileLock(workspace.folder.with_suffix(".lock"), blocking=False)
         with suppress(Timeout):
             lock.acquire()
             break
-        if not may_have_twin:
+        if job.hardware.processes > 1:
             raise InputError("This training is already running here. Wait for it, or stop it.")
     try:
         workspace.folder.mkdir(parents=True, exist_ok=True)

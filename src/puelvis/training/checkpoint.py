@@ -16,10 +16,12 @@ from puelvis.io.tensors import save_tensors
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+_STATE = "course"
+"""The stored name of the fit state."""
 
 
 @dataclass
-class Course:
+class FitState:
     """How a phase has gone so far."""
 
     epochs: int = 0
@@ -28,21 +30,23 @@ class Course:
     best_epoch: int = 0
     best: dict[str, float] = field(default_factory=dict)
     """The validation metrics of the best epoch."""
+    latest: dict[str, float] = field(default_factory=dict, compare=False)
+    """Those of the epoch that just ended, if it was validated. They are not stored."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    course: Course
+    state: FitState
     weights: dict[str, Tensor]
     optimiser: dict[int, dict[str, Tensor]]
     """Random state is not stored: each epoch derives its own from the seed."""
 
     def save(self, path: Path) -> None:
         tensors = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
-        for number, state in self.optimiser.items():
-            tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
-        course = json.dumps(asdict(self.course))
-        metadata = {"format": str(FORMAT), "course": course, "crc32": _checksum(tensors, course)}
+        for number, slots in self.optimiser.items():
+            tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in slots.items()}
+        state = json.dumps({name: v for name, v in asdict(self.state).items() if name != "latest"})
+        metadata = {"format": str(FORMAT), _STATE: state, "crc32": _checksum(tensors, state)}
         save_tensors(path, tensors, metadata)
 
     @classmethod
@@ -55,13 +59,13 @@ class Checkpoint:
                 metadata = file.metadata() or {}
                 check_format(metadata, FORMAT, path)
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            whole = metadata["crc32"] == _checksum(tensors, metadata["course"])
+            whole = metadata["crc32"] == _checksum(tensors, metadata[_STATE])
         except (SafetensorError, KeyError):
             whole = False
         if not whole:
             log.warning(f"{path} is damaged, so this phase starts again from its first epoch.")
             return None
-        checkpoint = cls(Course(**json.loads(metadata["course"])), {}, {})
+        checkpoint = cls(FitState(**json.loads(metadata[_STATE])), {}, {})
         for name, tensor in tensors.items():
             kind, _, name = name.partition("/")
             if kind == "weights":
@@ -72,8 +76,8 @@ class Checkpoint:
         return checkpoint
 
 
-def _checksum(tensors: dict[str, Tensor], course: str) -> str:
-    crc = zlib.crc32(course.encode())
+def _checksum(tensors: dict[str, Tensor], state: str) -> str:
+    crc = zlib.crc32(state.encode())
     for name in sorted(tensors):
         data = tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data
         crc = zlib.crc32(data, zlib.crc32(name.encode(), crc))

@@ -1,8 +1,8 @@
-"""The LightningDataModule: it owns the split and the negative sampler."""
+"""The LightningDataModule: it holds the split and the negative sampler."""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pytorch_lightning as pl
@@ -11,14 +11,15 @@ from torch import Tensor
 
 from puelvis.core.arrays import Groups
 from puelvis.core.errors import InputError
+from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, make_split
 from puelvis.data.train import Train
 from puelvis.evaluation.cases import Cases
 from puelvis.geometry.vectors import gather, mapped
-from puelvis.models import model_class
 from puelvis.sampling import sampler_class
+from puelvis.sampling.base import Sampler
 from puelvis.sampling.batchers import BATCHERS, Batcher, Draw
 
 Phase = Literal["select", "refit", "all"]
@@ -33,67 +34,115 @@ class Batch(NamedTuple):
     candidates: Tensor
     """(positives, 1 + slots): rows of `vectors`, with the positive first."""
     mask: Tensor
+    weights: Tensor
+    """(positives, slots): how much each negative counts."""
     history: Tensor
     """(positives, photos): training photos of the user, outside the positive's review."""
     history_mask: Tensor
+    has_negatives: bool
+
+
+class Needs(NamedTuple):
+    """What a `RankingModule` asks of its batches."""
+
+    settings: Settings
+    listwise: bool
+    history: bool
 
 
 class PhotoDataModule(pl.LightningDataModule):
-    """One phase's batches and cases.
+    """A dataset's training batches, validation cases and test cases, for a `RankingModule`.
 
-    "select" trains on train and holds out validation; "refit" trains on both and holds out test;
-    "all" trains on everything.
+    Args:
+        dataset: The photos and their vectors.
+        sampler: A sampler's name or class. By default, "uniform".
+        phase: "select" trains on train and validates. "refit" trains on train + validation.
+            "all" trains on everything, which leaves no test.
+        **settings: Those of the protocol, such as `min_user_photos`, and of the batches, such as
+            `batch_size`. A sampler's own go in `set={"sampler.NAME": value}`.
     """
 
     def __init__(
         self,
         dataset: Dataset,
-        settings: Settings,
-        protocol: Protocol | None = None,
-        phase: Phase = "select",
+        sampler: str | type[Sampler] | None = None,
         *,
-        split: Split | None = None,
-        processes: int = 1,
+        phase: Phase = "select",
+        **settings: Any,
     ) -> None:
         super().__init__()
-        self.dataset, self.settings, self.phase, self.processes = (
-            dataset,
-            settings,
-            phase,
-            processes,
+        if not isinstance(dataset, Dataset):
+            raise InputError("Give a Dataset, from Dataset.load or Dataset.from_frame.")
+        if phase not in ("select", "refit", "all"):
+            raise InputError(f"The phase is {phase!r}. It must be select, refit or all.")
+        self.dataset, self.phase = dataset, phase
+        self.asked, self.protocol = sort_keywords(
+            settings | {"sampler": sampler}, Settings, Protocol
         )
-        if phase == "all":
-            self.fold = Fold.in_matrix(np.arange(len(dataset)), np.arange(0))
-        else:
-            self.fold = getattr(split or make_split(dataset, protocol or Protocol()), phase)
-        self.train = Train.of(dataset, self.fold.train)
-        self.first_epoch = 0
-        self._model = model_class(settings.model)
+        self._needs: Needs | None = None
         self._on_device: Tensor | None = None
 
+    @classmethod
+    def on_split(cls, dataset: Dataset, split: Split, protocol: Protocol, phase: Phase) -> Self:
+        data = cls(dataset, phase=phase, **protocol.given())
+        data.split = split
+        return data
+
     @cached_property
-    def cases(self) -> Cases:
-        return Cases.of(self.dataset, self.fold, self.train)
+    def split(self) -> Split:
+        return make_split(self.dataset, self.protocol)
+
+    @cached_property
+    def fold(self) -> Fold:
+        if self.phase == "all":
+            return Fold.in_matrix(np.arange(len(self.dataset)), np.arange(0))
+        return getattr(self.split, self.phase)
+
+    @cached_property
+    def train(self) -> Train:
+        return Train.of(self.dataset, self.fold.train)
+
+    @cached_property
+    def validation_cases(self) -> Cases | None:
+        if self.phase != "select":
+            return None
+        cases = Cases.of(self.dataset, self.fold, self.train)
+        return cases if len(cases) else None
+
+    @cached_property
+    def test_cases(self) -> Cases:
+        """The same cases in each phase. Only what the model has learnt differs."""
+        if self.phase == "all":
+            raise InputError('The phase "all" trains on the test photos, and so has no test.')
+        return Cases.of(self.dataset, self.split.refit, self.train)
+
+    def bind(self, needs: Needs) -> None:
+        """Learn what the model and its loss need. The module calls this in its `setup`."""
+        if needs != self._needs:
+            self.release()
+        self._needs = needs
+
+    @property
+    def needs(self) -> Needs:
+        if self._needs is None:
+            raise InputError("Batches depend on the model: pass both to trainer.fit(module, data).")
+        return self._needs
 
     @cached_property
     def batcher(self) -> Batcher:
-        sampler = sampler_class(self.settings.sampler)(self.settings)
+        settings, world_size = self.needs.settings, self.trainer.world_size if self.trainer else 1
+        sampler = sampler_class(settings.sampler)(settings)
         sampler.fit(self.train)
-        batcher = BATCHERS[self.settings.batching](
-            self.train,
-            sampler,
-            self.settings,
-            listwise=self._model.loss == "softmax",
-            shares=self.processes,
+        batcher = BATCHERS[settings.batching](
+            self.train, sampler, settings, listwise=self.needs.listwise, world_size=world_size
         )
-        if batcher.units < self.processes:
-            raise InputError(f"{self.dataset.name} is too small for {self.processes} processes.")
+        if batcher.units < world_size:
+            raise InputError(f"{self.dataset.name} is too small for {world_size} processes.")
         return batcher
 
     def release(self) -> None:
-        """Free the sampler and the device's copy of the features, once training is over."""
+        """Free the fitted sampler, which may be as large as the features."""
         vars(self).pop("batcher", None)
-        self._on_device = None
 
     def move_features(self, device: torch.device) -> None:
         """Keep the features on a GPU where they fill less than half of its free memory."""
@@ -101,26 +150,42 @@ class PhotoDataModule(pl.LightningDataModule):
         if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
             self._on_device = mapped(self.train.features, lambda vectors: vectors.to(device))
 
-    def train_dataloader(self) -> "_Epochs":
-        return _Epochs(self)
+    def teardown(self, stage: str) -> None:
+        self._on_device = None
 
-    def batches(self, epoch: int, share: int = 0) -> Iterator[Batch]:
+    def on_exception(self, exception: BaseException) -> None:
+        self._on_device = None
+
+    def train_dataloader(self) -> "_Epochs | list[Batch]":
+        return _Epochs(self) if self.needs.settings.loss else []
+
+    def val_dataloader(self) -> "_OwnCases | list[Tensor]":
+        return _OwnCases(self, self.validation_cases) if self.validation_cases else []
+
+    def test_dataloader(self) -> "_OwnCases":
+        self.test_cases.counted(self.protocol)
+        return _OwnCases(self, self.test_cases)
+
+    def batches(self, epoch: int, rank: int = 0) -> Iterator[Batch]:
         histories = self.train.by_user
-        if self._model.reads == "history":
-            histories = histories.shuffled(np.random.default_rng([self.settings.seed, epoch, 0, 2]))
-        return (self._batch(draw, histories) for draw in self.batcher.epoch(epoch, share))
+        if self.needs.history:
+            seed = self.needs.settings.seed
+            histories = histories.shuffled(np.random.default_rng([seed, epoch, 0, 2]))
+        return (self._batch(draw, histories) for draw in self.batcher.epoch(epoch, rank))
 
     def _batch(self, draw: Draw, histories: Groups) -> Batch:
         photos, candidates, mask = draw.compact()
+        weights = self.batcher.pools.weigh(draw.positives, draw.negatives)
         users = self.train.user[draw.positives]
-        width = min(histories.sizes[users].max(), HISTORY) if self._model.reads == "history" else 0
+        width = min(histories.sizes[users].max(), HISTORY) if self.needs.history else 0
         history, real = histories.padded(users, width)
         real &= self.train.review[history] != self.train.review[draw.positives, None]
         if self._on_device is None:
             vectors = gather(self.train.features, photos)
         else:
             vectors = self._on_device[torch.from_numpy(photos).long()]
-        return Batch(vectors, *map(torch.from_numpy, (users, candidates, mask, history, real)))
+        tensors = map(torch.from_numpy, (users, candidates, mask, weights, history, real))
+        return Batch._make([vectors, *tensors, bool(weights.any())])
 
 
 class _Epochs:
@@ -135,6 +200,18 @@ class _Epochs:
     def __iter__(self) -> Iterator[Batch]:
         trainer = self.data.trainer
         assert trainer is not None
-        yield from self.data.batches(
-            self.data.first_epoch + trainer.current_epoch, trainer.global_rank
-        )
+        yield from self.data.batches(trainer.current_epoch, trainer.global_rank)
+
+
+class _OwnCases:
+    """One batch: the numbers of this process's cases. The ranker cuts them into chunks itself."""
+
+    def __init__(self, data: PhotoDataModule, cases: Cases) -> None:
+        rank, step = (data.trainer.global_rank, data.trainer.world_size) if data.trainer else (0, 1)
+        self.numbers = torch.arange(len(cases))[rank::step]
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Tensor]:
+        yield self.numbers

@@ -1,135 +1,263 @@
-"""The LightningModule that trains any scorer."""
+"""The LightningModule that trains, validates and tests any scorer."""
 
+import copy
 import math
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pytorch_lightning as pl
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import embedding
+from torch.optim.lr_scheduler import LambdaLR
 
 from puelvis.core.errors import InputError
+from puelvis.core.hashing import digest
+from puelvis.core.section import sort_keywords
+from puelvis.core.settings import Settings
 from puelvis.core.signals import check_interrupted
-from puelvis.data.features import Features
-from puelvis.evaluation.cases import rank_cases
+from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.evaluation.expected import Ranks
-from puelvis.evaluation.metrics import AUC, NDCGAtK, RankMean, RecallAtK
+from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
+from puelvis.explainer.catalogue import assemble
+from puelvis.explainer.explainer import Explainer
+from puelvis.io.files import check_format
+from puelvis.models import model_class
 from puelvis.models.base import Scorer, Users
-from puelvis.models.losses import LOSSES
+from puelvis.models.losses import Loss, loss_class
 from puelvis.ranking.histories import Histories
 from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.training.adam import LazyAdam
-from puelvis.training.datamodule import Batch, PhotoDataModule
+from puelvis.training.datamodule import Batch, Needs, PhotoDataModule
+from puelvis.training.resolve import resolve, with_model
 
-
-def batch_loss(scorer: Scorer, batch: Batch, histories: Histories | None = None) -> Tensor:
-    """Encode each distinct photo once, score each positive with its negatives, and apply the loss.
-
-    `histories` holds every training photo encoded, for a scorer that reads them.
-    """
-    assert scorer.loss is not None
-    encoded = scorer.encode(batch.vectors)
-    if histories is None:
-        no_photos = encoded.new_zeros(len(batch.users), 0, encoded.shape[1])
-        users = Users(batch.users, no_photos, batch.history_mask, no_photos)
-    else:
-        users = histories.users(batch.users, batch.history, batch.history_mask)
-    scores = scorer.score(users, embedding(batch.candidates, encoded), batch.mask)
-    return LOSSES[scorer.loss](scores[:, 0], scores[:, 1:], batch.mask[:, 1:])
+FORMAT = 1
+"""Of what the module adds to a checkpoint of Lightning's."""
 
 
 class RankingModule(pl.LightningModule):
-    def __init__(self, scorer: Scorer, data: PhotoDataModule) -> None:
+    """Any model with any loss, for a Trainer and a `PhotoDataModule`.
+
+    It logs `train_loss`, `val_auc`, `val_ndcg_at_10`, `val_recall_at_10`, and in `trainer.test`
+    every metric as `test_NAME`. Its `scorer` exists from `setup` on, since the data gives its size.
+
+    Args:
+        model: A model's name or class. By default, "taste".
+        loss: A loss's name, class or instance. By default, the model's own.
+        **settings: Training settings, such as `dim` or `lr`; the rest are the model's defaults. A
+            plug-in's own go in `set={"loss.NAME": value}`.
+    """
+
+    scorer: Scorer
+    settings: Settings
+    """Every setting, with the value that is used."""
+    test_cases: pd.DataFrame
+    """After a test: one row per case, with how many candidates were above its photo."""
+
+    def __init__(
+        self,
+        model: str | type[Scorer] | None = None,
+        *,
+        loss: str | type[Loss] | Loss | None = None,
+        **settings: Any,
+    ) -> None:
         super().__init__()
-        self.scorer, self.data, self.settings = scorer, data, data.settings
-        self.optimiser_state: dict[int, dict[str, Tensor]] = {}
-        """Where a resumed run's optimiser starts from."""
+        (asked,) = sort_keywords(settings | {"model": model, "loss": loss}, Settings)
+        self.asked = with_model(asked)
+        # Names and numbers only, so that a checkpoint loads with weights_only=True.
+        self.save_hyperparameters(self.asked.given())
+        self.validation = nn.ModuleDict(
+            {"auc": AUC(), "ndcg_at_10": NDCGAtK(10), "recall_at_10": RecallAtK(10)}
+        )
+        self.encoded: Tensor | None = None
+        """After a test: every photo of the dataset, encoded."""
+        self._shape: dict[str, Any] = {}
         self._histories: Histories | None = None
-        self._sums = torch.zeros(2)
 
-    @property
-    def epoch(self) -> int:
-        return self.data.first_epoch + self.current_epoch
+    @classmethod
+    def resolved(cls, settings: Settings) -> Self:
+        """Make a module that takes these settings as they are, whatever its Trainer."""
+        module = cls(settings.model)
+        module.asked = module.settings = settings
+        return module
 
-    def configure_optimizers(self) -> LazyAdam:
-        tables = [layer.weight for layer in self.modules() if isinstance(layer, torch.nn.Embedding)]
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, PhotoDataModule):
+            raise InputError(f"Pass a PhotoDataModule too: trainer.{stage}(module, data).")
+        if getattr(self, "settings", None) is not self.asked and (
+            stage == "fit" or not self._shape
+        ):
+            asked = Settings.of(self._with_horizon(self.asked.given() | data.asked.given()))
+            self.settings = resolve(asked, data.dataset, processes=self.trainer.world_size)
+            self.hparams.update(self.settings.model_dump() if self.settings.loss else {})
+            self._hparams_initial = dict(self.hparams)
+        self.bind(data)
+
+    def _with_horizon(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The rate decays over the Trainer's epochs. Where it has no such limit, not at all."""
+        epochs = self.trainer.max_epochs
+        if given.keys() & {"epochs", "max_epochs"}:
+            return given
+        return (
+            {"max_epochs": epochs} if epochs and epochs > 0 else {"schedule": "constant"}
+        ) | given
+
+    def bind(self, data: PhotoDataModule, weights: dict[str, Tensor] | None = None) -> None:
+        """Build the scorer for this data, from `weights` if given, and tell the data its needs."""
+        self.data, train = data, data.train
+        learns_ids = model_class(self.settings.model).reads in ("id", "both")
+        ids = data.dataset.user_ids[train.dataset_users].tolist() if learns_ids else []
+        shape = {"users": len(ids), "features": train.features.width, "ids": digest(ids)}
+        if not self._shape:
+            self._build(shape)
+            if weights is None:
+                self.scorer.prepare(train)
+            else:
+                self.scorer.load_state_dict(weights)
+        elif self._shape["features"] != shape["features"] or (
+            self.scorer.reads_id and shape != self._shape
+        ):
+            raise InputError(
+                f"This module was fitted to other users or features than those of "
+                f"{data.dataset.name}. Give it the same dataset, protocol and phase."
+            )
+        own, self.loss = self.scorer.loss, None
+        if own and self.settings.loss:
+            self.loss = loss_class(self.settings.loss)(**self.settings.own("loss"))
+        listwise = bool(own and self.loss and (self.loss.listwise or loss_class(own).listwise))
+        data.bind(Needs(self.settings, listwise, self.scorer.reads_history))
+
+    def _build(self, shape: dict[str, Any]) -> None:
+        torch.manual_seed(self.settings.seed)
+        model = model_class(self.settings.model)
+        self.scorer, self._shape = model(shape["users"], shape["features"], self.settings), shape
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        settings = self.scorer.settings.model_dump()
+        checkpoint["puelvis"] = {"format": FORMAT, "settings": settings, "shape": self._shape}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_format(checkpoint["puelvis"], FORMAT, "The checkpoint")
+        if not self._shape:
+            self.settings = Settings.of(checkpoint["puelvis"]["settings"])
+            self._build(checkpoint["puelvis"]["shape"])
+        elif checkpoint["puelvis"]["shape"] != self._shape:
+            raise InputError("The checkpoint was fitted to other users or features than these.")
+
+    def configure_optimizers(self) -> Any:
+        if self.loss is None:
+            return None
+        settings, steps = self.settings, self.data.batcher.steps
+        tables = [layer.weight for layer in self.modules() if isinstance(layer, nn.Embedding)]
         rest = [p for p in self.parameters() if not any(p is table for table in tables)]
-        self.adam = LazyAdam([{"params": rest}, {"params": tables}], self.settings.lr)
-        self.adam.load_state_dict(self.adam.state_dict() | {"state": self.optimiser_state})
-        return self.adam
+        groups = [{"params": rest}, {"params": tables, "lr": settings.lr * settings.user_pace}]
+        adam = LazyAdam(groups, settings.lr)
+        # It decays over all the epochs allowed, so that refit retraces what validation chose.
+        done, allowed = self.current_epoch * steps, (settings.epochs or settings.max_epochs) * steps
 
-    def free_optimiser(self) -> None:
-        self.optimiser_state = {}
-        self.scorer.zero_grad()
-        if hasattr(self, "adam"):
-            self.adam.state.clear()
+        def share(step: int) -> float:
+            is_cosine = settings.schedule == "cosine"
+            return (1 + math.cos(math.pi * is_cosine * min((done + step) / allowed, 1))) / 2
 
-    def on_train_start(self) -> None:
+        schedule = {"scheduler": LambdaLR(adam, share), "interval": "step"}
+        return {"optimizer": adam, "lr_scheduler": schedule}
+
+    def on_fit_start(self) -> None:
         self.data.move_features(self.device)
+        if self.trainer.world_size > 1:  # Machines may differ in what `prepare` fitted.
+            for buffer in self.scorer.buffers():
+                torch.distributed.broadcast(buffer, 0)
 
     def on_train_epoch_start(self) -> None:
-        seed = np.random.SeedSequence([self.settings.seed, self.epoch, self.global_rank])
+        seed = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(seed.generate_state(1)[0]))
-        self._sums = torch.zeros(2, device=self.device)
-        if self.scorer.reads == "history":
+        self._useful_batches, self.encoded = 0, None
+        if self.scorer.reads_history:
             # Encoded once an epoch and without gradient. Similarity is symmetric, so a photo still
             # learns from each of its pairs, as the candidate, at a fifth of the cost.
             train = self.data.train
-            self._histories = Histories.of(
-                self._encode(train.features), train.user, train.item, train.photos
-            )
+            encoded = encode_all(self.scorer, train.features, self.device)
+            self._histories = Histories.of(encoded, train.user, train.item, train.photos)
         self.scorer.train()
 
-    def training_step(self, batch: Batch, number: int) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         check_interrupted()
-        lr = self._lr(self.epoch + number / self.data.batcher.steps)
-        shared, users = self.adam.param_groups
-        shared["lr"], users["lr"] = lr, lr * self.settings.user_pace
-        loss = batch_loss(self.scorer, batch, self._histories)
-        self._sums += torch.stack([loss.detach(), batch.mask[:, 1:].any()])
+        loss = self.batch_loss(batch)
+        self._useful_batches += batch.has_negatives
+        size = int(batch.has_negatives)
+        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=size, sync_dist=True)
         return loss
 
-    def _lr(self, epochs: float) -> float:
-        """Decay over all the epochs allowed, so that refit retraces what validation chose."""
-        if self.settings.schedule == "constant":
-            return self.settings.lr
-        allowed = self.settings.epochs or self.settings.max_epochs
-        return self.settings.lr * (1 + math.cos(math.pi * epochs / allowed)) / 2
+    def batch_loss(self, batch: Batch) -> Tensor:
+        """Encode each distinct photo once, and score each positive with its negatives."""
+        assert self.loss is not None
+        encoded = self.scorer.encode(batch.vectors)
+        if self._histories is None:
+            no_photos = encoded.new_zeros(len(batch.users), 0, encoded.shape[1])
+            users = Users(batch.users, no_photos, batch.history_mask, no_photos)
+        else:
+            users = self._histories.users(batch.users, batch.history, batch.history_mask)
+        scores = self.scorer.score(users, embedding(batch.candidates, encoded), batch.mask)
+        if not batch.has_negatives:  # A plain weighted mean would divide by zero.
+            return 0 * scores[:, 0].sum()
+        loss = self.loss(scores[:, 0], scores[:, 1:].where(batch.mask[:, 1:], 0), batch.weights)
+        if not (isinstance(loss, Tensor) and loss.numel() == 1):
+            raise InputError(f"{type(self.loss).__name__} must return a tensor of one number.")
+        return loss
 
-    def finish_epoch(self) -> float:
-        """Return the epoch's mean loss over all processes."""
+    def on_train_epoch_end(self) -> None:
         self._histories = None
-        total, useful_batches = self.trainer.strategy.reduce(self._sums, reduce_op="sum").tolist()
-        if not math.isfinite(total):
-            raise InputError(
-                f"The loss turned NaN in epoch {self.epoch + 1}. Lower --lr (now "
-                f"{self.settings.lr:g}), and check the scale of the features."
-            )
-        if not useful_batches:
+        self.epoch_loss()
+
+    def epoch_loss(self) -> float:
+        """Return the mean loss of the epoch that just ended, or say why it has none."""
+        loss = float(self.trainer.callback_metrics.get("train_loss", 0))
+        if math.isfinite(loss):
+            return loss
+        if not self._useful_batches:
             raise InputError(
                 f"No photo of {self.data.dataset.name} has a negative that {self.settings.model} "
                 f"can learn from under the sampler {self.settings.sampler}. Training needs items "
                 "with differing photos by several users. --model centroid needs no training."
             )
-        return total / useful_batches
-
-    def validate(self) -> dict[str, float]:
-        """Score all validation cases. Each process takes its share, and each case counts once."""
-        cases = self.data.cases.subset(slice(self.global_rank, None, self.trainer.world_size))
-        ranker = Ranker(self.scorer, self._encode(self.data.dataset.features), cases.people)
-        ranks = Ranks.of(rank_cases(ranker, cases))
-        metrics: dict[str, RankMean] = {
-            "auc": AUC(),
-            "ndcg_at_10": NDCGAtK(10),
-            "recall_at_10": RecallAtK(10),
-        }
-        for metric in metrics.values():
-            metric.to(self.device).update(ranks)
-        values = {name: float(metric.compute()) for name, metric in metrics.items()}
-        count = self.trainer.strategy.reduce(
-            torch.tensor(len(cases), device=self.device), reduce_op="sum"
+        raise InputError(
+            f"The loss turned NaN in epoch {self.current_epoch + 1}. Lower --lr (now "
+            f"{self.settings.lr:g}), and check the scale of the features."
         )
-        return values | {"cases": int(count)}
 
-    def _encode(self, features: Features) -> Tensor:
-        return encode_all(self.scorer, features, self.device)
+    def validation_step(self, numbers: Tensor, batch_idx: int) -> None:
+        """Rank this process's validation cases. The filters would leave too few, so all count."""
+        assert self.data.validation_cases is not None
+        cases = self.data.validation_cases.subset(numbers.cpu().numpy())
+        ranks = Ranks.of(rank_cases(self._ranker(cases), cases))
+        for name, metric in self.validation.items():
+            metric.update(ranks)  # type: ignore[operator]
+            self.log(f"val_{name}", metric, batch_size=1)  # type: ignore[arg-type]
+
+    def test_step(self, numbers: Tensor, batch_idx: int) -> None:
+        cases = self.data.test_cases.subset(numbers.cpu().numpy())
+        ranker, logits = self._ranker(cases), bool(self.loss and self.loss.gives_logits)
+        parts = [rank_cases(ranker, cases, control=True, logits=logits).set_axis(numbers.tolist())]
+        if self.trainer.world_size > 1:
+            own, parts = parts[0], parts * self.trainer.world_size
+            torch.distributed.all_gather_object(parts, own)
+        ranked, protocol = pd.concat(parts).sort_index().reset_index(drop=True), self.data.protocol
+        self.test_cases = ranked.assign(counted=self.data.test_cases.counted(protocol))
+        self.encoded = ranker.encoded
+        metrics = summarise(ranked[self.test_cases["counted"]], protocol.average)
+        self.log_dict({f"test_{name}": float(v) for name, v in metrics.items()}, batch_size=1)
+
+    def _ranker(self, cases: Cases) -> Ranker:
+        encoded = encode_all(self.scorer, self.data.dataset.features, self.device)
+        return Ranker(self.scorer, encoded, cases.people)
+
+    def explainer(self, data: PhotoDataModule) -> Explainer:
+        """Return the fitted model with the data's photos, ready to pick from them or be saved."""
+        if not self._shape:
+            raise InputError("Fit the module, or load it from a checkpoint, first.")
+        self.bind(data)
+        scorer = copy.deepcopy(self.scorer)
+        encoded = encode_all(scorer, data.dataset.features)
+        return Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))

@@ -1,95 +1,150 @@
-"""Fills in the settings that the user left out, and says where a run departs from the paper."""
+"""The one place that fills in what the user left out. Each value comes with its source."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
-from puelvis.core.errors import InputError
-from puelvis.core.settings import Protocol, Settings
+from pydantic import PrivateAttr
+
+from puelvis.core.plugins import KINDS, checked, name_of, own_defaults
+from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.models import model_class
+from puelvis.models.losses import loss_class
 from puelvis.sampling import sampler_class
+from puelvis.sampling.base import DrawingSampler
+from puelvis.training.recipes import Recipes
 
-PAPER = {
-    "batch_size": 820,  # 32,768 rows, at 40 rows a positive.
-    "batching": "paper",
-    "redraw": False,
-    "schedule": "cosine",
-    "standardise": False,
-    "sparse_updates": False,
-    "user_pace": 1.0,
-    "user_start": 0.0,
-}
-_LARGE = 100_000
-_STEPS_AN_EPOCH = 100
-_FEWEST_STEPS = 2000
-_MOST_EPOCHS = 200
+GIVEN = "given"
+Advice = tuple[Mapping[str, Any], str]
+"""Values that a search or an older model suggests, and words for where they came from."""
+
+
+class Resolved(Settings):
+    """Every setting of a run, with the value that is used."""
+
+    _sources: dict[str, str] = PrivateAttr(default_factory=dict)
+    _recipe: str = PrivateAttr("our defaults")
+
+    @classmethod
+    def of_layers(cls, recipe: str, layers: list[Advice]) -> Self:
+        """Lay each set of values over those before it."""
+        settings = cls.of({name: value for values, _ in layers for name, value in values.items()})
+        settings._sources = {name: source for values, source in layers for name in values}
+        settings._recipe = recipe
+        return settings
+
+    @property
+    def is_trained(self) -> bool:
+        return self.loss is not None
+
+    def source(self, name: str) -> str:
+        return self._sources.get(name, self._recipe)
+
+    def summary(self) -> str:
+        """Say where the settings came from: "dim 64 (given); otherwise our defaults"."""
+        if not self.is_trained:
+            return "no training"
+        by_source: dict[str, list[str]] = {}
+        for name, value in self.model_dump(exclude={*KINDS, "seed", "preset", "stages"}).items():
+            if self.source(name) != self._recipe:
+                by_source.setdefault(self.source(name), []).append(f"{name} {value}")
+        parts = [f"{', '.join(named)} ({source})" for source, named in by_source.items()]
+        return "; ".join([*parts, f"otherwise {self._recipe}"]) if parts else self._recipe
 
 
 def with_model(asked: Settings) -> Settings:
-    """Name the model, which for a bare --preset paper is the paper's. Check the names."""
+    """Name the model, which for a bare --preset paper is the paper's. Check the plug-ins' names."""
     bare_preset = asked.preset == "paper" and "model" not in asked.given()
     asked = asked.but(model="elvis" if bare_preset else asked.model)
-    model_class(asked.model), sampler_class(asked.sampler)
+    plug_ins(asked)
     return asked
 
 
-def resolve(asked: Settings, dataset: Dataset) -> Settings:
-    """Return every setting of a run: the user's over the recipe's."""
-    asked = with_model(asked)
-    model, given = model_class(asked.model), asked.given()
-    stages = {"stages": dataset.features.stages} if dataset.features.stages else {}
-    if model.loss is None:
-        kept = {
-            name: given[name]
-            for name in ("model", "seed", *model.space, *model.defaults)
-            if name in given
-        }
-        return Settings.of({**model.defaults, **kept, **stages, "sampler": "none", "epochs": 0})
-    if asked.preset == "paper" and model.published is None:
-        raise InputError(f"{asked.model} has no published recipe. Leave out --preset paper.")
-    preset = given.get("preset", "paper" if dataset.origin == "published" else "own")
-    if preset == "paper" and model.published is not None:
-        recipe = {**PAPER, **model.published, "preset": "paper"}
-        if "max_epochs" in given:
-            recipe["epochs"] = None
-    else:
-        recipe = _own_recipe(asked.model, len(dataset))
-    settings = Settings.of(recipe | given | stages)
-    usual = sampler_class(settings.sampler).percentile
-    return settings.but(percentile=usual) if None in (usual, settings.percentile) else settings
-
-
-def _own_recipe(name: str, photos: int) -> dict[str, Any]:
-    """Small data gets small batches, to take enough steps; large data needs fewer epochs."""
-    model = model_class(name)
-    recipe = Settings.of(model.defaults)
-    recipe = recipe.but(batch_size=min(max(photos // _STEPS_AN_EPOCH, 64), recipe.batch_size))
-    if model.reads == "id":  # Enough epochs to leave the plateau well behind.
-        needed = min(_FEWEST_STEPS * recipe.batch_size // photos, _MOST_EPOCHS)
-        recipe = recipe.but(max_epochs=max(recipe.max_epochs, needed))
-    if photos >= _LARGE:
-        dim = (model.published or {}).get("dim", recipe.dim)
-        recipe = recipe.but(
-            lr=min(recipe.lr, 1e-3), dim=dim, max_epochs=max(recipe.max_epochs // 2, 1)
-        )
-    return recipe.given()
-
-
-def departures(settings: Settings, protocol: Protocol) -> list[str]:
-    """List what differs from the model's published recipe and the paper's protocol."""
+def plug_ins(settings: Settings) -> dict[str, type]:
+    """Return the classes of the model and, where it is trained, of the sampler and the loss."""
     model = model_class(settings.model)
-    published = protocol.model_dump() | Protocol().model_dump(exclude={"split_seed"})
-    notes = []
-    if model.published is not None:
-        published |= PAPER | dict(model.published)
-    elif settings.model != "random":
-        notes.append(f"the model {settings.model}")
-    if settings.sampler == "pu":
-        published["percentile"] = sampler_class("pu").percentile
-    elif settings.sampler not in ("uniform", "none"):
-        notes.append(f"the sampler {settings.sampler}")
-    ours = settings.model_dump() | protocol.model_dump()
-    for name, value in published.items():
-        if ours[name] != value:
-            ours_is = "chosen on validation" if ours[name] is None else ours[name]
-            notes.append(f"{name} {ours_is} (published: {value})")
-    return notes
+    if model.loss is None:
+        if settings.sampler != "none":
+            sampler_class(settings.sampler)
+        return {"model": model}
+    loss = loss_class(settings.loss or model.loss)
+    return {"model": model, "sampler": sampler_class(settings.sampler), "loss": loss}
+
+
+def class_values(classes: Mapping[str, type]) -> dict[str, Any]:
+    """Return the plug-ins' own settings as their classes have them, such as {"loss.prior": 0.1}."""
+    return {
+        f"{kind}.{name}": value
+        for kind, plug_in in classes.items()
+        for name, value in own_defaults(plug_in).items()
+    }
+
+
+def applies(name: str, asked: Settings) -> bool:
+    """Whether a setting can make any difference to this model, sampler and loss."""
+    classes, (kind, _, own) = plug_ins(with_model(asked)), name.partition(".")
+    if own:
+        return kind in classes and own in own_defaults(classes[kind])
+    if "loss" not in classes:
+        model = model_class(asked.model)
+        return name in ("model", "seed", *model.space, *model.defaults)
+    return name != "percentile" or sampler_class(asked.sampler).percentile is not None
+
+
+def resolve(
+    asked: Settings,
+    dataset: Dataset,
+    advice: Advice | None = None,
+    *,
+    processes: int = 1,
+    recipes: Recipes | None = None,
+) -> Resolved:
+    """Lay the user's settings over the `advice`, over the recipe, over the plug-ins' own values."""
+    asked, recipes = with_model(asked), recipes or Recipes()
+    given = {name: value for name, value in asked.given().items() if value is not None}
+    advised, adviser = advice or ({}, "")
+    chosen = Settings.of({**advised, **given})
+    classes = plug_ins(chosen)
+    recipe, recipe_name = recipes.recipe(chosen, dataset)
+
+    own = class_values(classes)
+    layers: list[Advice] = [(own | recipe, recipe_name), (advised, adviser), (given, GIVEN)]
+    # What does not apply would only tell equal runs apart. A misspelt plug-in setting is an error.
+    layers = [
+        ({n: v for n, v in values.items() if applies(n, chosen) or _is_kept(n, classes, s)}, s)
+        for values, s in layers
+    ]
+    settings = Resolved.of_layers(recipe_name, layers)
+    typed = {
+        f"{kind}.{name}": value
+        for kind, plug_in in classes.items()
+        for name, value in checked(kind, plug_in, settings.own(kind)).items()
+    }
+    layers = [({n: typed.get(n, v) for n, v in values.items()}, s) for values, s in layers]
+    implied = _implied(settings, classes, dataset)
+    needed = _needed(settings, classes, processes)
+    return Resolved.of_layers(recipe_name, [*layers, (implied, recipe_name), *needed])
+
+
+def _is_kept(name: str, classes: Mapping[str, type], source: str) -> bool:
+    return source == GIVEN and name.partition(".")[0] in classes
+
+
+def _implied(settings: Settings, classes: Mapping[str, type], dataset: Dataset) -> dict[str, Any]:
+    implied: dict[str, Any] = {"stages": dataset.features.stages}
+    if "loss" not in classes:
+        return implied | {"sampler": "none", "epochs": 0}
+    if settings.percentile is None:
+        implied["percentile"] = sampler_class(settings.sampler).percentile
+    loss = settings.loss or model_class(settings.model).loss
+    return implied | {"loss": name_of(loss) if isinstance(loss, type) else loss}
+
+
+def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> list[Advice]:
+    """Return what the run cannot do without, whatever was asked."""
+    needed: list[Advice] = []
+    if issubclass(classes.get("sampler", object), DrawingSampler) and settings.batching != "paper":
+        needed.append(({"batching": "paper"}, f"needed by the sampler {settings.sampler}"))
+    if processes > 1 and "loss" in classes:  # NCCL cannot average sparse gradients.
+        needed.append(({"sparse_updates": False}, "needed by several processes"))
+    return needed

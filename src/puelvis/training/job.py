@@ -1,0 +1,121 @@
+"""What one run is asked to do, and the names under which it is found again."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from puelvis.core.code import code_digest
+from puelvis.core.hashing import digest
+from puelvis.core.settings import Hardware, Protocol, Settings
+from puelvis.data.dataset import Dataset
+from puelvis.data.split import Split
+from puelvis.training import first_release
+from puelvis.training.recipes import Recipes, departures
+from puelvis.training.resolve import Advice, Resolved, class_values, plug_ins, resolve
+
+KEY_VERSION = 2
+"""Raise it when a change outside the plug-ins changes the result of every run."""
+_FILTERS = {"min_user_photos", "min_candidates", "average"}
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: Dataset
+    split: Split
+    asked: Settings
+    protocol: Protocol
+    goal: Literal["test", "all-data", "trial"] = "test"
+    hardware: Hardware = field(default_factory=Hardware)
+    study: str = ""
+    """The search that a trial belongs to."""
+    advice: Advice | None = None
+    recipes: Recipes = field(default_factory=Recipes)
+
+    @cached_property
+    def settings(self) -> Resolved:
+        processes = self.hardware.processes
+        return resolve(
+            self.asked, self.dataset, self.advice, processes=processes, recipes=self.recipes
+        )
+
+    @property
+    def is_trained(self) -> bool:
+        return self.settings.is_trained
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for jobs that give the same ranks, which need only be done once.
+
+        A setting enters only where it differs from what runs did before it existed, so a new one
+        leaves old keys alone. The filters stay out, since they apply to the stored cases.
+        """
+        classes = plug_ins(self.settings)
+        usual = Settings().model_dump() | Protocol().model_dump()
+        usual |= class_values(classes)
+        values = self.settings.model_dump() | self.protocol.model_dump(exclude=_FILTERS)
+        is_listed = self.settings.sampler == "published" and self.dataset.negatives is not None
+        return digest(
+            KEY_VERSION,
+            [self.dataset.label, self.dataset.fingerprint, self.split.fingerprint, is_listed],
+            {name: value for name, value in values.items() if value != usual.get(name)},
+            [self.goal, self.study, self.hardware.processes],
+            [
+                (getattr(plug_in, "revision", 1), code_digest(plug_in))
+                for plug_in in classes.values()
+            ],
+        )
+
+    @property
+    def first_key(self) -> str | None:
+        """The key that the first release gave this job, if it could do the same."""
+        rest = [self.goal, self.study, self.hardware.processes]
+        return first_release.key(self.dataset, self.split, self.settings, self.protocol, rest)
+
+    @property
+    def keys(self) -> list[str]:
+        """Every key under which a finished run of this job may stand."""
+        averages = dict.fromkeys([self.protocol.average, "case", "user"])
+        alike = (replace(self, protocol=self.protocol.but(average=name)) for name in averages)
+        return [self.key, *filter(None, (job.first_key for job in alike))]
+
+    def as_first_released(self, *, with_faults: bool = False) -> Self:
+        """Return what the same request meant to the first release.
+
+        `with_faults` brings back the recipes that have been corrected, as well as the defaults.
+        """
+        faults = first_release.PUBLISHED if with_faults else {}
+        return replace(self, recipes=Recipes(first_release.DEFAULTS, faults))
+
+    @property
+    def method(self) -> str:
+        """Such as "elvis+pu". The loss is named where it is not the model's own."""
+        settings = self.settings
+        parts = [settings.model, settings.sampler] if self.is_trained else [settings.model]
+        return "+".join([*parts, *([str(settings.loss)] if self.asked.loss and parts[1:] else [])])
+
+    @property
+    def name(self) -> str:
+        return f"{self.method} on {self.dataset.label}, seed {self.settings.seed}"
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        return {
+            "kind": self.goal,
+            "city": self.dataset.name,
+            "model": self.settings.model,
+            "sampler": self.settings.sampler,
+            "loss": self.settings.loss or "none",
+            "batching": self.settings.batching if self.is_trained else "none",
+            "protocol": self.protocol.name,
+            "synthetic": self.dataset.synthetic,
+            "data_fingerprint": self.dataset.fingerprint,
+            "split_fingerprint": self.split.fingerprint,
+            "departures_from_paper": "; ".join(departures(self.settings, self.protocol)) or "none",
+            "settings_from": self.settings.summary(),
+            "job": self.key,
+        }
+
+    @property
+    def params(self) -> dict[str, Any]:
+        settings = self.settings.model_dump() if self.is_trained else self.settings.given()
+        return settings | self.protocol.model_dump() | {"processes": self.hardware.processes}

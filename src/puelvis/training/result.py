@@ -1,0 +1,109 @@
+"""What a run gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from html import escape
+from typing import Any, Self
+
+import pandas as pd
+
+from puelvis.core.errors import InputError
+from puelvis.evaluation import paired
+from puelvis.evaluation.metrics import summarise
+from puelvis.explainer.explainer import Explainer
+from puelvis.explainer.saved import SavedModel
+from puelvis.training.job import Job
+
+_HEADLINE = ("auc", "ndcg_at_10", "recall_at_10")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A trained model, and how it did on test."""
+
+    job: Job
+    epochs: int
+    """The number of epochs, as given or as validation chose it."""
+    cases: pd.DataFrame | None = None
+    """One row per test photo: how many of its `candidates` were `above` it, and if it `counted`."""
+    validation: dict[str, float] = field(default_factory=dict)
+    """The validation metrics of the chosen epoch."""
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    """What the sampler did to the draws."""
+    losses: dict[str, list[float]] = field(default_factory=dict)
+    """Each epoch's `select_loss` and `train_loss`."""
+    run_id: str | None = None
+    """The MLflow run, unless it was not tracked."""
+    make_model: Callable[[str], SavedModel] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.job.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting, with the value that was used."""
+        return self.job.params
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The test metrics, such as "auc" and "ndcg_at_10". Empty where there was no test."""
+        if self.cases is None:
+            return {}
+        dropped = len(self.job.split.refit.held_out) - len(self.cases)
+        counted = self.cases[self.cases["counted"]]
+        return summarise(counted, self.job.protocol.average) | {"dropped_cases": dropped}
+
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """The headline metrics' mean, low and high: 95% intervals over users, for this one seed.
+
+        `personal_gap` is the AUC that is lost when the wrong user asks.
+        """
+        if self.cases is None:
+            return pd.DataFrame(columns=["mean", "low", "high"])
+        runs = [self.cases[self.cases["counted"]]]
+        series = {name: paired.values(runs, name) for name in _HEADLINE}
+        series["personal_gap"] = series["auc"] - paired.values(runs, "auc", "wrong_")
+        found = paired.estimates(list(series.values()), runs[0], self.job.protocol.average)
+        rows = [(estimate.mean, estimate.low, estimate.high) for estimate in found]
+        return pd.DataFrame(rows, list(series), ["mean", "low", "high"])
+
+    def doubts(self) -> list[str]:
+        """Say where the test gives no reason to trust the model."""
+        if self.cases is None or self.job.settings.model == "random":
+            return []
+        bars = {"auc": (0.5, "chance"), "personal_gap": (0.0, "for the wrong user")}
+        return [
+            f"The model is no better than {rival} on these {self.metrics['cases']:,} cases: "
+            "{} {mean:.3f} [{low:.3f}, {high:.3f}].".format(name, **self.intervals.loc[name])
+            for name, (bar, rival) in bars.items()
+            if not self.intervals["low"][name] > bar
+        ]
+
+    @cached_property
+    def model(self) -> SavedModel:
+        if self.make_model is None:
+            raise InputError("This result keeps no model. `puelvis.train` gives one that does.")
+        return self.make_model(self.run_id or "")
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """The model with all the dataset's photos, ready to pick from them or to be saved."""
+        return Explainer(self.model)
+
+    def without_model(self) -> Self:
+        return replace(self, make_model=None)
+
+    def _heading(self) -> str:
+        tested = f"{self.metrics['cases']:,} test cases" if self.metrics else "no test"
+        return f"{self.name}: {self.epochs} epochs, {tested}"
+
+    def __repr__(self) -> str:
+        table = self.intervals.round(4).to_string() if self.metrics else ""
+        return f"{self._heading()}\n{table}".strip()
+
+    def _repr_html_(self) -> str:
+        table = self.intervals.round(4).to_html() if self.metrics else ""
+        return f"<p><b>{escape(self._heading())}</b></p>{table}"

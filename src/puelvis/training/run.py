@@ -1,0 +1,86 @@
+"""One run: choose the epochs on validation, refit, and score test once. It knows no tracker."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from puelvis.core.devices import device_for
+from puelvis.core.errors import InputError
+from puelvis.explainer.catalogue import assemble
+from puelvis.explainer.saved import SavedModel
+from puelvis.ranking.ranker import encode_all
+from puelvis.sampling.diagnostics import diagnose
+from puelvis.training.datamodule import Phase, PhotoDataModule
+from puelvis.training.fit import Watchers, fit, test
+from puelvis.training.job import Job
+from puelvis.training.module import RankingModule
+from puelvis.training.result import Result
+
+log = logging.getLogger(__name__)
+
+
+def run(job: Job, watchers: Watchers | None = None) -> Result:
+    """Do a job. A trial ends after the select phase, and never reads test."""
+    if job.goal == "trial":
+        return _select(job, watchers)
+    data = data_for(job, "all" if job.goal == "all-data" else "refit")
+    if job.goal == "test":
+        data.test_cases.counted(job.protocol)  # Better to learn now that no case is left.
+    chosen = _choose_epochs(job, watchers)
+    module, state = fit(job.settings, data, chosen.epochs, job.hardware, watchers)
+    if job.hardware.is_follower:
+        return chosen
+    diagnostics = _diagnose(job, data)
+    if job.goal == "test":
+        test(module, job.hardware)
+    return replace(
+        chosen,
+        cases=module.test_cases if job.goal == "test" else None,
+        diagnostics=diagnostics,
+        losses=chosen.losses | {"train_loss": state.losses},
+        make_model=_model_maker(job, module),
+    )
+
+
+def data_for(job: Job, phase: Phase) -> PhotoDataModule:
+    return PhotoDataModule.on_split(job.dataset, job.split, job.protocol, phase)
+
+
+def _choose_epochs(job: Job, watchers: Watchers | None) -> Result:
+    if job.settings.epochs is not None:
+        return Result(job, job.settings.epochs)
+    if data_for(job, "select").validation_cases:
+        return _select(job, watchers)
+    epochs = job.settings.max_epochs
+    log.warning(f"{job.dataset.name} has no validation case, so all {epochs} epochs are run.")
+    return Result(job, epochs)
+
+
+def _select(job: Job, watchers: Watchers | None) -> Result:
+    data, settings = data_for(job, "select"), job.settings
+    if not data.validation_cases:
+        raise InputError(f"{job.dataset.name} has no validation case to judge settings on.")
+    epochs = settings.max_epochs if settings.epochs is None else settings.epochs
+    _, state = fit(settings, data, epochs, job.hardware, watchers)
+    diagnostics = _diagnose(job, data) if job.goal == "trial" else {}
+    data.release()
+    losses = {"select_loss": state.losses}
+    return Result(job, state.best_epoch, None, state.best, diagnostics, losses)
+
+
+def _diagnose(job: Job, data: PhotoDataModule) -> dict[str, float]:
+    diagnostics = diagnose(job.dataset, data.batcher) if job.is_trained else {}
+    data.release()
+    return diagnostics
+
+
+def _model_maker(job: Job, module: RankingModule) -> Callable[[str], SavedModel]:
+    """Put off the catalogue, which a comparison never needs."""
+    scorer, tested, train, fold = module.scorer, module.encoded, module.data.train, module.data.fold
+
+    def make(run_id: str) -> SavedModel:
+        device = device_for(job.hardware.accelerator)
+        encoded = encode_all(scorer, job.dataset.features, device) if tested is None else tested
+        return assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id)
+
+    return make

@@ -1,26 +1,21 @@
-"""The contract of every model, and each against a plain reference."""
+"""Each model and loss against a plain reference."""
 
 import copy
 
 import numpy as np
 import pytest
 import torch
-from builders import dataset_of, fitted_module, random_triads, random_vectors, trained, triads
+from builders import dataset_of, fitted_module, random_triads, trained, triads
 from torch import nn
 from torch.nn import functional
 
 from puelvis import Users
 from puelvis.core.settings import Protocol
-from puelvis.data.split import make_split
-from puelvis.data.train import Train
-from puelvis.evaluation.cases import Cases, rank_cases
+from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import summarise
 from puelvis.models import MODELS, kernels, losses
 from puelvis.models.projections import dropout
 from puelvis.ranking.ranker import Ranker, encode_all
-from puelvis.sampling import SAMPLERS
-
-TRAINED = [name for name, model in MODELS.items() if model.loss]
 
 
 def ranker_of(scorer, data):
@@ -77,6 +72,29 @@ def test_losses_match_torchs():
     torch.testing.assert_close(losses.Softmax()(positive, negative, mask.float()), listwise)
 
 
+@pytest.mark.parametrize("loss", losses.LOSSES.values())
+def test_a_weight_of_one_counts_like_two_halves(loss):
+    torch.manual_seed(0)
+    positive, negative, halves = torch.randn(6), torch.randn(6, 3), torch.tensor([1, 1, 0.5, 0.5])
+    whole = loss()(positive, negative, torch.ones(6, 3))
+    torch.testing.assert_close(
+        loss()(positive, negative[:, [0, 1, 2, 2]], halves.expand(6, 4)), whole
+    )
+
+
+@pytest.mark.parametrize(("unlabelled", "is_overfitted"), [(0.5, False), (-6.0, True)])
+def test_nnpu_is_kiryos_algorithm(unlabelled, is_overfitted):
+    """Their step descends the whole risk, or else ascends the part that fell below zero."""
+    scores = torch.tensor([2.0, unlabelled], requires_grad=True)
+    loss = losses.NonNegativePU(prior=0.3)(scores[:1], scores[None, 1:], torch.ones(1, 1))
+    as_positive, as_negative = -functional.logsigmoid(scores), -functional.logsigmoid(-scores)
+    of_positives, of_negatives = 0.3 * as_positive[0], as_negative[1] - 0.3 * as_negative[0]
+    assert (of_negatives < 0) == is_overfitted
+    torch.testing.assert_close(loss, of_positives + of_negatives.clamp_min(0))
+    descended = -of_negatives if is_overfitted else of_positives + of_negatives
+    torch.testing.assert_close(*(torch.autograd.grad(value, scores) for value in (loss, descended)))
+
+
 def test_dropout_drops_its_rate_and_keeps_the_mean():
     torch.manual_seed(0)
     dropped = dropout(torch.ones(200_000), 0.2)
@@ -108,57 +126,6 @@ def test_a_positives_review_is_left_out_of_its_history():
         row, photo = batch.history_mask.nonzero()[:, 0], batch.history[batch.history_mask]
         assert (data.train.user[photo] == data.train.user[draw.positives[row]]).all()
         assert (data.train.item[photo] != data.train.item[draw.positives[row]]).all()
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_scores_ignore_order_padding_and_neighbours(model):
-    ranker = ranker_of(*trained(dataset_of(random_triads(0)), model=model))
-    users, photos, real = (
-        np.array([3, 5]),
-        np.arange(16).reshape(2, 8),
-        torch.ones(2, 8, dtype=torch.bool),
-    )
-    real[0, 5:] = False
-    together = ranker.score(users, ranker.gather(photos), real)[0, :5]
-    alone = ranker.score(users[:1], ranker.gather(photos[:1, 4::-1].copy()), real[:1, :5])[0]
-    torch.testing.assert_close(together, alone.flip(0), atol=1e-4, rtol=1e-4)
-    assert len(together.unique()) == 5
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_swapping_which_candidate_is_held_out_changes_no_score(model):
-    """The user has training photos of the item too, whose mean could give the answer away."""
-    table = random_triads(0).assign(split="train")
-    asker = table["user"][0]
-    table.loc[[0, 1, 2], "item"], table.loc[[0, 1, 2], "user"] = table["item"][0], asker
-    scorer, _ = trained(dataset_of(table), model=model)
-    vectors, scores = random_vectors(len(table)), []
-    rival = table.index[(table["item"] == table["item"][0]) & (table["user"] != asker)][0]
-    for swap in ([0, rival], [rival, 0]):
-        swapped = vectors.copy()
-        swapped[[0, rival]] = vectors[swap]
-        dataset = dataset_of(table.assign(split=["test"] + ["train"] * (len(table) - 1)), swapped)
-        fold = make_split(dataset, Protocol()).refit
-        cases = Cases.of(dataset, fold, Train.of(dataset, fold.train))
-        ranker = Ranker(scorer, encode_all(scorer, dataset.features), cases.people)
-        photos, real, _ = cases.candidates(np.arange(1))
-        found = ranker.score(
-            dataset.user[:1], ranker.gather(photos), torch.tensor(real), dataset.item[:1]
-        )
-        scores.append(found[0].sort().values)
-    torch.testing.assert_close(*scores, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("model", "sampler"), [(m, s) for m in TRAINED for s in SAMPLERS] + [("centroid", "uniform")]
-)
-def test_nothing_fitted_reads_a_test_photo(model, sampler):
-    table, vectors = random_triads(1), random_vectors(240)
-    first, data = trained(dataset_of(table, vectors), model=model, sampler=sampler)
-    changed = vectors.copy()
-    changed[data.fold.held_out] = 9 - changed[data.fold.held_out]
-    second, _ = trained(dataset_of(table, changed), model=model, sampler=sampler)
-    torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -8,12 +8,13 @@ from builders import all_of, dataset_of, random_triads, random_vectors, triads
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puelvis import Sampler
+from puelvis import Dataset, PhotoDataModule, Sampler
 from puelvis.core.arrays import Groups
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
 from puelvis.geometry.prototypes import Prototypes
 from puelvis.geometry.vectors import unit
+from puelvis.io.unpickle import unpickle
 from puelvis.sampling import SAMPLERS
 from puelvis.sampling.batchers import BATCHERS, BlockedBatcher, PaperBatcher
 from puelvis.sampling.diagnostics import diagnose
@@ -94,15 +95,41 @@ def test_prototypes_find_two_tastes_and_leave_a_photos_review_out():
     assert likeness == pytest.approx([1] * 8 + [0] * 3, abs=1e-5)
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
-def test_pairs_and_grids_agree(sampler):
+def test_soft_weights_pass_one_half_where_the_calibrated_rule_cuts():
     train = all_of(dataset_of(random_triads(1)))
-    rule = fitted(sampler, train)
     users = np.roll(train.user, 1)
-    by_others = users != train.user
-    assert (rule.admits(users, train.photos) == verdicts(rule, train)[users, train.photos])[
-        by_others
-    ].all()
+    weights = fitted("soft", train).weights(users, train.photos)
+    admitted = fitted("pu-calibrated", train).admits(users, train.photos)
+    assert ((weights >= 0.5) == admitted).all()
+    assert 0 < admitted.mean() < 1
+
+
+def test_published_draws_are_distinct_and_may_be_the_users_own():
+    train = all_of(dataset_of(triads(["u"] * 2000 + [*"vwxyz"], ["i"] * 2002 + [*"jjk"])))
+    batcher = batcher_of(train, "published", "paper")
+    negatives = batcher.negatives()
+    inside, outside = negatives[:, :10], negatives[:, 10:]
+    assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in negatives)
+    assert set(inside[2002]) == {-1, 2002, 2003}
+    assert set(outside[0]) == {-1, 2002, 2003, 2004}
+    assert (train.item[inside[:2002]] == 0).all()
+    assert (train.item[outside[2004]] != 2).all()
+    assert np.bincount(inside[:2002].ravel() // 1001) / 20_020 == pytest.approx([0.5] * 2, abs=0.02)
+    assert diagnose(dataset_of(random_triads(0)), batcher)["own"] > 0.7
+
+
+@pytest.mark.parametrize(("phase", "file"), [("select", "TRAIN_IMG"), ("refit", "TRAIN_DEV_IMG")])
+def test_published_trains_on_a_published_citys_own_negatives(real_data, phase, file):
+    folder = real_data / "toyville/prepared"
+    dataset, rows = Dataset.load(folder), unpickle(next(folder.rglob(file))).query("take == 0")
+    train = PhotoDataModule(dataset, phase=phase).train
+    negatives = epoch_of(batcher_of(train, "published", "paper"))
+    positive, slot = np.nonzero(negatives >= 0)
+    users = dataset.user_ids[train.dataset_users[train.user[positive]]].astype(int)
+    photos = train.features.rows[negatives[positive, slot]]
+    assert sorted(zip(users, photos, strict=True)) == sorted(
+        zip(rows["id_user"], rows["id_img"], strict=True)
+    )
 
 
 @EVERY

@@ -47,7 +47,7 @@ _PANELS = {
     "Picking": "Choosing picks",
     "Policy": "The site's policy",
 }
-_LISTS = ("--cities", "--models", "--samplers")
+_LISTS = ("--cities", "--models", "--samplers", "--keep", "--exclude", "--among", "--liked")
 
 
 def with_settings(

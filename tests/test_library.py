@@ -1,0 +1,135 @@
+"""The package from Python: `train`, and the two Lightning classes under a user's own Trainer."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import pytorch_lightning as pl
+import torch
+from builders import dataset_of, random_triads, random_vectors
+from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from pytorch_lightning.loggers import CSVLogger
+
+import puelvis
+from puelvis import InputError, PhotoDataModule, RankingModule
+
+DATASET = dataset_of(random_triads(0))
+QUIET = {"enable_progress_bar": False, "enable_model_summary": False}
+BARE = QUIET | {"logger": False, "enable_checkpointing": False}
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def train(**settings):
+    small = {"model": "elvis", "dim": 8, "epochs": 2, "min_user_photos": 1}
+    return puelvis.train(DATASET, track=False, **small | settings)
+
+
+def test_untracked_training_writes_nothing_and_imports_no_mlflow():
+    random_triads(0).to_pickle("frame")
+    code = """
+import sys, numpy, pandas, puelvis
+assert not {"torch", "pandas.plotting._matplotlib"} & set(sys.modules)
+frame = pandas.read_pickle("frame")
+dataset = puelvis.Dataset.from_frame(frame, numpy.random.rand(len(frame), 8))
+result = puelvis.train(dataset, epochs=1, min_user_photos=1, track=False)
+assert result.explainer.explain("3", "1") and result.run_id is None
+assert not {"mlflow", "optuna"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert [path.name for path in Path().iterdir()] == ["frame"]
+
+
+def test_a_result_reads_well_and_leaves_the_callers_random_numbers_alone():
+    torch.manual_seed(5)
+    before = torch.get_rng_state()
+    result = train(sampler="pu")
+    assert torch.equal(before, torch.get_rng_state())
+    assert result.metrics["cases"] == result.cases["counted"].sum()
+    low, mean, high = result.intervals.loc["auc", ["low", "mean", "high"]]
+    assert low < mean == pytest.approx(result.metrics["auc"])
+    assert mean < high
+    assert "elvis+pu on toy" in repr(result)
+    assert "<table" in result._repr_html_()
+
+
+def test_a_model_that_learnt_nothing_says_so(caplog):
+    train()
+    assert "no better than chance" in caplog.text
+    assert "no better than for the wrong user" in caplog.text
+
+
+def test_a_misspelt_keyword_names_the_right_one():
+    with pytest.raises(InputError, match="Did you mean 'epochs'"):
+        train(epoch=3)
+
+
+@pytest.mark.parametrize("model", ["elvis", "taste"])
+def test_our_runs_and_a_users_trainer_give_the_same_model(model):
+    ours = train(model=model, epochs=3)
+    module = RankingModule(model, dim=8)
+    data = PhotoDataModule(DATASET, phase="refit", min_user_photos=1)
+    trainer = pl.Trainer(max_epochs=3, **BARE)
+    trainer.fit(module, data)
+    (logged,) = trainer.test(module, data, verbose=False)
+    pd.testing.assert_frame_equal(module.test_cases, ours.cases)
+    assert logged["test_auc"] == pytest.approx(ours.metrics["auc"])
+    assert module.explainer(data).explain("3", "1") == ours.explainer.explain("3", "1")
+
+
+@pytest.mark.parametrize("model", ["elvis", "taste"])
+def test_stock_callbacks_loggers_and_checkpoints_work(model):
+    data = PhotoDataModule(DATASET, sampler="pu", min_user_photos=1)
+    module, best = (
+        RankingModule(model, dim=8, loss="nnpu"),
+        ModelCheckpoint(monitor="val_auc", mode="max"),
+    )
+    stop = EarlyStopping("val_auc", mode="max", patience=2, min_delta=1)
+    callbacks = [stop, best, LearningRateMonitor("epoch")]
+    trainer = pl.Trainer(max_epochs=20, callbacks=callbacks, logger=CSVLogger("logs"), **QUIET)
+    trainer.fit(module, data)
+    assert trainer.current_epoch == 3
+    curves = pd.read_csv(next(Path("logs").rglob("metrics.csv")))
+    assert curves[["train_loss", "val_auc", "val_ndcg_at_10"]].count().tolist() == [3] * 3
+    assert "loss.prior: 0.1" in next(Path("logs").rglob("hparams.yaml")).read_text()
+
+    assert torch.load(best.best_model_path, weights_only=True)["hyper_parameters"]["dim"] == 8
+    loaded = RankingModule.load_from_checkpoint(best.best_model_path)
+    fresh = PhotoDataModule(DATASET, min_user_photos=1)
+    (again,) = pl.Trainer(**BARE).validate(loaded, fresh, verbose=False)
+    assert again["val_auc"] == pytest.approx(curves["val_auc"].max())
+    assert pl.Trainer(**BARE).test(loaded, fresh, verbose=False) == trainer.test(
+        module, data, ckpt_path="best", verbose=False
+    )
+
+
+def test_lightnings_own_resume_equals_an_unbroken_run():
+    def fit(path=None, **options):
+        module = RankingModule("brie", dim=8)
+        trainer = pl.Trainer(max_epochs=4, logger=False, **QUIET, **options)
+        trainer.fit(module, PhotoDataModule(DATASET), ckpt_path=path)
+        return module.state_dict()
+
+    whole = fit(callbacks=[ModelCheckpoint("kept", "{epoch}", save_top_k=-1)])
+    torch.testing.assert_close(fit("kept/epoch=1.ckpt"), whole, atol=0, rtol=0)
+
+
+def test_a_module_refuses_data_with_other_users():
+    module, trainer = RankingModule("elvis", dim=8), pl.Trainer(max_epochs=1, **BARE)
+    trainer.fit(module, PhotoDataModule(DATASET))
+    table = random_triads(0)
+    renamed = dataset_of(table.assign(user="x" + table["user"]), random_vectors(len(table)))
+    with pytest.raises(InputError, match="other users"):
+        trainer.test(module, PhotoDataModule(renamed, min_user_photos=1))
+
+
+def test_a_model_without_weights_fits_and_tests_too():
+    module, data = (
+        RankingModule("centroid"),
+        PhotoDataModule(DATASET, phase="refit", min_user_photos=1),
+    )
+    trainer = pl.Trainer(max_epochs=1, **BARE)
+    trainer.fit(module, data)
+    (logged,) = trainer.test(module, data, verbose=False)
+    assert logged["test_auc"] == pytest.approx(train(model="centroid").metrics["auc"])

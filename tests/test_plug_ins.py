@@ -1,0 +1,255 @@
+"""Plug-ins: their contracts, their own settings, and the keys of their runs."""
+
+import sys
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+import pytest
+import torch
+from builders import dataset_of, random_triads, write_dataset
+
+import puelvis
+from puelvis import InputError, testing
+from puelvis.core.plugins import own_defaults
+from puelvis.core.settings import Protocol, Settings
+from puelvis.data.split import make_split
+from puelvis.models import MODELS
+from puelvis.models.losses import LOSSES
+from puelvis.models.mf_elvis import MFElvis
+from puelvis.sampling import SAMPLERS
+from puelvis.training.job import Job
+
+DATASET = dataset_of(random_triads(0))
+
+for contract, names in (
+    (testing.ScorerContract, MODELS),
+    (testing.SamplerContract, SAMPLERS),
+    (testing.LossContract, LOSSES),
+):
+    for name in names:
+        globals()[f"Test_{name}"] = type(name, (contract,), {"plug_in": name})
+
+
+class Hinge(puelvis.Loss):
+    margin: float = 1.0
+
+    def __call__(self, positive, negative, weights):
+        return (weights * (self.margin + negative - positive[:, None]).relu()).sum() / weights.sum()
+
+
+class TestHinge(testing.LossContract):
+    plug_in = Hinge
+    settings: ClassVar = {"loss.margin": 0.5}
+
+
+def train(**settings):
+    small = {"model": "mf-elvis", "dim": 8, "epochs": 1, "min_user_photos": 1}
+    return puelvis.train(DATASET, track=False, **small | settings)
+
+
+def job(protocol=None, **asked):
+    return Job(DATASET, make_split(DATASET, Protocol()), Settings.of(asked), protocol or Protocol())
+
+
+class IgnoresWeights(puelvis.Loss):
+    def __call__(self, positive, negative, weights):
+        return (negative - positive[:, None]).mean()
+
+
+class ReadsEveryRow(MFElvis):
+    def prepare(self, train):
+        self.mean = torch.tensor(train.features.matrix.mean(0))
+
+
+class ReadsPadding(MFElvis):
+    def score(self, users, candidates, mask):
+        return super().score(users, candidates - candidates.mean(1, keepdim=True), mask)
+
+
+class ForgetsItsScale(MFElvis):
+    scale = 1
+
+    def prepare(self, train):
+        self.scale = 5
+
+    def score(self, users, candidates, mask):
+        return self.scale * super().score(users, candidates, mask)
+
+
+class WeighsByPlace(puelvis.Sampler):
+    def weights(self, users, photos):
+        return np.linspace(0, 1, len(users))
+
+
+@pytest.mark.parametrize(
+    ("contract", "broken", "test"),
+    [
+        (testing.LossContract, IgnoresWeights, "a_masked_slot_has_no_effect"),
+        (
+            testing.ScorerContract,
+            ReadsEveryRow,
+            "training_depends_on_the_seed_and_the_training_photos_alone",
+        ),
+        (testing.ScorerContract, ReadsPadding, "scores_ignore_order_padding_and_other_rows"),
+        (testing.ScorerContract, ForgetsItsScale, "the_saved_model_gives_the_same_scores"),
+        (testing.SamplerContract, WeighsByPlace, "a_weight_depends_on_its_pair_alone"),
+    ],
+)
+def test_the_contracts_catch_what_breaks_them(contract, broken, test):
+    with pytest.raises(AssertionError):
+        getattr(type("Case", (contract,), {"plug_in": broken})(), f"test_{test}")()
+
+
+def test_only_plain_annotated_attributes_are_settings():
+    class Mine(MFElvis):
+        loss: str = "bpr"
+        depth: int = 2
+        shape: "Literal['round', 'flat']" = "round"
+        table: torch.Tensor | None = None
+        later: "NotImportedHere" = None  # noqa: F821
+        fixed: ClassVar[int] = 1
+        unannotated = 3
+
+    assert own_defaults(Mine) == {"depth": 2, "shape": "round"}
+
+
+def test_a_setting_reaches_its_plug_in_however_it_is_given():
+    ways = [
+        {"loss": Hinge(margin=3)},
+        {"loss": Hinge, "set": {"loss.margin": "3"}},
+        {"loss": Hinge},
+    ]
+    instance, named, usual = (train(**way) for way in ways)
+    assert instance.losses == named.losses != usual.losses
+    assert (named.settings["loss.margin"], usual.settings["loss.margin"]) == (3.0, 1.0)
+    assert "mse" not in named.metrics
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"loss": Hinge, "loss.margn": 1}, "Did you mean 'loss.margin'"),
+        ({"loss": Hinge, "loss.margin": "wide"}, "valid number"),
+        ({"loss": "nnpu", "loss.prior": 1.5}, "less than 1"),
+        ({"sampler.anything": 1}, "no settings of its own"),
+        ({"optimiser.beta": 1}, "Unknown setting"),
+        ({"loss": MFElvis}, "subclass of puelvis.Loss"),
+    ],
+)
+def test_a_wrong_setting_is_refused(asked, cause):
+    with pytest.raises(InputError, match=cause):
+        train(**asked)
+
+
+def test_own_settings_are_set_logged_and_saved_from_the_command_line(cli, store):
+    Path("deep.py").write_text(
+        "import torch\nfrom puelvis.models.mf_elvis import MFElvis\n\n"
+        "class Deep(MFElvis):\n    spare: int = 1\n\n    def __init__(self, *arguments):\n"
+        "        super().__init__(*arguments)\n"
+        "        self.more = torch.nn.Parameter(torch.ones(self.spare))\n"
+    )
+    Path("c.toml").write_text('loss = "nnpu"\n"loss.prior" = 0.3\n[sampler]\nsoftness = 0.2')
+    flags = (
+        "--model deep:Deep --sampler soft --set model.spare=4 --config c.toml --epochs 1 --out m"
+    )
+    toy = write_dataset("toy", random_triads(0))
+    ran = cli("train", toy, *flags.split(), "--min-user-photos", 1, "--json")
+    params = store.client.get_run(ran.json["run_id"]).data.params
+    assert [params[n] for n in ("model.spare", "loss.prior", "sampler.softness")] == [
+        "4",
+        "0.3",
+        "0.2",
+    ]
+    assert len(puelvis.Explainer.load("m").model.scorer.more) == 4
+
+
+def test_a_sampler_that_answers_by_degrees_is_told_of_weights():
+    class Vague(puelvis.Sampler):
+        def admits(self, users, photos):
+            return np.full(len(users), 0.05)
+
+    class TooHeavy(puelvis.Sampler):
+        def weights(self, users, photos):
+            return np.full(len(users), 2.0)
+
+    with pytest.raises(InputError, match=r"define weights\(users, photos\)"):
+        train(sampler=Vague)
+    with pytest.raises(InputError, match="from 0 to 1"):
+        train(sampler=TooHeavy)
+
+
+def test_a_samplers_weights_reach_the_loss():
+    seen = []
+
+    class ByUser(puelvis.Sampler):
+        def weights(self, users, photos):
+            return np.where(users % 2, 0.25, 1.0)
+
+    class Spy(Hinge):
+        def __call__(self, positive, negative, weights):
+            seen.extend(weights.unique().tolist())
+            return super().__call__(positive, negative, weights)
+
+    train(sampler=ByUser, loss=Spy)
+    assert set(seen) - {0} == {0.25, 1}
+
+
+def test_the_key_is_fixed_and_leaves_out_what_changes_no_rank():
+    elvis = job(model="elvis", preset="paper")
+    assert elvis.key == "29caab83279522f3"
+    assert (
+        job(Protocol(average="user", min_user_photos=3), model="elvis", preset="paper").key
+        == elvis.key
+    )
+    assert job(model="elvis", preset="paper", percentile=5, loss="bce").key == elvis.key
+    changed = [{"seed": 1}, {"loss": "nnpu"}, {"loss": "nnpu", "loss.prior": 0.2}, {"negatives": 4}]
+    assert len({elvis.key, *(job(model="elvis", preset="paper", **c).key for c in changed)}) == 5
+
+
+def test_the_key_follows_a_plug_ins_code_into_the_files_that_it_imports(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("own_rule.py").write_text("def rule(n):\n    return n % 2 == 0\n")
+    Path("own_sampler.py").write_text(
+        "import puelvis\nfrom own_rule import rule\n\nclass Even(puelvis.Sampler):\n"
+        "    def admits(self, users, photos):\n        return rule(photos)\n"
+    )
+    before = job(sampler="own_sampler:Even").key
+    Path("own_rule.py").write_text("def rule(n):\n    return n % 3 == 0\n")
+    assert job(sampler="own_sampler:Even").key != before
+
+
+def test_the_key_follows_the_code_of_a_notebooks_class(monkeypatch):
+    notebook = type(sys)("notebook")
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+
+    def key_after(scale, power):
+        cell = (
+            f"import puelvis\nSCALE = {scale}\nclass Mine(puelvis.Loss):\n"
+            f"    def __call__(self, p, n, w):\n        return SCALE * p.mean() ** {power}"
+        )
+        exec(cell, vars(notebook))
+        return job(loss=notebook.Mine).key
+
+    assert key_after(1, 2) == key_after(1, 2)
+    assert len({key_after(1, 2), key_after(2, 2), key_after(1, 3)}) == 3
+
+
+def test_a_corrected_recipe_does_not_pass_for_the_first_releases():
+    brie = job(model="brie", preset="paper")
+    earlier = brie.as_first_released(with_faults=True)
+    assert brie.settings.negatives * brie.settings.batch_size == pytest.approx(16_384, rel=0.01)
+    assert (brie.settings.negatives, brie.first_key) == (40, None)
+    assert earlier.first_key
+    assert "negatives 20 (published: 40)" in earlier.tags["departures_from_paper"]
+
+
+def test_each_setting_names_its_true_source():
+    asked = Settings(model="elvis", sampler="pu", preset="paper", batching="blocked", percentile=50)
+    advice = ({"lr": 0.01, "batching": "paper"}, "the search")
+    settings = Job(DATASET, None, asked, Protocol(), advice=advice).settings
+    assert settings.summary() == (
+        "lr 0.01 (the search); batching blocked, percentile 50.0 (given); "
+        "otherwise the published recipe"
+    )
+    assert "paper (needed by the sampler" in job(sampler="published").settings.summary()

@@ -2,87 +2,135 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import brief
 from puelvis.data.credits import Credit, credits_in
 from puelvis.explainer import saved
 from puelvis.explainer.explainer import Explainer
+from puelvis.explainer.index import MOST_HISTORY
 from puelvis.io.images import is_url, photo_file
+from puelvis.serving.names import Names
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.5
+_AFTER_A_FAILURE = 3
+"""Checking a damaged model's files is slow, so that is done less often."""
+SOURCE_PROBLEM = "problem.txt"
+"""Lies beside a copy of a registered model while that copy cannot be kept current."""
 
 
 class Served:
     """One generation of the model. A request uses a single one from start to end."""
 
     def __init__(self, folder: Path, moved_to: Path | None) -> None:
-        self.generation = saved.read_manifest(folder)["generation"]
-        model = saved.load(folder)
-        catalogue = model.catalogue
-        self.explainer, self.name, self.synthetic = (
-            Explainer(model),
-            model.scorer.settings.model,
-            model.about["synthetic"],
-        )
-        roots = {root: moved_to or Path(root) for root in catalogue["folder"].unique()}
-        self._roots = dict(
-            zip(
-                catalogue["photo"].tolist(),
-                map(roots.get, catalogue["folder"].tolist()),
-                strict=True,
-            )
-        )
-        self._credits = {root: credits_in(root) for root in roots.values()}
-        self.photos, self.items = len(catalogue), catalogue["item"].nunique()
-        self.example = {"user": catalogue["author"].mode()[0], "item": catalogue["item"].mode()[0]}
+        self.explainer = Explainer.load(folder)
+        self.model, self.index = self.explainer.model, self.explainer.index
+        self.identity = {
+            "model": self.model.name,
+            "generation": self.model.id,
+            "run_id": self.model.about.get("run_id"),
+            "version": self.model.about.get("version"),
+        }
+        catalogue = self.model.catalogue
+        self.items, self.users = Names(catalogue["item"]), Names(catalogue["author"])
+        self._roots = {
+            folder: moved_to or Path(folder) for folder in self.index.folders if moved_to or folder
+        }
+        self._credit_tables: list[dict[str, Credit]] = []
+        self.credits: dict[str, Credit] = {}
+        self.read_credits()
+        self._item_sizes = [*self.index.by_item.sizes.tolist(), 0]  # An unknown id's number is -1.
+        self._user_sizes = [*self.index.history.sizes.clip(max=MOST_HISTORY).tolist(), 0]
+        self._candidate_cost = 0.5 if self.model.scorer.reads_history else 8
+        # What is built on first use is built now, and not during a request.
+        self.index.find(catalogue["photo"].iloc[0])
+        self.explainer.answer([(self.index.users[0], self.index.items[0])])
 
-    def has(self, photo: str) -> bool:
-        return photo in self._roots
+    def read_credits(self) -> None:
+        tables = [credits_in(root) for root in self._roots.values()]
+        if tables != self._credit_tables:  # Quick, since an unchanged file gives the same object.
+            self.credits = {photo: credit for table in tables for photo, credit in table.items()}
+        self._credit_tables = tables
+
+    def cost(self, user: str, item: str, k: int, given: int) -> float:
+        """Guess a pair's microseconds, to tell small requests from large ones."""
+        candidates = self._item_sizes[self.index.item_number(item)]
+        history = self._user_sizes[self.index.user_number(user)] + given
+        picks = min(k, candidates)
+        return (
+            10
+            + history
+            + 15 * picks
+            + candidates * (self._candidate_cost + (history + picks) / 100)
+        )
 
     def file(self, photo: str) -> Path | None:
         """Only a catalogued photo has a file, whatever else lies in its folder."""
-        root = self._roots.get(photo)
+        listing = self.index.find(photo)
+        root = listing and self._roots.get(listing.folder)
         return photo_file(root, photo) if root and not is_url(photo) else None
 
-    def credit(self, photo: str) -> Credit | None:
-        root = self._roots.get(photo)
-        return self._credits[root].get(photo) if root else None
+    def warn_of_missing_files(self) -> None:
+        photos = self.model.catalogue["photo"]
+        sample = [photo for photo in photos.iloc[:: len(photos) // 50 + 1] if not is_url(photo)]
+        if not (sample and self._roots) or any(map(self.file, sample)):
+            return
+        root = next(iter(self._roots.values()))
+        around = (folder for folder in root.absolute().parents if photo_file(folder, sample[0]))
+        log.warning(
+            f"Found no photo's file under {root}, so the page will show none. --photos wants the "
+            f"folder where ids such as {sample[0]!r} start: {next(around, 'that of the table')}."
+        )
 
 
 class LiveModel:
     def __init__(self, folder: Path, moved_to: Path | None) -> None:
         self._folder, self._moved_to = folder, moved_to
         self.current = Served(folder, moved_to)
-        self._problem = ""
+        self.current.warn_of_missing_files()
+        self._failure: str | None = None
 
-    def refresh(self) -> None:
-        """Load a replaced model. While it cannot be loaded, the old one goes on."""
+    @property
+    def problem(self) -> str | None:
+        """Why a newer model may exist than the one being served."""
+        if self._failure or not self.current.identity["version"]:
+            return self._failure
         try:
-            if saved.read_manifest(self._folder)["generation"] != self.current.generation:
+            return self._folder.with_name(SOURCE_PROBLEM).read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return None
+
+    def refresh(self) -> bool:
+        """Load a replaced model, and changed credits. While that fails, the old model goes on."""
+        try:
+            if saved.read_manifest(self._folder)["generation"] != self.current.model.id:
                 self.current = Served(self._folder, self._moved_to)
-                log.info(f"Now serving generation {self.current.generation}.")
-            self._problem = ""
-        except (InputError, OSError) as error:
-            if str(error) != self._problem:
-                log.warning(f"Still serving the last good model: {error}")
-            self._problem = str(error)
+                log.info(f"Now serving generation {self.current.model.id}.")
+            self.current.read_credits()
+            self._failure = None
+        except Exception as error:  # A plug-in's code runs here, and may raise anything.
+            if brief(error) != self._failure:
+                log.warning(f"Still serving the last good model: {brief(error)}")
+            self._failure = brief(error)
+        return self._failure is None
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        stopped = threading.Event()
 
-        def watch() -> None:
-            # Checking a damaged model's files is slow, so that is done less often.
-            while not stopped.wait(_LOOK_EVERY * (6 if self._problem else 1)):
-                self.refresh()
+@contextmanager
+def repeated(step: Callable[[], bool], seconds: float = _LOOK_EVERY) -> Iterator[None]:
+    """Take a step again and again in the background. It returns whether it went well."""
+    stopped = threading.Event()
 
-        threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            stopped.set()
+    def repeat() -> None:
+        went_well = True
+        while not stopped.wait(seconds if went_well else _AFTER_A_FAILURE):
+            went_well = step()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()

@@ -1,0 +1,58 @@
+"""What /metrics tells Prometheus."""
+
+import os
+import time
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from puelvis.serving.live import LiveModel
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+"""Names the folder in which several workers keep their counts."""
+_ROUTES = ("/explain", "/explain/batch", "/items", "/users", "/health", "/metrics")
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self, live: LiveModel) -> None:
+        self._live, self._registry = live, CollectorRegistry()
+        is_shared = SHARED_FOLDER in os.environ
+        if is_shared:
+            MultiProcessCollector(self._registry)
+        own = None if is_shared else self._registry
+        seconds = Histogram(
+            "puelvis_request_seconds", "Time to answer.", ["route"], registry=own, buckets=_SECONDS
+        )
+        requests = Counter("puelvis_requests", "Requests.", ["route", "status"], registry=own)
+        pairs = Counter(
+            "puelvis_pairs", "Pairs of user and item.", ["status", "personalised"], registry=own
+        )
+        # Looking a label up costs more than counting.
+        self._seconds, self._requests = cache(seconds.labels), cache(requests.labels)
+        self._pairs = cache(pairs.labels)
+        self._registry.register(self)
+
+    def answered(self, path: str, status: int, seconds: float) -> None:
+        route = path if path in _ROUTES else "/photos" if path.startswith("/photos/") else "other"
+        self._seconds(route).observe(seconds)
+        self._requests(route, status).inc()
+
+    def explained(self, status: str, personalised: bool, pairs: int = 1) -> None:
+        self._pairs(status, "true" if personalised else "false").inc(pairs)
+
+    def collect(self) -> Iterator[Metric]:
+        """Describe the model, which all workers share."""
+        served = self._live.current
+        labels = {name: value or "" for name, value in served.identity.items()}
+        yield InfoMetricFamily("puelvis_model", "The model being served.", labels)
+        age = time.time() - served.model.trained_at
+        yield GaugeMetricFamily("puelvis_model_age_seconds", "Time since its training.", age)
+        is_stale = self._live.problem is not None
+        yield GaugeMetricFamily("puelvis_model_stale", "1 while it cannot be reloaded.", is_stale)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,24 +1,26 @@
-"""The command that writes a page of picks."""
+"""The commands that look into saved models: at their picks, differences and accuracy."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from puelvis.cli.flags import (
-    AsJson,
-    K,
-    PhotoFolder,
-    emit,
-    with_settings,
-)
+from puelvis.cli.flags import AsJson, DatasetPath, K, PhotoFolder, emit, with_settings
 from puelvis.io.options import TableOptions
+from puelvis.ranking.options import Picking
+from puelvis.serving.sources import local_model
+
+log = logging.getLogger(__name__)
+
+Model = Annotated[str, Argument(help="A folder that `train --out` saved, or models:/NAME@ALIAS.")]
 
 
 @with_settings()
 def gallery(
-    models: Annotated[list[Path], Argument(help="Saved models, shown side by side.")],
+    models: Annotated[list[str], Argument(help="Saved models, shown side by side.")],
     out: Annotated[Path, Option(help="The HTML file to write.")],
+    picking: Picking,
     table_options: TableOptions,
     user: Annotated[list[str] | None, Option(help="A user to show. Repeat for more.")] = None,
     item: Annotated[list[str] | None, Option(help="An item to show. Repeat for more.")] = None,
@@ -35,20 +37,106 @@ def gallery(
     as_json: AsJson = False,
 ) -> None:
     """Write one self-contained page of explanations, to look at."""
-    from puelvis.reports.gallery.gather import make_gallery
+    from puelvis.explainer.explainer import Explainer
+    from puelvis.reports.gallery import gather, page
 
-    chosen = {"users": user or [], "items": item or [], "samplers": sampler or []}
-    make_gallery(
-        models,
-        out,
-        **chosen,
-        count=count,
-        k=k,
-        dataset=dataset,
-        photos=photos,
-        table_options=table_options,
-    )
+    page.check_page(out)
+    explainers = [Explainer.load(local_model(name)) for name in models]
+    loaded = [explainer.model for explainer in explainers]
+    pairs = gather.choose_pairs(loaded, user or [], item or [], count)
+    users = [user for user, _ in pairs]
+    judged = gather.samplers_view(loaded, users, sampler or [], dataset, photos, table_options)
+    with gather.album_of(loaded, photos) as album:
+        page.write_gallery(
+            gather.labelled(models, explainers),
+            pairs,
+            album,
+            out,
+            k=k,
+            picking=picking,
+            edited=gather.short_name(models[-1]),
+            judged=judged,
+        )
     emit(as_json, {"path": str(out)}, f"Gallery: {out}")
 
 
-COMMANDS = [gallery]
+@with_settings()
+def diff(
+    old: Model,
+    new: Model,
+    table_options: TableOptions,
+    max_changed: Annotated[
+        float | None,
+        Option(min=0, max=1, help="Exit with 1 if a larger share of first picks has changed."),
+    ] = None,
+    pairs: Annotated[
+        Path | None,
+        Option(help="A table of user and item, such as real traffic.", show_default="a sample"),
+    ] = None,
+    out: Annotated[Path | None, Option(help="Write a gallery of changed picks here.")] = None,
+    count: Annotated[int, Option(min=1, help="Changes to show in it.")] = 12,
+    photos: PhotoFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """The share of first picks that differ between two models."""
+    from puelvis.explainer.diff import diff
+    from puelvis.explainer.explainer import Explainer
+    from puelvis.explainer.inputs import read_pairs
+    from puelvis.reports.gallery import gather, page
+
+    if out:
+        page.check_page(out)
+    explainers = [Explainer.load(local_model(name)) for name in (old, new)]
+    found = diff(*explainers, asked=pairs and read_pairs(pairs, table_options))
+    summary = f"{found.changed:.1%} of {len(found.pairs):,} first picks changed."
+    if out:
+        with gather.album_of([explainer.model for explainer in explainers], photos) as album:
+            page.write_gallery(
+                gather.labelled([old, new], explainers),
+                found.examples(count),
+                album,
+                out,
+                k=3,
+                picking=Picking(),
+                edited=gather.short_name(new),
+                judged={},
+                summary=summary,
+            )
+    is_synthetic = explainers[1].model.about["synthetic"]
+    emit(
+        as_json,
+        found.figures() | {"synthetic": is_synthetic} | ({"gallery": str(out)} if out else {}),
+    )
+    if max_changed is not None and not found.changed <= max_changed:
+        log.error(f"{summary} That is more than --max-changed {max_changed:g}.")
+        raise Exit(1)
+
+
+@with_settings()
+def evaluate(
+    model: Model,
+    dataset: DatasetPath,
+    table_options: TableOptions,
+    min_user_photos: Annotated[
+        int, Option(min=0, help="Count only users of whom the model has so many photos.")
+    ] = 1,
+    min_candidates: Annotated[
+        int, Option(min=1, help="Count only cases with so many candidates.")
+    ] = 2,
+    as_json: AsJson = False,
+) -> None:
+    """Score a saved model on those photos of a dataset that it has not seen."""
+    from puelvis.data.folder import load_dataset
+    from puelvis.explainer import saved
+    from puelvis.explainer.evaluate import evaluate
+
+    found = evaluate(
+        saved.load(local_model(model)),
+        load_dataset(dataset, table_options),
+        min_user_photos=min_user_photos,
+        min_candidates=min_candidates,
+    )
+    emit(as_json, found.figures(), str(found))
+
+
+COMMANDS = [gallery, diff, evaluate]

@@ -1,121 +1,116 @@
 """A self-contained page of explanations, to compare models by eye."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.errors import InputError, UnknownError, some
-from puelvis.core.settings import Settings
-from puelvis.data.dataset import Dataset
-from puelvis.data.train import Train
-from puelvis.explainer.explainer import Explainer
-from puelvis.explainer.saved import SavedModel
+from puelvis.core.errors import InputError
+from puelvis.explainer.explainer import Answer, Explainer
+from puelvis.explainer.takedowns import Takedowns
 from puelvis.io.files import write_text
-from puelvis.reports.gallery.album import Album
+from puelvis.ranking.options import Picking
+from puelvis.reports.gallery.album import Album, Shown
+from puelvis.reports.gallery.negatives import Judged
 from puelvis.reports.pages import render
-from puelvis.sampling import sampler_class
 
-_OWN, _JUDGED = 6, 5
-
-
-class Judged(NamedTuple):
-    """What one sampler makes of other people's photos, for one user."""
-
-    accepted: list[str]
-    rejected: list[str]
-    share_rejected: float
+_OWN = 8
 
 
-def choose_pairs(
-    catalogue: pd.DataFrame, users: Sequence[str], items: Sequence[str], count: int
-) -> list[tuple[str, str]]:
-    """Default to users with many reviews, each with a popular item that is new to them."""
-    if unknown := [item for item in items if not (catalogue["item"] == item).any()]:
-        raise UnknownError(f"The model has no item {some(unknown)}.")
-    reviews = catalogue.drop_duplicates(["author", "item"])
-    users = users or reviews["author"].value_counts().index[:count].tolist()
-    if items:
-        return [(user, item) for user in users for item in items]
-    popular, pairs = catalogue["item"].value_counts().index, []
-    for turn, user in enumerate(users):
-        new = popular.difference(reviews["item"][reviews["author"] == user], sort=False)
-        choices = new if len(new) else popular
-        pairs.append((user, choices[turn % len(choices)]))
-    return pairs
+def check_page(out: Path) -> None:
+    """Refuse a name that is meant for, or taken by, a file of another kind."""
+    if out.suffix.lower() in (".html", ".htm"):
+        return
+    if not out.suffix and not out.exists():
+        return
+    if not out.suffix and out.is_file():
+        with out.open("rb") as file:
+            if file.read(14).lower() == b"<!doctype html":
+                return
+    raise InputError(f"--out {out} is no page. A gallery is HTML: name a file that ends in .html.")
 
 
 def write_gallery(
-    models: Mapping[str, SavedModel],
+    explainers: Mapping[str, Explainer],
     pairs: Sequence[tuple[str, str]],
-    k: int,
     album: Album,
     out: Path,
+    *,
+    k: int,
+    picking: Picking,
+    edited: str,
     judged: Mapping[str, Mapping[str, Judged]],
+    summary: str = "",
 ) -> None:
-    explainers = {label: Explainer(model) for label, model in models.items()}
-    catalogue = next(iter(models.values())).catalogue
+    """`edited` names the model in the command that ticking picks gives."""
+    models = [explainer.model for explainer in explainers.values()]
+    taken_down = Takedowns(frozenset().union(*(model.takedowns.marks for model in models)))
+    # An older model still holds what a newer one has taken down, and the page must not.
+    gone = {
+        photo
+        for listed in (
+            model.catalogue for model in models if model.takedowns.marks != taken_down.marks
+        )
+        for photo in listed["photo"][taken_down.bars(listed["photo"], listed["author"])]
+    }
 
-    def own(user: str) -> dict[str, object]:
-        mine = catalogue[catalogue["author"] == user]
-        # One photo of each review comes first, to show the breadth of their taste.
-        spread = mine.iloc[np.argsort(mine.groupby("item").cumcount().to_numpy(), kind="stable")][
-            :_OWN
-        ]
-        return {
-            "user": user,
-            "total": len(mine),
-            "own": list(map(album.show, spread["photo"], spread["item"])),
-        }
+    def show(photo: str, caption: str = "", reason: str | None = None) -> Shown | None:
+        return (
+            None
+            if photo in gone
+            else album.show(photo, caption, None if reason in gone else reason)
+        )
 
-    def picks(explainer: Explainer, user: str, item: str) -> dict[str, object]:
-        found = explainer.explain(user, item, k)
-        shown = [
-            album.show(p.photo, f"#{rank}, score {p.score:.2f}", p.reason)
-            for rank, p in enumerate(found, 1)
-        ]
-        return {"photos": shown, "personalised": all(pick.personalised for pick in found)}
+    def own(user: str) -> dict[str, Any]:
+        catalogue = models[-1].catalogue
+        mine = _spread(catalogue[catalogue["author"] == user])
+        shown = list(map(show, mine["photo"][:_OWN], mine["item"][:_OWN]))
+        return {"user": user, "total": len(mine), "own": shown}
 
+    def column(label: str, answer: Answer) -> dict[str, Any]:
+        is_personal = any(pick.personalised for pick in answer.picks)
+        note = answer.status if not answer.picks else "" if is_personal else "not personalised"
+        photos = [show(p.photo, f"{n}. {p.why}", p.reason) for n, p in enumerate(answer.picks, 1)]
+        return {"label": label, "note": note, "photos": photos}
+
+    answers = [each.answer(pairs, k, **picking.given()) for each in explainers.values()]
     cards = [
-        own(user)
-        | {"item": item, "picks": {label: picks(e, user, item) for label, e in explainers.items()}}
-        for user, item in pairs
+        own(user) | {"item": item, "columns": list(map(column, explainers, by_model))}
+        for (user, item), *by_model in zip(pairs, *answers, strict=True)
     ]
     verdicts = [
         own(user)
         | {
             "samplers": {
-                name: (list(map(album.show, yes)), list(map(album.show, no)), share)
+                name: (list(map(show, yes)), list(map(show, no)), share)
                 for name, (yes, no, share) in by_sampler.items()
             }
         }
         for user, by_sampler in judged.items()
     ]
-    synthetic = any(model.about["synthetic"] for model in models.values())
-    write_text(out, render("gallery.html", cards=cards, verdicts=verdicts, synthetic=synthetic))
+    page = render(
+        "gallery.html",
+        cards=cards,
+        verdicts=verdicts,
+        summary=summary,
+        synthetic=any(model.about["synthetic"] for model in models),
+        edited=edited,
+        quoted=quoted,
+    )
+    write_text(out, page)
 
 
-def judge_photos(
-    dataset: Dataset, samplers: Mapping[str, Settings], users: Sequence[str], catalogued: pd.Series
-) -> dict[str, dict[str, Judged]]:
-    """Return, by user and sampler, its verdicts on a random sample of other users' photos."""
-    # The dataset may still hold photos that were taken down from the model.
-    photos = np.flatnonzero(dataset.photo_ids.isin(catalogued))
-    if not len(photos):
-        raise InputError(f"{dataset.name} holds none of the model's photos.")
-    train = Train.of(dataset, photos)
-    ids, authors = dataset.photo_ids[photos], dataset.user_ids[train.dataset_users]
-    sample = np.random.default_rng(0).permutation(len(train))[:4096]
-    known = {user: authors.get_loc(user) for user in users if user in authors}
-    judged: dict[str, dict[str, Judged]] = {user: {} for user in known}
-    for name, settings in samplers.items():
-        sampler = sampler_class(name)(settings)
-        sampler.fit(train)
-        for user, number in known.items():
-            others = sample[train.user[sample] != number]
-            admitted = sampler.admits_grid(np.array([[number]]), others[None])[0, 0]
-            yes, no = (ids[others[side][:_JUDGED]].tolist() for side in (admitted, ~admitted))
-            judged[user][name] = Judged(yes, no, float((~admitted).sum() / max(len(others), 1)))
-    return judged
+def _spread(photos: pd.DataFrame) -> pd.DataFrame:
+    """Put one photo of each review first, to show the breadth of a user's taste."""
+    return photos.iloc[np.argsort(photos.groupby("item").cumcount().to_numpy(), kind="stable")]
+
+
+def quoted(word: str) -> str:
+    """Quote for a POSIX shell. Control characters are spelt out, as a terminal would obey them."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -1,7 +1,7 @@
 name: pu-elvis
 
+# Each service gets a tag of its own, since parallel builds of one tag collide. They share layers.
 x-app: &app
-  image: pu-elvis:${TORCH:-cpu}
   pull_policy: build
   build:
     context: ..

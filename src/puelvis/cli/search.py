@@ -13,56 +13,54 @@ from puelvis.cli.flags import (
     Storage,
     Workers,
     emit,
-    read_toml,
+    keywords,
     with_settings,
 )
 from puelvis.core.errors import InputError
-from puelvis.core.settings import Protocol, Settings
+from puelvis.core.settings import Device, Protocol, Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.io.options import TableOptions
+from puelvis.studies.options import Searching
 
 
-@with_settings()
+@with_settings(defaults={"model": "elvis"})
 def tune(
+    searching: Searching,
     settings: Settings,
     protocol: Protocol,
     table_options: TableOptions,
+    device: Device,
     data_dir: DataDir = None,
     samples: Samples = False,
     city: Annotated[
         str | None, Option(help="The city to search on.", show_default=SEARCH_CITY)
     ] = None,
-    trials: Annotated[int, Option(min=1, help="Distinct cells to try.")] = 25,
     space: Annotated[
-        Path | None, Option(help="A TOML file with a table of values per model.")
+        Path | None, Option(help="A TOML file with each model's lists or ranges of values.")
     ] = None,
-    prune: Annotated[bool, Option("--prune", help="Stop hopeless trials early.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Short for --pruner median.")] = False,
     storage: Storage = None,
     workers: Workers = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Search a model's settings on validation (elvis, unless --model says otherwise)."""
+    """Search a model's settings on validation."""
+    from puelvis.api.search import tune
     from puelvis.reports.table import Table
     from puelvis.studies.discovery import find_cities
-    from puelvis.studies.tune import Search, describe, tune
+    from puelvis.studies.space import describe
 
-    settings = settings.but(model=settings.given().get("model", "elvis"))
-    values = read_toml(space).get(settings.model) if space else None
-    if space and not isinstance(values, dict):
-        raise InputError(f"{space} has no table [{settings.model}] with lists of values.")
     (folder,) = find_cities(data_dir, [city or SEARCH_CITY], samples=samples).values()
-    found = tune(
-        Search(folder, settings, protocol, table_options, trials, values, prune, storage), workers
-    )
+    given = keywords(searching, settings, protocol, table_options, device)
+    found = tune(folder, space=space, prune=prune, workers=workers, storage=storage, **given)
 
-    best, value = found.cells[0]
+    best = found.cells[0][0]
     result = {
         "run_id": found.run_id,
         "city": found.city,
         "synthetic": found.synthetic,
         "model": found.model,
         "best": best,
-        "value": value,
+        "value": found.value,
         "chance": found.chance,
         "beats_chance": found.beats_chance,
         "trials": [{**cell, "value": value} for cell, value in found.cells],
@@ -71,19 +69,12 @@ def tune(
         [describe(cell), "pruned" if value is None else f"{value:.4f}"]
         for cell, value in found.cells
     ]
-    where = found.city + (" (synthetic)" if found.synthetic else "")
-    table = Table(
-        [f"{found.model} on {where}", "validation NDCG@10"],
-        [*rows, ["chance", f"{found.chance:.4f}"]],
-    )
-    emit(
-        as_json,
-        result,
-        f"{table.plain()}\n\nBest: {describe(best)}. The benchmark will use it.\n{UI_HINT}",
-    )
-    if found.failed:
+    table = Table([found.name, "validation NDCG@10"], [*rows, ["chance", f"{found.chance:.4f}"]])
+    advice = "The benchmark will use it, unless it finds a more thorough search."
+    emit(as_json, result, f"{table.plain()}\n\nBest: {describe(best)}. {advice}\n{UI_HINT}")
+    if found.failures:
         raise InputError(
-            f"{found.failed} cells failed, as told above. The next run tries them again."
+            f"{len(found.failures)} cells failed, as told above. The next run tries them again."
         )
 
 

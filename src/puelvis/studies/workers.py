@@ -16,7 +16,7 @@ from puelvis.core.console import guarded
 @contextmanager
 def helpers(count: int, work: Callable[[], object]) -> Iterator[None]:
     """Run `work` in `count` more processes while the block runs. They share out cores and GPUs."""
-    threads = max(torch.get_num_threads() // (count + 1), 1)
+    threads = max((threads_before := torch.get_num_threads()) // (count + 1), 1)
     context = multiprocessing.get_context("spawn")
     started = [context.Process(target=_help, args=(work, threads, n + 1)) for n in range(count)]
     if started:
@@ -32,6 +32,7 @@ def helpers(count: int, work: Callable[[], object]) -> Iterator[None]:
     finally:
         for process in started:
             process.join()
+        torch.set_num_threads(threads_before)
 
 
 def _help(work: Callable[[], object], threads: int, number: int) -> None:

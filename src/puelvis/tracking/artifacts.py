@@ -1,46 +1,16 @@
-"""Packs a saved model for mlflow.pyfunc, and reads a run's cases back."""
+"""Reads a run and its cases back."""
 
-import shutil
 import tempfile
-import warnings
-from importlib.metadata import version
-from pathlib import Path
 
-import mlflow
 import pandas as pd
 from mlflow.entities import Run
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from puelvis import __version__
 from puelvis.core.errors import InputError, brief
 from puelvis.io.files import check_format
 from puelvis.tracking.run import FORMAT
 from puelvis.tracking.store import STORE_ERRORS, Store
 
 CASES = "cases.parquet"
-_PAIR = [ColSpec("string", "user"), ColSpec("string", "item")]
-_PICK = [
-    ColSpec("long", "rank"),
-    ColSpec("string", "photo"),
-    ColSpec("double", "score"),
-    ColSpec("boolean", "personalised"),
-]
-
-
-def pack_model(saved: Path, out: Path) -> None:
-    # MLflow records the path of the code, which should not be that of the installation.
-    code = shutil.copy(Path(__file__).with_name("pyfunc_model.py"), saved.parent)
-    warnings.filterwarnings("ignore", "(?s).*An input example was not provided")
-    mlflow.pyfunc.save_model(
-        str(out),
-        python_model=str(code),
-        artifacts={"explainer": str(saved)},
-        signature=ModelSignature(
-            Schema([*_PAIR]), Schema([*_PAIR, *_PICK]), ParamSchema([ParamSpec("k", "long", 3)])
-        ),
-        pip_requirements=[f"pu-elvis=={__version__}", f"mlflow=={version('mlflow')}"],
-    )
 
 
 def get_run(store: Store, run_id: str) -> Run:

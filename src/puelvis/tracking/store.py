@@ -50,7 +50,7 @@ class Store:
                 with nullcontext() if self.is_remote else FileLock(home() / ".mlflow.lock"):
                     self._connect()
                     self._check_artifacts()
-                self._close_abandoned()
+                self.close_abandoned()
             except STORE_ERRORS as error:
                 if not (may_be_down and self.is_remote and is_outage(error)):
                     raise
@@ -80,10 +80,10 @@ class Store:
     def experiment_id(self) -> str:
         return str(self._experiment.experiment_id)
 
-    def find(self, status: str = "FINISHED", **tags: str) -> list[Run]:
-        """Return the runs with these tags, newest first."""
+    def find(self, status: str | None = "FINISHED", **tags: str) -> list[Run]:
+        """Return the runs with these tags, newest first. None is any status."""
         conditions = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
-        query = " and ".join([f"attributes.status = '{status}'", *conditions])
+        query = " and ".join(conditions + ([f"attributes.status = '{status}'"] if status else []))
         search = partial(self.client.search_runs, [self.experiment_id], query)
         return all_pages(partial(search, order_by=["start_time DESC"]))
 
@@ -161,7 +161,7 @@ class Store:
                 f"{brief(error)} Install its library (boto3 for s3://), and set its credentials."
             ) from error
 
-    def _close_abandoned(self) -> None:
+    def close_abandoned(self) -> None:
         """Mark as killed the runs whose process died without a word."""
         for run in self.find("RUNNING"):
             if OWNER in run.data.tags and not is_alive(run.data.tags[OWNER]):

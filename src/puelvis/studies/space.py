@@ -1,0 +1,186 @@
+"""What a search may try: for each setting, a list of values or a range."""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.plugins import KINDS, checked
+from puelvis.core.settings import Settings
+from puelvis.io.text import read_toml
+from puelvis.training.resolve import applies, plug_ins
+
+log = logging.getLogger(__name__)
+
+Cell = Mapping[str, Any]
+"""One value for each setting."""
+Range = FloatDistribution | IntDistribution
+_RANGE = "{low = 0.1, high = 5.0, log = true}"
+
+
+@dataclass(frozen=True)
+class Space:
+    axes: Mapping[str, list[Any] | Range]
+
+    @classmethod
+    def of(cls, written: Mapping[str, Any], asked: Settings) -> Self:
+        """Check each value against its setting. One that the user gave has that value alone."""
+        axes: dict[str, list[Any] | Range] = {}
+        for name, values in _flattened(written):
+            if name in ("model", "sampler", "seed", "stages") or name in axes:
+                raise InputError(f"The space names {name!r} twice, or it cannot be searched.")
+            typed = partial(_typed, asked, name)
+            axes[name] = _axis(name, values, typed)
+            if name in asked.given():
+                axes[name] = [typed(asked.given()[name])]
+            elif not applies(name, asked):
+                log.warning(f"The space has {name}, which this model and sampler do not use.")
+        if not axes:
+            raise InputError(f"The model {asked.model} has no setting to search. Give a --space.")
+        return cls(axes)
+
+    @property
+    def has_ranges(self) -> bool:
+        return not all(isinstance(axis, list) for axis in self.axes.values())
+
+    @property
+    def size(self) -> float:
+        """The number of cells, which a range without a step makes infinite."""
+        return math.prod(map(_length, self.axes.values()))
+
+    @property
+    def first(self) -> Cell:
+        return {n: axis[0] if isinstance(axis, list) else axis.low for n, axis in self.axes.items()}
+
+    def shuffled(self, seed: int, count: int) -> list[Cell]:
+        """Return distinct cells of a space of lists, in an order that the seed alone decides."""
+        lists = {name: axis for name, axis in self.axes.items() if isinstance(axis, list)}
+        order = np.random.default_rng(seed).permutation(int(self.size))[:count]
+        places = np.transpose(np.unravel_index(order, [len(axis) for axis in lists.values()]))
+        return [{n: lists[n][at] for n, at in zip(lists, row, strict=True)} for row in places]
+
+    def place(self, cell: Cell) -> list[float]:
+        """Order cells as the space lists them."""
+        return [a.index(cell[n]) if isinstance(a, list) else cell[n] for n, a in self.axes.items()]
+
+    @property
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return {
+            name: CategoricalDistribution([*map(_choice, axis)]) if isinstance(axis, list) else axis
+            for name, axis in self.axes.items()
+        }
+
+    def params(self, cell: Cell) -> dict[str, Any]:
+        """Spell a cell as Optuna does."""
+        return {name: _choice(value) for name, value in cell.items()}
+
+    def cell(self, params: Mapping[str, Any]) -> Cell:
+        """Return the cell that Optuna drew, without the rounding errors of a range's steps."""
+        return {
+            name: next(value for value in axis if _choice(value) == params[name])
+            if isinstance(axis, list)
+            else min(max(type(axis.low)(f"{params[name]:.12g}"), axis.low), axis.high)
+            for name, axis in self.axes.items()
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {n: axis if isinstance(axis, list) else vars(axis) for n, axis in self.axes.items()}
+
+
+def read_space(path: Path, model: str) -> Mapping[str, Any]:
+    """Return the model's table of a space file, or the whole file where it has no such tables."""
+    tables = read_toml(path)
+    for name in (model, model.rpartition(":")[2]):
+        if isinstance(tables.get(name), dict) and tables[name]:
+            return tables[name]
+    if tables and all(name in KINDS or Settings.takes(name.replace("-", "_")) for name in tables):
+        return tables
+    raise InputError(f"{path} has no table [{model}] with lists or ranges of values.")
+
+
+def describe(cell: Cell) -> str:
+    shown = (float(f"{v:.4g}") if isinstance(v, float) else v for v in cell.values())
+    return ", ".join(f"{name} {value}" for name, value in zip(cell, shown, strict=True))
+
+
+def _flattened(written: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+    """TOML reads loss.margin, without quotes, as a table inside a table."""
+    for name, values in written.items():
+        if name in KINDS and isinstance(values, Mapping):
+            yield from ((f"{name}.{own}".replace("-", "_"), v) for own, v in values.items())
+        else:
+            yield str(name).replace("-", "_"), values
+
+
+def _typed(asked: Settings, name: str, value: object) -> Any:
+    """Return a value as its setting takes it, and as JSON gives it back."""
+    kind, _, own = name.partition(".")
+    value = value.item() if isinstance(value, np.generic) else value
+    settings, classes = Settings.of({name: value}), plug_ins(asked)
+    if own and kind not in classes:
+        raise InputError(f"The space has {name}, but the model {asked.model} has no {kind}.")
+    typed = checked(kind, classes[kind], {own: value})[own] if own else getattr(settings, name)
+    return json.loads(json.dumps(typed))
+
+
+def _axis(name: str, values: object, typed: Callable[[Any], Any]) -> list[Any] | Range:
+    if isinstance(values, Range):
+        values = vars(values)
+    if isinstance(values, Mapping):
+        return _range(name, values, typed)
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    if not (distinct := {json.dumps(value): value for value in map(typed, values)}):
+        raise InputError(f"The space of {name} is empty. Give a list, or a range: {_RANGE}.")
+    return list(distinct.values())
+
+
+def _range(name: str, written: Mapping[str, Any], typed: Callable[[Any], Any]) -> Range:
+    for key in written.keys() - (keys := ("low", "high", "log", "step")):
+        raise unknown_name(f"part of the range of {name}:", key, keys)
+    low, high = (typed(written[end]) if end in written else None for end in ("low", "high"))
+    is_log, step = written.get("log", False), written.get("step")
+    kind = int if type(low) is type(high) is int else float
+    if not ({type(low), type(high)} <= {int, float} and isinstance(is_log, bool)):
+        raise InputError(f"A range is for numbers, and that of {name} must be like {_RANGE}.")
+    if step is not None and not (type(step) in (int, float) and 0 < step < math.inf):
+        raise InputError(f"The step of {name} must be a number above 0.")
+    if kind is int and step and step % 1:
+        raise InputError(f"{name} is a whole number, so its step cannot be {step}.")
+    if low > high or (is_log and (low <= 0 or step not in (None, 1 if kind is int else None))):
+        raise InputError(
+            f"The range of {name} needs low <= high. With log = true, it needs low > 0 and no step."
+        )
+    if kind is int:
+        typed(min(low + int(step or 1), high))  # A setting may take every other number only.
+    with warnings.catch_warnings(action="ignore"):  # That `high` is lowered to the last step.
+        if kind is int:
+            return IntDistribution(low, high, is_log, int(step or 1))
+        return FloatDistribution(low, high, is_log, step)
+
+
+def _length(axis: list[Any] | Range) -> float:
+    if isinstance(axis, list):
+        return len(axis)
+    if axis.step:
+        return round((axis.high - axis.low) / axis.step) + 1
+    return math.inf if axis.low < axis.high else 1
+
+
+def _choice(value: Any) -> Any:
+    """Optuna's categories are plain values, which a tuple is not."""
+    return json.dumps(value) if isinstance(value, list) else value

@@ -100,7 +100,7 @@ def pages(users: pd.Series, items: pd.Series, count: int, seed: int = 0) -> list
 
 def cpu(model: Path, catalogue: pd.DataFrame) -> None:
     sizes = catalogue["item"].value_counts()
-    sizes = sizes.iloc[np.argsort(abs(sizes - 100), kind="stable")[:500]]
+    sizes = sizes[sizes.between(80, 125)]
     items = sizes.index.to_series()
     with ExitStack() as stack:
         empty = stack.enter_context(server(sys.executable, "-c", EMPTY_APP))

@@ -177,7 +177,7 @@ BODIES = {
     "deep": (b"[" * 100_000 + b"]" * 100_000, "recursion"),
     "many nulls": (b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 2**20), "1,000,000"),
     "some nulls": (b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 9999), "vectors.0.0: "),
-    "many keys": (b"{%b}" % b",".join(b'"%d":0' % n for n in range(5000)), "unknown fields"),
+    "many keys": (b"{%b}" % b",".join(b'"%d" :0' % n for n in range(30_001)), "30,000 keys"),
     "nothing": (b"", "Invalid JSON"),
 }
 

@@ -16,6 +16,7 @@ MOST_HEAD_BYTES = 2**17
 MOST_BODY_BYTES = 64 * 2**20
 MOST_VALUES = 1_000_000
 """In a JSON body. Parsed, each takes some 40 bytes, however short its text."""
+MOST_KEYS = 3 * MOST_PAIRS
 SMALL_BYTES = 2**15
 """A body or an answer up to this size never waits, and is never refused for lack of room."""
 MOST_HELD_BYTES = 256 * 2**20

@@ -47,12 +47,19 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
     body = await request.body()
     if len(body) > limits.SMALL_BYTES:
         await request.scope["visit"].take_turn()
-        if sum(map(body.count, b",[{")) > limits.MOST_VALUES:
-            raise InputError(f"The body may hold {limits.MOST_VALUES:,} values at most.")
+        _check_size(body)
     try:
         return schema.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
         raise InputError(_explained(error, "body")) from error
+
+
+def _check_size(body: bytes) -> None:
+    """Count roughly what parsing would build, which is far quicker than building it."""
+    if sum(map(body.count, b",[{")) > limits.MOST_VALUES:
+        raise InputError(f"The body may hold {limits.MOST_VALUES:,} values at most.")
+    if body.translate(None, b" \t\r\n").count(b'":') > limits.MOST_KEYS:
+        raise InputError(f"The body may hold {limits.MOST_KEYS:,} keys at most.")
 
 
 def in_words(problems: Collection[Any], *place: str) -> str:
@@ -64,8 +71,6 @@ def in_words(problems: Collection[Any], *place: str) -> str:
 
 
 def _explained(error: ValidationError, place: str) -> str:
-    if error.error_count() > 100:  # Even listing them would be slow.
-        return f"The {place} has {error.error_count():,} unknown fields."
     return in_words(error.errors(include_input=False, include_url=False), place) + "."
 
 

@@ -18,7 +18,7 @@ from puelvis.reports.gallery.album import Album, Shown
 from puelvis.reports.gallery.negatives import Judged
 from puelvis.reports.pages import render
 
-_OWN = 8
+_OWN = 11
 
 
 def check_page(out: Path) -> None:

@@ -32,6 +32,6 @@ export function ownCard(shown, caption, button) {
 // `reason` is the photo that the pick resembles, with words for whose it is.
 export function pickCard(pick, rank, reason, button) {
   const because = reason && element("div", { className: "reason" }, picture(reason, 200), element("div", {}, reason.words, credited(reason.credit)));
-  const caption = element("figcaption", {}, element("p", { className: "why" }, pick.why), credited(pick.credit), because);
+  const caption = element("figcaption", {}, credited(pick.credit), because, element("p", { className: "why" }, pick.why));
   return element("figure", {}, picture(pick, 400), element("span", { className: "rank" }, String(rank)), button, caption);
 }

@@ -4,7 +4,7 @@ import { Refusal, get, post, token, upload } from "./api.js";
 import { cornerButton, element, ownCard, pickCard } from "./cards.js";
 
 const $ = (selector) => document.querySelector(selector);
-const fields = $("#question").elements;
+const fields = Object.fromEntries([...document.querySelectorAll("#question input")].map((input) => [input.name, input]));
 const SLIDERS = ["personal", "variety"];
 const MOST_UPLOADS = 200;
 const NOTHING = {
@@ -62,7 +62,7 @@ async function ask() {
     const [answer, visitor, own] = await Promise.all([
       post("explain", { ...question, images }, signal),
       post("explain", { item: question.item, k: question.k, variety: question.variety }, signal),
-      question.user && get("users/photos", { user: question.user, limit: 12 }, signal).catch(() => null),
+      question.user && get("users/photos", { user: question.user, limit: 11 }, signal).catch(() => null),
     ]);
     if (signal.aborted) return;
     show(question, answer, visitor, own);

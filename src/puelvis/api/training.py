@@ -1,7 +1,7 @@
 """`puelvis.train`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,19 +10,24 @@ from typing import Any
 from pytorch_lightning import Callback
 
 from puelvis.core.devices import device_for
+from puelvis.core.errors import InputError
 from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.explainer import saved
+from puelvis.explainer.heritage import Heritage
+from puelvis.explainer.options import Policy
 from puelvis.io.options import TableOptions
+from puelvis.serving.sources import local_model
 from puelvis.studies.workspace import Workspace, as_interrupted
 from puelvis.training.fit import Watchers
 from puelvis.training.job import Job
 from puelvis.training.resolve import with_model
 from puelvis.training.result import Result
-from puelvis.training.run import run
+from puelvis.training.run import data_for, run
+from puelvis.training.warm import WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +37,9 @@ def train(
     *,
     out: str | PathLike[str] | None = None,
     all_data: bool = False,
+    from_: str | PathLike[str] | None = None,
+    register: str | None = None,
+    restore: bool = False,
     track: bool = True,
     callbacks: Sequence[Callback] = (),
     **settings: Any,
@@ -40,52 +48,88 @@ def train(
 
     Args:
         dataset: A `Dataset`, or its folder.
-        out: Save the model in this folder.
+        out: Save the model in this folder. A model there passes on its takedowns, rules and policy.
         all_data: Refit on every photo, and skip the test.
+        from_: Go on from this model, with its settings too: a folder, or "models:/NAME@ALIAS".
+        register: Add the model to MLflow's registry, as "NAME" or "NAME@ALIAS".
+        restore: Bring back what was taken down from the older model.
         track: Record an MLflow run and keep checkpoints. Without it, only `out` is written.
         callbacks: Lightning callbacks of your own, for each phase of fitting.
-        **settings: Any flag of `puelvis train`, with underscores. `model`, `sampler` and `loss`
-            take a name or a class, and `set={"loss.margin": 0.5}` gives a plug-in's own settings.
+        **settings: Any other flag of `puelvis train`, with underscores. `model`, `sampler` and
+            `loss` take a name or a class, and `set={"loss.margin": 0.5}` gives their own settings.
 
     Returns:
         The `metrics`, their `intervals`, the ranked `cases`, an `explainer` and the `run_id`.
     """
-    asked, protocol, hardware, table_options = sort_keywords(
-        settings, Settings, Protocol, Hardware, TableOptions
+    asked, protocol, hardware, table_options, policy = sort_keywords(
+        settings, Settings, Protocol, Hardware, TableOptions, Policy
     )
-    asked, out = with_model(asked), Path(out) if out else None
+    if register and not track:
+        raise InputError("Only a tracked run can be registered. Leave out --no-track.")
+    with_model(asked)
     device_for(hardware.accelerator, hardware.devices)
+    if out:
+        saved.check_target(Path(out))
+    older = local_model(str(from_)) if from_ else None
+    heritage = Heritage(Path(out) if out else None, older, policy, restore)
     watchers = Watchers(callbacks=callbacks)
 
     def plan() -> Job:
-        data = (
-            dataset if isinstance(dataset, Dataset) else load_dataset(Path(dataset), table_options)
-        )
-        goal = "all-data" if all_data else "test"
-        job = Job(data, make_split(data, protocol), asked, protocol, goal, hardware)  # type: ignore[arg-type]
-        return as_interrupted(job) if track else job
+        is_loaded = isinstance(dataset, Dataset)
+        data = heritage.admit(dataset if is_loaded else load_dataset(Path(dataset), table_options))  # type: ignore[arg-type]
+        job = Job(data, make_split(data, protocol), asked, protocol, "test", hardware)
+        job = replace(job, goal="all-data" if all_data else "test", heritage=heritage)
+        return _going_on(job, older) if older else as_interrupted(job) if track else job
 
     if hardware.is_follower:
         logging.getLogger("puelvis").setLevel(logging.ERROR)
         job = plan()
         return run(job, replace(watchers, folder=Workspace.of(job).folder if track else None))
-    if out:
-        saved.check_target(out)
     if track:
-        from puelvis.studies.tracked import failure_recorded, run_job
-        from puelvis.tracking.store import Store
-
-        store = Store(may_be_down=True)
-        with failure_recorded(store, Path(getattr(dataset, "name", None) or str(dataset)).name):
-            leaks = _announce(job := plan())
-        result = run_job(job, store, out, {"identical_vectors": leaks}, watchers)
+        name = dataset.name if isinstance(dataset, Dataset) else Path(dataset).name
+        result = _tracked(plan, name, watchers, bool(out), register, restore)
     else:
         _announce(job := plan())
         result = run(job, watchers)
         if out:
-            saved.save(result.model, out)
+            heritage.save(result.model)
     for doubt in result.doubts():
         log.warning(doubt)
+    return result
+
+
+def _going_on(job: Job, older: Path) -> Job:
+    start = WarmStart(saved.load(older), job.dataset)
+    asked, split = start.asked(job.asked), start.split(job.protocol)
+    job = replace(job, split=split, asked=asked, advice=start.advice(asked), start=start)
+    cases = data_for(job, "refit").test_cases
+    if job.goal == "test" and not job.protocol.counts(cases.user_photos, cases.sizes).any():
+        log.warning("No case is new to the older model, so there is no test, as with --all-data.")
+        return replace(job, goal="all-data")
+    return job
+
+
+def _tracked(
+    plan: Callable[[], Job],
+    name: str,
+    watchers: Watchers,
+    saves: bool,
+    register: str | None,
+    restore: bool,
+) -> Result:
+    from puelvis.studies.tracked import failure_recorded, run_job
+    from puelvis.tracking.registry import Registry
+    from puelvis.tracking.store import Store
+
+    store = Store(may_be_down=not register)
+    if register:
+        Registry(store).check(register)
+    with failure_recorded(store, name):
+        leaks = _announce(job := plan())
+    result = run_job(job, store, {"identical_vectors": leaks}, watchers, saves=saves)
+    if register:
+        version = Registry(store).register(result.run_id or "", register, restore=restore)
+        return replace(result, registered=version.uri)
     return result
 
 

@@ -132,12 +132,6 @@ def _read_config(path: Path) -> dict[str, Any]:
     return {name.replace("-", "_"): value for name, value in values.items()}
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    from puelvis.io.text import read_toml
-
-    return read_toml(path)
-
-
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:

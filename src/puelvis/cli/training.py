@@ -7,6 +7,7 @@ from typer import Option
 
 from puelvis.cli.flags import AsJson, DatasetPath, emit, keywords, with_settings
 from puelvis.core.settings import Hardware, Protocol, Settings
+from puelvis.explainer.options import Policy
 from puelvis.io.options import TableOptions
 
 
@@ -17,9 +18,20 @@ def train(
     protocol: Protocol,
     table_options: TableOptions,
     hardware: Hardware,
+    policy: Policy,
     out: Annotated[Path | None, Option(help="Save the model in this folder.")] = None,
     all_data: Annotated[
         bool, Option("--all-data", help="Refit on every photo, and skip the test.")
+    ] = False,
+    from_: Annotated[
+        str | None,
+        Option("--from", help="Go on from this model: a folder, or models:/NAME@ALIAS."),
+    ] = None,
+    register: Annotated[
+        str | None, Option(help="Add the model to MLflow's registry, as NAME or NAME@ALIAS.")
+    ] = None,
+    restore: Annotated[
+        bool, Option("--restore", help="Bring back what was taken down from the older model.")
     ] = False,
     track: Annotated[bool, Option(help="Record an MLflow run, and keep checkpoints.")] = True,
     as_json: AsJson = False,
@@ -27,8 +39,17 @@ def train(
     """One run: fit a model, score it on test, and save it."""
     from puelvis.api.training import train
 
-    given = keywords(settings, protocol, table_options, hardware)
-    result = train(dataset, out=out, all_data=all_data, track=track, **given)
+    given = keywords(settings, protocol, table_options, hardware, policy)
+    result = train(
+        dataset,
+        out=out,
+        all_data=all_data,
+        from_=from_,
+        register=register,
+        restore=restore,
+        track=track,
+        **given,
+    )
     if hardware.is_follower:
         return
     about = {"run_id": result.run_id, "run": result.name, "epochs": result.epochs}
@@ -45,7 +66,8 @@ def train(
         for name, row in result.intervals.to_dict("index").items():
             about[name] = "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**row)
         about["wrong_user_auc"] = result.metrics["wrong_user_auc"]
-    emit(as_json, about | ({"saved": str(out)} if out else {}))
+    places = {"saved": out and str(out), "registered": result.registered}
+    emit(as_json, about | {name: place for name, place in places.items() if place})
 
 
 COMMANDS = [train]

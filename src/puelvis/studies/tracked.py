@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from puelvis.core.errors import InputError
@@ -30,15 +29,19 @@ log = logging.getLogger(__name__)
 def run_job(
     job: Job,
     store: Store,
-    out: Path | None = None,
     tags: Mapping[str, Any] | None = None,
     watchers: Watchers | None = None,
+    *,
+    saves: bool = False,
 ) -> Result:
-    """Do a job as one MLflow run, from its checkpoint if it has one."""
+    """Do a job as one MLflow run, from its checkpoint if it has one.
+
+    Where it `saves` the model for the user, that comes before anything that the store could refuse.
+    """
     with _open_run(job, store, job.name, tags) as (record, workspace):
         result = _run_recorded(job, record, workspace, watchers or Watchers())
-        if out:
-            saved.save(result.model, out)
+        if saves:
+            job.heritage.save(result.model)
         if result.cases is not None:
             artifacts, counted = workspace.fresh("artifacts"), result.cases.query("counted")
             result.cases.to_parquet(artifacts / CASES, index=False)

@@ -13,15 +13,15 @@ import torch
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
-from torch import Tensor
 
 from puelvis.core.devices import device_for
 from puelvis.core.settings import Hardware, Settings
 from puelvis.training import callbacks as ours
-from puelvis.training.callbacks import BLOCKED_HINT, Epoch, Observer  # noqa: F401
+from puelvis.training.callbacks import Observer
 from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.module import RankingModule
+from puelvis.training.warm import WarmStart
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ def fit(
     epochs: int,
     hardware: Hardware | None = None,
     watchers: Watchers | None = None,
-    start: dict[str, Tensor] | None = None,
+    start: WarmStart | None = None,
 ) -> tuple[RankingModule, FitState]:
-    """Train for `epochs`, from the weights `start` if given. Validation may stop it sooner."""
+    """Train for `epochs`, unless validation stops it sooner. An older model may `start` it."""
     watchers = watchers or Watchers()
     path = watchers.folder and watchers.folder / f"{data.phase}.safetensors"
     resumed = Checkpoint.load(path) if path else None
@@ -56,11 +56,15 @@ def fit(
 
     with _quietly(), torch.random.fork_rng(devices=[]):
         module = RankingModule.resolved(settings)
-        module.bind(data, resumed.weights if resumed else start)
+        module.bind(data, prepare=not (resumed or start))
+        hold_users = start and start.apply(module)
+        if resumed:
+            module.scorer.load_state_dict(resumed.weights)
         validates = data.validation_cases is not None
         chooses = validates and settings.epochs is None
         callbacks = [
             ours.CountEpochs(state),
+            hold_users,
             validates and ours.KeepBest(state, watchers.best_weights),
             chooses and ours.StopWhenStale(state),
             path and ours.SaveState(state, path, resumed),

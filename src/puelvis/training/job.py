@@ -9,9 +9,11 @@ from puelvis.core.hashing import digest
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
+from puelvis.explainer.heritage import Heritage
 from puelvis.training import first_release
 from puelvis.training.recipes import Recipes, departures
 from puelvis.training.resolve import Advice, Resolved, class_values, plug_ins, resolve
+from puelvis.training.warm import WarmStart
 
 KEY_VERSION = 2
 """Raise it when a change outside the plug-ins changes the result of every run."""
@@ -30,6 +32,9 @@ class Job:
     """The search that a trial belongs to."""
     advice: Advice | None = None
     recipes: Recipes = field(default_factory=Recipes)
+    start: WarmStart | None = None
+    heritage: Heritage = field(default_factory=Heritage)
+    """The takedowns, rules and policy that its saved model is to have."""
 
     @cached_property
     def settings(self) -> Resolved:
@@ -58,7 +63,7 @@ class Job:
             KEY_VERSION,
             [self.dataset.label, self.dataset.fingerprint, self.split.fingerprint, is_listed],
             {name: value for name, value in values.items() if value != usual.get(name)},
-            [self.goal, self.study, self.hardware.processes],
+            [self.goal, self.study, self.hardware.processes, self.start and self.start.older.id],
             [
                 (getattr(plug_in, "revision", 1), code_digest(plug_in))
                 for plug_in in classes.values()
@@ -68,6 +73,8 @@ class Job:
     @property
     def first_key(self) -> str | None:
         """The key that the first release gave this job, if it could do the same."""
+        if self.start:
+            return None
         rest = [self.goal, self.study, self.hardware.processes]
         return first_release.key(self.dataset, self.split, self.settings, self.protocol, rest)
 

@@ -70,6 +70,8 @@ class RankingModule(pl.LightningModule):
         self.validation = nn.ModuleDict(
             {"auc": AUC(), "ndcg_at_10": NDCGAtK(10), "recall_at_10": RecallAtK(10)}
         )
+        self.shared_pace = 1.0
+        """A factor on the learning rate of all but the tables of users."""
         self.encoded: Tensor | None = None
         """After a test: every photo of the dataset, encoded."""
         self._shape: dict[str, Any] = {}
@@ -104,18 +106,16 @@ class RankingModule(pl.LightningModule):
             {"max_epochs": epochs} if epochs and epochs > 0 else {"schedule": "constant"}
         ) | given
 
-    def bind(self, data: PhotoDataModule, weights: dict[str, Tensor] | None = None) -> None:
-        """Build the scorer for this data, from `weights` if given, and tell the data its needs."""
+    def bind(self, data: PhotoDataModule, *, prepare: bool = True) -> None:
+        """Build the scorer for this data, and tell the data what its batches must hold."""
         self.data, train = data, data.train
         learns_ids = model_class(self.settings.model).reads in ("id", "both")
         ids = data.dataset.user_ids[train.dataset_users].tolist() if learns_ids else []
         shape = {"users": len(ids), "features": train.features.width, "ids": digest(ids)}
         if not self._shape:
             self._build(shape)
-            if weights is None:
+            if prepare:
                 self.scorer.prepare(train)
-            else:
-                self.scorer.load_state_dict(weights)
         elif self._shape["features"] != shape["features"] or (
             self.scorer.reads_id and shape != self._shape
         ):
@@ -152,7 +152,10 @@ class RankingModule(pl.LightningModule):
         settings, steps = self.settings, self.data.batcher.steps
         tables = [layer.weight for layer in self.modules() if isinstance(layer, nn.Embedding)]
         rest = [p for p in self.parameters() if not any(p is table for table in tables)]
-        groups = [{"params": rest}, {"params": tables, "lr": settings.lr * settings.user_pace}]
+        groups = [
+            {"params": rest, "lr": settings.lr * self.shared_pace},
+            {"params": tables, "lr": settings.lr * settings.user_pace},
+        ]
         adam = LazyAdam(groups, settings.lr)
         # It decays over all the epochs allowed, so that refit retraces what validation chose.
         done, allowed = self.current_epoch * steps, (settings.epochs or settings.max_epochs) * steps

@@ -12,7 +12,7 @@ from puelvis.core.errors import InputError
 from puelvis.evaluation import paired
 from puelvis.evaluation.metrics import summarise
 from puelvis.explainer.explainer import Explainer
-from puelvis.explainer.saved import SavedModel
+from puelvis.explainer.model import SavedModel
 from puelvis.training.job import Job
 
 _HEADLINE = ("auc", "ndcg_at_10", "recall_at_10")
@@ -35,6 +35,8 @@ class Result:
     """Each epoch's `select_loss` and `train_loss`."""
     run_id: str | None = None
     """The MLflow run, unless it was not tracked."""
+    registered: str | None = None
+    """Its place in MLflow's registry, such as "models:/site/3"."""
     make_model: Callable[[str], SavedModel] | None = None
 
     @property
@@ -66,8 +68,12 @@ class Result:
         runs = [self.cases[self.cases["counted"]]]
         series = {name: paired.values(runs, name) for name in _HEADLINE}
         series["personal_gap"] = series["auc"] - paired.values(runs, "auc", "wrong_")
-        found = paired.estimates(list(series.values()), runs[0], self.job.protocol.average)
-        rows = [(estimate.mean, estimate.low, estimate.high) for estimate in found]
+        rows = []
+        for name, values in series.items():
+            measure = name if name in _HEADLINE else "auc"
+            (found,) = paired.estimates([values], runs[0], self.job.protocol.average, measure)
+            found = found.within(0, 1) if name in _HEADLINE else found
+            rows.append((found.mean, found.low, found.high))
         return pd.DataFrame(rows, list(series), ["mean", "low", "high"])
 
     def doubts(self) -> list[str]:

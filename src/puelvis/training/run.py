@@ -7,7 +7,7 @@ from dataclasses import replace
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.explainer.catalogue import assemble
-from puelvis.explainer.saved import SavedModel
+from puelvis.explainer.model import SavedModel
 from puelvis.ranking.ranker import encode_all
 from puelvis.sampling.diagnostics import diagnose
 from puelvis.training.datamodule import Phase, PhotoDataModule
@@ -27,7 +27,7 @@ def run(job: Job, watchers: Watchers | None = None) -> Result:
     if job.goal == "test":
         data.test_cases.counted(job.protocol)  # Better to learn now that no case is left.
     chosen = _choose_epochs(job, watchers)
-    module, state = fit(job.settings, data, chosen.epochs, job.hardware, watchers)
+    module, state = fit(job.settings, data, chosen.epochs, job.hardware, watchers, job.start)
     if job.hardware.is_follower:
         return chosen
     diagnostics = _diagnose(job, data)
@@ -38,7 +38,7 @@ def run(job: Job, watchers: Watchers | None = None) -> Result:
         cases=module.test_cases if job.goal == "test" else None,
         diagnostics=diagnostics,
         losses=chosen.losses | {"train_loss": state.losses},
-        make_model=_model_maker(job, module),
+        make_model=_model_maker(job, module, chosen.epochs),
     )
 
 
@@ -49,6 +49,8 @@ def data_for(job: Job, phase: Phase) -> PhotoDataModule:
 def _choose_epochs(job: Job, watchers: Watchers | None) -> Result:
     if job.settings.epochs is not None:
         return Result(job, job.settings.epochs)
+    if job.start:  # The older model has read the validation photos.
+        return Result(job, job.start.epochs(job.settings))
     if data_for(job, "select").validation_cases:
         return _select(job, watchers)
     epochs = job.settings.max_epochs
@@ -74,13 +76,16 @@ def _diagnose(job: Job, data: PhotoDataModule) -> dict[str, float]:
     return diagnostics
 
 
-def _model_maker(job: Job, module: RankingModule) -> Callable[[str], SavedModel]:
+def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str], SavedModel]:
     """Put off the catalogue, which a comparison never needs."""
     scorer, tested, train, fold = module.scorer, module.encoded, module.data.train, module.data.fold
 
     def make(run_id: str) -> SavedModel:
         device = device_for(job.hardware.accelerator)
         encoded = encode_all(scorer, job.dataset.features, device) if tested is None else tested
-        return assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id)
+        space = job.heritage.space
+        model = assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id, space)
+        about = model.about | {"epochs": epochs, "trained_photos": len(train)}
+        return job.heritage.apply(replace(model, about=about), job.dataset)
 
     return make

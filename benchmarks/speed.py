@@ -17,8 +17,7 @@ from puelvis.data.split import make_split
 from puelvis.evaluation.cases import rank_cases
 from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.reports.table import Table
-from puelvis.sampling import SAMPLERS
-from puelvis.training.datamodule import Batch, PhotoDataModule
+from puelvis.training.datamodule import Batch, Needs, PhotoDataModule
 from puelvis.training.fit import fit
 from puelvis.training.resolve import resolve
 
@@ -29,9 +28,10 @@ STEPS = {"yardstick": 5, "paper": 12, "blocked": 100}
 class TimedData(PhotoDataModule):
     """Cuts an epoch short. Its time covers the drawing, Lightning and the optimiser."""
 
-    def batches(self, epoch: int, share: int = 0) -> Iterator[Batch]:
+    def batches(self, epoch: int, rank: int = 0) -> Iterator[Batch]:
         self.marks = [time.process_time()]
-        for batch in islice(super().batches(epoch, share), WARM_UP + STEPS[self.settings.batching]):
+        steps = WARM_UP + STEPS[self.needs.settings.batching]
+        for batch in islice(super().batches(epoch, rank), steps):
             self.marks.append(time.process_time())
             yield batch
 
@@ -64,11 +64,13 @@ def measure(dataset: Dataset, batchings: list[str], samplers: list[str]) -> list
                 batch_size=BATCH,
                 epochs=1,
             )
-            data = TimedData(dataset, resolve(asked, dataset), phase="refit", split=split)
+            settings = resolve(asked, dataset)
+            data = TimedData.on_split(dataset, split, Protocol(), "refit")
+            data.bind(Needs(settings, listwise=False, history=False))
             start = time.process_time()
             next(data.batcher.epoch(0))
             once = time.process_time() - start
-            scorer, _ = fit(data, 1)
+            scorer = fit(settings, data, 1)[0].scorer
             seconds = data.seconds_per_epoch
             data.release()
             rows.append(
@@ -82,7 +84,8 @@ def measure(dataset: Dataset, batchings: list[str], samplers: list[str]) -> list
 
     start = time.process_time()
     ranked = rank_cases(
-        Ranker(scorer, encode_all(scorer, dataset.features), data.cases.people), data.cases
+        Ranker(scorer, encode_all(scorer, dataset.features), data.test_cases.people),
+        data.test_cases,
     )
     rows.append(
         [f"scoring {len(ranked):,} test cases", "", "", f"{time.process_time() - start:.1f}"]
@@ -94,7 +97,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--cities", nargs="+", default=["gijon", "london"])
     options.add_argument("--batchings", nargs="+", default=["paper", "blocked"])
-    options.add_argument("--samplers", nargs="+", default=list(SAMPLERS))
+    options.add_argument("--samplers", nargs="+", default=["uniform", "pu", "pu-calibrated"])
     arguments = options.parse_args()
     torch.set_num_threads(1)
     with threadpool_limits(1):

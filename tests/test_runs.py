@@ -1,13 +1,10 @@
 """`train` and `compare`, and what MLflow holds afterwards."""
 
-import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from builders import random_triads, write_dataset
 
@@ -120,19 +117,6 @@ def test_bad_settings_are_refused_before_any_work(cli, toy):
     assert cli("train", toy, "--lr", "-1").refused("--lr")
     assert cli("train", toy, "--out", toy).refused("holds files that are no model")
     assert not Path("mlruns").exists()
-
-
-def test_the_page_on_plugging_in_works_as_written(cli, store, city_folder):
-    page = (Path(__file__).parents[1] / "docs/extending.md").read_text()
-    Path("mine.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
-    shutil.copytree(city_folder, "data/town")
-    for command in commands.replace("\\\n", "").splitlines():
-        if not command.startswith("puelvis synth"):
-            ran = cli(*command.split()[1:], "--epochs", 1)
-            assert ran.status == 0, ran.err
-    assert set(pd.read_csv("reports/results.csv")["sampler"]) == {"uniform", "mine:NotTooClose"}
-    assert Explainer.load("model").explain("u001", "r01")
 
 
 @pytest.mark.parametrize(

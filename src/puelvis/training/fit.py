@@ -17,7 +17,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from puelvis.core.devices import device_for
 from puelvis.core.settings import Hardware, Settings
 from puelvis.training import callbacks as ours
-from puelvis.training.callbacks import Observer
+from puelvis.training.callbacks import BLOCKED_HINT, Observer  # noqa: F401
 from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.module import RankingModule

@@ -6,6 +6,7 @@ from functools import cached_property
 from html import escape
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
@@ -72,8 +73,8 @@ class Result:
         for name, values in series.items():
             measure = name if name in _HEADLINE else "auc"
             (found,) = paired.estimates([values], runs[0], self.job.protocol.average, measure)
-            found = found.within(0, 1) if name in _HEADLINE else found
-            rows.append((found.mean, found.low, found.high))
+            least = 0 if name in _HEADLINE else -1
+            rows.append(np.clip([found.mean, found.low, found.high], least, 1))
         return pd.DataFrame(rows, list(series), ["mean", "low", "high"])
 
     def doubts(self) -> list[str]:

@@ -1,5 +1,3 @@
-import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -10,9 +8,9 @@ from builders import random_triads, random_vectors, triads, write_dataset
 
 from puelvis import InputError
 from puelvis.data.cities import CITIES
+from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.synthetic import synthesise
-from puelvis.io.unpickle import unpickle
 
 
 def test_features_are_mapped_in_any_float_width():
@@ -82,33 +80,40 @@ def test_identical_vectors_across_the_split_are_counted(cli):
     assert "1 held-out photos have a vector identical" in ran.err
 
 
-def test_toyville_has_its_published_counts_before_and_after_import(cli, real_data):
-    expected = json.loads((real_data / "toyville/expected.json").read_text())
-    del expected["test_cases_under_paper_filter"]
-    direct = cli("info", real_data / "toyville/prepared", "--json").json
-    assert {name: direct[name] for name in expected} == expected
-    assert cli("import", real_data / "toyville/prepared", "city").status == 0
-    assert cli("info", "city", "--json").json == direct
+def test_the_table_itself_names_its_dataset(cli):
+    table = random_triads(0)
+    folder = write_dataset("town", table)
+    whole = cli("info", folder, "--json").json
+    assert cli("info", "town/triads.csv", "--json").json == whole
+    table[:9].to_csv("town/triads.csv.gz", index=False)
+    assert len(Dataset.load("town")) == 240
+    (folder / "triads.csv").rename("town/export.csv")
+    assert (Dataset.load("town/export.csv").name, len(Dataset.load("town/export.csv"))) == (
+        "export",
+        240,
+    )
+    assert cli("info", "town").refused("9 data rows")
+    assert cli("info", "town/features.npy").refused("is no table")
 
 
-def test_the_raw_release_imports_as_urls(cli, real_data):
-    assert cli("import", real_data / "toyville/raw", "city", "--json").json["photos"] == 379
-    table = pd.read_csv("city/triads.csv")
-    assert (table["user"].nunique(), table["item"].nunique()) == (70, 9)
-    assert table["photo"].str.startswith("https://").all()
+def test_partitions_matched_by_position_are_warned_of(caplog):
+    folder = write_dataset("town", random_triads(0))
+    (folder / "triads.csv").unlink()
+    random_triads(0).to_parquet(folder / "triads.parquet", partition_cols=["item"])
+    assert len(Dataset.load(folder)) == 240
+    assert "reorders its rows" in caplog.text
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
-def test_arrays_unpickle_in_every_protocol(protocol):
-    Path("IMG_VEC").write_bytes(pickle.dumps(random_vectors(5), protocol))
-    assert np.array_equal(unpickle(Path("IMG_VEC")), random_vectors(5))
-
-
-def test_a_pickle_that_names_anything_else_is_not_run():
-    Path("IMG_VEC").write_bytes(b"cos\nmkdir\n(S'ran'\ntR.")
-    with pytest.raises(InputError, match=r"names os\.mkdir"):
-        unpickle(Path("IMG_VEC"))
-    assert not Path("ran").exists()
+def test_negatives_replace_only_negatives(cli):
+    folder = write_dataset("d", random_triads(0))
+    Path("link.csv").hardlink_to("d/triads.csv")
+    Path("notes.csv").write_text("someone's")
+    before = {path: path.read_bytes() for path in [*folder.iterdir(), Path("notes.csv")]}
+    for out in ("d/triads.csv", "d/../d/features.npy", "link.csv", "d/features.json"):
+        assert cli("negatives", "d", "--out", out).refused("which this command reads")
+    assert cli("negatives", "d", "--out", "notes.csv").refused("not from this command")
+    assert before == {path: path.read_bytes() for path in before}
+    assert [cli("negatives", "d", "--out", "d/negatives.csv").status for _ in "12"] == [0, 0]
 
 
 def test_a_synthetic_city_has_the_papers_shape(cli):

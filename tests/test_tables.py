@@ -1,15 +1,22 @@
 """A table gives the same triads however it was saved, or a message that names the cause."""
 
+import gzip
+import zipfile
 from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from puelvis import InputError
-from puelvis.data.triads import IDS, read_triads
-from puelvis.io.dates import parse_dates
+from puelvis.data.triads import read_triads
+from puelvis.io.export import write_table
+from puelvis.io.ids import IDS, match_ids
 from puelvis.io.options import TableOptions
+from puelvis.io.tables import read_other_columns, read_table
+from puelvis.io.text import COMPRESSIONS
 
 ROWS = [["007", "Café Ñ", "a/1.jpg"], ["7", "NA", "a/2.jpg"], ["NA", "null", "a/3.jpg"]]
 CLEAN = "user,item,photo\n" + "".join(",".join(row) + "\n" for row in ROWS)
@@ -43,6 +50,8 @@ SAME = {
     "spaces": CLEAN.replace(",", ", "),
     "windows paths": CLEAN.replace("/", "\\"),
     "header twice": CLEAN + "user,item,photo\n",
+    "rule under the header": "user,item,photo\n---,---,---\n" + BODY,
+    "markdown fence": f"```csv\n{CLEAN}```\n",
 }
 
 
@@ -86,6 +95,9 @@ def test_blank_rows_are_counted_and_keep_their_place(caplog):
         ("user,item,photo\nu,i,p\nv,i,p\n", "more than one user"),
         ("user,item,photo,split\nu,i,p,holdout\n", "'holdout'"),
         (CLEAN.encode() + "x,Café,y\n".encode("cp1252"), "mixes encodings"),
+        ("user,item,photo\nЮлия,i,p\n".encode() + "Юлия,i,q\n".encode("cp1251"), "mixes encodings"),
+        (gzip.compress(CLEAN.encode()), "packed file"),
+        pytest.param(f"user,item,photo\n{'x' * 40_000},i,p\n", "longer than 32,767", id="long id"),
     ],
 )
 def test_what_is_ambiguous_is_refused(content, cause):
@@ -94,23 +106,111 @@ def test_what_is_ambiguous_is_refused(content, cause):
 
 
 @pytest.mark.parametrize(
-    "spelling",
+    ("encoding", "name"),
     [
-        *("2024-03-25", "2024/03/25", "2024-03-25T01:00:00+01:00", "25/03/2024", "3/25/24"),
-        *("25.03.2024 00:00", "25 March 2024", "Mar 25, 2024", "25-Mar-24", "20240325", "45376"),
-        *("1711324800", "1711324800000"),
+        *(("cp1252", name) for name in ("José", "São João", "Müller", "a\xa0b", "£5", "½ price ©")),
+        *(("cp1251", name) for name in ("Анна", "Иван Петров")),
+        *(("mac_roman", name) for name in ("crème brûlée", "François")),
     ],
 )
-def test_usual_dates(spelling):
-    assert parse_dates(pd.Series([spelling], dtype="str"), None)[0] == pd.Timestamp("2024-03-25")
+def test_a_guessed_encoding_is_named(encoding, name, caplog):
+    rows = "".join(f"u{n},i,photos/{n}.jpg\n" for n in range(500))
+    assert read(f"user,item,photo\n{rows}{name},i,p\n".encode(encoding))[-1][0] == name
+    assert f"read as {encoding}" in caplog.text
+    assert "--encoding" in caplog.text
 
 
-def test_day_and_month_are_never_guessed():
-    unclear = pd.Series(["01/02/2024"], dtype="str")
-    with pytest.raises(InputError, match="--date-order"):
-        parse_dates(unclear, None)
-    assert [parse_dates(unclear, order)[0].month for order in ("dmy", "mdy")] == [2, 1]
-    assert parse_dates(pd.Series(["01/02/2024", "13/02/2024"], dtype="str"), None)[0].month == 2
-    for nonsense in ("soon", "March 3", "31/02/2024"):
-        with pytest.raises(InputError, match="not a date"):
-            parse_dates(pd.Series([nonsense], dtype="str"), None)
+def test_a_named_encoding_is_taken_without_a_word(caplog):
+    content = "user,item,photo\nŁukasz,i,p\n".encode("cp1250")
+    assert read(content, encoding="cp1250") == [["Łukasz", "i", "p"]]
+    assert not caplog.text
+    for encoding, cause in {"klingon": "unknown", "utf-8": "line 2", "zip": "unknown"}.items():
+        with pytest.raises(InputError, match=cause):
+            read(content, encoding=encoding)
+
+
+@pytest.mark.parametrize("packed", COMPRESSIONS)
+def test_every_compression_that_pandas_writes(packed):
+    path = Path(f"triads.csv{packed}")
+    pd.DataFrame(ROWS, columns=IDS).to_csv(path, index=False)
+    assert read(None, path) == ROWS
+    with pytest.raises(InputError, match="cannot be unpacked"):
+        read(path.read_bytes()[:30], path)
+
+
+def test_parquet_parts_keep_their_order_and_their_text():
+    table = pd.DataFrame({"user": "007", "item": "i", "photo": [f"p{n}" for n in range(12)]})
+    Path("parts.parquet").mkdir()
+    Path("parts.parquet/_SUCCESS").touch()
+    for n in range(12):
+        table[n : n + 1].to_parquet(f"parts.parquet/part.{n}.parquet")
+    table.to_parquet("by-user.parquet", partition_cols=["user"])
+    assert read(None, "parts.parquet") == read(None, "by-user.parquet") == table.values.tolist()
+    with pytest.raises(InputError, match="not a whole Parquet"):
+        read(Path("parts.parquet/part.0.parquet").read_bytes()[:-9], "cut.parquet")
+
+
+def workbook(edit, last_cells=0):
+    """Save the clean table as a workbook, with its sheet's XML edited."""
+    book = openpyxl.Workbook()
+    for row in [IDS, *ROWS]:
+        book.active.append(row)
+    for row in range(last_cells):
+        book.active.cell(9 + row, 16_384).number_format = "0"
+    book.save("plain.xlsx")
+    with (
+        zipfile.ZipFile("plain.xlsx") as plain,
+        zipfile.ZipFile("t.xlsx", "w", zipfile.ZIP_DEFLATED) as edited,
+    ):
+        for name in plain.namelist():
+            edited.writestr(name, edit(plain.read(name)) if "sheet1" in name else plain.read(name))
+    return "t.xlsx"
+
+
+def test_a_workbook_is_read_whatever_size_it_claims():
+    assert read(None, workbook(bytes, last_cells=2000)) == ROWS
+    assert read(None, workbook(lambda xml: xml.replace(b"A1:C4", b"A1:A1"))) == ROWS
+
+
+@pytest.mark.parametrize("kept", [100, -60, -250])
+def test_a_cut_sheet_is_named(kept):
+    with pytest.raises(InputError, match=r"t\.xlsx is not a whole"):
+        read(None, workbook(lambda xml: xml[:kept]))
+
+
+def test_what_unpacks_beyond_the_limit_is_refused():
+    padding = b" " * 40_000_000
+    Path("t.csv.gz").write_bytes(gzip.compress(CLEAN.encode() + padding))
+    for name in (workbook(lambda xml: xml + padding), "t.csv.gz"):
+        with pytest.raises(InputError, match="32 MB and 200 times its size"):
+            read(None, name)
+
+
+def test_wide_tables_and_long_cells_give_short_messages():
+    header = ",".join(f"c{n}" for n in range(20_000))
+    with pytest.raises(InputError, match="no 'user'") as refusal:
+        read(f"{'x' * 10**6},{header}\n")
+    assert len(str(refusal.value)) < 500
+    assert read(f"user,item,photo,{header}\nu,i,p,{'x' * 10**6}\n") == [["u", "i", "p"]]
+    assert read_other_columns(Path("triads.csv"), TableOptions()).shape == (1, 20_000)
+
+
+def test_a_workbook_cannot_hold_a_control_character():
+    with pytest.raises(InputError, match=r"the user 'u\\x1b\[0m'"):
+        write_table(pd.DataFrame({"user": ["u\x1b[0m"], "rank": [1]}), Path("o.xlsx"))
+    assert not list(Path().iterdir())
+
+
+AWKWARD = st.text("ab07=+-@ ,;|\t\"'é#", min_size=1, max_size=5).map(
+    lambda text: f"{text}x".strip()
+)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+@given(users=st.lists(AWKWARD.filter(lambda text: text[0] != "'"), min_size=1, max_size=4))
+def test_what_we_write_we_read_back(suffix, users):
+    path = Path(f"picks{suffix}")
+    write_table(pd.DataFrame({"user": pd.Series(users, dtype=object), "item": "i"}), path)
+    pairs = read_table(path, ["user", "item"], [], TableOptions())
+    assert match_ids(pairs["user"], pd.Index(users).unique()).tolist() == users
+    assert suffix != ".csv" or not pairs["user"].str.match(r"[=+\-@]").any()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from puelvis.core.errors import InputError
+from puelvis.io.ids import visible
 from puelvis.io.images import is_url
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
@@ -47,6 +48,7 @@ def read_credits(folder: Path) -> dict[str, Credit]:
         return {}
     table = read_table(folder / FILE, _COLUMNS[:2], _COLUMNS[2:], TableOptions())
     table = table.reindex(columns=_COLUMNS, fill_value="")
+    table[_COLUMNS[1:]] = table[_COLUMNS[1:]].apply(visible)
     # A site may still take any licence for a link, so no text may pass for a scheme (javascript:).
     return {
         photo: Credit(
@@ -55,6 +57,7 @@ def read_credits(folder: Path) -> dict[str, Credit]:
             licence if is_url(licence) else licence.replace(":", " "),
         )
         for photo, author, source, licence in table.to_numpy().tolist()
+        if author or source or licence
     }
 
 

@@ -70,7 +70,9 @@ def read_triads(
 
 
 def _read_parts(table: pd.DataFrame, source: str) -> pd.DataFrame:
-    parts = table["split"].str.lower().replace(_PART_SPELLINGS)
+    parts = (
+        table["split"].str.normalize("NFKC").str.lower().str.rstrip(".").replace(_PART_SPELLINGS)
+    )
     if (parts == "").all():
         return table.drop(columns="split")
     if len(wrong := table["split"][~parts.isin(PARTS)]):

@@ -39,7 +39,3 @@ def _text_rows(text: bytes, delimiter: str, path: Path) -> Iterator[Row]:
             raise InputError(f'{path}, line {line}: a quote (") is never closed.')
         yield line, cells
         line = reader.line_num + 1
-
-
-def decode(path: Path) -> str:
-    return read_text(path)

@@ -104,7 +104,7 @@ def _from_numbers(texts: pd.Series) -> pd.Series:
 
     kinds = [
         digits(within(1900, 2200), "%Y"),
-        pd.to_datetime(within(10_000, 99_999), unit="D", origin="1899-12-30"),
+        pd.to_datetime(within(10_000, 99_999), unit="D", origin="1899-12-30").dt.round("ms"),
         digits(within(19_000_101, 22_001_231), "%Y%m%d"),
         *(unix(per_second) for per_second in (1, 1e3, 1e6, 1e9)),
         digits(within(1.9e13, 2.2e13), "%Y%m%d%H%M%S"),

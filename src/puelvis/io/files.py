@@ -93,8 +93,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def check_format(stored: Mapping[str, Any], newest: int, what: object) -> None:
     """Refuse what a later release wrote, since this one could misread it."""
-    version = str(stored.get("format", 1))
-    if not version.isdecimal() or int(version) > newest:
+    version = str(stored.get("format", 1)).removesuffix(".0")
+    if not version.isdecimal():
+        raise InputError(f"{what} is damaged: its format, {version[:60]}, is no whole number.")
+    if int(version) > newest:
         raise InputError(
             f"{what} has format {version}, which is newer than this pu-elvis reads (up to "
             f"{newest}). Upgrade pu-elvis."

@@ -20,6 +20,7 @@ SYNONYMS = {
     "licence": ["licence", "license"],
 }
 _HEADER_WITHIN = 50
+_HEADER_WITHIN_CELLS = 100_000
 _LONGEST_HEADER = 200
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 
@@ -42,7 +43,7 @@ class Wanted:
         problem = None
         for way, rows in readings(path, self.encoding):
             try:
-                for line, cells in islice((row for row in rows if any(row[1])), _HEADER_WITHIN):
+                for line, cells in _top(rows):
                     fits = self._fits(cells)
                     named = sum(bool(fits[name]) for name in self.required)
                     if named == len(self.required):
@@ -100,6 +101,15 @@ class Wanted:
             f"column. Its headers seem to be {some((cell[:60] for cell in header), 20)}. Rename "
             f"one{_or_flag(missing[0])}."
         )
+
+
+def _top(rows: Iterator[Row]) -> Iterator[Row]:
+    """Yield the rows that may be the header: the first 50, or fewer of very wide ones."""
+    cells = 0
+    for row in islice((row for row in rows if any(row[1])), _HEADER_WITHIN):
+        yield row
+        if (cells := cells + len(row[1])) > _HEADER_WITHIN_CELLS:
+            return
 
 
 def _plain(header: str) -> str:

@@ -21,18 +21,19 @@ _ROUNDED = (
     r"|\d\.\d+[eE]\d\d|(?:9\d{15}|\d{17,})\.0+)"
 )
 _HIDDEN = "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u2060\ufeff]"
+_GROUPED = "[0-9]{1,3}(?:[,\xa0\u202f][0-9]{3})+"
 _WHOLE = re.compile(r"(-?[0-9]{1,15})(\.0+)?")
 
 
 def as_text(value: object, exact_below: float = 2**53) -> str:
     """Spell a typed value as it would stand in a CSV file, so that 7.0 is the id 7.
 
-    A float too large to hold every digit keeps its exponent, by which `check_ids` knows it.
+    A float too large to hold every digit keeps its exponent, by which `checked_ids` knows it.
     """
     if isinstance(value, str):
         return value
     if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value)) if abs(value) < exact_below else f"{value:.16E}"
+        return str(int(value)) if abs(value) < exact_below else f"{value:.16e}"
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if pd.isna(value) is True:
@@ -42,7 +43,8 @@ def as_text(value: object, exact_below: float = 2**53) -> str:
 
 def column_as_text(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series(column.to_numpy(), column.index)
+        names = [*column_as_text(pd.Series(column.cat.categories)), ""]  # A blank's code is -1.
+        return pd.Series(np.array(names, object)[column.cat.codes], column.index, "str")
     if column.dtype.kind not in "iuU" and column.dtype != "str":
         is_float = column.dtype.kind == "f"
         digits = np.finfo(f"f{column.dtype.itemsize}").nmant + 1 if is_float else 53
@@ -55,8 +57,10 @@ def photo_ids(photos: pd.Series) -> pd.Series:
     return photos.str.replace("\\", "/", regex=False)
 
 
-def check_ids(ids: pd.Series, source: object) -> None:
+def checked_ids(ids: pd.Series, source: object) -> pd.Series:
     """Refuse a column of ids that has lost digits or swallowed other rows."""
+    if (scientific := ids.str.fullmatch(r"\d[.,]\d+E\+0\d")).any():
+        ids = ids.mask(scientific, ids[scientific].map(_spelt_out))
     problems = {
         "runs over several lines. Look for a stray quote": ids.str.contains("[\r\n]"),
         f"is longer than {LONGEST_ID:,} characters. Shorten it": ids.str.len() > LONGEST_ID,
@@ -69,21 +73,38 @@ def check_ids(ids: pd.Series, source: object) -> None:
                 f"{source}, {ids.index.name} {bad.index[0]}: the {ids.name} "
                 f"{bad.iloc[0][:60]!r} {problem}."
             )
+    return ids
+
+
+def _spelt_out(number: str) -> str:
+    """Return 1001 for 1.001E+03, which shows every digit, and leave 1.2E+03 as it is."""
+    value = float(number.replace(",", "."))
+    return as_text(value) if number.index("E") - 2 >= int(number[-2:]) else number
+
+
+def visible(texts: pd.Series) -> pd.Series:
+    """Drop colour codes and invisible characters, and make each gap one space."""
+    shown = texts.str.replace(_HIDDEN, "", regex=True)
+    return shown.str.replace("[\\s\xa0]+", " ", regex=True).str.strip()
 
 
 def warn_of_lookalikes(column: pd.Series, source: object) -> None:
     """Warn of ids that a person would take for one. They stay apart, since they may be two."""
     ids = column.drop_duplicates()
     looks = ids.copy()
+    if len(grouped := ids[ids.str.fullmatch(_GROUPED)]):
+        log.warning(
+            f"{source}: {column.name} ids such as {grouped.iloc[0]!r} look like numbers that a "
+            "spreadsheet has formatted. They are taken as text, as they stand."
+        )
     if len(unusual := ids[ids.str.contains(r"[^ -~]|  |\.0+$")]):
         if len(hidden := unusual[unusual.str.contains(_HIDDEN)]):
             log.warning(
                 f"{source}: {len(hidden):,} {column.name} ids hold an invisible character or a "
                 f"colour code ({some(hidden)}). It counts as part of the id."
             )
-        visible = unusual.str.replace(_HIDDEN, "", regex=True).str.normalize("NFKC")
-        spaced = visible.str.replace(r"\s+", " ", regex=True).str.strip()
-        looks[unusual.index] = spaced.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+        seen = visible(unusual.str.normalize("NFKC"))
+        looks[unusual.index] = seen.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     looks = looks.str.lower()
     if len(alike := looks[looks.duplicated(keep=False)]):
         first, second = ids[alike.index[alike == alike.iloc[0]][:2]]
@@ -101,6 +122,8 @@ def match_id(asked: str, known: Container[str]) -> str:
         return asked
     if asked.startswith(("'=", "'+", "'-", "'@")) and asked[1:] in known:
         return asked[1:]  # Our own CSV files guard these from being run as formulas.
+    if re.fullmatch(_GROUPED, asked) and (digits := re.sub(r"\D", "", asked)) in known:
+        return digits
     if whole := _WHOLE.fullmatch(asked):
         # A column of numbers with a blank turns into floats, and 7.0 may once have been 007.
         number = whole[1]

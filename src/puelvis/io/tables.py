@@ -10,7 +10,7 @@ import pandas as pd
 from puelvis.core.errors import InputError, some
 from puelvis.io.cells import Row
 from puelvis.io.headers import Wanted
-from puelvis.io.ids import IDS, as_text, check_ids, column_as_text, photo_ids
+from puelvis.io.ids import IDS, as_text, checked_ids, column_as_text, photo_ids
 from puelvis.io.options import TableOptions
 from puelvis.io.text import COMPRESSIONS
 
@@ -54,7 +54,7 @@ def read_table(
         lines, cells = _collect(source, header, rows, list(places.values()))
         table = _as_text(pd.DataFrame(cells, lines, dtype="str"), list(places), source)
     for name in table.columns.intersection(IDS):
-        check_ids(table[name], name_of(source))
+        table[name] = checked_ids(table[name], name_of(source))
     if "photo" in table:
         table["photo"] = photo_ids(table["photo"])
     return table
@@ -140,7 +140,9 @@ def _collect(
     used = max(n for n, cell in enumerate(header) if cell.strip()) + 1
     is_text = path.suffix.lower() != ".xlsx"
     for line, cells in rows:
-        if cells == header or not "".join(cells).strip():
+        if cells == header or not (text := "".join(cells).strip()):
+            continue
+        if not lines and not text.strip("-+: "):  # A rule under the header.
             continue
         if len(cells) < width:
             cells += [""] * (width - len(cells))

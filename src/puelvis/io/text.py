@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import math
 import re
 import tomllib
 from pathlib import Path
@@ -42,11 +43,14 @@ def read_bytes(path: Path) -> bytes:
     """Read a file, and unpack it if its name says that it is packed."""
     if not path.name.lower().endswith(COMPRESSIONS):
         return path.read_bytes()
+    import pyarrow
     from pandas.io.common import get_handle
 
     data = bytearray()
     try:
-        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+        # pandas would take a cut .zst for a shorter table.
+        source = pyarrow.input_stream(path, "zstd") if path.suffix.lower() == ".zst" else path
+        with get_handle(source, "rb", compression="infer", is_text=False) as opened:
             while len(data) <= unpacked_limit(path) and (piece := opened.handle.read(2**22)):
                 data += piece
     except Exception as error:  # Each compression has errors of its own.
@@ -77,8 +81,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
                 f"{path}, line {line}: the text is not {name}: it is damaged or mixes encodings. "
                 "Save it as UTF-8, or name its --encoding."
             ) from error
-        text = data.decode(legacy, errors="replace")
-    return text.replace("\ufeff", "").rstrip("\x1a\x00")
+        text = data.decode(legacy)
+    text = text.replace("\ufeff", "").rstrip("\x1a\x00")
+    if fence := re.match(r"\s*```\w*", text):  # Pasted from Markdown.
+        return text[fence.end() :].rstrip().removesuffix("```")
+    return text
 
 
 def _unmarked_unicode(data: bytes) -> str:
@@ -102,8 +109,10 @@ def _legacy_encoding(data: bytes, path: Path) -> str | None:
         for match in from_bytes(sample, cp_isolation=_LEGACY, threshold=100)
         for name in match.could_be_from_charset
     }
+    # It can tell a word of another alphabet, but not which accent or sign a lone byte is.
+    margin = _CLEARLY_NEATER if re.search(rb"[\xc0-\xff]{3}", sample) else math.inf
     for name in _LEGACY:
-        if name in mess and mess[name] <= min(mess.values()) + _CLEARLY_NEATER:
+        if name in mess and mess[name] <= min(mess.values()) + margin:
             log.warning(
                 f"{path} is not UTF-8. It was read as {name}, which gives "
                 f"{some(cell[:40].decode(name) for cell in cells)}. If that is wrong, save it as "
@@ -116,7 +125,10 @@ def _legacy_encoding(data: bytes, path: Path) -> str | None:
 def read_toml(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
+    text = re.sub(r"\r+\n|\r", "\n", read_text(path))
     try:
-        return tomllib.loads(re.sub(r"\r+\n|\r", "\n", read_text(path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {brief(error)}") from error
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        pasted = re.search("[\xa0\u2018\u2019\u201c\u201d]", text)
+        hint = " Retype its no-break spaces and curly quotes." if pasted else ""
+        raise InputError(f"{path} is not valid TOML: {brief(error)}{hint}") from error

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+from builders import dataset_of, triads
+
+from puelvis import InputError
+from puelvis.core.settings import Protocol
+from puelvis.data.split import make_split
+from puelvis.io.dates import parse_dates
+
+
+def parse(*texts, order=None):
+    return parse_dates(pd.Series(texts, dtype="str"), order).tolist()
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("2024-03-25", "2024/03/25", "2024-03-25T01:00:00+01:00", "25/03/2024", "3/25/24"),
+        *("25.03.2024 00:00", "25 March 2024", "Mar 25, 2024", "25-Mar-24", "20240325", "45376"),
+        *("1711324800", "1711324800000", "1711324800000000", "1711324800000000000"),
+        *("1711324800.0", "1.7113248e+18", "2024:03:25 00:00:00", "2024年3月25日"),
+        *("25 de marzo de 2024", "25 mar. 2024", "Mon, 25 Mar 2024 00:00:00 GMT"),
+    ],
+)
+def test_usual_dates(spelling):
+    assert parse(spelling) == [pd.Timestamp("2024-03-25")]
+
+
+def test_every_spanish_month():
+    months = "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre"
+    dates = parse(*(f"2 de {month} de 2018" for month in [*months.split(), "Diciembre"]))
+    assert dates == [pd.Timestamp(2018, month, 2) for month in range(1, 13)]
+
+
+def test_unix_time_before_1970():
+    assert parse("-315619200") == [pd.Timestamp("1960-01-01")]
+
+
+def test_day_and_month_are_never_guessed():
+    with pytest.raises(InputError, match="--date-order"):
+        parse("01/02/2024")
+    assert [parse("01/02/2024", order=order)[0].month for order in ("dmy", "mdy")] == [2, 1]
+    assert parse("01/02/2024", "13/02/2024", "99/99/2024")[0].month == 2
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("1934-00-01", "1934-00-01 00:00:00", "2010-05-00", "2010-13-05", "0000-00-00 00:00:00"),
+        *("soon", "March 3", "31/02/2024", "7", "1e999", "2024-03-25 25:61", "", "N/A"),
+    ],
+)
+def test_a_few_odd_dates_count_as_undated(odd, caplog):
+    day = pd.Timestamp("2024-03-25")
+    assert parse("2024-03-25", odd, "2024-03-25") == [day, pd.NaT, day]
+    assert "line 1" in caplog.text
+    assert "1 rows count as undated" in caplog.text
+    with pytest.raises(InputError, match=r"not a date|no date"):
+        parse(odd)
+
+
+def test_an_undated_photo_is_never_the_latest():
+    dates = ["1934-00-01", "1950-01-01", "", "2020-01-01"]
+    dataset = dataset_of(triads(list("aaab"), list("xyzy"), date=dates))
+    for seed in range(5):
+        split = make_split(dataset, Protocol(holdout="latest", split_seed=seed))
+        assert np.array_equal(split.refit.held_out, [1])

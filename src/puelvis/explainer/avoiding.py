@@ -62,7 +62,7 @@ def undo(folder: Path, name: str) -> tuple[SavedModel, SavedModel]:
 
 def relearnt(rule: Rule, model: SavedModel) -> Rule:
     """Return a rule that the model can apply: after a change of encoder, from its examples."""
-    if model.space is None or rule.fits(model.encoder, len(model.space.mean)):
+    if model.space is None or rule.fits(model.encoder, model.features):
         return rule
     return _learnt(replace(rule, encoder=model.encoder, files=(), kept_files=()), model)
 

@@ -19,7 +19,8 @@ from puelvis.explainer.takedowns import keys_of
 from puelvis.models.base import Scorer
 from puelvis.models.quick import quick_scorer
 from puelvis.ranking import survey
-from puelvis.ranking.looks import Space
+from puelvis.ranking.looks import Space, unit
+from puelvis.ranking.shots import shots
 
 BLANK = {
     "flaw": "",
@@ -74,7 +75,7 @@ def assemble(
     """
     catalogue = catalogue_of(dataset)
     catalogue["in_history"] = np.isin(np.arange(len(dataset)), fold.history)
-    users = dataset.user_ids[train.dataset_users] if scorer.reads == "id" else []
+    users = dataset.user_ids[train.dataset_users] if scorer.reads_id else []
     keys = catalogue["key"].to_numpy()
     space = space or Space.fit(dataset.features, dataset.item, dataset.user, keys)
     about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": run_id}
@@ -104,16 +105,16 @@ def surveyed(model: SavedModel, changed: pd.Series | None = None) -> SavedModel:
     rows, keys, pixels = (catalogue[name].to_numpy() for name in ("row", "key", "pixels"))
     author, is_sound = pd.factorize(catalogue["author"])[0], (catalogue["flaw"] == "").to_numpy()
     background = _lowest(keys, is_sound, survey.BACKGROUND)
-    common, same_shot = model.looks[rows[background]], model.space.same_shot
+    space = model.space
+    common = unit(space.content(model.looks[rows[background]]))
     standing, view, shot = (catalogue[n].to_numpy(copy=True) for n in ("standing", "view", "shot"))
     for number in numbers:
         own = items[number][np.argsort(keys[items[number]])]
         photos = survey.Photos(model.looks[rows[own]], author[own], is_sound[own], pixels[own])
-        standing[own] = survey.agreement(
-            photos, common[items.owners[background] != number], same_shot
-        )
+        shot[own] = shots(photos, space.same_shot)
+        elsewhere = common[items.owners[background] != number]
+        standing[own] = survey.agreement(photos, shot[own], elsewhere, space)
         view[own] = survey.views(photos.looks, int(standing[own].argmax()))
-        shot[own] = survey.shots(photos, same_shot)
     return replace(model, catalogue=model.catalogue.assign(standing=standing, view=view, shot=shot))
 
 

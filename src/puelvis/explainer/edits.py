@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
 from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError, UnknownError, some
@@ -133,7 +132,7 @@ def with_rules(model: SavedModel) -> SavedModel:
     avoided = np.zeros(len(catalogue), bool)
     for rule in model.takedowns.rules:
         margins = np.full(len(catalogue), -np.inf)
-        if space and looks is not None and rule.fits(model.encoder, len(space.mean)):
+        if space and looks is not None and rule.fits(model.encoder, model.features):
             margins = rule.margins(space, looks)[catalogue["row"].to_numpy()]
         avoided |= rule.hides(margins, catalogue["key"].to_numpy())
     return replace(model, catalogue=catalogue.assign(avoided=avoided))
@@ -143,7 +142,6 @@ def _without_ids(model: SavedModel, forgotten: BoolArray | pd.Series) -> SavedMo
     if not forgotten.any():
         return model
     scorer = copy.deepcopy(model.scorer)
-    for layer in scorer.modules():
-        if isinstance(layer, nn.Embedding) and layer.num_embeddings == len(model.users):
-            layer.weight.data[np.flatnonzero(forgotten)] = 0
+    for table in scorer.user_tables(len(model.users)).values():
+        table.weight.data[np.flatnonzero(forgotten)] = 0
     return replace(model, scorer=scorer, users=model.users.mask(forgotten), stored={})

@@ -49,8 +49,7 @@ class Heritage:
         if (admitted := takedowns.admitted(dataset)) is None:
             raise InputError(f"Every photo of {dataset.name} was taken down. Give --restore.")
         verdicts(policy, admitted)
-        features = admitted.features
-        width = features.width - features.content.start
+        width = admitted.features.width
         for rule in takedowns.rules:
             fits = rule.fits(admitted.encoder, width)
             if not fits and set(rule.examples).isdisjoint(keys_of(admitted.photo_ids).tolist()):
@@ -61,7 +60,7 @@ class Heritage:
                 )
         if self._source:
             older = saved.load(self._source, check_arrays=False)
-            is_alike = (older.encoder, older.features) == (admitted.encoder, features.width)
+            is_alike = (older.encoder, older.features) == (admitted.encoder, width)
             if (
                 older.space
                 and is_alike

@@ -60,7 +60,7 @@ class Index:
         model = self._model
         index = np.full(len(users), -1)
         index[users.get_indexer(table)] = table.index
-        known = self.history.sizes > 0 if model.scorer.reads == "history" else index >= 0
+        known = self.history.sizes > 0 if model.scorer.reads_history else index >= 0
         author, item = np.zeros((2, len(model.encoded)), np.int64)
         author[self.rows], item[self.rows] = self.author, self.item
         history = Groups(self.rows[self.history.values], self.history.offsets)

@@ -42,7 +42,7 @@ def query_of(
     if vectors is not None:
         check_encoder(model.encoder, encoder)
         given = encode(model, index, vectors)
-        if model.scorer.reads != "history":
+        if not model.scorer.reads_history:
             raise InputError(
                 f"The model {model.name} cannot use a user's photos at query time. Train with "
                 "--model taste, or name catalogue photos as `liked`."

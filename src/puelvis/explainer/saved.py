@@ -31,6 +31,7 @@ from puelvis.ranking.looks import Space
 
 Writer = Callable[[BinaryIO], object]
 _MAPPED = ("encoded", "looks")
+_OF_THE_SPACE = ("content_width", "takes_root", "same_shot", "photos")
 _LARGE = (*_MAPPED, "weights", "users")
 
 
@@ -78,7 +79,7 @@ def _describe(model: SavedModel) -> dict[str, Any]:
         "encoder": model.encoder,
         "about": model.about | {"removed": sorted(model.takedowns.marks)},
         "policy": model.policy.model_dump(),
-        "space": space and {n: getattr(space, n) for n in ("takes_root", "same_shot", "photos")},
+        "space": space and {n: getattr(space, n) for n in _OF_THE_SPACE},
         "rules": [asdict(rule) for rule in model.takedowns.rules],
     }
 

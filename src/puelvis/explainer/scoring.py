@@ -18,7 +18,10 @@ _BULK = 12
 class Scoring:
     def __init__(self, model: SavedModel, index: Index) -> None:
         self._index, self._ranker = index, index.bounded_ranker
-        self._quick, self._reads = quick.quick_scorer(model.scorer), model.scorer.reads
+        self._quick, self._reads_history = (
+            quick.quick_scorer(model.scorer),
+            model.scorer.reads_history,
+        )
         self._encoded = model.encoded.numpy()
         self._terms = np.ascontiguousarray(model.catalogue.filter(regex="^term_"), np.float32)
         histories = self._ranker.histories
@@ -46,7 +49,7 @@ class Scoring:
         if not query.personal:
             return scores, evidence
         guests = len(query.liked) + (len(query.given.encoded) if query.given else 0)
-        reads_guests = guests > 0 and self._reads == "history"
+        reads_guests = guests > 0 and self._reads_history
         evidence = evidence + guests * reads_guests
         lists_of: dict[int, list[int]] = {}
         for n, (user, photos) in enumerate(zip(users.tolist(), evidence.tolist(), strict=True)):
@@ -102,7 +105,7 @@ class Scoring:
         return quick.Candidates(self._encoded[rows], self._terms[span])
 
     def _profile(self, user: int, query: Query) -> Any:
-        people, is_read = self._ranker.people, self._reads == "history"
+        people, is_read = self._ranker.people, self._reads_history
         rows = people.history[user] if user >= 0 and is_read else people.seen[:0]
         if len(query.liked) and is_read:
             rows = np.union1d(rows, self._index.rows[query.liked[-MOST_HISTORY:]])

@@ -46,14 +46,15 @@ class Rule:
     """The vectors of examples from outside the catalogue, for when it is taught more."""
     kept_files: tuple[tuple[float, ...], ...] = ()
 
-    def fits(self, encoder: str | None, content_width: int) -> bool:
-        return content_width == len(self.direction) and (
+    def fits(self, encoder: str | None, features: int) -> bool:
+        return features == len(self.direction) and (
             self.encoder == encoder or None in (self.encoder, encoder)
         )
 
     def margins(self, space: Space, looks: FloatArray) -> FloatArray:
         """Return how far each look lies on the hidden side of the line."""
-        return cosines(looks, space.from_encoder(np.array(self.direction))) - self.threshold
+        direction = space.from_encoder(np.array(self.direction))
+        return cosines(space.content(looks), direction) - self.threshold
 
     def hides(self, margins: FloatArray, keys: IntArray) -> BoolArray:
         """Its examples and counter-examples stay on their side, wherever the line runs."""

@@ -12,8 +12,8 @@ _SHARE_OF_THE_WAY = 0.5
 """From the usual photo to an example that the rule has not seen."""
 
 
-def cosines(looks: FloatArray, direction: FloatArray) -> FloatArray:
-    return looks @ direction.astype(np.float32) / np.sqrt(np.vecdot(looks, looks)).clip(1)
+def cosines(content: FloatArray, direction: FloatArray) -> FloatArray:
+    return content @ direction.astype(np.float32) / np.sqrt(np.vecdot(content, content) + 1e-12)
 
 
 def learn(
@@ -23,9 +23,11 @@ def learn(
 
     The arguments are looks, shape (photos, width). `kept` are counter-examples, and may be none.
     """
-    examples, kept = unit(examples), unit(kept)
+    examples, kept = unit(space.content(examples)), unit(space.content(kept))
     # A kind of photo shows in the loud directions, so the whitening is undone on this side.
-    loudness = 1 / np.maximum(np.linalg.norm(space.matrix.astype(float), axis=0), 1e-30)
+    loudness = 1 / np.maximum(
+        np.linalg.norm(space.content(space.matrix).astype(float), axis=0), 1e-30
+    )
     loudness /= loudness.max()
     away = _KEPT_WEIGHT * kept.sum(0) / max(len(kept), len(examples) / 2)
     direction = unit((examples.mean(0) - away) * loudness)
@@ -33,7 +35,7 @@ def learn(
     others = (examples.sum(0) - examples) / (len(examples) - 1) if len(examples) > 1 else examples
     unseen = np.vecdot(examples, unit((others - away) * loudness)).mean()
     # The kind itself swells the upper half, so the spread is taken from the lower.
-    low, usual = np.quantile(cosines(catalogue, direction), [0.16, 0.5])
+    low, usual = np.quantile(cosines(space.content(catalogue), direction), [0.16, 0.5])
     line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
     if len(kept):
         line = max(line, min((kept @ direction).max(), (examples @ direction).min()) + 1e-4)

@@ -9,15 +9,15 @@ from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.data.features import Features
 from puelvis.geometry.vectors import chunks, gather
 
-WIDTH = 128
+_CONTENT_WIDTH, _DETAIL_WIDTH = 128, 64
+_DETAIL_SHARE = 0.4
 _SAMPLE = 8192
 _SPARE_AXES, _ROUNDS = 32, 3
-_ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
 _ORDINARY = 0.995
-_SHOT_DISTANCE = 0.6
-"""Two photos are one shot within this share of the usual distance to another author's nearest."""
-_BY_CHANCE = 1e-3
-"""In few dimensions unrelated photos meet by chance. The distance shrinks to keep that so rare."""
+_ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
+_SHOT_SHARE = 0.36
+"""Two photos are one shot within this share of the usual gap to another author's nearest."""
+_BY_CHANCE = 1e-4
 
 
 def unit(vectors: FloatArray) -> FloatArray:
@@ -32,20 +32,26 @@ def likeness(looks: FloatArray, others: FloatArray) -> FloatArray:
     return dots
 
 
+def beyond_chance(share: float, width: int) -> float:
+    """Shrink a share of a gap (1 - likeness) in few dimensions, where strangers meet by chance."""
+    return min(share, _BY_CHANCE ** (2 / max(width - 1, 1)))
+
+
 @dataclass(frozen=True)
 class Space:
-    """Maps what a photo shows to its whitened principal components.
+    """Maps vectors to looks: first what a photo shows, then the detail that tells shots apart.
 
-    Unwhitened, a few loud directions decide every likeness, and all photos of people agree.
+    Content is whitened, since otherwise a few loud directions decide every likeness, and all photos
+    of people agree. Detail is the encoder's early stages, or else what the content leaves over.
     """
 
     mean: FloatArray
-    """Of the content stage, which is the last columns of a vector."""
     matrix: FloatArray
-    """Shape (content, width), scaled so that nearly all photos of the fit are shorter than 1."""
+    """Shape (features, width), scaled so that each part is shorter than 1 for nearly all photos."""
+    content_width: int
     takes_root: bool
     same_shot: float
-    """The likeness above which two photos are one shot."""
+    """The likeness above which two photos are one shot, whatever lies around them."""
     photos: int
     """How many photos the catalogue had at the fit."""
 
@@ -53,33 +59,45 @@ class Space:
     def fit(cls, features: Features, item: IntArray, author: IntArray, keys: IntArray) -> Self:
         """`keys` are hashes of the photos' ids, so that a few more photos change no sample much."""
         shuffled = np.argsort(keys)
-        sample = gather(features, np.sort(shuffled[:_SAMPLE])).numpy()[:, features.content]
+        sample = gather(features, np.sort(shuffled[:_SAMPLE])).numpy()
         # Pooled ReLU features are bursty, like counts. Their square root evens them out.
         takes_root = bool(sample.min() >= 0)
         sample = np.sqrt(sample) if takes_root else sample
         mean = sample.mean(0, dtype=np.float64).astype(np.float32)
-        matrix = _whitening(centred := sample - mean)
-        longest = np.quantile(np.linalg.norm(centred @ matrix, axis=1), _ORDINARY)
-        space = cls(mean, matrix / np.float32(longest or 1), takes_root, 1, len(keys))
+        content, detail = _axes(sample - mean, features.content)
+        space = cls(mean, np.hstack([content, detail]), content.shape[1], takes_root, 1, len(keys))
 
-        by_item = Groups.by(item[shuffled], shuffled, int(item.max()) + 1)
-        nearest = []
+        by_item, nearest = Groups.by(item[shuffled], shuffled, int(item.max()) + 1), []
         for number in dict.fromkeys(item[shuffled[:_ITEMS_COMPARED]].tolist()):
             photos = by_item[number][:_PHOTOS_COMPARED]
             looks = space.of(gather(features, photos).numpy())
             is_other = author[photos, None] != author[photos]
-            nearest.append(np.where(is_other, likeness(looks, looks), -np.inf).max(1))
-        return replace(space, same_shot=_same_shot(np.concatenate(nearest), space.matrix.shape[1]))
+            nearest.append(likeness(looks, looks).max(1, where=is_other, initial=-1))
+        found = np.concatenate(nearest)
+        # Below the median, since many of a messy site's photos may be copies.
+        usual = max(np.quantile(found[found > -1], 0.4), 0) if found.max() > -1 else 0.5
+        gap = beyond_chance(_SHOT_SHARE, space.matrix.shape[1]) * (1 - usual)
+        return replace(space, same_shot=1 - max(float(gap), 1e-5))
+
+    @property
+    def _parts(self) -> list[tuple[slice, float]]:
+        """The columns of each part of a look, and its length."""
+        if self.content_width == self.matrix.shape[1]:
+            return [(slice(None), 1)]
+        content, detail = slice(self.content_width), slice(self.content_width, None)
+        return [(content, (1 - _DETAIL_SHARE) ** 0.5), (detail, _DETAIL_SHARE**0.5)]
 
     def of(self, vectors: FloatArray) -> FloatArray:
         """Map the encoder's (photos, features) to looks, which have length 1.
 
         Only photos far unlike all those of the fit stay longer. Shortened, they would all be alike.
         """
-        content = vectors[:, -len(self.mean) :]
-        evened = np.sqrt(np.maximum(content, 0)) if self.takes_root else content
-        white = (evened - self.mean) @ self.matrix
-        return white / np.sqrt(np.vecdot(white, white)).clip(1e-12, 1)[:, None]
+        evened = np.sqrt(np.maximum(vectors, 0)) if self.takes_root else vectors
+        looks = (evened - self.mean) @ self.matrix
+        for columns, length in self._parts:
+            part = looks[:, columns]
+            part *= length / np.sqrt(np.vecdot(part, part)).clip(1e-12, 1)[:, None]
+        return looks
 
     def of_all(self, features: Features) -> FloatArray:
         looks = np.empty((len(features.rows), self.matrix.shape[1]), np.float32)
@@ -87,38 +105,51 @@ class Space:
             looks[span] = self.of(vectors.numpy())
         return looks
 
+    def content(self, looks: FloatArray) -> FloatArray:
+        """Return the part that says what the photos show, uncopied and so shorter than 1."""
+        return looks[:, : self.content_width]
+
     def to_encoder(self, direction: FloatArray) -> FloatArray:
-        """Express a direction among looks in the encoder's terms, which outlive this fit."""
-        return direction @ np.linalg.pinv(self.matrix.astype(float))
+        """Express a direction of content in the encoder's terms, which outlive this fit."""
+        return direction @ np.linalg.pinv(self.content(self.matrix).astype(float))
 
     def from_encoder(self, direction: FloatArray) -> FloatArray:
-        return unit(direction @ self.matrix).astype(np.float32)
+        return unit(direction @ self.content(self.matrix))
 
 
-def _whitening(centred: FloatArray) -> FloatArray:
-    """Find the leading axes by subspace iteration, which costs far less than all of them do."""
+def _axes(centred: FloatArray, stage: slice) -> tuple[FloatArray, FloatArray]:
+    """Return the (features, width) matrices of content and of detail."""
     spread = np.sqrt(np.einsum("nw,nw->w", centred, centred, dtype=np.float64) / len(centred))
     if not spread.any():
-        return np.zeros((len(spread), 1), np.float32)
+        return np.zeros((len(spread), 1), np.float32), np.zeros((len(spread), 0), np.float32)
     # A column in other units than the rest must not drown them.
     scale = np.maximum(spread, np.median(spread[spread > 0])).astype(np.float32)
     scaled = centred / scale
-    shape = len(scale), min(len(scale), WIDTH + _SPARE_AXES)
+    content = _whitening(scaled, stage, _CONTENT_WIDTH)
+    if stage.start:
+        detail = _whitening(scaled, slice(stage.start), _DETAIL_WIDTH)
+    elif content.shape[1] == _CONTENT_WIDTH < min(scaled.shape) - _DETAIL_WIDTH:
+        detail = np.random.default_rng(0).standard_normal((len(scale), _DETAIL_WIDTH), np.float32)
+        detail -= unit(content.T).T @ (unit(content.T) @ detail)
+    else:
+        detail = content[:, :0]
+    for matrix in (content, detail):
+        matrix /= np.quantile(np.linalg.norm(scaled @ matrix, axis=1), _ORDINARY) or 1
+    return content / scale[:, None], detail / scale[:, None]
+
+
+def _whitening(centred: FloatArray, columns: slice, width: int) -> FloatArray:
+    """Find the leading axes by subspace iteration, which costs far less than all of them do."""
+    part = np.ascontiguousarray(centred[:, columns])
+    shape = part.shape[1], min(part.shape[1], width + _SPARE_AXES)
     basis = np.random.default_rng(0).standard_normal(shape, np.float32)
     for _ in range(_ROUNDS):
-        basis = np.linalg.qr(scaled.T @ (scaled @ basis))[0]
-    projected = (scaled @ basis).astype(float)
-    variances, axes = np.linalg.eigh(projected.T @ projected / len(scaled))
-    kept = np.flatnonzero(variances > 1e-6 * variances[-1])[::-1][:WIDTH]
+        basis = np.linalg.qr(part.T @ (part @ basis))[0]
+    projected = (part @ basis).astype(float)
+    variances, axes = np.linalg.eigh(projected.T @ projected / len(part))
+    kept = np.flatnonzero(variances >= 1e-6 * variances[-1])[::-1][:width]
     # Wholly whitened, a handful of photos would all be equally far apart.
-    damped = variances[kept] + variances[kept].mean() * len(kept) / len(scaled)
-    return (basis @ axes[:, kept] / np.sqrt(damped) / scale[:, None]).astype(np.float32)
-
-
-def _same_shot(nearest: FloatArray, width: int) -> float:
-    """`nearest` is each photo's likeness to the nearest of its item by another author, if any."""
-    nearest = nearest[nearest > -np.inf]
-    # Below the median, since many of a messy site's photos may be copies.
-    usual = max(np.quantile(nearest, 0.4), 0) if len(nearest) else 0.5
-    share = min(_SHOT_DISTANCE, _BY_CHANCE ** (1 / max(width - 1, 1)))
-    return float(min(1 - share**2 * (1 - usual), 1 - 1e-5))
+    damped = variances[kept] + variances[kept].mean() * len(kept) / len(part) + 1e-12
+    matrix = np.zeros((centred.shape[1], len(kept)), np.float32)
+    matrix[columns] = basis @ axes[:, kept] / np.sqrt(damped)
+    return matrix

@@ -1,16 +1,14 @@
-"""The work on one item that no user changes: how typical each photo is, its view, and its shot.
+"""The work on one item that no user changes: how typical each photo is, and its view.
 
 Time and memory grow with the number of photos, and not with its square.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
-from puelvis.data.quality import SAME_SHOT
-from puelvis.ranking.looks import likeness
+from puelvis.ranking.looks import Space, unit
 
 BACKGROUND = 512
 """Photos of the whole catalogue that stand for what any item's photos may show."""
@@ -20,8 +18,6 @@ _ELSEWHERE_WEIGHT = 0.75
 _VOTERS = 1024
 _VIEWS = 10
 _BLOCK = 2048
-_CELL, _CELLS_EACH = 256, 4
-_LINKS_EACH = 4
 
 
 class Photos(NamedTuple):
@@ -35,30 +31,30 @@ class Photos(NamedTuple):
     """A perceptual hash of 64 bits, or 0 where unknown."""
 
 
-def agreement(photos: Photos, elsewhere: FloatArray, same_shot: float) -> FloatArray:
+def agreement(photos: Photos, shot: IntArray, elsewhere: FloatArray, space: Space) -> FloatArray:
     """Return how well other authors' photos agree with each, standardised within the item.
 
     That is the mean likeness to the nearest photo of each of the most agreeing other authors. What
-    resembles the looks from `elsewhere` as well, as people do, says nothing about this item.
+    resembles the content from `elsewhere` as well, as people do, says nothing about this item.
     """
+    content = unit(space.content(photos.looks))
     voters = np.flatnonzero(photos.is_sound)[:_VOTERS]
     voters = voters[np.argsort(photos.author[voters], kind="stable")]
     authors, firsts = np.unique(photos.author[voters], return_index=True)
-    votes, found = photos.looks[voters], np.zeros(len(photos.looks))
+    votes, found = content[voters], np.zeros(len(content))
     for span in spans(len(found), _BLOCK):
-        looks = photos.looks[span]
         if len(authors):
-            near = likeness(looks, votes)
-            near[near > same_shot] = 0  # A re-upload is no second opinion.
+            near = content[span] @ votes.T
+            near[shot[span, None] == shot[voters]] = 0  # A re-upload is no second opinion.
             nearest = np.maximum.reduceat(near, firsts, axis=1)
             if len(authors) > 1:  # A lone author's photos can only agree with each other.
                 nearest[photos.author[span, None] == authors] = -1
             found[span] = _mean_of_top(nearest, max(min(_AGREEING_AUTHORS, len(authors) - 1), 1))
         if len(elsewhere):
-            common = _mean_of_top(
-                likeness(looks, elsewhere), min(_NEAREST_ELSEWHERE, len(elsewhere))
+            near = content[span] @ elsewhere.T
+            found[span] -= _ELSEWHERE_WEIGHT * _mean_of_top(
+                near, min(_NEAREST_ELSEWHERE, len(elsewhere))
             )
-            found[span] -= _ELSEWHERE_WEIGHT * common
     return (found - found.mean()) / (found.std() + 1e-6)
 
 
@@ -75,45 +71,3 @@ def views(looks: FloatArray, first: int) -> IntArray:
         np.matmul(looks, looks[centre], out=row)
         centre = int(np.maximum(nearest, row, out=nearest).argmin())
     return dots.argmax(0)
-
-
-def shots(photos: Photos, same_shot: float) -> IntArray:
-    """Number the photos so that bursts, crops and re-uploads of one shot share a number."""
-    shot, links = np.arange(len(photos.looks)), []
-    for cell in _cells(photos.looks):
-        looks, hashes = photos.looks[cell], photos.pixel_hash[cell]
-        near = likeness(looks, looks)
-        is_same = near > same_shot
-        if hashes.any():
-            # Plain pictures share their hashes by chance, so the looks must not be far apart.
-            is_close = np.bitwise_count(hashes[:, None] ^ hashes) <= SAME_SHOT
-            is_known = hashes != 0
-            is_same |= is_close & is_known & is_known[:, None] & (near > same_shot / 3)
-        if np.count_nonzero(is_same) > len(cell):
-            is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_EACH
-            links.append(cell[np.argwhere(is_same)])
-    if links:
-        one, other = np.concatenate(links).T
-        while (shot[one] != shot[other]).any():
-            ends = shot[one], shot[other]
-            np.minimum.at(shot, np.maximum(*ends), np.minimum(*ends))
-            while (shot[shot] != shot).any():
-                shot = shot[shot]
-    return shot
-
-
-def _cells(looks: FloatArray) -> Iterator[IntArray]:
-    """Yield overlapping sets of photos, such that two near ones nearly always share one."""
-    if len(looks) <= _BLOCK:
-        yield np.arange(len(looks))
-        return
-    centres = looks[: _CELLS_EACH * len(looks) // _CELL][:_BLOCK]
-    nearest = [
-        np.argpartition(looks[span] @ centres.T, -_CELLS_EACH)[:, -_CELLS_EACH:].copy()
-        for span in spans(len(looks), _BLOCK)
-    ]
-    cell = np.concatenate(nearest).ravel()
-    members = np.argsort(cell, kind="stable") // _CELLS_EACH
-    for photos in np.split(members, np.cumsum(np.bincount(cell))[:-1]):
-        # The parts of a crowded cell share one photo, through which a flood of copies is joined.
-        yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, _BLOCK))

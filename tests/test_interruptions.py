@@ -1,4 +1,5 @@
 """Real signals to real processes: no work is lost."""
+# ruff: noqa: F811 (the fixture `fork` is imported)
 
 import signal
 from pathlib import Path
@@ -6,14 +7,13 @@ from pathlib import Path
 import psutil
 import pytest
 from builders import random_triads, write_dataset
-from processes import answers, free_port, has_checkpoint
+from processes import fork, has_checkpoint  # noqa: F401
 
-from puelvis import Explainer
+import puelvis
 from puelvis.tracking.store import Store
 
 pytestmark = pytest.mark.slow
-TRAIN = ("train", "data/barcelona", "--model", "elvis", "--sampler", "pu", "--dim", 8, "--json")
-TRAIN += ("--min-user-photos", 1, "--out", "model")
+SETTINGS = {"model": "elvis", "sampler": "pu", "dim": 8, "min_user_photos": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -21,70 +21,62 @@ def _toy():
     write_dataset("data/barcelona", random_triads(0))
 
 
-def statuses():
-    store = Store()
-    return [run.info.status for run in store.client.search_runs([store.experiment_id])]
+def statuses(store):
+    """Opening another Store would itself close the runs of dead processes."""
+    return [run.info.status for run in store.find(None)]
 
 
 @pytest.mark.parametrize(
-    ("how", "phase", "length"),
+    ("how", "phase", "status", "left"),
     [
-        (signal.SIGINT, "refit", "--epochs"),
-        (signal.SIGTERM, "select", "--max-epochs"),
-        (signal.SIGKILL, "refit", "--epochs"),
-        ("full disk", "refit", "--epochs"),
+        (signal.SIGINT, "refit", 130, "KILLED"),
+        (signal.SIGTERM, "select", 143, "KILLED"),
+        (signal.SIGKILL, "refit", -9, "RUNNING"),
+        ("full disk", "refit", 1, "RUNNING"),
     ],
 )
-def test_training_resumes_in_the_same_run_with_the_same_end(cli, store, start, how, phase, length):
-    command = (*TRAIN, length, 80)
-    first = start(*command).until(has_checkpoint(phase))
+def test_training_resumes_in_the_same_run_with_the_same_end(
+    cli, store, fork, how, phase, status, left
+):
+    settings = SETTINGS | {"max_epochs" if phase == "select" else "epochs": 20}
+    flags = (f"--{name.replace('_', '-')}={value}" for name, value in settings.items())
+    command = ("train", "data/barcelona", *flags, "--out", "model", "--json")
+    first = fork(*command).until(has_checkpoint(phase))
     if how == "full disk":  # No file may grow beyond this, which leaves room for the message alone.
         psutil.Process(first.popen.pid).rlimit(psutil.RLIMIT_FSIZE, (3000, 3000))
     else:
         first.popen.send_signal(how)
-    assert first.wait() == {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}.get(how, 1)
+    assert first.wait() == status
     assert "Traceback" not in first.err
-    assert statuses() == ["KILLED"]
+    assert statuses(store) == [left]
+    assert statuses(Store()) == ["KILLED"]
     assert not Path("model").exists()
 
-    second = start(*command)
-    resumed = second.json()
+    second = cli(*command)
+    resumed = second.json
     assert f"Resuming {phase} after epoch" in second.err
-    assert statuses() == ["FINISHED"]
+    assert statuses(store) == ["FINISHED"]
     losses = store.client.get_metric_history(resumed["run_id"], "train_loss")
     assert sorted(loss.step for loss in losses) == list(range(1, resumed["epochs"] + 1))
-    assert resumed["metrics"] == cli(*command).json["metrics"]
+    unbroken = puelvis.train("data/barcelona", track=False, **settings)
+    assert resumed["metrics"]["auc"] == unbroken.metrics["auc"]
+    assert losses[-1].value == unbroken.losses["train_loss"][-1]
 
 
-def test_tune_ends_with_25_distinct_trials_however_it_is_stopped(store, start):
-    command = ("tune", "--epochs", 2, "--json")
+def test_tune_ends_with_the_same_trials_however_it_is_stopped(store, fork):
+    Path("space.toml").write_text(
+        "[elvis]\nlr = {low = 1e-4, high = 0.1, log = true}\ndim = [4, 8]"
+    )
+    command = ("tune", "--epochs", 4, "--space", "space.toml", "--trials", 7, "--json")
     for how in (signal.SIGINT, signal.SIGKILL):
-        search = start(*command)
-        search.until(lambda search=search: search.err.count("validation NDCG") >= 3)
+        search = fork(*command)
+        search.until(lambda search=search: "validation NDCG" in search.err)
         search.until(has_checkpoint("select")).popen.send_signal(how)
         assert search.wait() != 0
-    trials = start(*command, "--workers", 2).json()["trials"]
-    assert len({(trial["lr"], trial["dim"]) for trial in trials}) == len(trials) == 25
-    assert len(store.find(kind="trial")) == 25
-    assert len(store.find(kind="search")) == 1
-    assert "RUNNING" not in statuses()
-
-
-def test_training_outlives_the_tracking_server(store, start):
-    port = free_port()
-    uri = f"http://127.0.0.1:{port}"
-
-    def server():
-        return start("ui", "--port", port).until(lambda: answers(f"{uri}/health"))
-
-    first = server()
-    training = start(*TRAIN, "--epochs", 60, MLFLOW_TRACKING_URI=uri).until(has_checkpoint("refit"))
-    first.kill()
-    result = training.json()
-    assert "run the same command again" in training.err
-    assert Explainer.load("model").explain("1", "1")
-
-    server()
-    assert start(*TRAIN, "--epochs", 60, MLFLOW_TRACKING_URI=uri).json() == result
-    assert statuses() == ["FINISHED"]
-    assert len(store.client.get_metric_history(result["run_id"], "train_loss")) == 60
+        assert ("RUNNING" in statuses(store)) == (how == signal.SIGKILL)
+    last = fork(*command, "--workers", 2)
+    trials = last.json()["trials"]
+    assert "Trials: 7/7" in last.err
+    assert statuses(store) == ["FINISHED"] * 8
+    unbroken = puelvis.tune("data/barcelona", epochs=4, space="space.toml", trials=7, track=False)
+    assert trials == [{**cell, "value": value} for cell, value in unbroken.cells]

@@ -1,4 +1,5 @@
 """Workers that share PostgreSQL and an MLflow server, and one training over two processes."""
+# ruff: noqa: F811 (the fixture `fork` is imported)
 
 import os
 import signal
@@ -11,11 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from builders import random_triads, write_dataset
-from processes import ROOT, free_port, has_checkpoint
+from processes import ROOT, fork, free_port, has_checkpoint  # noqa: F401
 
+from puelvis import Explainer
 from puelvis.core.settings import Protocol
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
+from puelvis.tracking.registry import Registry
 from puelvis.tracking.store import Store
 
 pytestmark = pytest.mark.slow
@@ -40,54 +43,51 @@ def new_city(name):
 
 
 def test_two_workers_share_the_study_and_one_takes_over_from_the_other(
-    services, start, monkeypatch
+    services, start, fork, monkeypatch
 ):
-    fingerprint, home = new_city("barcelona"), Path.cwd()
-    flags = ("worker", "--data-dir", home / "data", "--epochs", 8, "--min-user-photos", 1)
-    workers = []
-    for name in ("survivor", "victim"):  # Separate folders, as on separate machines.
+    fingerprint, home, store = new_city("barcelona"), Path.cwd(), Store()
+    flags = ("--data-dir", home / "data", "--epochs", 4, "--dim", 8, "--min-user-photos", 1)
+    for name in ("victim", "survivor"):  # Separate folders, as on separate machines.
         (home / name).mkdir()
-        monkeypatch.chdir(home / name)
-        workers.append(start(*flags, program=[ROOT / "docker/start.sh"]))
-    survivor, victim = workers
-    victim.until(lambda: "validation NDCG" in victim.err).until(has_checkpoint("select")).kill()
+    monkeypatch.chdir(home / "victim")
+    victim = fork("tune", *flags)
+    victim.until(lambda: "validation NDCG" in victim.err).until(has_checkpoint("select"))
+    victim.popen.send_signal(signal.SIGSTOP)  # It holds on to its cell until the others are done.
+    monkeypatch.chdir(home / "survivor")
+    survivor = start("worker", *flags, program=[ROOT / "docker/start.sh"])
+    survivor.until(lambda: "Trials: 4/5" in survivor.err)
+    victim.kill()
     assert survivor.wait() == 0, survivor.err
     assert "Taking over" in survivor.err
+    assert "Trials: 5/5" in survivor.err
 
-    store = Store()
     trials = store.find(kind="trial", data_fingerprint=fingerprint)
-    assert (
-        len({(run.data.params["lr"], run.data.params["dim"]) for run in trials})
-        == len(trials)
-        == 25
-    )
+    assert len({run.data.params["lr"] for run in trials}) == len(trials) == 5
     assert len({run.data.tags["mlflow.parentRunId"] for run in trials}) == 1
     assert len(store.find(kind="test", data_fingerprint=fingerprint)) == 3
     assert not store.find("RUNNING", data_fingerprint=fingerprint)
-    assert services not in survivor.err + survivor.out + victim.err + str(
-        [run.data for run in trials]
-    )
+    said = survivor.err + survivor.out + victim.err + str([run.data for run in trials])
+    assert services not in said
 
 
-def test_two_benchmark_workers_do_each_run_once(services, start):
+def test_two_benchmark_workers_do_each_run_once(services, fork):
     fingerprint = new_city("town")
-    flags = (
-        "benchmark",
-        "--epochs",
-        10,
-        "--seeds",
-        3,
-        "--min-user-photos",
-        1,
-        "--dim",
-        8,
-        "--json",
-    )
-    workers = [start(*flags, "--out", name) for name in "ab"]
+    flags = ("benchmark", "--epochs", 1, "--seeds", 2, "--min-user-photos", 1, "--dim", 8)
+    flags += ("--models", "elvis", "--json")
+    workers = [fork(*flags, "--out", name) for name in "ab"]
     first, second = (worker.json()["runs"] for worker in workers)
     assert first == second
-    assert len(Store().find(kind="test", data_fingerprint=fingerprint)) == len(first) == 9
-    assert sum(worker.err.count("test AUC") for worker in workers) == 9
+    assert len(Store().find(kind="test", data_fingerprint=fingerprint)) == len(first) == 4
+    assert sum(worker.err.count("test AUC") for worker in workers) == 4
+
+
+def test_a_model_is_registered_and_fetched_through_the_server(services, cli):
+    name, _ = uuid.uuid4().hex, new_city("town")
+    run_id = cli("train", "data/town", "--model", "centroid", "--all-data", "--json").json["run_id"]
+    registry = Registry()
+    version = registry.register(run_id, f"{name}@live")
+    assert registry.resolve(f"models:/{name}@live") == version
+    assert Explainer.load(registry.fetch(version)).explain("1", "1")
 
 
 def test_a_wrong_password_is_not_echoed(services, cli):
@@ -111,7 +111,7 @@ class Spy(Elvis):
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
-def test_two_processes_see_each_positive_once_and_log_one_run(store, start, nodes):
+def test_two_processes_see_each_positive_once_and_log_one_run(store, start, fork, nodes):
     dataset = load_dataset(write_dataset("toy", random_triads(0, photos=333)))
     Path("spy.py").write_text(SPY)
     command = (
@@ -127,7 +127,8 @@ def test_two_processes_see_each_positive_once_and_log_one_run(store, start, node
     )
     command += ("--accelerator", "cpu", "--nodes", nodes, "--devices", 2 // nodes)
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    started = [start(*command, NODE_RANK=str(rank), **meeting) for rank in range(nodes)]
+    launch = fork if nodes == 2 else start  # Lightning starts a node's other processes anew.
+    started = [launch(*command, NODE_RANK=str(rank), **meeting) for rank in range(nodes)]
     result = started[0].json()
     assert started[-1].wait() == 0
 
@@ -143,13 +144,19 @@ def test_two_processes_see_each_positive_once_and_log_one_run(store, start, node
     assert len(cases) == len(split.refit.held_out) == result["metrics"]["cases"]
 
 
-def test_two_processes_resume_too(store, start):
+def test_two_processes_resume_too(store, fork):
     write_dataset("toy", random_triads(0))
-    command = ("train", "toy", "--epochs", 60, "--dim", 8, "--min-user-photos", 1, "--json")
-    command += ("--accelerator", "cpu", "--devices", 2)
-    first = start(*command).until(has_checkpoint("refit"))
-    first.popen.send_signal(signal.SIGTERM)
+    command = ("train", "toy", "--epochs", 30, "--dim", 8, "--min-user-photos", 1, "--json")
+    command += ("--accelerator", "cpu", "--nodes", 2)
+
+    def nodes():
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        return [fork(*command, NODE_RANK=str(rank), **meeting) for rank in range(2)]
+
+    first, follower = nodes()
+    first.until(has_checkpoint("refit")).popen.send_signal(signal.SIGTERM)
     assert first.wait() == 143
-    second = start(*command)
-    assert second.json()["metrics"] == start(*command).json()["metrics"]
+    follower.kill()
+    second = nodes()[0]
+    assert second.json()["metrics"] == nodes()[0].json()["metrics"]
     assert "Resuming refit" in second.err

@@ -13,10 +13,11 @@ def ui(
 ) -> None:
     """Open the MLflow UI on this project's runs."""
     from puelvis.tracking.store import Store
-    from puelvis.tracking.ui import become_server, is_remote, runs_page
+    from puelvis.tracking.ui import become_server, runs_page
 
-    store = Store()
-    if is_remote(store):
+    store = Store.existing()
+    store.close_abandoned()
+    if store.is_remote:
         print(f"The runs are on your MLflow server: {runs_page(store, host, port)}")
         raise Exit
     listen(host, port).close()

@@ -11,14 +11,11 @@ from puelvis.tracking.store import Store
 
 _VIEW = "puelvis"
 _COLUMNS = [
-    *(f"tags.`{name}`" for name in ("city", "model", "sampler", "synthetic")),
     *(f"metrics.`test_{name}`" for name in ("auc", "ndcg_at_10", "recall_at_10")),
-    "params.`seed`",
+    "metrics.`validation_ndcg_at_10`",
+    *(f"params.`{name}`" for name in ("lr", "dim", "seed")),
+    *(f"tags.`{name}`" for name in ("city", "model", "sampler", "synthetic")),
 ]
-
-
-def is_remote(store: Store) -> bool:
-    return store.uri.startswith("http")
 
 
 def runs_page(store: Store, host: str, port: int) -> str:
@@ -28,7 +25,7 @@ def runs_page(store: Store, host: str, port: int) -> str:
     store.client.set_experiment_tag(
         store.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view)
     )
-    base = redact(store.uri).rstrip("/") if is_remote(store) else f"http://{host}:{port}"
+    base = redact(store.uri).rstrip("/") if store.is_remote else f"http://{host}:{port}"
     query = f"workflowType=machine_learning&viewStateShareKey={_VIEW}"
     return f"{base}/#/experiments/{store.experiment_id}/runs?{query}"
 
@@ -36,18 +33,10 @@ def runs_page(store: Store, host: str, port: int) -> str:
 def become_server(store: Store, host: str, port: int) -> NoReturn:
     """Replace this process with MLflow's, so that Ctrl-C and SIGTERM reach it."""
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
-    environment["MLFLOW_BACKEND_STORE_URI"] = store.uri  # On the command line, ps would show it.
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        host,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    for store_uri in ("MLFLOW_BACKEND_STORE_URI", "MLFLOW_REGISTRY_STORE_URI"):
+        environment[store_uri] = store.uri  # On the command line, ps would show it.
+    # Uvicorn would print a second link, to a page without our runs.
+    command = [sys.executable, "-m", "mlflow", "server", "--uvicorn-opts", "--log-level warning"]
+    command += ["--host", host, "--port", str(port), "--workers", "1"]
     sys.stdout.flush()
     os.execve(sys.executable, command, environment)

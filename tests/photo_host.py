@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import numpy as np
 from PIL import Image
@@ -27,9 +28,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        host, kind = self.server, self.path.split("/")[1]
+        host, kind = self.server, urlsplit(self.path).path.split("/")[1]  # A proxy gets a URL.
         with host.lock:
             host.requests[self.path].append(time.monotonic())
+            host.last_headers = self.headers
             host.active += 1
             host.most_active = max(host.most_active, host.active)
         time.sleep(1 if kind == "slow" else 0.01)
@@ -51,8 +53,28 @@ class _Handler(BaseHTTPRequestHandler):
             body = bytes(2**21)
         elif kind == "cut":
             headers = {"Content-Length": str(len(body) + 9)}
+        elif kind == "removed" and not host.mended:
+            status, headers = 302, {"Location": f"/card/0?of={self.path}"}
+        elif kind == "card":
+            body = saved(host.card)
+        elif kind == "signed":
+            status, headers = 302, {"Location": "/ok" + self.path}
+        elif kind == "accent":
+            status, headers = 302, {"Location": "/ok/café".encode().decode("latin-1")}
+        elif kind == "loop":
+            status, headers = 302, {"Location": self.path}
+        elif kind in ("edited", "tagged"):
+            body = saved(picture(sum(self.path.encode()) + host.mended))
+            headers = {"ETag": f'"{host.mended}"'} if kind == "tagged" else {}
+            if headers and self.headers["If-None-Match"] == headers["ETag"]:
+                status, body = 304, b""
+        host.bytes_sent += len(body)
         with suppress(ConnectionError):
             self.send_response(status)
+            for _ in range(20 if kind == "dribble" else 0):
+                self.send_header("Wait", "more")
+                self.flush_headers()
+                time.sleep(0.2)
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
@@ -63,7 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
 def photo_host():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as host:
         host.lock, host.requests = threading.Lock(), defaultdict(list)
-        host.active = host.most_active = 0
+        host.active = host.most_active = host.bytes_sent = 0
+        host.card = Image.new("RGB", (200, 150), "grey")
         host.mended, host.url = False, f"http://127.0.0.1:{host.server_port}"
         threading.Thread(target=host.serve_forever, args=(0.02,), daemon=True).start()
         try:

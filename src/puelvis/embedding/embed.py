@@ -96,9 +96,8 @@ class _Update:
         quality = _latest(read_quality(self.folder), *self.shards.quality)
         has_vector = photos.isin(self.stored.rows.index) | photos.isin(self.shards.photos)
         missing = photos[~has_vector].tolist()
-        log.info(
-            f"{self.name or 'Your vectors'}: {has_vector.sum():,} of {len(photos):,} photos have one."
-        )
+        source = self.name or "an unknown encoder"
+        log.info(f"{has_vector.sum():,} of {len(photos):,} photos have a vector from {source}.")
         replaced, unmeasured = self._outdated(photos[has_vector], quality)
         outdated = replaced if self.can_encode else []
         to_encode = {*outdated, *(() if self.name in names.UNNAMED else missing)}
@@ -131,8 +130,8 @@ class _Update:
             )
         if missing and self.name in names.UNNAMED:
             raise InputError(
-                f"{len(missing):,} photos have no vector ({some(missing)}), and features.json names "
-                "no encoder that could add them. Add them yourself, or --replace them all."
+                f"{len(missing):,} photos have no vector ({some(missing)}), and features.json "
+                "names no encoder that could add them. Add them yourself, or --replace them all."
             )
         return result
 

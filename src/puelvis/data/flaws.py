@@ -7,8 +7,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
+
+from puelvis.core.arrays import BoolArray
 
 SIDE = 256
 """The thumbnail's shorter side."""
@@ -42,8 +45,8 @@ def _hash(thumbnail: Image.Image) -> int:
 
 def _flaw(thumbnail: Image.Image) -> str:
     grey = np.asarray(thumbnail).astype(np.int16)
-    darkest, brightest = np.searchsorted(
-        np.cumsum(thumbnail.histogram()), [0.01 * grey.size, 0.99 * grey.size]
+    darkest, median, brightest = np.searchsorted(
+        np.cumsum(thumbnail.histogram()), grey.size * np.array([0.01, 0.5, 0.99])
     )
     down = np.abs(grey[1:] - grey[:-1])
     change = np.maximum(down[::2, 1:], np.abs(grey[1::2, 1:] - grey[1::2, :-1]))
@@ -52,38 +55,48 @@ def _flaw(thumbnail: Image.Image) -> str:
     shading = 1 - flats - edges
     if brightest < 90 and edges < 0.08 and darkest < brightest:
         return "dark"
-    if flats > 0.88 and (shading < 0.02 or edges > 0.4 * shading):
+    is_plain = flats > 0.85 and (shading < 0.02 or edges > 0.4 * shading)
+    if is_plain and not _has_patch((change > 2) & (np.abs(grey[1::2, 1:] - median) > 12)):
         return "flat"
-    if flats > 0.4 and _lines_of_text(down) * min(edges / max(shading, 0.01), 2) >= 6:
+    if flats > 0.45 and _lines_of_text(down) * min(edges / max(shading, 0.01), 1.5) >= 5:
         return "screenshot"
     if darkest > 175:
         return "washed out"
-    return "blurred" if _sharpness(grey) < 0.12 * (brightest - darkest) else ""
+    return "blurred" if _is_blurred(grey, int(brightest - darkest)) else ""
+
+
+def _has_patch(textured: BoolArray) -> bool:
+    """Whether some square is textured nearly all over, as a thing is and words are not.
+
+    `textured` holds every second row.
+    """
+    shares = Image.fromarray(textured.astype(np.float32)).reduce((8, 4))
+    return bool(sliding_window_view(np.asarray(shares), (5, 5)).mean((2, 3)).max() > 0.5)
 
 
 def _lines_of_text(down: Grey) -> int:
     """Count how often rows of sharp edges follow blank rows, in the left or the right half."""
     counts = []
     for half in np.array_split(down, 2, axis=1):
-        is_busy = (half > 20).sum(1) > 0.05 * half.shape[1]
-        busy = is_busy[is_busy | (half.sum(1) < 2 * half.shape[1])]
+        edges = (half > 20).mean(1)
+        busy = edges[(edges > 0.1) | ((edges <= 0.02) & (half.mean(1) < 2.5))] > 0.1
         counts.append(np.count_nonzero(busy[1:] & ~busy[:-1]))
     return int(max(counts))
 
 
-def _sharpness(grey: Grey) -> float:
-    """Return how much the grey bends at the sharpest spots, so that a shallow focus passes.
+def _is_blurred(grey: Grey, contrast: int) -> bool:
+    """A few spots where the grey bends sharply are enough, so that a shallow focus passes.
 
-    A shaken photo is smeared in one direction only, so the worst of four decides.
+    A shaken photo is smeared in one direction only, so each of four must have them.
     """
     height, width = grey.shape
 
     def shifted(down: int, right: int) -> Grey:
         return grey[1 + down : height - 1 + down : 2, 1 + right : width - 1 + right]
 
-    def sharpest(down: int, right: int) -> float:
-        bends = np.abs(shifted(down, right) + shifted(-down, -right) - twice).ravel()
-        return np.partition(bends, -30)[-30] / math.hypot(down, right)
+    def sharp_spots(down: int, right: int) -> int:
+        bends = np.abs(shifted(down, right) + shifted(-down, -right) - twice)
+        return int(np.count_nonzero(bends >= math.ceil(0.12 * contrast * math.hypot(down, right))))
 
     twice = 2 * shifted(0, 0)
-    return min(sharpest(down, right) for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)))
+    return any(sharp_spots(down, right) < 30 for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
 
 import requests
 import urllib3
@@ -148,8 +149,11 @@ class Downloader:
     def _request(self, url: str, cached: Download | None) -> Download:
         deadline = time.monotonic() + self.limits.timeout
         headers = {"If-None-Match": cached.etag} if cached else {}
+        # In no_proxy, requests matches a port after a name, but not after an IP address.
+        parts = urlsplit(url)
+        direct = {"no_proxy": parts.hostname or ""} if proxy_bypass(parts.netloc) else None
         with self._session.get(
-            url, headers=headers, stream=True, timeout=self.limits.timeout
+            url, headers=headers, proxies=direct, stream=True, timeout=self.limits.timeout
         ) as response:
             redirect = response.url if response.history else ""
             if cached and response.status_code == 304:

@@ -11,19 +11,18 @@ from PIL import Image
 from torch import Tensor, nn
 
 from puelvis.core.arrays import FloatArray
+from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError, brief, some
-from puelvis.core.settings import Hardware
 from puelvis.embedding.base import Encoder
 from puelvis.embedding.networks import MEAN, SPREAD
 from puelvis.embedding.networks.dinov2 import Dinov2
 from puelvis.embedding.networks.resnet_float import FloatResnet
 from puelvis.embedding.weights import DINOV2_SMALL, RESNET18, weights_file
-from puelvis.training.fit import device_for
 
 
 class _TorchEncoder(Encoder):
     def __init__(self, accelerator: str) -> None:
-        self.device = device_for(Hardware.of({"accelerator": accelerator}))
+        self.device = torch.device(device_for(accelerator))
 
     @torch.inference_mode()
     def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:

@@ -1,23 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PHOTOS := .venv-photos/bin
 QUICK := --dim 64 --max-epochs 30
 
 .PHONY: install photos demo test test-slow test-photos lint smoke
 
 install: .venv/.installed
-photos: .venv-photos/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# The encoder has an environment of its own, since torchvision must match its build of torch.
-.venv-photos/.installed: pyproject.toml constraints.txt constraints-photos.txt
+# For encoders from timm, such as the paper's. The default ones need only `make install`.
+# It is an environment of its own, since torchvision must match its build of torch.
+photos: .venv-photos/.installed
+.venv-photos/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-photos
-	grep -v '^torch==' constraints.txt | cat - constraints-photos.txt > .venv-photos/constraints.txt
-	$(PHOTOS)/pip install --quiet --constraint .venv-photos/constraints.txt --editable ".[photos,dev]"
+	grep -v '^torch==' constraints.txt > .venv-photos/constraints.txt
+	.venv-photos/bin/pip install --quiet --constraint .venv-photos/constraints.txt --editable ".[photos,serve]"
+	touch $@
+
+# timm alone, which the tests check our own encoders against.
+.venv/timm: .venv/.installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ timm==1.0.32 torchvision==0.28.0
 	touch $@
 
 # Always on the small synthetic cities, whatever lies under data/.
@@ -39,8 +44,8 @@ test: install
 test-slow: install
 	$(BIN)/pytest -m slow
 
-test-photos: photos
-	$(PHOTOS)/pytest -m encoder
+test-photos: .venv/timm
+	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder
 
 lint: install
 	$(BIN)/ruff check .

@@ -125,7 +125,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     """TOML reads `loss.prior = 0.2` as a table, which this makes one name again."""
     from puelvis.io.text import read_toml
 
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in read_toml(path).items():
         is_table = isinstance(value, dict)
         values |= {f"{name}.{own}": v for own, v in value.items()} if is_table else {name: value}

@@ -28,7 +28,7 @@ class Sampler(PlugIn, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if is_weighting(cls) and cls.admits is Sampler.admits:
-            cls.admits = admit_all  # type: ignore[method-assign, assignment]
+            cls.admits = admit_all  # type: ignore[method-assign]
 
     def fit(self, train: Train) -> None:
         """Learn what `admits` needs. Users and photos are numbered as in `train`."""

@@ -17,7 +17,7 @@ class Soft(CalibratedPU):
     softness: Annotated[float, Field(gt=0)] = 0.05
     """The width of the slope, as a difference of cosines."""
 
-    admits, admits_grid = admit_all, Sampler.admits_grid  # type: ignore[assignment]
+    admits, admits_grid = admit_all, Sampler.admits_grid
 
     def weights(self, users: IntArray, photos: IntArray) -> FloatArray:
         likeness = self.similarity(users[:, None], photos[:, None])[:, 0, 0]

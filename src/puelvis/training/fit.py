@@ -82,7 +82,7 @@ def fit(
             num_sanity_val_steps=int(chooses and module.scorer.reads_history and not state.best),
         )
         # All randomness derives from (seed, epoch), so the number is all that the loop needs.
-        counted = trainer.fit_loop.epoch_progress.current
+        counted: Any = trainer.fit_loop.epoch_progress.current
         counted.processed = counted.completed = state.epochs
         if epochs and not state.finished:
             trainer.fit(module, data)

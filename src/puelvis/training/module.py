@@ -74,27 +74,26 @@ class RankingModule(pl.LightningModule):
         """A factor on the learning rate of all but the tables of users."""
         self.encoded: Tensor | None = None
         """After a test: every photo of the dataset, encoded."""
+        self._is_resolved = False
         self._shape: dict[str, Any] = {}
+        """The users and features that the scorer was built for. Empty until it is."""
         self._histories: Histories | None = None
 
     @classmethod
     def resolved(cls, settings: Settings) -> Self:
         """Make a module that takes these settings as they are, whatever its Trainer."""
         module = cls(settings.model)
-        module.asked = module.settings = settings
+        module.settings, module._is_resolved = settings, True
         return module
 
     def setup(self, stage: str) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, PhotoDataModule):
             raise InputError(f"Pass a PhotoDataModule too: trainer.{stage}(module, data).")
-        if getattr(self, "settings", None) is not self.asked and (
-            stage == "fit" or not self._shape
-        ):
+        if not self._is_resolved and (stage == "fit" or not self._shape):
             asked = Settings.of(self._with_horizon(self.asked.given() | data.asked.given()))
             self.settings = resolve(asked, data.dataset, processes=self.trainer.world_size)
-            self.hparams.update(self.settings.model_dump() if self.settings.loss else {})
-            self._hparams_initial = dict(self.hparams)
+            self.save_hyperparameters(self.settings.given())
         self.bind(data)
 
     def _with_horizon(self, given: dict[str, Any]) -> dict[str, Any]:

@@ -52,7 +52,11 @@ def train(
     )
     if hardware.is_follower:
         return
-    about: dict[str, object] = {"run_id": result.run_id, "run": result.name, "epochs": result.epochs}
+    about: dict[str, object] = {
+        "run_id": result.run_id,
+        "run": result.name,
+        "epochs": result.epochs,
+    }
     if as_json:
         about |= {
             "synthetic": result.job.dataset.synthetic,

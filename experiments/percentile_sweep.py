@@ -4,18 +4,16 @@ Usage: percentile_sweep.py OUT.png
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
+import puelvis
 from puelvis.core.console import guarded
-from puelvis.core.settings import Protocol, Settings
 from puelvis.data.synthetic import synthesise
 from puelvis.io.files import home
-from puelvis.io.options import TableOptions
 from puelvis.reports.figures import panels, save_figure
-from puelvis.reports.results import Arm
-from puelvis.studies.benchmark import Benchmark, benchmark
 
 SWEEP = {"uniform": [None], "pu": [0, 10, 25, 50, 75, 100], "pu-calibrated": [10, 25, 50, 82, 100]}
 SHOWN = {
@@ -29,27 +27,16 @@ SCALE, SEEDS = 0.25, 3
 def main(out: Path) -> None:
     if not (folder := home() / "synthetic" / "sweep").exists():
         synthesise(folder, "gijon", SCALE)
-    rows = []
+    dataset, rows = puelvis.Dataset.load(folder), []
     for sampler, percentiles in SWEEP.items():
-        for percentile in percentiles:
-            arm, settings = Arm("elvis", sampler), Settings(percentile=percentile, epochs=20)
-            protocol = Protocol(min_user_photos=1)
-            (city,) = benchmark(
-                Benchmark(
-                    {"sweep": folder},
-                    [arm],
-                    SEEDS,
-                    settings,
-                    protocol,
-                    TableOptions(),
-                    use_tuned=False,
-                )
+        for percentile, seed in product(percentiles, range(SEEDS)):
+            asked = {"sampler": sampler, "percentile": percentile, "seed": seed}
+            result = puelvis.train(
+                dataset, model="elvis", epochs=20, min_user_photos=1, track=False, **asked
             )
-            rows.append(
-                {"sampler": sampler, "percentile": percentile}
-                | {name: city.mean(arm, name) for name in SHOWN}
-            )
-    table = pd.DataFrame(rows)
+            rows.append(asked | result.metrics | result.diagnostics)
+    by_method = pd.DataFrame(rows).groupby(["sampler", "percentile"], sort=False, dropna=False)
+    table = by_method[list(SHOWN)].mean().reset_index()
     print(table.round(3).to_string(index=False))
 
     figure, axes = panels(len(SHOWN))

@@ -1,27 +1,38 @@
-"""`tune`, `benchmark` and the report."""
+"""`benchmark`: what it runs, what it skips, and what a failure costs."""
 
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from builders import random_triads, write_dataset
+from builders import dataset_of, random_triads, write_dataset
 
+import puelvis
 from puelvis import InputError
-from puelvis.core.settings import Protocol
-from puelvis.data.cities import CITIES
-from puelvis.reports.paper import published_for
-from puelvis.reports.results import City
-from puelvis.reports.summaries import table3
-from puelvis.reports.table import Table
-from puelvis.studies.discovery import find_cities
-from puelvis.studies.queue import WorkQueue
-from puelvis.training import fit
+from puelvis.core.settings import Settings
+from puelvis.studies.discovery import find_cities, find_sources
+from puelvis.studies.methods import asked_for, choose_methods
 
-QUICK = ("--epochs", 1, "--min-user-photos", 1)
+QUICK = ("--epochs", 1, "--min-user-photos", 1, "--dim", 8)
+UNTRACKED = {"epochs": 1, "min_user_photos": 1, "dim": 8, "track": False}
+
+
+class Failing(puelvis.Sampler):
+    def admits(self, users, photos):
+        if self.settings.seed == 1:
+            raise ZeroDivisionError("my own mistake")
+        return (users + photos) % 2 == 0
+
+
+class Hinge(puelvis.Loss):
+    margin: float = 1.0
+
+    def __call__(self, positive, negative, weights):
+        return ((self.margin + negative - positive[:, None]).relu() * weights).mean()
 
 
 @pytest.fixture
@@ -30,92 +41,86 @@ def toys():
         write_dataset(Path("data", name), random_triads(seed))
 
 
-def test_tune_visits_each_of_the_papers_cells_once(cli, store, toys):
-    few = cli("tune", *QUICK, "--trials", 3, "--json")
-    assert "no better than chance" in few.err
-    found = cli("tune", *QUICK, "--json").json
-    cells = set(product((1e-3, 5e-4, 1e-4, 5e-5, 1e-5), (64, 128, 256, 512, 1024)))
-    children = store.find(kind="trial")
-    assert len(children) == 25
-    assert {
-        (float(run.data.params["lr"]), int(run.data.params["dim"])) for run in children
-    } == cells
-    assert (
-        {run.data.tags["mlflow.parentRunId"] for run in children}
-        == {found["run_id"], few.json["run_id"]}
-        == {found["run_id"]}
-    )
-    assert found["value"] == max(run.data.metrics["validation_ndcg_at_10"] for run in children)
-    assert not any(name.startswith("test_") for run in children for name in run.data.metrics)
-    assert [file.path for file in store.client.list_artifacts(found["run_id"])] == ["heat_map.png"]
-    assert [file.path for file in store.client.list_artifacts(children[0].info.run_id)] == [
-        "weights.safetensors"
-    ]
-
-    ran = cli("benchmark", *QUICK, "--models", "elvis+uniform", "--cities", "a<b>&c")
-    assert found["run_id"] in ran.err
-    (run,) = store.find(kind="test")
-    assert {name: float(run.data.params[name]) for name in found["best"]} == found["best"]
+@pytest.fixture
+def toy():
+    return dataset_of(random_triads(0))
 
 
-def test_tuned_settings_reach_neither_real_data_nor_another_split(cli, store, toys, city_folder):
-    shutil.copytree(city_folder, "data/town", ignore=shutil.ignore_patterns("photos"))
-    command = ("benchmark", *QUICK, "--models", "brie+uniform", "--cities")
-    search = ("tune", *QUICK, "--model", "brie", "--trials", 1, "--dim", 8)
-    assert cli(*search, "--city", "town").status == 0
-    assert "from the search on town (synthetic)" in cli(*command, "town").err
-    assert "(our defaults)" in cli(*command, "barcelona").err
-    assert cli(*search, "--split-seed", 1).status == 0
-    assert "(our defaults)" in cli(*command, "barcelona").err
+def last_count(text):
+    return re.findall(r"Runs: (\d+)/(\d+)", text)[-1]
 
 
-@pytest.mark.parametrize("plateau", [0, fit.PLATEAU_STEPS])
-def test_pruning_fires_only_past_the_plateau(cli, store, toys, monkeypatch, plateau):
-    monkeypatch.setattr(fit, "PLATEAU_STEPS", plateau)
-    Path("space.toml").write_text("[elvis]\ndim = [2, 3, 4, 5, 6, 7, 8]")
-    trials = cli("tune", "--epochs", 3, "--space", "space.toml", "--prune", "--json").json["trials"]
-    assert len(trials) == 7
-    assert any(trial["value"] is None for trial in trials) == (plateau == 0)
-
-
-def test_the_benchmark_reports_skips_and_survives_a_bad_city(cli, store, toys):
-    Path("data/broken").mkdir()
-    Path("data/broken/triads.csv").write_text("user,item\n")
-    command = ("benchmark", *QUICK, "--dim", 8, "--seeds", 2)
-    assert cli(*command).refused("gaps in broken")
+def test_the_benchmark_reports_skips_and_survives_bad_cities(cli, store, toys):
+    for name, file in (("broken", "triads.csv"), ("raw", "reviews.pkl")):
+        Path("data", name).mkdir()
+        Path("data", name, file).write_text("user,item\n")
+    Path("data/empty").mkdir()
+    Path("data/link").symlink_to("nowhere")
+    ran = cli("benchmark", *QUICK)
+    assert ran.refused("gaps in broken, raw")
+    assert last_count(ran.err) == ("12", "12")
     results = pd.read_csv("reports/results.csv")
     runs = results.drop_duplicates("run_id")
-    assert len(runs) == len(store.find(kind="test")) == 2 * 3 * 2
-    assert set(zip(runs["model"], runs["sampler"], strict=True)) == {
-        ("random", "none"),
-        ("elvis", "uniform"),
-        ("elvis", "pu"),
-    }
+    assert len(runs) == len(store.find(kind="test")) == 2 * 3
+    assert set(runs["model"] + runs["sampler"]) == {"randomnone", "elvisuniform", "elvispu"}
     assert set(results["k"][results["metric"] == "ndcg"]) == set(range(1, 11))
     for row in results[results["metric"] == "auc"].itertuples():
         assert store.client.get_run(row.run_id).data.metrics["test_auc"] == pytest.approx(row.value)
 
     page = Path("reports/index.html").read_text()
+    for told in ("data/empty holds no", "data/link is a link", "import and embed it first"):
+        assert told in page
+        assert told in ran.err
     assert "Gap in broken" in page
-    assert "a&lt;b&gt;&amp;c" in page
-    assert "(published)" not in page
-    assert re.findall(r'src="(\w+:\w+)', page) == ["data:image"] * 4
-    assert r"a\textless{}b\textgreater{}\&c" in Path("reports/table.tex").read_text()
 
-    assert "skipping 6 runs" in cli(*command, "--cities", "barcelona", "a<b>&c").err
-    assert len(store.find(kind="test")) == 12
-    columns = ["city", "model", "sampler", "seed", "metric", "k"]
-    again = pd.read_csv("reports/results.csv")
-    pd.testing.assert_frame_equal(
-        *(table.sort_values(columns, ignore_index=True) for table in (again, results))
-    )
+    again = cli("benchmark", *QUICK, "--cities", "barcelona", "a<b>&c", "--json")
+    assert "skipping 3 runs" in again.err
+    assert {run["run_id"] for run in again.json["runs"]} == set(runs["run_id"])
+    pd.testing.assert_frame_equal(pd.read_csv("reports/results.csv"), results)
+
+    before = {path: path.read_bytes() for path in Path("reports").rglob("*.*")}
+    assert cli("benchmark", *QUICK, "--cities", "broken").refused("left as it was")
+    assert {path: path.read_bytes() for path in Path("reports").rglob("*.*")} == before
 
 
-def test_changed_data_is_run_again(cli, store, toys):
-    command = ("benchmark", *QUICK, "--models", "centroid", "--cities", "barcelona", "--json")
-    before = cli(*command).json["runs"][0]["run_id"]
+def test_a_plug_in_that_raises_costs_only_its_run(cli, store, toys):
+    methods = ("--models", "elvis", "--samplers", f"{__name__}:Failing", "uniform")
+    ran = cli("benchmark", *QUICK, *methods, "--cities", "barcelona", "--seeds", 2)
+    assert (ran.status, last_count(ran.err)) == (2, ("4", "4"))
+    results = pd.read_csv("reports/results.csv")
+    (failed,) = results.dropna(subset="error").itertuples()
+    assert (failed.sampler, failed.seed) == (f"{__name__}:Failing", 1)
+    assert results["run_id"].nunique() == 3
+    for text in (ran.err, failed.error, Path("reports/index.html").read_text()):
+        assert "in admits" in text
+        assert "ZeroDivisionError: my own mistake" in text
+
+
+def test_lost_cases_and_changed_data_are_run_again(store, toys):
+    def run_ids():
+        found = puelvis.benchmark("barcelona", models="centroid", seeds=2, min_user_photos=1)
+        assert not found.gaps
+        return found.results.groupby("seed")["run_id"].first().tolist()
+
+    kept, lost = run_ids()
+    next(Path("mlruns").rglob(f"{lost}/**/cases.parquet")).unlink()
+    repaired = run_ids()
+    assert (repaired[0], lost in repaired) == (kept, False)
+    assert run_ids() == repaired
     write_dataset("data/barcelona", random_triads(9))
-    assert cli(*command).json["runs"][0]["run_id"] != before
+    assert not set(run_ids()) & set(repaired)
+
+
+def test_each_setting_has_its_source_and_a_search_is_passed_over_aloud(cli, store, toys):
+    search = ("tune", *QUICK, "--trials", 1, "--json")
+    used, unused = cli(*search).json["run_id"], cli(*search, "--split-seed", 1).json["run_id"]
+    ran = cli(
+        "benchmark", *QUICK, "--models", "elvis+pu", "--percentile", 50, "--cities", "barcelona"
+    )
+    for text in (ran.err, Path("reports/index.html").read_text()):
+        assert "percentile 50.0 (given)" in text
+        assert re.search(rf"lr \S+ \(from the search on barcelona .*{used}", text)
+        assert re.search(f"{unused}.*split", text)
 
 
 def test_without_data_it_says_synthetic_everywhere(cli, store):
@@ -124,45 +129,140 @@ def test_without_data_it_says_synthetic_everywhere(cli, store):
         assert "synthetic" in text
         assert "zenodo.org" in text
     assert "madrid (synthetic)" in ran.out
+    assert "Synthetic" in Path("reports/paper.tex").read_text()
     assert store.find(kind="test")[0].data.tags["synthetic"] == "true"
 
 
-def test_a_missing_city_is_an_error(toys):
+def test_a_published_city_has_a_third_arm(toy):
+    published = replace(toy, name="theirs", origin="published")
+    found = puelvis.benchmark([toy, published], **UNTRACKED)
+    assert found.summary.groupby("city")["sampler"].agg(set).to_dict() == {
+        "toy": {"none", "uniform", "pu"},
+        "theirs": {"none", "published", "uniform", "pu"},
+    }
+    pairs = found.differences.query("city == 'theirs' and against != 'random'")
+    assert set(zip(pairs["method"], pairs["against"], strict=True)) == {
+        ("elvis + pu", "elvis + published"),
+        ("elvis + pu", "elvis + uniform"),
+        ("elvis + uniform", "elvis + published"),
+    }
+
+
+def test_an_ablation_from_python_matches_its_own_trainings(toy):
+    found = puelvis.benchmark(
+        toy,
+        models={"Mine": ("elvis", "uniform", Hinge), "Failing": ("elvis", Failing)},
+        vary={"loss.margin": [0.01, 2]},
+        baseline="elvis+pu",
+        seeds=2,
+        **UNTRACKED,
+    )
+    names = ["Mine, loss.margin=0.01", "Mine, loss.margin=2.0", "Failing", "elvis + pu"]
+    assert found.summary["method"].tolist() == names
+    assert found.summary["seeds"].tolist() == [2, 2, 1, 2]
+    assert "my own mistake" in found.gaps["toy"][0]
+    assert set(found.differences["against"]) == {"elvis + pu"}
+    assert "Mine, loss.margin=2.0 beat elvis + pu in" in found._repr_html_()
+
+    mine, theirs = (
+        [puelvis.train(toy, model="elvis", seed=seed, **own, **UNTRACKED) for seed in (0, 1)]
+        for own in ({"loss": Hinge(margin=0.01)}, {"sampler": "pu"})
+    )
+    auc, row = puelvis.compare(mine, theirs).metrics["auc"], found.differences.iloc[0]
+    assert row[["difference", "low", "p"]].tolist() == pytest.approx(
+        [auc["difference"], auc["low"], auc["p"]]
+    )
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.slow
+def test_untracked_it_writes_nothing_and_imports_no_tracker():
+    script = (
+        "import sys, puelvis\n"
+        "print(puelvis.benchmark('madrid', epochs=1, dim=8, track=False))\n"
+        "assert not {'mlflow', 'optuna'} & set(sys.modules)"
+    )
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "PU beat non-PU in" in ran.stdout
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.slow
+def test_the_count_ends_full_with_two_workers(store, toys, start):
+    worker = start("benchmark", *QUICK, "--seeds", 2, "--workers", 2, "--json")
+    assert len(worker.json()["runs"]) == len(store.find(kind="test")) == 12
+    assert last_count(worker.err) == ("12", "12")
+
+
+def methods(models=None, samplers=None, vary=None, baseline=None, **settings):
+    return choose_methods(models, samplers, vary or {}, baseline, Settings.of(settings))
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ({}, "random; elvis + uniform; elvis + pu"),
+        ({"model": "brie", "sampler": "pu"}, "random; brie + pu"),
+        ({"models": ["E=elvis", "N=elvis+uniform+nnpu"]}, "E + uniform; E + pu; N"),
+        (
+            {"vary": {"percentile": ["5", "5.0", "50"]}},
+            "random; elvis + uniform; elvis + pu, percentile=5.0; elvis + pu, percentile=50.0",
+        ),
+        (
+            {"models": "elvis+pu", "vary": {"loss.prior": ["0.1", "0.2"], "loss": ["bce", "nnpu"]}},
+            "elvis + pu + bce; elvis + pu + nnpu, loss.prior=0.1; "
+            "elvis + pu + nnpu, loss.prior=0.2",
+        ),
+        ({"vary": {"model": ["brie", "centroid"], "sampler": ["pu"]}}, "brie + pu; centroid"),
+        ({"models": "brie+pu", "baseline": "centroid"}, "brie + pu; centroid"),
+        (
+            {"models": "B=brie+pu", "vary": {"lr": [0.1, 1]}, "baseline": "brie+pu,lr=1"},
+            "B, lr=0.1; B, lr=1.0",
+        ),
+    ],
+)
+def test_methods(asked, expected):
+    assert "; ".join(map(str, methods(**asked)[0])) == expected
+
+
+def test_a_plug_ins_setting_goes_only_to_those_that_have_it():
+    settings = {"loss.prior": 0.3}
+    chosen = methods(["elvis+uniform", "elvis+uniform+nnpu"], **settings)[0]
+    assert [asked_for(m, Settings.of(settings)).own("loss") for m in chosen] == [{}, {"prior": 0.3}]
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({"vary": {"seed": [1, 2]}}, "--seeds"),
+        ({"vary": {"split_seed": [1, 2]}}, "must share"),
+        ({"vary": {"rl": [1]}}, "Unknown setting"),
+        ({"vary": {"lr": ["fast"]}}, "--lr fast"),
+        ({"vary": {"lr": 0.1}}, "a list"),
+        ({"vary": {"loss.prior": [0.1]}}, "None of the methods"),
+        ({"loss.prior": 0.1}, "None of the methods"),
+        ({"models": ["A=elvis+pu", "A=brie+pu"]}, "Two methods"),
+        ({"models": ["elvis+pu+bce+x"]}, "A method is"),
+        ({"baseline": "elvis+pi"}, "Did you mean 'elvis.pu'"),
+    ],
+)
+def test_bad_methods_are_refused(asked, words):
+    with pytest.raises(InputError, match=words):
+        methods(**asked)
+
+
+def test_cities_are_found_by_name_or_path(toys, toy):
+    shutil.copytree("data/barcelona", "other/town")
+
+    def find(*sources):
+        return find_sources(sources, None, samples=False, scratch=None)
+
+    assert list(find("other/town", toy, "barcelona")) == ["town", "toy", "barcelona"]
+    assert list(find("other", Path("data/barcelona/triads.csv"))) == ["town", "barcelona"]
+    with pytest.raises(InputError, match="Two datasets"):
+        find(toy, dataset_of(random_triads(1)))
     with pytest.raises(InputError, match="'paris'"):
-        find_cities(None, ["barcelona", "paris"])
+        find("barcelona", "paris")
     with pytest.raises(InputError, match="no dataset folder"):
         find_cities(Path("typo"))
-
-
-def test_published_figures_stand_only_beside_the_papers_city_and_protocol():
-    gijon = City("any name", statistics=CITIES["gijon"]._asdict())
-    published = table3(gijon, "recall", published_for(gijon, Protocol())).rows
-    assert (published[-1][0], *published[-1][-2:]) == ("PU-ELVis (published)", "0.541", "+2.06")
-    assert published_for(gijon, Protocol(min_user_photos=1)) is None
-    assert published_for(replace(gijon, synthetic=True), Protocol()) is None
-    assert (
-        published_for(replace(gijon, statistics=gijon.statistics | {"photos": 9}), Protocol())
-        is None
-    )
-
-
-def test_markdown_keeps_text_as_text():
-    assert (
-        Table(["a", "b"], [["x|*y", "1"]]).markdown() == "| a | b |\n|---|--:|\n| x\\|\\*y | 1 |\n"
-    )
-
-
-def test_a_failed_cell_is_left_for_the_next_command():
-    cells, tried = [{"n": 1}, {"n": 2}], []
-
-    def do(cell, report):
-        tried.append(cell["n"])
-        if len(tried) == 1:
-            raise InputError("bad")
-        return 0.5
-
-    queue = WorkQueue("study")
-    assert queue.work(cells, do)
-    assert (queue.error(cells[0]), queue.values()) == ("bad", [(cells[1], 0.5)])
-    WorkQueue("study").work(cells[:1], do)
-    assert tried == [1, 2, 1]

@@ -13,33 +13,49 @@ from puelvis.cli.flags import (
     Storage,
     Workers,
     emit,
+    keywords,
     with_settings,
 )
 from puelvis.core.errors import InputError
-from puelvis.core.settings import Protocol, Settings
+from puelvis.core.settings import Device, Protocol, Settings
 from puelvis.io.options import TableOptions
 
 RunIds = Annotated[str, Argument(help="A run's id, or one id per seed joined by commas.")]
 
 
-@with_settings()
+@with_settings(defaults={"model": "elvis", "sampler": "uniform pu"})
 def benchmark(
     settings: Settings,
     protocol: Protocol,
     table_options: TableOptions,
+    device: Device,
     data_dir: DataDir = None,
     samples: Samples = False,
     cities: Annotated[
-        list[str] | None, Option(help="Cities, separated by spaces.", show_default="all")
+        list[str] | None,
+        Option(help="Cities or dataset folders, separated by spaces.", show_default="all"),
     ] = None,
     models: Annotated[
         list[str] | None,
-        Option(help="Models, or model+sampler pairs.", show_default="random elvis"),
+        Option(
+            help="Each a model, model+sampler or model+sampler+loss. NAME=elvis+pu names one.",
+            show_default="random elvis",
+        ),
     ] = None,
     samplers: Annotated[
-        list[str] | None, Option(help="Samplers.", show_default="uniform pu")
+        list[str] | None,
+        Option(help="Samplers.", show_default="uniform pu; on a published city, published too"),
     ] = None,
-    seeds: Annotated[int, Option(min=1, help="Training seeds, counted from --seed.")] = 1,
+    vary: Annotated[
+        list[str] | None,
+        Option(help="SETTING=a,b,c makes a method of each value. Repeat for more."),
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(help="The method that all are compared with, such as elvis+pu.")
+    ] = None,
+    seeds: Annotated[
+        int, Option(min=1, help="Training seeds, counted from --seed. Use 5 for a verdict.")
+    ] = 1,
     out: Annotated[Path, Option(help="The report's folder.")] = Path("reports"),
     tuned: Annotated[bool, Option(help="Use the settings that `tune` found.")] = True,
     storage: Storage = None,
@@ -47,71 +63,51 @@ def benchmark(
     as_json: AsJson = False,
 ) -> None:
     """Run every method on every city, on the same split and seeds, and write a report."""
-    from puelvis.reports.report import write_report
-    from puelvis.studies.benchmark import Benchmark, arms_of, benchmark
-    from puelvis.studies.discovery import find_cities
+    from puelvis.api import comparison
 
-    given = settings.given()
-    arms = arms_of(
-        models or ["random", given.get("model", "elvis")],
-        samplers or ([given["sampler"]] if "sampler" in given else ["uniform", "pu"]),
+    found = comparison.benchmark(
+        cities or (),
+        models=models,
+        samplers=samplers,
+        vary=_varied(vary or []),
+        baseline=baseline,
+        seeds=seeds,
+        out=out,
+        data_dir=data_dir,
+        samples=samples,
+        tuned=tuned,
+        storage=storage,
+        workers=workers,
+        **keywords(settings, protocol, table_options, device),
     )
-    plan = Benchmark(
-        find_cities(data_dir, cities or (), samples=samples),
-        arms,
-        seeds,
-        settings,
-        protocol,
-        table_options,
-        tuned,
-        storage,
-    )
-    out.mkdir(parents=True, exist_ok=True)
-    results = benchmark(plan, workers)
-    table = write_report(results, protocol, out)
-
-    gaps = {city.name: city.gaps for city in results if city.gaps}
-    runs = [
-        {
-            "city": city.name,
-            "synthetic": city.synthetic,
-            **arm._asdict(),
-            "seed": run.seed,
-            "run_id": run.run_id,
-            "metrics": run.metrics,
-        }
-        for city in results
-        for arm, arm_runs in city.results.items()
-        for run in arm_runs
-    ]
-    result = {
-        "report": str(out / "index.html"),
-        "results": str(out / "results.csv"),
-        "runs": runs,
-        "gaps": gaps,
-    }
-    emit(as_json, result, f"{table.plain()}\n\nReport: {result['report']}\n{UI_HINT}")
-    if gaps:
-        raise InputError(f"The report has gaps in {', '.join(gaps)}, for the reasons above.")
+    where = f"\n\nReport: {found.report}\n{UI_HINT}" if found.report else ""
+    emit(as_json, found.as_dict(), f"{found}{where}")
+    if not found.report:
+        raise InputError(
+            f"No run finished: there are gaps in {', '.join(found.gaps)}, for the reasons above. "
+            f"{out} is left as it was."
+        )
+    if found.gaps:
+        raise InputError(f"The report has gaps in {', '.join(found.gaps)}, for the reasons above.")
 
 
 def compare(first: RunIds, second: RunIds, as_json: AsJson = False) -> None:
     """The paired difference of two runs on the same split: the first minus the second."""
-    from puelvis.reports.summaries import TITLES
-    from puelvis.reports.table import Table
-    from puelvis.studies.compare import compare_runs
+    from puelvis.api import comparison
 
-    found = compare_runs(first.split(","), second.split(","))
-    layouts = {"first": "{first:.3f}", "second": "{second:.3f}", "difference": "{difference:+.3f}"}
-    layouts |= {"95% interval": "[{low:+.3f}, {high:+.3f}]", "the first is": "{verdict}"}
-    rows = [
-        [TITLES[name], *(layout.format(**row) for layout in layouts.values())]
-        for name, row in found["metrics"].items()
-    ]
-    heading = "first:  {first}\nsecond: {second}\n{cases:,} cases; seeds: {seeds}\n\n".format(
-        **found
-    )
-    emit(as_json, found, heading + Table(["", *layouts], rows).plain())
+    found = comparison.compare(first, second)
+    emit(as_json, found.as_dict(), str(found))
+
+
+def _varied(flags: list[str]) -> dict[str, list[str]]:
+    varied: dict[str, list[str]] = {}
+    for flag in flags:
+        name, _, listed = flag.partition("=")
+        values = [value.strip() for value in listed.split(",")]
+        if not all(values):
+            raise InputError(f"--vary {flag}: write SETTING=a,b,c, such as lr=0.001,0.01.")
+        varied.setdefault(name.strip().replace("-", "_"), []).extend(values)
+    return varied
 
 
 COMMANDS = [benchmark, compare]

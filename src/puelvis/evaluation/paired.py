@@ -4,9 +4,9 @@ docs/statistics.md has the reasoning, and the simulation that checks it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,10 @@ class Estimate:
     high: float
     p: float
 
+    def within(self, least: float, most: float) -> Self:
+        """Cut the interval to the values that are possible."""
+        return replace(self, low=max(self.low, least), high=min(self.high, most))
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -76,8 +80,8 @@ class Side(NamedTuple):
     is_steady: bool = False
     """Known to have no lucky seeds, as a rule that is not trained. One run of it is enough."""
 
-    def values(self, measure: str) -> FloatArray:
-        found = values(self.runs, measure)
+    def values(self, measure: str, prefix: str = "") -> FloatArray:
+        found = values(self.runs, measure, prefix)
         return found.mean(0, keepdims=True) if self.is_steady else found
 
 
@@ -148,8 +152,8 @@ def judge(pairs: Sequence[tuple[Side, Side]], average: str = "case") -> list[dic
         return []
     cases = pairs[0][0].runs[0]
     found = [
-        estimates([first.values(name) - second.values(name)], cases, average, name)[0]
-        for first, second in pairs
+        estimates([a.values(name) - b.values(name)], cases, average, name)[0].within(-1, 1)
+        for a, b in pairs
         for name in JUDGED
     ]
     judged = zip(found, holm([estimate.p for estimate in found]), strict=True)

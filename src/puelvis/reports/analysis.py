@@ -1,75 +1,77 @@
 """The statistics of one city: each method's intervals, and every paired difference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray
 from puelvis.core.settings import Protocol
 from puelvis.evaluation import paired
-from puelvis.evaluation.paired import JUDGED, MEASURES, Difference, Estimate
-from puelvis.reports.results import Arm, City
+from puelvis.evaluation.paired import JUDGED, MEASURES, Difference, Estimate, Side
+from puelvis.reports.pairs import chosen_pairs, families, paper_pairs
+from puelvis.reports.results import City, Method, Pair
 from puelvis.sampling.diagnostics import history_band
 
 PERSONAL = "personal"
+
+Intervals = dict[Method, dict[str, Estimate]]
+Differences = dict[Pair, dict[str, Difference]]
 
 
 @dataclass(frozen=True)
 class Analysis:
     city: City
-    intervals: dict[Arm, dict[str, Estimate]]
+    users: int
+    """Those with a case that counts."""
+    intervals: Intervals
     """Each of MEASURES, and PERSONAL: the AUC for the true user minus that for a wrong one."""
-    differences: dict[tuple[Arm, Arm], dict[str, Difference]]
-    by_history: dict[str, tuple[int, dict[Arm, dict[str, Estimate]]]]
+    on_paper: Differences
+    """The pairs that answer the paper's questions, whatever the baseline."""
+    differences: Differences
+    by_history: dict[str, tuple[int, Intervals]]
     """For each band of history length, its number of cases and each method's intervals."""
 
 
-def analyse(city: City, protocol: Protocol) -> Analysis:
-    cases = next(iter(city.results.values()))[0].cases
+def analyse(city: City, protocol: Protocol, baseline: Method | None = None) -> Analysis:
+    cases, methods = city.cases, list(city.results)
     counted = cases["counted"]
 
-    def tables(arm: Arm, rows: pd.Series, other: Arm | None = None) -> list[pd.DataFrame]:
-        shared = {run.seed for run in city.results[other or arm]}
-        return [run.cases[rows] for run in city.results[arm] if run.seed in shared]
+    def side(rows: pd.Series, method: Method, *beside: Method) -> Side:
+        return Side([run.cases[rows] for run in city.runs(method, *beside)], method.is_steady)
 
-    def intervals(rows: pd.Series, measures: list[str]) -> dict[Arm, dict[str, Estimate]]:
-        series = [_values(tables(arm, rows), name) for arm in city.results for name in measures]
-        found = iter(paired.estimates(series, cases[rows], protocol.average))
-        return {arm: {name: next(found) for name in measures} for arm in city.results}
+    def intervals(rows: pd.Series, measures: Sequence[str]) -> Intervals:
+        sides = {method: side(rows, method) for method in methods}
+        return {
+            method: {name: _interval(runs, name, protocol.average) for name in measures}
+            for method, runs in sides.items()
+        }
 
-    pairs = [(first, second) for first, second in _pairs(city) if tables(first, counted, second)]
-    sides = [
-        (tables(first, counted, second), tables(second, counted, first)) for first, second in pairs
-    ]
+    def judge(pairs: list[Pair]) -> Differences:
+        pairs, found = [pair for pair in pairs if city.runs(*pair)], {}
+        for family in families(pairs):
+            sides = [(side(counted, a, b), side(counted, b, a)) for a, b in family]
+            found |= dict(zip(family, paired.judge(sides, protocol.average), strict=True))
+        return {pair: found[pair] for pair in pairs}
+
     # The filter on history is lifted here, or every band but the last would be empty.
-    eligible, bands = (
-        cases["candidates"] >= protocol.min_candidates,
-        history_band(cases["history"].to_numpy()),
-    )
+    eligible = cases["candidates"] >= protocol.min_candidates
+    bands = history_band(cases["history"].to_numpy())
     return Analysis(
         city,
+        cases["user"][counted].nunique(),
         intervals(counted, [*MEASURES, PERSONAL]),
-        dict(zip(pairs, paired.compare(sides, protocol.average), strict=True)),
+        judge(paper_pairs(methods)),
+        judge(chosen_pairs(methods, baseline)),
         {
-            band: (int(rows.sum()), intervals(rows, list(JUDGED)))
+            band: (int(rows.sum()), intervals(rows, JUDGED))
             for band in bands.categories
             if (rows := eligible & (bands == band)).any()
         },
     )
 
 
-def _values(runs: list[pd.DataFrame], measure: str) -> FloatArray:
+def _interval(side: Side, measure: str, average: str) -> Estimate:
     if measure == PERSONAL:
-        return paired.values(runs, "auc") - paired.values(runs, "auc", "wrong_")
-    return paired.values(runs, measure)
-
-
-def _pairs(city: City) -> list[tuple[Arm, Arm]]:
-    """Each sampler against uniform; then every two models, each with uniform where it has it."""
-    plain: dict[str, Arm] = {}
-    for arm in city.results:
-        if arm.model not in plain or arm.sampler == "uniform":
-            plain[arm.model] = arm
-    models = [(later, earlier) for earlier, later in combinations(plain.values(), 2)]
-    return city.sampler_pairs() + models
+        gap = side.values("auc") - side.values("auc", "wrong_")
+        return paired.estimates([gap], side.runs[0], average)[0].within(-1, 1)
+    return paired.estimates([side.values(measure)], side.runs[0], average, measure)[0].within(0, 1)

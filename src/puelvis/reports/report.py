@@ -1,68 +1,179 @@
-"""Writes a benchmark's report: one self-contained page, and its tables as files."""
+"""A benchmark's outcome: its tables, its answer, and the report that holds them."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from html import escape
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from puelvis import __version__
-from puelvis.core.errors import redact
+from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import WHERE_TO_GET
 from puelvis.evaluation.paired import JUDGED
-from puelvis.io.export import write_table
-from puelvis.io.files import write_text
-from puelvis.reports import figures, summaries
-from puelvis.reports.analysis import Analysis, analyse
+from puelvis.io.export import to_csv
+from puelvis.reports import frames, summaries
+from puelvis.reports.analysis import Analysis, Differences, analyse
+from puelvis.reports.answer import answers
+from puelvis.reports.folder import SIGNATURE, write_folder
+from puelvis.reports.latex import paper_tables
 from puelvis.reports.pages import render
 from puelvis.reports.paper import published_for
-from puelvis.reports.results import City
-from puelvis.reports.table import Table
-
-_CURVES = ("recall", "ndcg")
+from puelvis.reports.results import City, Method
+from puelvis.reports.table import Table, one_line
 
 
-def write_report(cities: Sequence[City], protocol: Protocol, out: Path) -> Table:
-    """Return the main table."""
-    scored = [city for city in cities if city.results]
-    analyses = {city.name: analyse(city, protocol) for city in scored}
-    main, differences = (
-        summaries.main_table(cities, analyses),
-        summaries.differences(list(analyses.values())),
-    )
-    has_pairs = any(city.sampler_pairs() for city in scored)
-    page = render(
-        "report.html",
-        version=__version__,
-        protocol=protocol,
-        where_to_get=WHERE_TO_GET if any(city.synthetic for city in cities) else None,
-        gaps=[(city.label, redact(gap)) for city in cities for gap in city.gaps],
-        one_seed=any(len(runs) == 1 for city in scored for runs in city.results.values()),
-        main=main,
-        differences=differences,
-        statistics=summaries.statistics(cities),
-        curves={name: figures.data_uri(figures.curves(scored, name)) for name in _CURVES if scored},
-        deltas={
-            name: figures.data_uri(figures.deltas(scored, name)) for name in _CURVES if has_pairs
-        },
-        sections=[_section(analysis, protocol) for analysis in analyses.values()],
-    )
-    write_table(summaries.results_frame(cities, protocol), out / "results.csv")
-    write_text(out / "table.md", main.markdown() + "\n" + differences.markdown())
-    write_text(out / "table.tex", main.latex() + "\n" + differences.latex())
-    write_text(out / "index.html", page)
-    return main
+class Benchmark:
+    """What `puelvis.benchmark` found. Print it, or leave it as a notebook cell's last line."""
 
+    def __init__(
+        self,
+        cities: Sequence[City],
+        protocol: Protocol,
+        baseline: Method | None = None,
+        left_out: Sequence[str] = (),
+    ) -> None:
+        self._left_out = left_out
+        self._cities, self._protocol, self._baseline = cities, protocol, baseline
+        self._analyses = [analyse(city, protocol, baseline) for city in cities if city.results]
+        self._answers = answers(self._analyses, len(cities), baseline)
+        self.report: Path | None = None
+        """The page, once it is saved."""
 
-def _section(analysis: Analysis, protocol: Protocol) -> dict[str, object]:
-    city = analysis.city
-    published = published_for(city, protocol)
-    return {
-        "city": city,
-        "has_published": published is not None,
-        "table3": [summaries.table3(city, metric, published) for metric in _CURVES],
-        "by_history": [summaries.by_history(analysis, measure) for measure in JUDGED],
-        "controls": summaries.controls(analysis),
-        "dropped": city.statistics["test_photos"] - len(next(iter(city.results.values()))[0].cases),
-        "departures": {
-            str(arm): runs[0].tags["departures_from_paper"] for arm, runs in city.results.items()
-        },
-    }
+    @property
+    def answer(self) -> list[str]:
+        """In how many cities PU won, and each method beat the baseline."""
+        return [str(answer).strip() for answer in self._answers]
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row per city and method: the test means, with their 95% intervals."""
+        return frames.summary(self._analyses)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """A row per city, pair of methods and metric: the paired difference, and its verdict."""
+        return frames.differences(self._analyses)
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """A row per run, metric and k, as in results.csv."""
+        return frames.results(self._cities, self._protocol)
+
+    @property
+    def gaps(self) -> dict[str, list[str]]:
+        """For each city that lacks runs, the reasons."""
+        return {city.name: [str(gap) for gap in city.gaps] for city in self._cities if city.gaps}
+
+    def latex(self) -> str:
+        """Return the tables of methods by datasets, as in paper.tex."""
+        return paper_tables(self._analyses, self._protocol, self._baseline)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        runs = [
+            frames.identity(city, method)
+            | {"loss": run.loss, "varied": dict(method.varied), "seed": run.seed}
+            | {"run_id": run.run_id, "metrics": run.metrics}
+            for city in self._cities
+            for method, runs in city.results.items()
+            for run in runs
+        ]
+        return {
+            "report": self.report and str(self.report),
+            "results": self.report and str(self.report.with_name("results.csv")),
+            "answer": self.answer,
+            "runs": runs,
+            "differences": self.differences.to_dict("records"),
+            "gaps": self.gaps,
+        }
+
+    def save(self, out: str | Path) -> Path:
+        """Write the report into a folder, and return its page."""
+        from puelvis.reports.charts import charts
+
+        if not self._analyses:
+            raise InputError("No run has finished, so there is nothing to report.")
+        drawn = dict(charts([analysis.city for analysis in self._analyses]))
+        tables, signed = self._tables(), f"{SIGNATURE} {__version__}"
+        texts = {
+            "index.html": self._page({name: chart.data_uri for name, chart in drawn.items()}),
+            "results.csv": to_csv(self.results),
+            "table.md": "\n".join(
+                [*(table.markdown() for table in tables), f"<!-- {signed} -->\n"]
+            ),
+            "table.tex": "\n".join([f"% {signed}", *(table.latex() for table in tables)]),
+            "paper.tex": f"% {signed}\n{self.latex()}",
+        }
+        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        write_folder(Path(out), files | {f"figures/{n}.pdf": c.pdf for n, c in drawn.items()})
+        self.report = Path(out, "index.html")
+        return self.report
+
+    def __repr__(self) -> str:
+        lines = "\n".join(map(one_line, self._lines()))
+        return "\n\n".join([*(table.plain() for table in self._tables()), lines]).rstrip()
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p><b>{escape(line)}</b></p>" for line in self._lines())
+        return lines + "".join(table.html() for table in self._tables())
+
+    def _lines(self) -> list[str]:
+        gaps = [(city, gap) for city in self._cities for gap in city.gaps]
+        return [*self.answer, *(f"Gap in {city.label}: {gap.brief}" for city, gap in gaps)]
+
+    def _tables(self) -> list[Table]:
+        main = summaries.main_table(self._cities, self._analyses, self._protocol)
+        differences = self._table_of([analysis.differences for analysis in self._analyses])
+        return [main, differences] if differences.rows else [main]
+
+    def _table_of(self, found: Sequence[Differences]) -> Table:
+        cities = (analysis.city for analysis in self._analyses)
+        return summaries.differences(list(zip(cities, found, strict=True)), self._protocol)
+
+    def _page(self, charts: dict[str, str]) -> str:
+        def others(*, with_chance: bool) -> Table:
+            return self._table_of(
+                [
+                    {
+                        pair: found
+                        for pair, found in analysis.differences.items()
+                        if pair not in analysis.on_paper
+                        and any(method.model == "random" for method in pair) == with_chance
+                    }
+                    for analysis in self._analyses
+                ]
+            )
+
+        results = [entry for city in self._cities for entry in city.results.items()]
+        return render(
+            "report.html",
+            signed=f"{SIGNATURE} {__version__}",
+            cities=self._cities,
+            left_out=self._left_out,
+            answers=self._answers,
+            samplers={method.sampler for method, _ in results},
+            seeds=max(len(runs) for _, runs in results),
+            where_to_get=WHERE_TO_GET if any(city.synthetic for city in self._cities) else None,
+            on_paper=self._table_of([analysis.on_paper for analysis in self._analyses]),
+            others=others(with_chance=False),
+            against_chance=others(with_chance=True),
+            main=summaries.main_table(self._cities, self._analyses, self._protocol),
+            statistics=summaries.statistics(self._cities),
+            charts=charts,
+            sections=[self._section(analysis) for analysis in self._analyses],
+        )
+
+    def _section(self, analysis: Analysis) -> dict[str, object]:
+        city = analysis.city
+        in_the_paper = published_for(city, self._protocol)
+        return {
+            "city": city,
+            "is_in_the_paper": in_the_paper is not None,
+            "table3": [summaries.table3(city, name, in_the_paper) for name in ("recall", "ndcg")],
+            "by_history": [summaries.by_history(analysis, measure) for measure in JUDGED],
+            "controls": summaries.controls(analysis),
+            "dropped": city.statistics["test_photos"] - len(city.cases),
+        }

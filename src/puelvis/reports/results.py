@@ -9,27 +9,73 @@ import pandas as pd
 from puelvis.evaluation.expected import KS
 
 
-class Arm(NamedTuple):
-    """One method in a comparison."""
+@dataclass(frozen=True)
+class Method:
+    """What a benchmark compares: a model with a sampler, and any settings of its own."""
 
     model: str
-    sampler: str
+    sampler: str = "none"
+    loss: str | None = None
+    varied: tuple[tuple[str, Any], ...] = ()
+    title: str | None = field(default=None, compare=False)
+    """A display name, which stands for the model, the sampler and the loss."""
+
+    @property
+    def is_trained(self) -> bool:
+        return self.sampler != "none"
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether it cannot have a lucky seed. A plug-in may, even without training."""
+        return not self.is_trained and ":" not in self.model
+
+    @property
+    def parts(self) -> list[str]:
+        return [part for part in (self.model, self.sampler, self.loss) if part and part != "none"]
+
+    @property
+    def variation(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self.varied]
+
+    @property
+    def spelling(self) -> str:
+        """As --baseline takes it."""
+        return ",".join(["+".join(self.parts), *self.variation])
 
     def __str__(self) -> str:
-        return self.model if self.sampler == "none" else f"{self.model} + {self.sampler}"
+        return ", ".join([self.title or " + ".join(self.parts), *self.variation])
+
+
+Pair = tuple[Method, Method]
 
 
 @dataclass(frozen=True)
-class Result:
-    """One run."""
-
-    run_id: str
+class Run:
+    run_id: str | None
     seed: int
     epochs: int
-    tags: dict[str, Any]
+    batching: str
+    loss: str | None
+    departures: str
     cases: pd.DataFrame
     metrics: dict[str, float]
     diagnostics: dict[str, float]
+
+
+class Gap(NamedTuple):
+    """Why a run is missing; or, without a method, the whole city."""
+
+    reason: str
+    method: Method | None = None
+    seed: int | None = None
+
+    @property
+    def brief(self) -> str:
+        """In one line: of a traceback, only the error."""
+        return str(self._replace(reason=self.reason.strip().rpartition("\n")[2]))
+
+    def __str__(self) -> str:
+        return f"{self.method}, seed {self.seed}: {self.reason}" if self.method else self.reason
 
 
 @dataclass
@@ -37,25 +83,38 @@ class City:
     name: str
     synthetic: bool = False
     statistics: dict[str, int] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
-    """Each model's settings, and where they came from."""
-    results: dict[Arm, list[Result]] = field(default_factory=dict)
-    gaps: list[str] = field(default_factory=list)
-    """Why some or all of its runs are missing."""
+    sources: dict[Method, str] = field(default_factory=dict)
+    """Each method's settings, and where they came from."""
+    notes: list[str] = field(default_factory=list)
+    """What was left unused and why, such as a search on another split."""
+    results: dict[Method, list[Run]] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
 
     @property
     def label(self) -> str:
         return f"{self.name} (synthetic)" if self.synthetic else self.name
 
-    def mean(self, arm: Arm, metric: str) -> float:
+    @property
+    def cases(self) -> pd.DataFrame:
+        """The test cases, which all of its runs share."""
+        return next(iter(self.results.values()))[0].cases
+
+    def runs(self, method: Method, *beside: Method) -> list[Run]:
+        """Return the method's runs of those seeds that the others have too."""
+        rivals = [] if method.is_steady else [other for other in beside if not other.is_steady]
+        seeds = [{run.seed for run in self.results[other]} for other in rivals]
+        return [run for run in self.results[method] if all(run.seed in each for each in seeds)]
+
+    def mean(self, method: Method, metric: str, *beside: Method) -> float:
         """Average a metric over seeds; NaN where it does not apply."""
-        found = [(run.metrics | run.diagnostics).get(metric, np.nan) for run in self.results[arm]]
-        return float(np.mean(found))
+        runs = self.runs(method, *beside)
+        found = [(run.metrics | run.diagnostics).get(metric, np.nan) for run in runs]
+        return float(np.mean(found or np.nan))
 
-    def curve(self, arm: Arm, metric: str) -> np.ndarray:
-        return np.array([self.mean(arm, f"{metric}_at_{k}") for k in KS])
+    def curve(self, method: Method, metric: str) -> np.ndarray:
+        """Return a metric at each k. A seed that is missing is left out for all of that model."""
+        siblings = [other for other in self.results if other.model == method.model]
+        return np.array([self.mean(method, f"{metric}_at_{k}", *siblings) for k in KS])
 
-    def sampler_pairs(self) -> list[tuple[Arm, Arm]]:
-        """Pair each other sampler with the same model's uniform negatives."""
-        pairs = ((arm, Arm(arm.model, "uniform")) for arm in self.results)
-        return [(arm, plain) for arm, plain in pairs if arm != plain and plain in self.results]
+
+Arm = Method

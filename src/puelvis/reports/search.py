@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from puelvis.reports.figures import _literal as literal
 from puelvis.reports.figures import panels
+from puelvis.reports.lettering import literal
 
 Cells = Sequence[tuple[Mapping[str, Any], float | None]]
 """Best first. A pruned cell has no value."""

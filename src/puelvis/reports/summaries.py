@@ -1,14 +1,15 @@
-"""The benchmark's tables."""
+"""The benchmark's tables, for people."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation.expected import KS
-from puelvis.evaluation.paired import JUDGED, MEASURES, Estimate
-from puelvis.reports.analysis import PERSONAL, Analysis
+from puelvis.evaluation.paired import FEWEST_USERS, JUDGED, MEASURES, Difference, Estimate
+from puelvis.reports.analysis import PERSONAL, Analysis, Differences
+from puelvis.reports.pairs import paper_pairs, sampler_pairs
 from puelvis.reports.paper import average_improvement
 from puelvis.reports.results import City
 from puelvis.reports.table import Table
@@ -20,6 +21,11 @@ TITLES = {
     "recall": "Recall",
     "ndcg": "NDCG",
 }
+CORRECTION = (
+    "Verdicts are at the 5% level, after Holm's correction over both measures of a family of "
+    "pairs in one city. Each pair of one model's pu, uniform and published negatives is a family, "
+    "that model's other pairs are one, and the pairs of different models are one."
+)
 _STATISTICS = (
     "users",
     "items",
@@ -30,7 +36,8 @@ _STATISTICS = (
     "test_users",
     "identical_vectors",
 )
-_PUBLISHED = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
+_IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
+_OF_ONE_RUN = {"better": "this run is ahead", "worse": "this run is behind"}
 
 
 def number(value: float, layout: str = ".3f") -> str:
@@ -42,20 +49,61 @@ def interval(estimate: Estimate, layout: str = ".3f") -> str:
     return f"{number(estimate.mean, layout)} [{low}, {high}]"
 
 
-def main_table(cities: Sequence[City], analyses: dict[str, Analysis]) -> Table:
-    rows = []
-    for city in cities:
-        for arm, runs in city.results.items():
-            found = analyses[city.name].intervals[arm]
-            counts = [f"{runs[0].metrics['cases']:,}", str(len(runs))]
-            rows.append(
-                [city.label, str(arm), *counts, *(interval(found[name]) for name in MEASURES)]
-            )
-        if city.gaps:
-            rows.append([city.label, "MISSING RUNS", *["-"] * (2 + len(MEASURES))])
-    return Table(
-        ["city", "method", "cases", "seeds", *(TITLES[name] for name in MEASURES)], rows, 2
+def judgement(difference: Difference) -> list[str]:
+    """Return the cells of a difference: its interval, its adjusted p-value and its verdict."""
+    shown, p = interval(difference.estimate, "+.3f"), difference.adjusted_p
+    if difference.doubt == "too few users":
+        return [shown, "n/a", "too few users"]
+    of_one_run = difference.doubt and _OF_ONE_RUN.get(difference.on_runs)
+    return [shown, "<0.001" if p < 0.001 else f"{p:.3f}", of_one_run or difference.verdict]
+
+
+def protocol_note(protocol: Protocol) -> str:
+    return (
+        f"Protocol {protocol.name}, split seed {protocol.split_seed}, averaged per "
+        f"{protocol.average}. A case counts when its user has {protocol.min_user_photos} or more "
+        f"photos and it has {protocol.min_candidates} or more candidates."
     )
+
+
+def doubts_note(differences: Iterable[Difference]) -> str:
+    notes = {
+        "one seed": " One seed gives no verdict on a method, only on the two runs: use --seeds 5.",
+        "too few users": f" Fewer than {FEWEST_USERS} counted users give no verdict.",
+    }
+    doubts = {difference.doubt for difference in differences}
+    return "".join(note for doubt, note in notes.items() if doubt in doubts)
+
+
+def main_table(cities: Sequence[City], analyses: Sequence[Analysis], protocol: Protocol) -> Table:
+    rows, by_name = [], {analysis.city.name: analysis for analysis in analyses}
+    for city in cities:
+        for method, runs in city.results.items():
+            analysis = by_name[city.name]
+            counts = (f"{n:,}" for n in (runs[0].metrics["cases"], analysis.users, len(runs)))
+            found = (interval(analysis.intervals[method][name]) for name in MEASURES)
+            rows.append([city.label, str(method), *counts, *found])
+        for missing in dict.fromkeys(gap.method for gap in city.gaps):
+            name = f"MISSING RUNS of {missing}" if missing else "MISSING RUNS"
+            rows.append([city.label, name, *["-"] * (3 + len(MEASURES))])
+    header = ["city", "method", "cases", "users", "seeds", *(TITLES[name] for name in MEASURES)]
+    note = "Test means with 95% intervals over users and, where there are several, seeds. "
+    return Table(header, rows, 2, note + protocol_note(protocol))
+
+
+def differences(found: Sequence[tuple[City, Differences]], protocol: Protocol) -> Table:
+    listed = [(city, *entry) for city, pairs in found for entry in pairs.items()]
+    rows = [
+        [city.label, *map(str, pair), *(cell for d in judged.values() for cell in judgement(d))]
+        for city, pair, judged in listed
+    ]
+    measures = (cell for name in JUDGED for cell in (TITLES[name], "adjusted p", "verdict"))
+    note = (
+        "The method minus its rival, on the same cases and seeds, with 95% intervals that are not "
+        f"corrected. {CORRECTION}"
+        f"{doubts_note(d for *_, judged in listed for d in judged.values())} "
+    )
+    return Table(["city", "method", "against", *measures], rows, 3, note + protocol_note(protocol))
 
 
 def statistics(cities: Sequence[City]) -> Table:
@@ -64,51 +112,30 @@ def statistics(cities: Sequence[City]) -> Table:
         for city in cities
         if city.statistics
     ]
-    return Table(["city", *(name.replace("_", " ") for name in _STATISTICS)], rows)
+    note = "Identical vectors: held-out photos whose vector equals a training photo's."
+    return Table(["city", *(name.replace("_", " ") for name in _STATISTICS)], rows, note=note)
 
 
-def differences(analyses: Sequence[Analysis]) -> Table:
-    rows = [
-        [
-            analysis.city.label,
-            str(first),
-            str(second),
-            *(cell for d in found.values() for cell in (interval(d.estimate, "+.3f"), d.verdict)),
-        ]
-        for analysis in analyses
-        for (first, second), found in analysis.differences.items()
-    ]
-    return Table(
-        [
-            "city",
-            "method",
-            "against",
-            *(cell for name in JUDGED for cell in (TITLES[name], "verdict")),
-        ],
-        rows,
-        3,
-    )
-
-
-def table3(city: City, metric: str, published: pd.DataFrame | None) -> Table:
+def table3(city: City, metric: str, in_the_paper: pd.DataFrame | None) -> Table:
     """The paper's Table III for one city and metric, with its own figures where they compare."""
-    curves = {str(arm): city.curve(arm, metric) for arm in city.results}
-    gains = {
-        str(arm): average_improvement(curves[str(arm)], curves[str(plain)])
-        for arm, plain in city.sampler_pairs()
-    }
-    if published is not None:
-        rows = published[published["metric"] == metric].sort_values("k")
-        curves |= {
-            f"{title} (published)": rows[name].to_numpy() for name, title in _PUBLISHED.items()
-        }
-        gains["PU-ELVis (published)"] = average_improvement(
-            curves["PU-ELVis (published)"], curves["ELVis (published)"]
-        )
+    curves = {str(method): city.curve(method, metric) for method in city.results}
+    pairs = [*sampler_pairs(city.results), *paper_pairs(city.results)]
+    rivals = {(str(first), second.sampler): str(second) for first, second in pairs}
+    if in_the_paper is not None:
+        rows = in_the_paper[in_the_paper["metric"] == metric].sort_values("k")
+        for name, title in _IN_THE_PAPER.items():
+            curves[f"{title} (in the paper)"] = rows[name].to_numpy()
+        rivals["PU-ELVis (in the paper)", "published"] = "ELVis (in the paper)"
+    samplers = dict.fromkeys(sampler for _, sampler in rivals)
+
+    def gain(name: str, sampler: str) -> str:
+        rival = rivals.get((name, sampler))
+        return number(average_improvement(curves[name], curves[rival]), "+.2f") if rival else ""
+
     return Table(
-        [TITLES[metric], *(f"@{k}" for k in KS), "avg. % improvement"],
+        [TITLES[metric], *(f"@{k}" for k in KS), *(f"% over {sampler}" for sampler in samplers)],
         [
-            [name, *map(number, curve), number(gains[name], "+.2f") if name in gains else ""]
+            [name, *map(number, curve), *(gain(name, sampler) for sampler in samplers)]
             for name, curve in curves.items()
         ],
     )
@@ -122,8 +149,8 @@ def by_history(analysis: Analysis, measure: str) -> Table:
             *(f"{band} ({cases:,} cases)" for band, (cases, _) in bands.items()),
         ],
         [
-            [str(arm), *(interval(found[arm][measure]) for _, found in bands.values())]
-            for arm in analysis.city.results
+            [str(method), *(interval(found[method][measure]) for _, found in bands.values())]
+            for method in analysis.city.results
         ],
     )
 
@@ -131,37 +158,17 @@ def by_history(analysis: Analysis, measure: str) -> Table:
 def controls(analysis: Analysis) -> Table:
     city = analysis.city
     shares = {"fallback_share": "fell back", "rejected": "draws rejected", "masked": "slots masked"}
+    if any(method.sampler == "published" for method in city.results):
+        shares["own"] = "negatives by the user"
     shares |= {"on_taste": "negatives on taste"} if city.synthetic else {}
     rows = [
         [
-            str(arm),
-            number(city.mean(arm, "wrong_user_auc")),
-            interval(analysis.intervals[arm][PERSONAL], "+.3f"),
-            *(number(city.mean(arm, name), ".1%") for name in shares),
+            str(method),
+            number(city.mean(method, "wrong_user_auc")),
+            interval(analysis.intervals[method][PERSONAL], "+.3f"),
+            *(number(city.mean(method, name), ".1%") for name in shares),
             ", ".join(str(run.epochs) for run in runs),
         ]
-        for arm, runs in city.results.items()
+        for method, runs in city.results.items()
     ]
     return Table(["method", "wrong user's AUC", "personal gap", *shares.values(), "epochs"], rows)
-
-
-def results_frame(cities: Sequence[City], protocol: Protocol) -> pd.DataFrame:
-    """One row per run, metric and k: what results.csv holds."""
-    columns = "city synthetic model sampler protocol batching split_seed seed metric k value run_id"
-    rows = []
-    for city in cities:
-        for arm, runs in city.results.items():
-            for run in runs:
-                method = (
-                    city.name,
-                    city.synthetic,
-                    *arm,
-                    protocol.name,
-                    run.tags["batching"],
-                    protocol.split_seed,
-                    run.seed,
-                )
-                for name, value in run.metrics.items():
-                    metric, _, k = name.partition("_at_")
-                    rows.append((*method, metric, int(k) if k else None, value, run.run_id))
-    return pd.DataFrame(rows, columns=columns.split()).astype({"k": "Int64"})

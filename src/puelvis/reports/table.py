@@ -1,19 +1,37 @@
 """A table of text, and its spellings. Users' text stays text in each of them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from html import escape
 
-_LATEX = {
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-}
+from tabulate import tabulate
+
+_LATEX = str.maketrans(
+    {
+        **{mark: "\\" + mark for mark in "&%$#_{}"},
+        **{mark: "{" + mark + "}" for mark in "[]*"},  # After \\ they would be read as its options.
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def one_line(text: str) -> str:
+    """Spell out line breaks and a terminal's control codes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: repr(found[0])[1:-1], text)
+
+
+def latex_text(text: str) -> str:
+    return one_line(text).translate(_LATEX)
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\|*_`<>&]|\](?=[(\[]))", r"\\\1", one_line(text))
 
 
 @dataclass(frozen=True)
@@ -22,30 +40,27 @@ class Table:
     rows: list[list[str]]
     text_columns: int = 1
     """So many columns hold names, and the rest numbers."""
+    note: str = ""
+    """What a reader needs to know of the table, wherever it is copied to."""
 
     def plain(self) -> str:
-        lines = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join(
-            "  ".join(
-                cell.ljust(width) if place < self.text_columns else cell.rjust(width)
-                for place, (cell, width) in enumerate(zip(line, widths, strict=True))
-            ).rstrip()
-            for line in lines
-        )
+        return _below(self.spelt("plain", one_line), self.note)
 
     def markdown(self) -> str:
-        def line(cells: list[str]) -> str:
-            escaped = (re.sub(r"([\\|*_`<>&]|\](?=[(\[]))", r"\\\1", cell) for cell in cells)
-            return "| " + " | ".join(escaped) + " |\n"
-
-        rule = "|---" * self.text_columns + "|--:" * (len(self.header) - self.text_columns) + "|\n"
-        return line(self.header) + rule + "".join(map(line, self.rows))
+        return _below(self.spelt("pipe", _markdown_text), _markdown_text(self.note)) + "\n"
 
     def latex(self) -> str:
-        def line(cells: list[str]) -> str:
-            return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+        return _below(self.spelt("latex_raw", latex_text), latex_text(self.note)) + "\n"
 
-        columns = "l" * self.text_columns + "r" * (len(self.header) - self.text_columns)
-        body = "\\hline\n".join(["", line(self.header), "".join(map(line, self.rows)), ""])
-        return f"\\begin{{tabular}}{{{columns}}}\n{body}\\end{{tabular}}\n"
+    def html(self) -> str:
+        return f"{self.spelt('html', one_line)}<p>{escape(self.note)}</p>"
+
+    def spelt(self, layout: str, escaped: Callable[[str], str]) -> str:
+        """Lay the cells out in one of tabulate's formats."""
+        header, *rows = ([escaped(cell) for cell in row] for row in (self.header, *self.rows))
+        sides = ["left"] * self.text_columns + ["right"] * (len(header) - self.text_columns)
+        return tabulate(rows, header, layout, disable_numparse=True, colalign=rows and sides)
+
+
+def _below(table: str, note: str) -> str:
+    return f"{table}\n\n{note}" if note else table

@@ -1,63 +1,164 @@
-"""The paired difference of two tracked runs, or of two sets of seeds."""
+"""The paired difference of two runs, or of two methods over several seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from puelvis.core.errors import InputError
 from puelvis.evaluation import paired
 from puelvis.evaluation.expected import weights
-from puelvis.tracking.artifacts import get_run, read_cases
-from puelvis.tracking.store import Store
+from puelvis.evaluation.paired import Difference, Side
+from puelvis.reports.frames import difference_fields
+from puelvis.reports.results import Method
+from puelvis.reports.summaries import TITLES, doubts_note, judgement
+from puelvis.reports.table import Table, one_line
+from puelvis.training.result import Result
+
+_MAY_DIFFER = {"seed", "min_user_photos", "min_candidates", "average"}
 
 
-def compare_runs(first: Sequence[str], second: Sequence[str]) -> dict:
-    """Compare on the cases that all of the runs count."""
-    if len(first) != len(second):
+class Tested(NamedTuple):
+    """A run with test cases, from this process or from the tracker."""
+
+    name: str
+    tags: Mapping[str, str]
+    params: Mapping[str, str]
+    cases: pd.DataFrame
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        if result.cases is None:
+            raise InputError(f"{result.name} has no test cases. Train it without all_data.")
+        tags, params = (
+            {n: str(v) for n, v in d.items()} for d in (result.job.tags, result.settings)
+        )
+        return cls(result.name, tags, params, result.cases)
+
+    @property
+    def seed(self) -> int:
+        return int(self.params.get("seed", 0))
+
+    @property
+    def is_steady(self) -> bool:
+        return Method(self.tags["model"], self.tags["sampler"]).is_steady
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """What `puelvis.compare` found: the first minus the second, on the cases that both count."""
+
+    first: str
+    second: str
+    synthetic: bool
+    cases: int
+    users: int
+    seeds: int
+    _means: dict[str, tuple[float, float]]
+    _differences: dict[str, Difference]
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """For "auc" and "ndcg_at_10": both means, the difference, its interval and its verdict."""
+        return {
+            name: {"first": first, "second": second} | difference_fields(self._differences[name])
+            for name, (first, second) in self._means.items()
+        }
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """`metrics`, with a row for each."""
+        return pd.DataFrame.from_dict(self.metrics, orient="index")
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        about = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return about | {"metrics": self.metrics}
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._heading(), "", self._table().plain()])
+
+    def _repr_html_(self) -> str:
+        return f"<p>{'<br>'.join(map(escape, self._heading()))}</p>{self._table().html()}"
+
+    def _heading(self) -> list[str]:
+        counts = f"{self.cases:,} cases of {self.users:,} users; seeds: {self.seeds}"
+        return [f"first:  {one_line(self.first)}", f"second: {one_line(self.second)}", counts]
+
+    def _table(self) -> Table:
+        rows = [
+            [TITLES[name], *(f"{mean:.3f}" for mean in self._means[name]), *judgement(difference)]
+            for name, difference in self._differences.items()
+        ]
+        header = ["", "first", "second", "difference [95%]", "adjusted p", "verdict on the first"]
+        note = "Verdicts are at the 5% level, after Holm's correction over both measures."
+        return Table(header, rows, note=note + doubts_note(self._differences.values()))
+
+
+def compare_runs(first: Sequence[Tested], second: Sequence[Tested]) -> Comparison:
+    runs = [*first, *second]
+    _check_same_cases(runs)
+    for side in (first, second):
+        _check_one_method(side)
+    if len(first) != len(second) and not (first[0].is_steady or second[0].is_steady):
         raise InputError("Give both sides the same number of runs, one per seed.")
-    store = Store()
-    runs = [get_run(store, run_id) for run_id in (*first, *second)]
-    tables = [read_cases(store, run) for run in runs]
-    for tag, what in (("data_fingerprint", "datasets"), ("split_fingerprint", "splits")):
-        if len({run.data.tags[tag] for run in runs}) > 1:
-            sides = (
-                "{city}, {protocol}, split seed {split_seed}".format(**r.data.tags | r.data.params)
-                for r in runs
-            )
-            raise InputError(
-                f"These runs are on different {what} ({' and '.join(dict.fromkeys(sides))}), "
-                "so their cases cannot be paired. Use the same data, protocol and split seed."
-            )
-    counted = np.logical_and.reduce([table["counted"] for table in tables])
+    counted = np.logical_and.reduce([run.cases["counted"] for run in runs])
     if not counted.any():
         raise InputError("No case passes the filters of all these runs.")
-    tables = [table[counted] for table in tables]
-    sides_cases = tables[: len(first)], tables[len(first) :]
-    average = "user" if all(run.data.params["average"] == "user" for run in runs) else "case"
-    (differences,) = paired.compare([sides_cases], average)
 
-    def means(measure: str) -> dict[str, float]:
-        by_side = (paired.values(side, measure).mean(0) for side in sides_cases)
-        found = (
-            float(np.average(values, weights=weights(tables[0], average))) for values in by_side
-        )
-        return dict(zip(("first", "second"), found, strict=True))
+    # Equal seeds are paired. Any others are independent, so that their order is of no account.
+    shared = {run.seed for run in first} & {run.seed for run in second}
+    first, second = (
+        sorted(side, key=lambda run: (run.seed not in shared, run.seed)) for side in (first, second)
+    )
+    ours, theirs = (
+        Side([run.cases[counted] for run in side], side[0].is_steady) for side in (first, second)
+    )
+    average = "user" if all(run.params["average"] == "user" for run in runs) else "case"
+    (differences,) = paired.judge([(ours, theirs)], average)
+    cases = ours.runs[0]
 
-    return {
-        "first": runs[0].info.run_name,
-        "second": runs[len(first)].info.run_name,
-        "synthetic": runs[0].data.tags["synthetic"] == "true",
-        "cases": int(counted.sum()),
-        "seeds": len(first),
-        "metrics": {
-            measure: means(measure)
-            | {
-                "difference": d.estimate.mean,
-                "low": d.estimate.low,
-                "high": d.estimate.high,
-                "p": d.estimate.p,
-                "verdict": d.verdict,
-            }
-            for measure, d in differences.items()
-        },
-    }
+    def mean(side: Side, measure: str) -> float:
+        return float(np.average(side.values(measure).mean(0), weights=weights(cases, average)))
+
+    return Comparison(
+        first[0].name,
+        second[0].name,
+        runs[0].tags["synthetic"].lower() == "true",
+        len(cases),
+        cases["user"].nunique(),
+        max(len(first), len(second)),
+        {name: (mean(ours, name), mean(theirs, name)) for name in differences},
+        differences,
+    )
+
+
+def _check_same_cases(runs: Sequence[Tested]) -> None:
+    for tag, what in (("data_fingerprint", "datasets"), ("split_fingerprint", "splits")):
+        if len({run.tags[tag] for run in runs}) > 1:
+            places = (
+                f"{run.tags['city']}, {run.tags['protocol']}, split seed {run.params['split_seed']}"
+                for run in runs
+            )
+            raise InputError(
+                f"These runs are on different {what} ({' and '.join(dict.fromkeys(places))}), "
+                "so their cases cannot be paired. Use the same data, protocol and split seed."
+            )
+
+
+def _check_one_method(side: Sequence[Tested]) -> None:
+    if not side:
+        raise InputError("Give each side at least one run.")
+    for place, run in enumerate(side):
+        # A run of an older release lacks the newer settings.
+        for name in sorted(side[0].params.keys() & run.params.keys() - _MAY_DIFFER):
+            if run.params[name].lower() != side[0].params[name].lower():  # MLflow has "true".
+                raise InputError(
+                    f"One side mixes methods: its runs have {name} {side[0].params[name]} and "
+                    f"{run.params[name]}. The runs of a side may differ only in their seed."
+                )
+        if any(run.seed == earlier.seed for earlier in side[:place]):
+            raise InputError(f"One side has seed {run.seed} twice. Give one run for each seed.")

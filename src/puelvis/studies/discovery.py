@@ -1,35 +1,46 @@
 """Finds the cities that a search or a benchmark runs on."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.data.cities import CITIES, WHERE_TO_GET
+from puelvis.data.cities import CITIES, WHERE_TO_GET, city_name
+from puelvis.data.dataset import Dataset
 from puelvis.data.folder import is_dataset
 from puelvis.data.synthetic import sample_city
-from puelvis.data.tripadvisor import city_name
 from puelvis.io.files import home
 
 log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = Path("data")
+Source = Dataset | str | Path
+"""A dataset, its folder or table, or the name of a city."""
+Found = TypeVar("Found", bound=Dataset | Path)
 
 
 def find_cities(
-    data_dir: Path | None, names: Sequence[str] = (), *, samples: bool = False
+    data_dir: Path | None,
+    names: Sequence[str] = (),
+    *,
+    samples: bool = False,
+    scratch: Path | None = None,
 ) -> dict[str, Path]:
-    """Return the named cities, or all; the sample cities where the user has none."""
+    """Return the named cities, or all; the sample cities where the user has none.
+
+    The samples are written into `scratch`, or else kept under mlruns/.
+    """
     folder = data_dir or DEFAULT_FOLDER
     if samples and data_dir:
         raise InputError("Give --samples or --data-dir, not both.")
-    found: dict[str, Path] = {}
-    for path in [] if samples else filter(is_dataset, sorted(folder.glob("[!.]*"))):
-        if (name := city_name(path)) in found:
-            raise InputError(f"Both {found[name]} and {path} are the city {name}. Keep one.")
-        found[name] = path
+    found = {} if samples else _cities_in(folder)
+    for reason in [] if samples else left_out(folder, names):
+        if names:
+            raise InputError(reason)
+        log.warning(reason)
     if not found and data_dir:
         hint = " It is a dataset itself: name the folder above it." if is_dataset(folder) else ""
         raise InputError(f"{folder} holds no dataset folder.{hint or ' ' + WHERE_TO_GET}")
@@ -44,5 +55,64 @@ def find_cities(
         return {name: found[name] for name in chosen}
     why = "" if samples else f"There is no city under {folder}/. "
     log.warning(f"{why}This runs on small synthetic cities. {WHERE_TO_GET}")
-    with FileLock(home() / ".synthetic.lock"):
-        return {name: sample_city(home() / "synthetic", name) for name in chosen}
+    scratch = scratch or home()
+    with FileLock(scratch / ".synthetic.lock"):
+        return {name: sample_city(scratch / "synthetic", name) for name in chosen}
+
+
+def find_sources(
+    sources: Sequence[Source], data_dir: Path | None, *, samples: bool, scratch: Path | None
+) -> dict[str, Dataset | Path]:
+    """Name each dataset and path, and look the other entries up as cities. None means all."""
+    known = CITIES if samples else _cities_in(data_dir or DEFAULT_FOLDER)
+    paths = {
+        source: Path(source)
+        for source in sources
+        if isinstance(source, Path)
+        or (isinstance(source, str) and source not in known and Path(source).exists())
+    }
+    names = [source for source in sources if isinstance(source, str) and source not in paths]
+    is_asked = names or not sources
+    cities = find_cities(data_dir, names, samples=samples, scratch=scratch) if is_asked else {}
+
+    named: list[tuple[str, Dataset | Path]] = []
+    for source in sources or list(cities):
+        if isinstance(source, Dataset):
+            named.append((source.name, source))
+        elif source not in paths:
+            named.append((str(source), cities[str(source)]))
+        elif (path := paths[source]).is_file():
+            named.append((city_name(path.parent), path))
+        else:
+            inside = {} if is_dataset(path) else _cities_in(path)
+            named += (inside or {city_name(path): path}).items()
+    return _by_name(named)
+
+
+def left_out(folder: Path, names: Sequence[str] = ()) -> list[str]:
+    """Say which entries of a folder, or of those named, look like cities and are none."""
+    reasons = []
+    for path in sorted(folder.glob("[!.]*")):
+        if is_dataset(path) or path.is_file() or (names and city_name(path) not in names):
+            continue
+        what = "holds no triads table" if path.is_dir() else "is a link that leads nowhere"
+        reasons.append(f"{path} {what}, so it cannot be used as a city.")
+    return reasons
+
+
+def _cities_in(folder: Path) -> dict[str, Path]:
+    return _by_name(
+        (city_name(path), path) for path in sorted(folder.glob("[!.]*")) if is_dataset(path)
+    )
+
+
+def _by_name(named: Iterable[tuple[str, Found]]) -> dict[str, Found]:
+    found: dict[str, Found] = {}
+    for name, source in named:
+        first = found.setdefault(name, source)
+        if isinstance(first, Path) and isinstance(source, Path):
+            if first != source:
+                raise InputError(f"Both {first} and {source} are the city {name}. Keep one.")
+        elif first is not source:
+            raise InputError(f"Two datasets are named {name!r}. Give each a `name` of its own.")
+    return found

@@ -1,0 +1,66 @@
+"""The sentences with which a report opens."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from puelvis.evaluation.paired import Difference
+from puelvis.reports.analysis import Analysis
+from puelvis.reports.pairs import QUESTIONS, paper_pairs
+from puelvis.reports.results import City, Method, Pair
+
+Findings = list[tuple[City, dict[str, Difference]]]
+
+
+class Answer(NamedTuple):
+    headline: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.headline}. {self.detail}"
+
+
+def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) -> list[Answer]:
+    """Say where PU won, and where each method beat the baseline, of so many cities in all."""
+    on_paper: dict[Pair, Findings] = defaultdict(list)
+    on_baseline: dict[Pair, Findings] = defaultdict(list)
+    for analysis in analyses:
+        for pair, found in analysis.on_paper.items():
+            on_paper[pair].append((analysis.city, found))
+        for pair, found in analysis.differences.items():
+            if baseline and not paper_pairs(pair):
+                on_baseline[pair].append((analysis.city, found))
+    return [
+        *(
+            _answer(*QUESTIONS[a.sampler, b.sampler], findings, cities, f"{a} against {b}")
+            for (a, b), findings in on_paper.items()
+        ),
+        *(_answer(str(a), str(b), findings, cities) for (a, b), findings in on_baseline.items()),
+    ]
+
+
+def _answer(first: str, second: str, findings: Findings, cities: int, which: str = "") -> Answer:
+    outcomes = Counter(_outcome(found) for _, found in findings)
+    headline = f"{first} beat {second} in {outcomes.pop('won', 0)} of {_cities(len(findings))}"
+    remarks = [f"It {outcome} in {count}." for outcome, count in sorted(outcomes.items())]
+    if synthetic := sum(city.synthetic for city, _ in findings):
+        headline += " (synthetic)" if synthetic == len(findings) else f" ({synthetic} synthetic)"
+    if any(d.doubt == "one seed" for _, found in findings for d in found.values()):
+        headline += ", in these runs"
+        remarks.append("One seed gives no verdict on the method.")
+    if missing := cities - len(findings):
+        remarks.append(f"This pair is missing in {_cities(missing)} more.")
+    return Answer(headline, " ".join([f"That is {which}.", *remarks] if which else remarks))
+
+
+def _outcome(found: dict[str, Difference]) -> str:
+    verdicts = {difference.on_runs for difference in found.values()} - {"inconclusive"}
+    if any(difference.doubt == "too few users" for difference in found.values()):
+        return "had too few users"
+    if len(verdicts) == 1:
+        return "won" if "better" in verdicts else "lost"
+    return "won one measure and lost the other" if verdicts else "was inconclusive"
+
+
+def _cities(count: int) -> str:
+    return f"{count} {'city' if count == 1 else 'cities'}"

@@ -111,6 +111,9 @@ def test_missing_candidates_are_noticed(prepared, name, caplog):
     rows[(rows["is_dev"] == 1) | (rows.index % 2 == 0)].to_pickle(prepared / name)
     Dataset.load(prepared)
     assert f"{name}: 10 of 10 cases list other candidates" in caplog.text
+    rows[3:].to_pickle(prepared / name)
+    Dataset.load(prepared)
+    assert f"{name}: 3 cases lack their held-out photo" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_dataset_shows_its_counts_and_no_markup():
 
 
 @pytest.mark.parametrize("form", ["frame", "csv", "parquet", "xlsx"])
-def test_other_columns_follow_their_photos(form):
+def test_other_columns_follow_their_photos(form, caplog):
     frame = pd.DataFrame(
         {
             "Author": ["u", "", "v", "u"],
@@ -106,6 +106,12 @@ def test_other_columns_follow_their_photos(form):
         dataset = Dataset.load(".")
     assert dataset.photo_ids.tolist() == ["a/1", "c"]
     assert dataset.columns.to_dict("list") == {"Status": ["", "ok"], "likes": ["5", "3"]}
+    assert "differ in their other columns ('c')" in caplog.text
+
+
+def test_a_repeated_header_gives_two_columns():
+    frame = pd.concat([TABLE, TABLE["user"].rename("x"), TABLE["item"].rename("x")], axis=1)
+    assert Dataset.from_frame(frame, VECTORS).columns.columns.tolist() == ["date", "x", "x.1"]
 
 
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.5, 1])

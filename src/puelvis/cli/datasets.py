@@ -86,12 +86,12 @@ def negatives(
 ) -> None:
     """Export a sampler's negatives of train + validation, for any other model."""
     from puelvis.data.folder import dataset_files, load_dataset
-    from puelvis.io.export import check_replaceable
+    from puelvis.io.export import check_csv_output
     from puelvis.io.files import check_output
     from puelvis.sampling.negatives import export_negatives
 
     check_output(out, *dataset_files(dataset))
-    check_replaceable(out, "user,item,photo,negative\n")
+    check_csv_output(out, "user,item,photo,negative\n")
     data = load_dataset(dataset, table_options)
     emit(as_json, {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)})
 

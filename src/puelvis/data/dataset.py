@@ -206,8 +206,15 @@ class Dataset:
     def columns(self) -> pd.DataFrame:
         """The table's other columns, as text under their own headers. Row n is photo n's."""
         table = self.read_columns()
-        table = table[~table.index.duplicated()].reindex(self.photo_ids, fill_value="")
-        return table.reset_index(drop=True)
+        is_repeat = table.index.duplicated()
+        first, repeats = table[~is_repeat], table[is_repeat & table.index.isin(self.photo_ids)]
+        differs = (repeats.to_numpy() != first.loc[repeats.index].to_numpy()).any(axis=1)
+        if differs.any():
+            log.warning(
+                f"{self.name}: the rows of some repeated photos differ in their other columns "
+                f"({some(repeats.index[differs])}). The first row of each counts."
+            )
+        return first.reindex(self.photo_ids, fill_value="").reset_index(drop=True)
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:

@@ -10,7 +10,7 @@ from puelvis.core.errors import InputError, some
 from puelvis.data.cities import is_raw_city
 from puelvis.io.ids import IDS, warn_of_lookalikes
 from puelvis.io.options import TableOptions
-from puelvis.io.tables import SUFFIXES, find_table, name_of, read_table
+from puelvis.io.tables import PARQUET, SUFFIXES, find_table, name_of, read_table
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ def require_table(path: Path) -> Path:
             f"{path} is a raw city: import and embed it first, with `puelvis import {path} OUT` "
             "and `puelvis embed OUT`."
         )
-    if path.name.lower().endswith((".parquet",) if path.is_dir() else (*SUFFIXES, ".txt")):
+    if path.name.lower().endswith(PARQUET if path.is_dir() else (*SUFFIXES, ".txt")):
         return path
     if path.is_dir():
         raise InputError(
             f"{path} holds no triads.csv (or .tsv, .parquet, .xlsx). Name your table so, or give "
             "the table's own path."
         )
-    raise InputError(f"{path} is no table. Name a dataset's folder, or its triads.csv.")
+    raise InputError(f"{path} is no table. Name a dataset's folder, unzipped, or its triads.csv.")
 
 
 def read_triads(

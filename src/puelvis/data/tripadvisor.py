@@ -97,6 +97,8 @@ def _held_out(path: Path, train: pd.DataFrame) -> pd.DataFrame:
     rows = _rows(path, "is_dev")
     if "id_test" in rows:
         cases = rows[rows["positive"]]
+        if lost := rows["id_test"].nunique() - cases["id_test"].nunique():
+            log.warning(f"{path}: {lost:,} cases lack their held-out photo. Download it again.")
         listed = cases["id_test"].map(rows.loc[~rows["positive"], "id_test"].value_counts())
         listed = listed.fillna(0).to_numpy(int) + 1
         ours = cases["item"].map(train["item"].value_counts()).fillna(0).to_numpy(int) + 1
@@ -125,13 +127,13 @@ def read_raw(path: Path) -> pd.DataFrame:
     reviews = _latest_visits(unpickle_table(path, ["userId", "restaurantId", "images"]), path)
     reviews = reviews.explode("images", ignore_index=True).dropna(subset="images")
     reviews["photo"] = [
-        image.get("image_url_lowres") if isinstance(image, dict) else image
+        image.get("image_url_lowres") if isinstance(image, dict) else None
         for image in reviews["images"]
     ]
     names = {"userId": "user", "restaurantId": "item", "photo": "photo", "date": "date"}
     table = pd.DataFrame({names[n]: column_as_text(reviews[n]) for n in names if n in reviews})
     for name in IDS:
-        table[name] = checked_ids(table[name].rename_axis("review"), path)
+        table[name] = checked_ids(table[name].rename_axis("photo"), path)
     usable = table[(table[IDS] != "").all(axis="columns")].drop_duplicates(IDS)
     # A URL under two authors or items belongs to neither with any certainty.
     usable = usable.drop_duplicates("photo", keep=False)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from puelvis.core.errors import InputError
 from puelvis.io.files import atomic
+from puelvis.io.tables import PARQUET
+from puelvis.io.text import COMPRESSIONS
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +40,10 @@ def check_suffix(path: Path) -> None:
         )
 
 
-def check_replaceable(path: Path, header: str) -> None:
-    """Refuse to replace a file, unless it is empty or starts as the new one will."""
+def check_csv_output(path: Path, header: str) -> None:
+    """Refuse a name of another format, and a file that does not start as the new one will."""
+    if path.name.lower().endswith((".xlsx", *PARQUET, *COMPRESSIONS)):
+        raise InputError(f"{path} would hold plain CSV. End its name in .csv.")
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(header)) not in (b"", header.encode()):

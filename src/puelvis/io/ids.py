@@ -33,7 +33,7 @@ def as_text(value: object, exact_below: float = 2**53) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value)) if abs(value) < exact_below else f"{value:.16e}"
+        return str(int(value)) if abs(float(value)) < exact_below else f"{value:.16e}"
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if pd.isna(value) is True:

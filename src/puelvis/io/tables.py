@@ -1,6 +1,6 @@
 """Reads a user's table, from a file or a DataFrame, and keeps every value as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from puelvis.io.ids import IDS, as_text, checked_ids, column_as_text, photo_ids
 from puelvis.io.options import TableOptions
 from puelvis.io.text import COMPRESSIONS
 
+PARQUET = (".parquet", ".parquet.gzip", ".snappy.parquet")
 SUFFIXES = (
-    ".parquet",
+    *PARQUET,
     ".xlsx",
     *(text + packed for text in (".csv", ".tsv") for packed in ("", *COMPRESSIONS)),
 )
@@ -63,18 +64,22 @@ def read_table(
 def read_other_columns(source: Path | pd.DataFrame, table_options: TableOptions) -> pd.DataFrame:
     """Return every column but the three ids, as text under its own header, indexed by photo."""
     wanted = Wanted(IDS, [], table_options)
+    spell: Callable[[str], str]
     if isinstance(source, pd.DataFrame) or _is_parquet(source):
         frame = _numbered(source) if isinstance(source, pd.DataFrame) else _whole_parquet(source)
-        header, values = list(frame.columns), frame.to_numpy(object)
+        header, values, spell = list(frame.columns), frame.to_numpy(object), _cell_as_text
     else:
         (_, header), rows = wanted.find_header(source)
-        values = _collect(source, header, rows, range(len(header)))[1]
+        values, spell = _collect(source, header, rows, range(len(header)))[1], str.strip
     places = wanted.places(header, name_of(source))
     others = [n for n, cell in enumerate(header) if cell.strip() and n not in places.values()]
     # One block of objects: a typed array for each of 20,000 columns would take many seconds.
-    texts = np.frompyfunc(_cell_as_text, 1, 1)(values[:, [places["photo"], *others]])
-    photos = photo_ids(pd.Series(texts[:, 0], dtype="str"))
-    return pd.DataFrame(texts[:, 1:], photos, [header[n].strip() for n in others], object)
+    texts = np.frompyfunc(spell, 1, 1)(values[:, [places["photo"], *others]])
+    photos = photo_ids(checked_ids(pd.Series(texts[:, 0], dtype="str"), name_of(source)))
+    names = pd.Series([header[n].strip() for n in others], dtype="str")
+    twin = names.groupby(names).cumcount()  # A second `likes` is `likes.1`, as in pandas.
+    names = names.mask(twin > 0, names + "." + twin.astype("str"))
+    return pd.DataFrame(texts[:, 1:], photos, pd.Index(names), object)
 
 
 def name_of(source: Path | pd.DataFrame) -> str:
@@ -88,9 +93,10 @@ def _cell_as_text(value: object) -> str:
 def _is_parquet(path: Path) -> bool:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if path.is_dir() and path.suffix.lower() != ".parquet":
+    is_parquet = path.name.lower().endswith(PARQUET)
+    if path.is_dir() and not is_parquet:
         raise InputError(f"{path} is a folder. Name the table's file.")
-    return path.suffix.lower() == ".parquet"
+    return is_parquet
 
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +140,8 @@ def _collect(
     path: Path, header: list[str], rows: Iterator[Row], places: Sequence[int]
 ) -> tuple[pd.Index, np.ndarray]:
     """Return the line of each data row, and its cells at those places: (rows, places)."""
-    lines, kept = [], []
+    lines: list[int] = []
+    kept: list[str] = []
     width, take = len(header), itemgetter(*places)
     # An export may end every line with a delimiter, which makes no column.
     used = max(n for n, cell in enumerate(header) if cell.strip()) + 1

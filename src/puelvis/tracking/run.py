@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 """Of the tags, metrics and artifacts that later commands read back from a run."""
+HEADLINE = ("test_auc", "test_ndcg_at_10", "test_recall_at_10")
 _RETRY_AFTER = 30
 
 
@@ -114,6 +115,9 @@ class TrackedRun:
             self._client.log_batch(self.id, measured)
 
         self._send(send)
+        # A run's page lists metrics by the alphabet, which puts these under all the diagnostics.
+        if headline := [f"{name} **{metrics[name]:.4f}**" for name in HEADLINE if name in metrics]:
+            self.log(tags={"mlflow.note.content": ", ".join(headline)})
 
     def _open(self, name: str, tags: Mapping[str, Any], resume: str | None) -> None:
         if resume and (before := self._store.active(resume)):

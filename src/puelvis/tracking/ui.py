@@ -7,12 +7,12 @@ import time
 from typing import NoReturn
 
 from puelvis.core.errors import redact
+from puelvis.tracking.run import HEADLINE
 from puelvis.tracking.store import Store
 
 _VIEW = "puelvis"
 _COLUMNS = [
-    *(f"metrics.`test_{name}`" for name in ("auc", "ndcg_at_10", "recall_at_10")),
-    "metrics.`validation_ndcg_at_10`",
+    *(f"metrics.`{name}`" for name in (*HEADLINE, "validation_ndcg_at_10")),
     *(f"params.`{name}`" for name in ("lr", "dim", "seed")),
     *(f"tags.`{name}`" for name in ("city", "model", "sampler", "synthetic")),
 ]

@@ -55,8 +55,8 @@ def tune(
         **settings: The other flags of `puelvis tune`, such as `sampler`, `loss`, `max_epochs` and
             `accelerator`. One that the space has too is fixed at this value.
     """
-    named = {"model": model, "trials": trials, "search": search}
-    named["pruner"] = pruner or ("median" if prune else None)
+    pruner = pruner or ("median" if prune else None)
+    named = {"model": model, "trials": trials, "search": search, "pruner": pruner}
     asked, protocol, table_options, device, options = sort_keywords(
         settings | named, Settings, Protocol, TableOptions, Device, Searching
     )

@@ -152,7 +152,9 @@ def _axis(name: str, values: object, typed: Callable[[Any], Any]) -> list[Any] |
 def _range(name: str, written: Mapping[str, Any], typed: Callable[[Any], Any]) -> Range:
     for key in written.keys() - (keys := ("low", "high", "log", "step")):
         raise unknown_name(f"part of the range of {name}:", key, keys)
-    low, high = (typed(written[end]) if end in written else None for end in ("low", "high"))
+    if not written.keys() >= {"low", "high"}:
+        raise InputError(f"The range of {name} lacks an end. It must be like {_RANGE}.")
+    low, high = typed(written["low"]), typed(written["high"])
     is_log, step = written.get("log", False), written.get("step")
     kind = int if type(low) is type(high) is int else float
     if not ({type(low), type(high)} <= {int, float} and isinstance(is_log, bool)):
@@ -165,10 +167,9 @@ def _range(name: str, written: Mapping[str, Any], typed: Callable[[Any], Any]) -
         raise InputError(
             f"The range of {name} needs low <= high. With log = true, it needs low > 0 and no step."
         )
-    if kind is int:
-        typed(min(low + int(step or 1), high))  # A setting may take every other number only.
     with warnings.catch_warnings(action="ignore"):  # That `high` is lowered to the last step.
         if kind is int:
+            typed(min(low + int(step or 1), high))  # A setting may take even numbers only.
             return IntDistribution(low, high, is_log, int(step or 1))
         return FloatDistribution(low, high, is_log, step)
 

@@ -80,13 +80,6 @@ def tuned_settings(store: Store, asked: Settings, dataset: Dataset, split: Split
     return Tuned(values, f"from {_named(best)}{doubt}" if values else "", passed_over)
 
 
-def find_tuned(
-    store: Store, asked: Settings, dataset: Dataset, split: Split
-) -> tuple[dict[str, Any], str] | None:
-    tuned = tuned_settings(store, asked, dataset, split)
-    return (tuned.values, tuned.source) if tuned.values else None
-
-
 def _choose(run: Run, asked: Settings) -> dict[str, Any]:
     """Return the best cell that agrees with what the user gave, less that."""
     given, cells = asked.given(), _cells(run)
@@ -131,9 +124,9 @@ def _cells(run: Run) -> list[Cell]:
 def _effort(run: Run) -> tuple[int, int]:
     """Return the number of cells, and the epochs that the best one was allowed."""
     cells = _cells(run)
-    settings = run.data.params | cells[0]
-    epochs = settings.get("epochs")
-    epochs = settings.get("max_epochs", 0) if epochs in (None, "None") else epochs
+    settings: dict[str, Any] = {**run.data.params, **cells[0]}
+    is_fixed = str(settings.get("epochs")) != "None"
+    epochs = settings.get("epochs" if is_fixed else "max_epochs", 0)
     return int(run.data.tags.get("trials", len(cells))), int(epochs)
 
 

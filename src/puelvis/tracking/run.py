@@ -111,7 +111,7 @@ class TrackedRun:
 
         def send() -> None:
             about = {"model_id": upload_model(self._store, self.id, saved), **self._dataset}
-            measured = [_metric(name, value, **about) for name, value in metrics.items()]
+            measured = [_metric(name, value, 0, **about) for name, value in metrics.items()]
             self._client.log_batch(self.id, measured)
 
         self._send(send)
@@ -176,14 +176,10 @@ def tracked(
     `on_open` gets the run's id as soon as it has one.
     """
     run = TrackedRun(store)
-
-    def open_run() -> None:
-        run._open(name, tags, resume)
-        on_open(run.id)
-
-    run._send(open_run)
+    run._send(lambda: run._open(name, tags, resume))
     if run._refusal:
         raise InputError(f"{run._refusal} Check MLFLOW_TRACKING_URI, and your rights there.")
+    run._send(lambda: on_open(run.id))
     try:
         with heartbeat(lambda stamped: run.id and store.client.set_tag(run.id, OWNER, stamped)):
             yield run

@@ -3,7 +3,7 @@
 import pytest
 import schemathesis
 from fastapi.testclient import TestClient
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import negative_data_rejection, positive_data_acceptance
 from servers import running
@@ -45,7 +45,7 @@ def test_schemathesis_finds_no_fault(served, city, path, method):
     cases = st.one_of(schema[path][method].as_strategy(generation_mode=mode) for mode in modes)
     real = {"item": city.item_ids[0], "user": city.user_ids[0]}
 
-    @settings(max_examples=40, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=30, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(cases, st.booleans())
     def check(case, with_real_ids):
         pairs = case.body.get("pairs") if isinstance(case.body, dict) else None

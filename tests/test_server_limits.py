@@ -89,7 +89,8 @@ def test_at_the_cap_the_slowest_connection_makes_way(server, monkeypatch):
 
 def test_a_head_without_end_is_cut_off(server, monkeypatch):
     monkeypatch.setattr(limits, "PATIENCE_SECONDS", 600)
-    assert is_closed(server.sent(HALF_A_HEAD + b"X: " + b"x" * limits.MOST_HEAD_BYTES))
+    client = server.sent((HALF_A_HEAD + b"X: ").ljust(limits.MOST_HEAD_BYTES + 1, b"x"))
+    assert client.makefile("rb").read().startswith(b"HTTP/1.1 400")
 
 
 def test_shutdown_does_not_wait_for_half_requests(server, monkeypatch):
@@ -197,8 +198,5 @@ def test_workers_map_one_model_add_up_their_metrics_and_end(start, saved_models,
     assert "Traceback" not in server.err
 
 
-@pytest.mark.slow
-def test_workers_that_find_no_model_say_so(start):
-    server = start("serve", "nowhere", "--workers", 2, "--port", 0)
-    assert (server.wait(), "no saved model" in server.err) == (2, True)
-    assert "Traceback" not in server.err
+def test_no_worker_starts_without_a_model(cli):
+    assert cli("serve", "nowhere", "--workers", 2, "--port", 0).refused("no saved model")

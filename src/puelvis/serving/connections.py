@@ -36,7 +36,9 @@ class Connection(HttpToolsProtocol):
         if self.cycle is None or not self.cycle.more_body:
             self._head_bytes += len(data)
         super().data_received(data)
-        if self._head_bytes > limits.MOST_HEAD_BYTES or len(self.pipeline) > _MOST_PIPELINED:
+        if self._head_bytes > limits.MOST_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response("The URL and headers are too long. POST takes long lists.")
+        elif len(self.pipeline) > _MOST_PIPELINED:
             self.transport.abort()
 
     def on_headers_complete(self) -> None:

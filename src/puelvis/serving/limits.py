@@ -12,7 +12,7 @@ MOST_OWN_PIXELS = 1_000_000_000
 """Of all the images of one request."""
 MOST_WIDTH = 2048
 
-MOST_HEAD_BYTES = 2**17
+MOST_HEAD_BYTES = 2**16
 MOST_BODY_BYTES = 64 * 2**20
 MOST_VALUES = 1_000_000
 """In a JSON body. Parsed, each takes some 40 bytes, however short its text."""

@@ -31,13 +31,14 @@ def takes_query(schema: type[BaseModel]) -> dict[str, Any]:
     for name, field in described["properties"].items():
         kind = field.get("anyOf", [field])[0]  # A query cannot spell null.
         if kind["type"] == "array":
-            kind = kind | {"items": {"type": "string"}}
+            kind = {"type": "array", "items": {"type": "string"}}  # The URL's length bounds it.
         elif isinstance(kind["type"], list):
             kind = {"type": "string"}
         is_required = name in described["required"]
         about = {"required": is_required, "description": field.get("description", "")}
         parameters.append({"name": name, "in": "query", "schema": kind, **about})
-    return {"parameters": parameters}
+    too_long = {"description": "The URL is over 64 kB: use POST.", "content": {"text/plain": {}}}
+    return {"parameters": parameters, "responses": {"400": too_long}}
 
 
 def takes_body(schema: type[BaseModel]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import Any
 from puelvis.core.console import guarded
 from puelvis.core.errors import InputError
 from puelvis.core.network import listen
+from puelvis.explainer.folder import read_manifest
 from puelvis.serving import limits
 from puelvis.serving.sources import followed_model
 
@@ -59,6 +60,7 @@ def serve(
         raise InputError(f"--photos {photos} is not a folder.")
     with ExitStack() as stack:
         folder = stack.enter_context(followed_model(model))
+        read_manifest(folder)
         build = partial(_app, folder, photos=photos, token=token, weights=weights)
         app = build() if workers == 1 else partial(_worker_app, build)
         listener = stack.enter_context(listen(host, port))

@@ -21,7 +21,7 @@ from puelvis.io.ids import match_id
 from puelvis.io.options import TableOptions
 from puelvis.reports.gallery.album import AT_ONCE, Album
 from puelvis.reports.gallery.negatives import Judged, judge_photos
-from puelvis.reports.results import Arm
+from puelvis.reports.results import Method
 from puelvis.sampling import sampler_class
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def labelled(names: Sequence[str], explainers: Sequence[Explainer]) -> dict[str,
     found: dict[str, Explainer] = {}
     for number, (name, explainer) in enumerate(zip(names, explainers, strict=True), 1):
         settings = explainer.model.scorer.settings
-        label = f"{Arm(settings.model, settings.sampler)} ({short_name(name)})"
+        label = f"{Method(settings.model, settings.sampler)} ({short_name(name)})"
         found[f"{label}, no. {number}" if label in found else label] = explainer
     return found
 

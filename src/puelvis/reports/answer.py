@@ -49,7 +49,7 @@ def _answer(first: str, second: str, findings: Findings, cities: int, which: str
         headline += ", in these runs"
         remarks.append("One seed gives no verdict on the method.")
     if missing := cities - len(findings):
-        remarks.append(f"This pair is missing in {_cities(missing)} more.")
+        remarks.append(f"{_cities(missing)} had no runs of this pair.")
     return Answer(headline, " ".join([f"That is {which}.", *remarks] if which else remarks))
 
 

@@ -1,4 +1,4 @@
-"""CPU seconds and peak memory of reading a large table, and tables built to be slow.
+"""CPU seconds and peak memory of opening a large table, and tables built to be slow.
 
 python benchmarks/tables.py [--against OTHER_CHECKOUT]
 """
@@ -21,11 +21,10 @@ import sys, time
 from pathlib import Path
 import openpyxl, pyarrow.parquet
 from puelvis.core.errors import InputError
-from puelvis.data.triads import read_triads
-from puelvis.io.options import TableOptions
+from puelvis.data.folder import load_dataset
 start = time.process_time()
 try:
-    outcome = f"{read_triads(Path(sys.argv[1]), TableOptions())[1]:,} rows"
+    outcome = f"{len(load_dataset(Path(sys.argv[1]))):,} photos"
 except InputError:
     outcome = "refused"
 seconds = time.process_time() - start
@@ -68,13 +67,22 @@ def write_tables(folder: Path) -> None:
                     part.write(b" " * 2**20)
 
 
-def read(table: Path, checkout: Path) -> str:
+def as_dataset(table: Path) -> Path:
+    """Move a table into a folder of its own, beside vectors too short to cost anything."""
+    folder = table.with_name(table.name.replace(".", " "))
+    folder.mkdir()
+    table.rename(folder / f"triads{table.suffix}")
+    np.save(folder / "features.npy", np.ones((LONDON[2] if table.stem == "london" else 1, 1)))
+    return folder
+
+
+def read(dataset: Path, checkout: Path) -> str:
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
-    command = [sys.executable, "-c", READ, str(table)]
+    command = [sys.executable, "-c", READ, str(dataset)]
     try:
-        return subprocess.check_output(command, env=environment, text=True, timeout=30).strip()
+        return subprocess.check_output(command, env=environment, text=True, timeout=120).strip()
     except subprocess.TimeoutExpired:
-        return "stopped after 30 s"
+        return "stopped after 120 s"
 
 
 def main() -> None:
@@ -83,10 +91,11 @@ def main() -> None:
     checkouts = filter(None, [Path(__file__).parents[1], parser.parse_args().against])
     with tempfile.TemporaryDirectory() as folder:
         write_tables(Path(folder))
+        datasets = [as_dataset(table) for table in sorted(Path(folder).iterdir())]
         for checkout in checkouts:
             print(checkout)
-            for table in sorted(Path(folder).iterdir()):
-                print(f"  {table.name:20} {read(table, checkout)}", flush=True)
+            for dataset in datasets:
+                print(f"  {dataset.name:20} {read(dataset, checkout)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,10 @@ def test_unix_time_before_1970():
     assert parse("-315619200") == [pd.Timestamp("1960-01-01")]
 
 
+def test_a_reset_clock_is_no_day_number():
+    assert parse("1711324800", "1711324801", "86400")[2] is pd.NaT
+
+
 def test_day_and_month_are_never_guessed():
     with pytest.raises(InputError, match="--date-order"):
         parse("01/02/2024")

@@ -168,7 +168,10 @@ class Dataset:
         )
 
     def subset(self, photo_mask: ArrayLike) -> Self:
-        """Return the dataset of the photos marked True, as if its table held no others."""
+        """Return the dataset of the photos marked True, as if its table held no others.
+
+        The mask follows `photo_ids`, `triads()` and `columns`, not the rows of the table.
+        """
         mask = np.asarray(photo_mask)
         if mask.dtype != bool or mask.shape != (len(self),) or not mask.any():
             raise InputError(

@@ -13,6 +13,7 @@ _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ ,T].*)?)$"
 _NO_DATE = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "\\n", "0", "0000-00-00"]
 _NUMBER = r"-?[0-9]+(?:[.,][0-9]+)?(?:[eE]\+?[0-9]+)?"
 _LONGEST = 100
+_UNIX_FROM = 1e8
 _SPANISH = "ene feb mar abr may jun jul ago sep oct nov dic".split()  # noqa: SIM905
 _ENGLISH = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
 _REWRITES = {
@@ -91,6 +92,9 @@ def _from_words(texts: pd.Series) -> pd.Series:
 def _from_numbers(texts: pd.Series) -> pd.Series:
     """Tell years, day numbers, 20241231 and Unix times of any unit apart by their size."""
     numbers = texts.str.replace(",", ".").astype(float)
+    if numbers.abs().median() >= _UNIX_FROM:
+        # Among Unix times, 86,400 is a camera whose clock was reset, and no day in 2136.
+        numbers = numbers[numbers.abs() >= _UNIX_FROM]
 
     def within(low: float, high: float) -> pd.Series:
         return numbers[numbers.between(low, high)]
@@ -99,7 +103,7 @@ def _from_numbers(texts: pd.Series) -> pd.Series:
         return pd.to_datetime(values.astype(int).astype(str), format=layout, errors="coerce")
 
     def unix(per_second: float) -> pd.Series:
-        fitting = numbers[(numbers.abs() / per_second).between(1e8, 9e9)]
+        fitting = numbers[(numbers.abs() / per_second).between(_UNIX_FROM, 9e9)]
         return pd.to_datetime((fitting * (1e6 / per_second)).round().astype(int), unit="us")
 
     kinds = [

@@ -8,7 +8,7 @@ import pandas as pd
 
 from puelvis.core.arrays import FloatArray, Groups
 from puelvis.core.errors import InputError, some
-from puelvis.data.cities import city_name, prepared_folders, raw_files  # noqa: F401
+from puelvis.data.cities import prepared_folders, raw_files
 from puelvis.data.features import check_matrix
 from puelvis.data.negatives import Negatives, deal
 from puelvis.data.triads import check_repeats

@@ -1,7 +1,8 @@
-"""The real encoder, from photos to served explanations."""
+"""The built-in encoders, from photos to served explanations."""
 
 import base64
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,26 +12,34 @@ import torch
 from builders import random_triads
 from fastapi.testclient import TestClient
 from photo_host import photo_host, picture, saved
-from safetensors.torch import save_file
+from safetensors.numpy import save_file
 
 from puelvis import InputError
 from puelvis.data.folder import load_dataset
-from puelvis.embedding.encoder import Encoder
+from puelvis.embedding.encoder import encode_photos, load_encoder
+from puelvis.embedding.names import ACCURATE, FAST, PLAIN_RESNET, STAGES, default_encoder
+from puelvis.embedding.networks import MEAN, SPREAD
+from puelvis.embedding.networks.resnet_float import FloatResnet
+from puelvis.embedding.weights import RESNET18
+from puelvis.io.images import open_image
 from puelvis.serving.app import create_app
 
 pytestmark = pytest.mark.encoder
-SMALL = "resnet18.a1_in1k"
+
+
+def stages(name, vectors):
+    return torch.from_numpy(vectors).split(STAGES[name], -1)
 
 
 def test_snacks_stored_vectors_are_matched(cli, real_data):
     Path("d").mkdir()
     shutil.copy(real_data / "snacks/triads.csv", "d")
     Path("d/photos").symlink_to(real_data / "snacks/photos")
-    assert cli("embed", "d", "--encoder", SMALL, "--sample-users", 60).status == 0
+    assert cli("embed", "d", "--encoder", PLAIN_RESNET, "--sample-users", 20).status == 0
     ours, stored = load_dataset(Path("d")), load_dataset(real_data / "snacks")
     both = ours.features[:], stored.features[stored.photo_ids.get_indexer(ours.photo_ids)]
-    assert len(ours) >= 60
-    assert torch.cosine_similarity(*map(torch.from_numpy, both)).min() >= 0.99
+    assert len(ours) >= 20
+    assert torch.cosine_similarity(*map(torch.from_numpy, both)).min() >= 0.9999
 
 
 def test_from_urls_to_a_visitors_explanation(cli, store):
@@ -38,7 +47,7 @@ def test_from_urls_to_a_visitors_explanation(cli, store):
     Path("d").mkdir()
     with photo_host() as host:
         table.assign(photo=host.url + "/ok/" + table["photo"]).to_csv("d/triads.csv", index=False)
-        assert cli("embed", "d", "--encoder", SMALL, "--json").json["embedded"] == 60
+        assert cli("embed", "d", "--json").json["embedded"] == 60
         assert cli("train", "d", "--all-data", "--out", "m").status == 0
         assert cli("gallery", "m", "--out", "g.html").status == 0
     assert 'src="data:image/jpeg' in Path("g.html").read_text()
@@ -55,23 +64,55 @@ def test_from_urls_to_a_visitors_explanation(cli, store):
     assert (refused.status_code, "not an image" in refused.text) == (422, True)
 
 
-def test_local_weights_are_named_by_their_checksum():
-    import timm
+@pytest.mark.parametrize(
+    ("name", "lengths"),
+    [
+        (FAST, [15.559, 23.61, 21.203, 19.484, 8.534]),
+        (ACCURATE, [0.811, 0.521, 0.968, 2.574, 47.186]),
+    ],
+)
+def test_a_name_gives_the_same_vector_for_good_in_any_batch_or_thread(name, lengths):
+    """If these lengths must change, the encoder needs a new name.
 
-    save_file(timm.create_model(SMALL, pretrained=True).state_dict(), "w.safetensors")
-    local, hub = Encoder(SMALL, Path("w.safetensors")), Encoder(SMALL)
-    assert local.name.startswith(f"{SMALL}@")
-    vectors = [encoder.encode([encoder.prepare(saved(picture()))]) for encoder in (local, hub)]
-    assert np.allclose(*vectors)
-    with pytest.raises(InputError, match="--weights"):
-        Encoder(local.name)
-    with pytest.raises(InputError, match="timm has no model"):
-        Encoder("resnet-eighteen")
+    DINOv2's are those of `transformers.Dinov2Model` on the same input.
+    """
+    photos = [saved(picture(seed, (400, 300))) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        alone = np.concatenate(list(pool.map(lambda p: encode_photos(name, None, [p]), photos)))
+    assert [s.norm() for s in stages(name, alone[0])] == pytest.approx(lengths, rel=3e-3)
+    assert np.allclose(encode_photos(name, None, photos), alone, atol=1e-3)
 
 
-def test_a_large_jpeg_decoded_small_gives_the_same_vector():
-    encoder, large = Encoder(SMALL), picture(size=(3000, 2000))
-    vectors = encoder.encode(
-        [encoder.prepare(saved(large, "JPEG", quality=98)), encoder.prepare(saved(large, "BMP"))]
-    )
-    assert torch.cosine_similarity(*torch.from_numpy(vectors), dim=0) > 0.99
+def test_whole_numbers_stay_near_floats_in_every_stage(real_data):
+    encoder, files = load_encoder(FAST), sorted((real_data / "snacks/photos").iterdir())[-24:]
+    prepared = [encoder.prepare(open_image(file)) for file in files]
+    pictures = torch.from_numpy((np.stack(prepared) - MEAN) / SPREAD).permute(0, 3, 1, 2)
+    exact = FloatResnet(RESNET18.load(), torch.device("cpu"))(pictures)
+    for pair in zip(stages(FAST, encoder.encode(prepared)), exact, strict=True):
+        assert torch.cosine_similarity(*pair).min() >= 0.99
+
+
+@pytest.mark.parametrize("name", [FAST, ACCURATE])
+def test_a_large_jpeg_decoded_small_gives_the_same_vector(name, real_data):
+    large = open_image(min((real_data / "snacks/photos").iterdir())).resize((3000, 2200))
+    vectors = encode_photos(name, None, [saved(large, "JPEG", quality=98), saved(large, "BMP")])
+    assert min(torch.cosine_similarity(*stage, dim=0) for stage in stages(name, vectors)) >= 0.99
+
+
+def test_a_local_copy_of_the_weights_serves_and_any_other_is_refused():
+    weights, photo = RESNET18.load(), [saved(picture())]
+    Path("copy").mkdir()
+    save_file(weights, "copy/model.safetensors", metadata={"saved": "again"})
+    assert default_encoder(Path("copy")) == FAST
+    assert np.array_equal(*(encode_photos(FAST, where, photo) for where in (None, Path("copy"))))
+    save_file({f"backbone.{key}": value for key, value in weights.items()}, "foreign")
+    for name, where in [(FAST, "foreign"), (ACCURATE, "copy")]:
+        with pytest.raises(InputError, match="does not hold the published weights"):
+            load_encoder(name, Path(where))
+
+
+def test_the_unreadable_photo_is_named():
+    with pytest.raises(InputError, match=r"absent\.jpg: no such file"):
+        encode_photos(FAST, None, [saved(picture()), Path("absent.jpg")])
+    with pytest.raises(InputError, match=r"notes\.txt: not an image"):
+        encode_photos(FAST, None, [saved(picture()), b"text"], ["mine.png", "notes.txt"])

@@ -1,6 +1,6 @@
 """Photos per CPU second of `puelvis embed` on one thread, beside an earlier release.
 
-The 12-megapixel JPEGs are the given photos scaled up, with grain that brings them to a phone's 3 MB.
+The 12-megapixel JPEGs are the given photos scaled up, with grain that makes them a phone's 3 MB.
 """
 
 import argparse

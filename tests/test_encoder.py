@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from photo_host import photo_host, picture, saved
 from safetensors.numpy import save_file
 
-from puelvis import InputError
+from puelvis import InputError, embed
 from puelvis.data.folder import load_dataset
 from puelvis.embedding.encoder import encode_photos, load_encoder
 from puelvis.embedding.names import ACCURATE, FAST, PLAIN_RESNET, STAGES, default_encoder
@@ -105,6 +105,10 @@ def test_a_local_copy_of_the_weights_serves_and_any_other_is_refused():
     save_file(weights, "copy/model.safetensors", metadata={"saved": "again"})
     assert default_encoder(Path("copy")) == FAST
     assert np.array_equal(*(encode_photos(FAST, where, photo) for where in (None, Path("copy"))))
+    Path("triads.csv").write_text("user,item,photo\nu,i,a.png\n")
+    Path("a.png").write_bytes(photo[0])
+    embed(".", encoder=PLAIN_RESNET)
+    assert embed(".", weights="copy").encoder == PLAIN_RESNET
     save_file({f"backbone.{key}": value for key, value in weights.items()}, "foreign")
     for name, where in [(FAST, "foreign"), (ACCURATE, "copy")]:
         with pytest.raises(InputError, match="does not hold the published weights"):

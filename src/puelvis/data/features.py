@@ -14,7 +14,7 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.core.errors import InputError, some
 from puelvis.io.files import atomic, check_format, read_json, write_json
-from puelvis.io.ids import photo_ids
+from puelvis.io.ids import as_text, photo_ids
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +146,7 @@ def read_listing(folder: Path) -> tuple[str | None, pd.Series | None]:
         raise InputError(f'{path} must look like {{"encoder": "<name>", "photos": [...]}}.')
     if photos is None:
         return encoder, None
-    return encoder, photo_ids(pd.Series(list(map(str, photos)), dtype="str").str.strip())
+    return encoder, photo_ids(pd.Series(list(map(as_text, photos)), dtype="str").str.strip())
 
 
 def read_stages(folder: Path, width: int) -> tuple[int, ...]:

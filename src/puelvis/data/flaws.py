@@ -55,11 +55,11 @@ def _flaw(thumbnail: Image.Image) -> str:
     shading = 1 - flats - edges
     if brightest < 90 and edges < 0.08 and darkest < brightest:
         return "dark"
+    if flats > 0.45 and _lines_of_text(down) * min(edges / max(shading, 0.01), 1.5) >= 5:
+        return "screenshot"
     is_plain = flats > 0.85 and (shading < 0.02 or edges > 0.4 * shading)
     if is_plain and not _has_patch((change > 2) & (np.abs(grey[1::2, 1:] - median) > 12)):
         return "flat"
-    if flats > 0.45 and _lines_of_text(down) * min(edges / max(shading, 0.01), 1.5) >= 5:
-        return "screenshot"
     if darkest > 175:
         return "washed out"
     return "blurred" if _is_blurred(grey, int(brightest - darkest)) else ""

@@ -70,6 +70,8 @@ def _encoder_for(folder: Path, options: Embedding) -> str | None:
     asked = options.encoder or (None if own in names.UNNAMED else own) or wanted_encoder(folder)
     name = names.encoder_name(asked or names.default_encoder(options.weights), options.weights)
     if is_kept and name != own:
+        if own == names.PLAIN_RESNET and names.is_plain_resnet(name, options.weights):
+            return own  # A local copy of the same weights.
         raise InputError(
             f"{path} holds vectors from {own or 'an unknown encoder'}, to which those of {name} "
             "cannot be added. Leave out --encoder and --weights, or --replace them all."

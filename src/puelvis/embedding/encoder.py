@@ -14,10 +14,10 @@ from puelvis.embedding.base import Encoder
 from puelvis.embedding.names import (
     ACCURATE,
     FAST,
-    PLAIN_RESNET,
     UNNAMED,
     architecture,
     encoder_name,
+    is_plain_resnet,
 )
 from puelvis.embedding.threads import cores
 from puelvis.embedding.weights import RESNET18
@@ -49,7 +49,7 @@ def load_encoder(name: str, weights: Path | None = None, accelerator: str = "aut
 
     if name == ACCURATE:
         return torch_encoders.AccurateEncoder(weights, accelerator)
-    if architecture(name) == PLAIN_RESNET and (not weights or RESNET18.is_in(weights)):
+    if is_plain_resnet(name, weights):
         return torch_encoders.PlainResnetEncoder(weights, accelerator)
     return torch_encoders.TimmEncoder(architecture(name), weights, accelerator)
 

@@ -39,6 +39,10 @@ def architecture(name: str) -> str:
     return _CHECKSUM.sub("", name)
 
 
+def is_plain_resnet(name: str, weights: Path | None) -> bool:
+    return architecture(name) == PLAIN_RESNET and (not weights or RESNET18.is_in(weights))
+
+
 def default_encoder(weights: Path | None) -> str:
     """Choose for a new dataset. Weights that are none of ours are taken for the paper's model."""
     if not weights:

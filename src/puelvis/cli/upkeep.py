@@ -9,8 +9,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, ModelPath, emit, with_settings
-from puelvis.core.errors import InputError
+from puelvis.cli.flags import (
+    AsJson,
+    DatasetPath,
+    ModelPath,
+    PhotoFolder,
+    Weights,
+    emit,
+    with_settings,
+)
+from puelvis.core.errors import InputError, some
 from puelvis.explainer.options import Policy
 from puelvis.io.options import TableOptions
 
@@ -97,4 +105,50 @@ def _take_down(
     return done
 
 
-COMMANDS = [update, remove_photo, forget_user]
+def avoid(
+    model: ModelPath,
+    name: Annotated[str, Option(help="What to call the rule. An existing one is taught more.")],
+    photos: Annotated[
+        list[str] | None, Argument(help="About ten examples: catalogue ids, or files.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(help="Counter-examples: photos that may be shown.")
+    ] = None,
+    undo: Annotated[bool, Option("--undo", help="Lift the rule.")] = False,
+    out: Annotated[
+        Path | None,
+        Option(help="The sheet of what lies on each side.", show_default="avoid-NAME.html"),
+    ] = None,
+    moved_to: PhotoFolder = None,
+    weights: Weights = None,
+    as_json: AsJson = False,
+) -> None:
+    """Never show photos like these. The rule covers later photos, and outlives a retraining."""
+    from puelvis.embedding.encoder import encode_photos
+    from puelvis.explainer import avoiding
+    from puelvis.reports.sheet import sheet_path, write_sheet
+
+    if undo == bool(photos or keep):
+        raise InputError("Give example photos, or else --undo.")
+    if undo:
+        before, after = (int(m.catalogue["avoided"].sum()) for m in avoiding.undo(model, name))
+        return emit(as_json, {"name": name, "restored": before - after, "hidden": after})
+    out = sheet_path(out, name)
+    ruled = avoiding.avoid(
+        model, name, photos or [], keep or [], lambda by, files: encode_photos(by, weights, files)
+    )
+    verdicts = avoiding.verdicts(ruled, name)
+    hidden = int(verdicts["hides"].sum())
+    emptied = verdicts.groupby("item")["avoided"].all()
+    if len(emptied := emptied.index[emptied]):
+        log.warning(f"{len(emptied):,} items have nothing left to show ({some(emptied)}).")
+    write_sheet(out, name, ruled, verdicts, moved_to)
+    return emit(
+        as_json,
+        {"name": name, "hidden": hidden, "photos": len(verdicts), "sheet": str(out)},
+        f"The rule {name!r} hides {hidden:,} of {len(verdicts):,} photos "
+        f"({hidden / len(verdicts):.1%}). {out} shows both sides of its line.",
+    )
+
+
+COMMANDS = [update, remove_photo, forget_user, avoid]

@@ -24,6 +24,9 @@ def avoid(
 ) -> SavedModel:
     """Make a rule, or teach the one of this name more. A photo is a catalogue id or a file."""
 
+    if not name.strip():
+        raise InputError("Give the rule a --name.")
+
     def change(model: SavedModel) -> SavedModel:
         if model.space is None:
             raise InputError(

@@ -1,6 +1,6 @@
 """The flags of the site's policy."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from puelvis.core.section import Section
 
@@ -21,3 +21,8 @@ class Policy(Section):
         ge=0,
         description="Prefer newer photos: the preference halves in so many days. 0 for none.",
     )
+
+    @field_validator("show_if", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value

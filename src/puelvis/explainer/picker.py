@@ -68,8 +68,7 @@ class Picker:
         index = self._index
         candidates = index.candidates(users, items)
         scores, evidence = self._scoring.scores(users, items, candidates, query)
-        weights = blend.weight(evidence, query.personal)
-        merit = blend.blend(candidates, scores, weights)
+        merit = blend.blend(candidates, scores, evidence, query.personal)
         if index.is_flawed is not None:
             merit = order.junk_last(merit, index.is_flawed[candidates.photos])
         is_allowed = filters.allowed(candidates, query, index.is_shown)

@@ -6,7 +6,8 @@ from puelvis.core.arrays import FloatArray
 from puelvis.ranking.looks import Space, unit
 
 _KEPT_WEIGHT = 0.5
-_LEAST_DEVIATIONS = 1.5
+_SUREST = 0.03
+_LEAST_DEVIATIONS = 1.4
 """However loose the examples are, the line lies so far above the usual photo."""
 _SHARE_OF_THE_WAY = 0.5
 """From the usual photo to an example that the rule has not seen."""
@@ -24,19 +25,26 @@ def learn(
     The arguments are looks, shape (photos, width). `kept` are counter-examples, and may be none.
     """
     examples, kept = unit(space.content(examples)), unit(space.content(kept))
+    content = space.content(catalogue)
     # A kind of photo shows in the loud directions, so the whitening is undone on this side.
-    loudness = 1 / np.maximum(
-        np.linalg.norm(space.content(space.matrix).astype(float), axis=0), 1e-30
-    )
+    loudness = 1 / np.linalg.norm(space.content(space.matrix).astype(float), axis=0).clip(1e-30)
     loudness /= loudness.max()
-    away = _KEPT_WEIGHT * kept.sum(0) / max(len(kept), len(examples) / 2)
-    direction = unit((examples.mean(0) - away) * loudness)
-
+    mean = examples.mean(0)
     others = (examples.sum(0) - examples) / (len(examples) - 1) if len(examples) > 1 else examples
-    unseen = np.vecdot(examples, unit((others - away) * loudness)).mean()
-    # The kind itself swells the upper half, so the spread is taken from the lower.
-    low, usual = np.quantile(cosines(space.content(catalogue), direction), [0.16, 0.5])
-    line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
-    if len(kept):
-        line = max(line, min((kept @ direction).max(), (examples @ direction).min()) + 1e-4)
-    return space.to_encoder(direction), float(line)
+
+    def with_shift(shift: FloatArray) -> tuple[FloatArray, float, FloatArray]:
+        direction = unit((mean + shift) * loudness)
+        unseen = np.vecdot(examples, unit((others + shift) * loudness)).mean()
+        # The kind itself swells the upper half, so the spread is taken from the lower.
+        low, usual = np.quantile(found := cosines(content, direction), [0.16, 0.5])
+        line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
+        if len(kept):
+            line = max(line, min((kept @ direction).max(), (examples @ direction).min()) + 1e-4)
+        return direction, float(line), found
+
+    away = -_KEPT_WEIGHT * kept.sum(0) / max(len(kept), len(examples) / 2)
+    direction, line, found = with_shift(away)
+    # A handful of examples is noisy. The catalogue's surest matches say what they have in common.
+    if len(surest := content[found > max(line, np.quantile(found, 1 - _SUREST))]):
+        direction, line, _ = with_shift(2 * away + unit(surest.mean(0)) * np.linalg.norm(mean))
+    return space.to_encoder(direction), line

@@ -6,8 +6,10 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.ranking.looks import unit
 from puelvis.ranking.query import Candidates, Merit
 
-_HALF_TRUSTED = 0.5
+_HALF_TRUSTED = 1
 """A history of so many photos would count half as much as an endless one."""
+_SUITS_WELL = 2.0
+"""In standard deviations of the score."""
 _SHARPNESS = 8
 _CELLS_AT_ONCE = 2**22
 
@@ -18,16 +20,24 @@ def weight(photos: IntArray, personal: float) -> FloatArray:
     return evidence / np.maximum(evidence + (1 - personal), 1e-12)
 
 
-def blend(candidates: Candidates, scores: FloatArray, weights: FloatArray) -> Merit:
-    """Add the standing and the scores, each standardised within its list, by each list's weight.
+def blend(candidates: Candidates, scores: FloatArray, photos: IntArray, personal: float) -> Merit:
+    """Add the standing and the scores, each standardised within its list.
 
-    The sum is put back on their own scale, so that a weight of 0 or 1 leaves one of them as it was.
+    `photos` is how many each list's user is known from. The sum is put back on the scale of its
+    parts, so that a weight of 0 or 1 leaves one of them as it was.
     """
-    centred, mean, spread = _moments(np.array([candidates.standing, scores]), candidates.is_others)
-    shares = np.array([1 - weights, weights])[..., None]
-    mean, common = np.add.reduce(shares * np.array([mean, spread]), axis=1)
-    centred *= shares * common / spread
-    return Merit(centred[0] + centred[1] + mean, common, centred[1] > 0)
+    values, mean, spread = _moments(np.array([candidates.standing, scores]), candidates.is_others)
+    values /= spread
+    suits = values[1] > 0
+    if bend := min(1, 2 * (1 - personal)):
+        # Suiting badly costs much, and suiting even better gains little. So the score sorts the
+        # list, while the standing decides among the photos at its top.
+        values[1] = _SUITS_WELL - np.expm1(bend * np.minimum(_SUITS_WELL - values[1], 8)) / bend
+    share = weight(photos, personal)[:, None]
+    shares = np.array([1 - share, share])
+    mean, spread = np.add.reduce(shares * np.array([mean, spread]), axis=1)
+    values *= shares * spread
+    return Merit(values[0] + values[1] + mean, spread, suits)
 
 
 def standardised(values: FloatArray, counts: BoolArray) -> FloatArray:

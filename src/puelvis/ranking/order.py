@@ -7,7 +7,7 @@ import numpy as np
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.ranking.query import Candidates, Merit
 
-_REPEAT_COSTS = 3.0
+_REPEAT_COSTS = 2.0
 """At a variety of 1, in standard deviations: for an author's second photo, and for a view's."""
 
 

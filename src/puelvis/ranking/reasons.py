@@ -42,20 +42,15 @@ def nearest_of(
 def in_words(grounds: int, flaws: list[str], boost_column: str) -> str:
     """Say why a photo was picked. `flaws` names each flaw's number."""
     if flaw := flaws[grounds // Ground.FLAW]:
-        return f"Nothing better is left, though it has a flaw: {flaw}."
-    whose = "they liked" if grounds & Ground.LIKED else "they took"
+        return f"Flawed ({flaw}), but nothing better is left."
+    suits = "like a photo they liked" if grounds & Ground.LIKED else "suits their taste"
     phrases = {
-        Ground.SUITS: "they liked this very photo"
-        if grounds & Ground.ITSELF_LIKED
-        else f"it suits their taste, going by the photos {whose}",
-        Ground.TYPICAL: "it is typical of what people photograph of this item",
-        Ground.CROWD: "it suits most users' taste",
-        Ground.BOOSTED: f"it stands high in {boost_column}",
-        Ground.RECENT: "it is among the newest",
-        Ground.VARIES: "it adds another view or author to the list",
+        Ground.SUITS: "they liked it" if grounds & Ground.ITSELF_LIKED else suits,
+        Ground.TYPICAL: "typical of the item",
+        Ground.CROWD: "suits most users",
+        Ground.BOOSTED: f"high in {boost_column}",
+        Ground.RECENT: "recent",
+        Ground.VARIES: "adds variety",
     }
-    *first, last = [words for bit, words in phrases.items() if grounds & bit] or [
-        "it is the best of what is left to show"
-    ]
-    sentence = f"{', '.join(first)}, and {last}" if first else last
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    said = "; ".join(words for bit, words in phrases.items() if grounds & bit)
+    return f"{said[0].upper()}{said[1:]}." if said else "The best of what is left."

@@ -12,7 +12,7 @@ from puelvis.ranking.looks import Space, unit
 
 BACKGROUND = 512
 """Photos of the whole catalogue that stand for what any item's photos may show."""
-_AGREEING_AUTHORS = 5
+_AGREEING_AUTHORS = 10
 _NEAREST_ELSEWHERE = 10
 _ELSEWHERE_WEIGHT = 0.75
 _VOTERS = 1024

@@ -1,0 +1,164 @@
+"""Each step from scores to picks, alone, against a worked example or a plain reference."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from puelvis.data.features import Features
+from puelvis.ranking import blend, filters, order, reasons, shots, survey
+from puelvis.ranking.looks import Space, likeness, unit
+from puelvis.ranking.query import Candidates, Merit, Query
+from puelvis.ranking.reasons import Ground
+
+
+def one_list(standing, author=None, view=None, shot=None, own=()):
+    photos = np.arange(len(standing))[None]
+    groups = np.array([photos[0] if group is None else group for group in (author, view, shot)])
+    is_others = ~np.isin(photos, own)
+    return Candidates(photos, photos >= 0, is_others, np.array([standing], float), groups[:, None])
+
+
+def merit_of(candidates):
+    return Merit(candidates.standing, np.ones((1, 1)), candidates.is_real)
+
+
+def photos_with(looks, author=None, pixel_hash=None):
+    count = len(looks)
+    hashes = np.array(pixel_hash or [0] * count, np.uint64)
+    author = np.arange(count) if author is None else np.array(author)
+    return survey.Photos(unit(np.array(looks, np.float32)), author, np.ones(count, bool), hashes)
+
+
+def test_a_blend_ends_in_the_visitors_order_and_in_the_models_score():
+    candidates, scores = one_list([3, 1, 2, 9], own=[3]), np.array([[10.0, 50, 20, 0]])
+    for photos, personal, expected in [(5, 0, [3, 1, 2]), (0, 1, [3, 1, 2]), (1, 1, [10, 50, 20])]:
+        merit = blend.blend(candidates, scores, np.array([photos]), personal)
+        assert merit.values[0, :3] == pytest.approx(expected)
+
+
+def test_a_blend_ignores_the_scores_units_and_the_users_own_photos():
+    standing, scores = np.random.default_rng(0).normal(size=(2, 30))
+    plain = blend.blend(one_list(standing[1:]), scores[None, 1:], np.array([3]), 0.5)
+    scores = np.append(1e9, 1000 * scores[1:] - 7)[None]
+    other = blend.blend(one_list(standing, own=[0]), scores, np.array([3]), 0.5)
+    assert plain.values[0].argsort().tolist() == other.values[0, 1:].argsort().tolist()
+
+
+def test_more_photos_count_for_more():
+    assert blend.weight(np.array([0, 1, 100]), 0.5) == pytest.approx([0, 1 / 3, 100 / 201])
+
+
+def test_the_filter_takes_out_whole_shots():
+    candidates = one_list([0] * 7, shot=[0, 0, 2, 2, 4, 5, 6], own=[0])
+    query = Query(3, 0, 0, exclude=np.array([2]), among=np.arange(6))
+    is_shown = np.arange(7) != 4
+    assert np.flatnonzero(filters.allowed(candidates, query, is_shown)).tolist() == [5]
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 0.3, 1]))
+def test_the_order_equals_a_plain_greedy_one(seed, variety):
+    rng = np.random.default_rng(seed)
+    values, is_allowed = rng.normal(size=20), rng.random(20) < 0.8
+    author, view, shot = rng.integers([[5], [4], [15]], size=(3, 20))
+    expected, left = [], set(np.flatnonzero(is_allowed))
+    while left:
+        seen = [set(group[expected]) for group in (author, view)]
+        costs = {n: 2 * variety * ((author[n] in seen[0]) + (view[n] in seen[1])) for n in left}
+        expected.append(max(left, key=lambda n: values[n] - costs[n]))  # noqa: B023
+        left = {n for n in left if shot[n] != shot[expected[-1]]}
+    candidates = one_list(values, author, view, shot)
+    chosen = order.choose(candidates, merit_of(candidates), is_allowed[None], 20, variety)
+    found = chosen.scores[0] > -np.inf
+    assert chosen.places[0, found].tolist() == expected
+    assert (np.diff(chosen.scores[0, found]) <= 0).all()
+    assert variety or not chosen.varies[0, found].any()
+
+
+def test_junk_stays_last_whatever_the_variety():
+    candidates = one_list([50, 0, 0.1], author=[0, 1, 1], view=[0, 1, 1])
+    merit = order.junk_last(merit_of(candidates), np.array([[True, False, False]]))
+    assert order.choose(candidates, merit, candidates.is_real, 3, 1).places.tolist() == [[2, 1, 0]]
+
+
+def test_the_nearest_of_a_users_photos(monkeypatch):
+    monkeypatch.setattr(reasons, "_CELLS_AT_ONCE", 1)
+    looks, theirs = np.eye(2)[None], np.array([[[0.6, 0.8], [0.8, 0.6], [1, 0]]])
+    nearest, near = reasons.nearest_of(looks, theirs, np.array([[True, True, False]]))
+    assert nearest.tolist() == [[1, 0]]
+    assert near[0] == pytest.approx([0.8, 0.8])
+
+
+@pytest.mark.parametrize(
+    ("grounds", "words"),
+    [
+        (Ground.SUITS | Ground.TYPICAL, "Suits their taste; typical of the item."),
+        (Ground.SUITS | Ground.LIKED | Ground.BOOSTED, "Like a photo they liked; high in likes."),
+        (Ground.TYPICAL | Ground.FLAW, "Flawed (dark), but nothing better is left."),
+        (0, "The best of what is left."),
+    ],
+)
+def test_why_in_words(grounds, words):
+    assert reasons.in_words(grounds, ["", "dark"], "likes") == words
+
+
+def test_agreement_equals_a_plain_reference():
+    rng = np.random.default_rng(0)
+    photos = photos_with(rng.normal(size=(60, 8)), rng.integers(15, size=60))
+    elsewhere, shot = unit(rng.normal(size=(40, 8))), np.arange(60) // 2
+    expected = []
+    for look, author, own_shot in zip(photos.looks, photos.author, shot, strict=True):
+        near = np.where(shot == own_shot, 0, photos.looks @ look)
+        votes = [near[photos.author == other].max() for other in set(photos.author) - {author}]
+        expected.append(
+            np.mean(sorted(votes)[-10:]) - 0.75 * np.sort(elsewhere @ look)[-10:].mean()
+        )
+    space = Space(np.zeros(8), np.eye(8), 8, False, 0.9, 60)
+    found = survey.agreement(photos, shot, elsewhere, space)
+    assert found == pytest.approx((expected - np.mean(expected)) / np.std(expected), abs=1e-3)
+
+
+def test_views_are_the_planted_clusters():
+    rng, planted = np.random.default_rng(0), np.arange(100) % 10
+    views = survey.views(photos_with(np.eye(10)[planted] + 0.02 * rng.random((100, 10))).looks, 0)
+    assert len(set(zip(views, planted, strict=True))) == len(set(views)) == 10
+
+
+@pytest.mark.parametrize("count", [300, 5000])
+def test_shots_join_chains_of_copies_and_nothing_else(count):
+    rng = np.random.default_rng(0)
+    looks = rng.normal(size=(count, 64))
+    for first in (100, 200):
+        looks[first : first + 100] = looks[first - 100 : first] + 0.4 * rng.normal(size=(100, 64))
+    expected = np.where(np.arange(count) < 300, np.arange(count) % 100, np.arange(count))
+    assert shots.shots(photos_with(looks), 0.8).tolist() == expected.tolist()
+
+
+def test_a_flood_of_copies_is_one_shot():
+    assert not shots.shots(photos_with(np.ones((2500, 4))), 0.9).any()
+
+
+def test_a_pixel_hash_joins_only_what_also_looks_alike():
+    looks = [[1, 0, 0], [1, 1, 0], [0, 0, 1], [1, -1, 0]]
+    assert shots.shots(photos_with(looks, None, [7, 6, 7, 0]), 0.9).tolist() == [0, 0, 2, 3]
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e9, 0), (-1, 0), (1, -50)])
+def test_looks_ignore_the_features_units(scale, shift):
+    rng, photos = np.random.default_rng(0), np.arange(400)
+    vectors = (rng.normal(size=(400, 20)) @ rng.normal(size=(20, 20))).astype(np.float32)
+
+    def likenesses(matrix):
+        space = Space.fit(Features(matrix, photos), photos % 4, photos, photos)
+        return likeness(space.of(matrix), space.of(matrix[:9]))
+
+    assert likenesses(vectors * scale + shift) == pytest.approx(likenesses(vectors), abs=0.01)
+
+
+def test_content_comes_from_the_last_stage_alone():
+    rng, photos = np.random.default_rng(0), np.arange(200)
+    vectors = rng.random((200, 24), np.float32)
+    vectors[1, 8:] = vectors[0, 8:]
+    space = Space.fit(Features(vectors, photos, (8, 16)), photos % 4, photos, photos)
+    first, second = looks = space.of(vectors[:2])
+    assert np.allclose(*space.content(looks)) and first @ second < space.same_shot

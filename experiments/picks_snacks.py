@@ -49,9 +49,10 @@ def main(folder: Path, path: Path, model: Path) -> None:
     for name, least in KINDS.items():
         is_kind = labels >= least
         print(
-            f"{name}: {is_kind[sample].mean():.1%} of the photos, {is_kind[firsts].mean():.1%} of a "
-            f"visitor's first ten. avoid hides {hidden_shares(model, is_kind[sample]).round(3).to_dict()}"
+            f"{name}: {is_kind[sample].mean():.1%} of the photos, and "
+            f"{is_kind[firsts].mean():.1%} of a visitor's first ten. `avoid` hides"
         )
+        print(hidden_shares(model, is_kind[sample]).round(3).to_string())
 
 
 if __name__ == "__main__":

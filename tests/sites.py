@@ -22,7 +22,7 @@ def site(photos=600, users=120, items=6, seed=0):
     """Most photos show their item, in their author's style. Some show a person, or anything."""
     planted, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
     dishes, person = 0.8 * planted.normal(size=(items, WIDTH)), planted.normal(size=WIDTH)
-    styles = 0.5 * planted.normal(size=(users, WIDTH))
+    styles = 0.35 * planted.normal(size=(users, WIDTH))
     user, item = rng.integers(users, size=photos), np.arange(photos) % items
     kind = rng.choice(["dish", "person", "stray"], photos, p=[0.7, 0.15, 0.15])
     shows = (kind == "dish")[:, None] * dishes[item] + (kind == "person")[:, None] * person

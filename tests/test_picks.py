@@ -19,7 +19,7 @@ OPTIONS = [
     {},
     {"personal": 0},
     {"personal": 1, "variety": 1},
-    {"liked": ["p00001", "p00008"], "exclude": TABLE["photo"][:99], "among": TABLE["photo"][::2]},
+    {"liked": ["p00001", "p00008"], "exclude": TABLE["photo"][:99], "among": TABLE["photo"][:400]},
 ]
 
 
@@ -163,7 +163,7 @@ def test_bad_options_are_refused(explainer, options):
         explainer.explain(USER, "i0", **options)
 
 
-@pytest.mark.parametrize(("photos", "width"), [(1, 4), (2, 4), (7, 1), (30, 2), (30, 700)])
+@pytest.mark.parametrize(("photos", "width"), [(1, 4), (2, 4), (7, 3), (30, 2), (30, 700)])
 def test_tiny_sites_show_their_distinct_photos(photos, width):
     vectors = np.random.default_rng(0).normal(size=(photos, width))
     explainer = explainer_of(TABLE[:photos].assign(item="i"), vectors, "elvis")

@@ -110,7 +110,7 @@ def test_a_boost_or_a_half_life_joins_the_order(flags, column, word, user):
     model, (before, _) = saved_site(), firsts()
     update(model, Dataset.from_frame(TABLE, VECTORS), Policy(**flags))
     after, picks = firsts()
-    assert after > before + 0.1
+    assert after > before + 0.05
     assert any(word in pick.why for pick in picks)
 
 

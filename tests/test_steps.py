@@ -65,7 +65,7 @@ def test_the_order_equals_a_plain_greedy_one(seed, variety):
     while left:
         seen = [set(group[expected]) for group in (author, view)]
         costs = {n: 2 * variety * ((author[n] in seen[0]) + (view[n] in seen[1])) for n in left}
-        expected.append(max(left, key=lambda n: values[n] - costs[n]))  # noqa: B023
+        expected.append(max(left, key=lambda n: values[n] - costs[n]))
         left = {n for n in left if shot[n] != shot[expected[-1]]}
     candidates = one_list(values, author, view, shot)
     chosen = order.choose(candidates, merit_of(candidates), is_allowed[None], 20, variety)

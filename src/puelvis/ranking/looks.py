@@ -15,8 +15,11 @@ _SAMPLE = 8192
 _SPARE_AXES, _ROUNDS = 32, 3
 _ORDINARY = 0.995
 _ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
-_SHOT_SHARE = 0.36
-"""Two photos are one shot within this share of the usual gap to another author's nearest."""
+NEIGHBOUR, _SHOT_SHARE = 5, 0.3
+"""Two photos are one shot within this share of the usual gap to the fifth nearest by others.
+
+The very nearest would not do: on a messy site it is often a copy.
+"""
 _BY_CHANCE = 1e-4
 
 
@@ -72,10 +75,11 @@ class Space:
             photos = by_item[number][:_PHOTOS_COMPARED]
             looks = space.of(gather(features, photos).numpy())
             is_other = author[photos, None] != author[photos]
-            nearest.append(likeness(looks, looks).max(1, where=is_other, initial=-1))
+            near = np.sort(np.where(is_other, likeness(looks, looks), -np.inf), axis=1)
+            rank = is_other.sum(1).clip(1, NEIGHBOUR)
+            nearest.append(near[np.arange(len(photos)), -rank][is_other.any(1)])
         found = np.concatenate(nearest)
-        # Below the median, since many of a messy site's photos may be copies.
-        usual = max(np.quantile(found[found > -1], 0.4), 0) if found.max() > -1 else 0.5
+        usual = max(np.median(found), 0) if len(found) else 0.4
         gap = beyond_chance(_SHOT_SHARE, space.matrix.shape[1]) * (1 - usual)
         return replace(space, same_shot=1 - max(float(gap), 1e-5))
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.data.quality import SAME_SHOT
-from puelvis.ranking.looks import beyond_chance, likeness
+from puelvis.ranking.looks import NEIGHBOUR, beyond_chance, likeness
 from puelvis.ranking.survey import Photos
 
-_NEIGHBOUR, _NEIGHBOUR_SHARE = 5, 0.55
-"""One shot reaches this share of the gap to the fifth nearest photo by somebody else."""
+_NEIGHBOUR_SHARE = 0.55
+"""One shot reaches this share of the gap to a photo's own fifth nearest by others."""
 _MOST_REACH = 2.0
 """As a multiple of the gap within which any two photos are one shot."""
 _BLOCK = 2048
@@ -44,10 +44,10 @@ def _same(photos: Photos, least: float) -> BoolArray:
     """
     gaps = 1 - likeness(photos.looks, photos.looks)
     is_same = gaps < least
-    if np.count_nonzero(gaps < _MOST_REACH * least) > len(gaps) > _NEIGHBOUR:
+    if np.count_nonzero(gaps < _MOST_REACH * least) > len(gaps) > NEIGHBOUR:
         others = np.where(photos.author[:, None] != photos.author, gaps, np.inf)
-        others.partition(_NEIGHBOUR - 1, axis=1)
-        reach = beyond_chance(_NEIGHBOUR_SHARE, photos.looks.shape[1]) * others[:, _NEIGHBOUR - 1]
+        others.partition(NEIGHBOUR - 1, axis=1)
+        reach = beyond_chance(_NEIGHBOUR_SHARE, photos.looks.shape[1]) * others[:, NEIGHBOUR - 1]
         root = np.sqrt(np.where(reach < np.inf, reach.clip(least, _MOST_REACH * least), least))
         is_same = gaps < root[:, None] * root
     if (is_hashed := photos.pixel_hash != 0).any():

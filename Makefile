@@ -45,7 +45,8 @@ test-slow: install
 	$(BIN)/pytest -m slow
 
 test-photos: .venv/timm
-	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder
+	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder tests/test_timm.py
+	$(BIN)/pytest -m "encoder and not slow" --ignore tests/test_timm.py
 
 lint: install
 	$(BIN)/ruff check .

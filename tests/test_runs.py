@@ -1,4 +1,4 @@
-"""`train` and `compare`, and what MLflow holds afterwards."""
+"""`train`, and what MLflow holds afterwards."""
 
 import subprocess
 import sys
@@ -74,18 +74,13 @@ def test_a_run_holds_everything(cli, store, city_folder, city):
     assert not any(path.is_dir() for path in Path("mlruns/work").iterdir())
 
 
-def test_the_seed_decides_the_metrics_and_compare_pairs_them(cli, store, toy):
-    flags = [(), (), ("--seed", 1), ("--split-seed", 1)]
-    first, again, other, resplit = (
-        cli("train", toy, *QUICK, "--epochs", 2, *more, "--json").json for more in flags
-    )
+def test_the_seed_decides_the_metrics_and_they_come_with_intervals(cli, toy):
+    flags = ("train", toy, *QUICK, "--epochs", 2, "--no-track")
+    first, again, other = (cli(*flags, "--seed", seed, "--json").json for seed in (0, 0, 1))
     assert first["metrics"] == again["metrics"] != other["metrics"]
-    auc = cli("compare", first["run_id"], other["run_id"], "--json").json["metrics"]["auc"]
-    assert auc["difference"] == pytest.approx(first["metrics"]["auc"] - other["metrics"]["auc"])
-    assert auc["low"] < auc["difference"] < auc["high"]
-    assert "inconclusive" in cli("compare", first["run_id"], again["run_id"]).out
-    assert cli("compare", first["run_id"], resplit["run_id"]).refused("different splits")
-    assert cli("compare", first["run_id"], "nothing").refused("'nothing'")
+    assert (
+        "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**first["intervals"]["auc"]) in cli(*flags).out
+    )
 
 
 def test_all_data_saves_a_model_that_knows_everyone(cli, store, toy):

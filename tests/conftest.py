@@ -14,6 +14,9 @@ from puelvis.cli.main import main
 from puelvis.data.folder import load_dataset
 from puelvis.data.synthetic import synthesise
 
+# Results differ between devices, so a GPU takes part only where it is asked for.
+if not os.environ.get("PUELVIS_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

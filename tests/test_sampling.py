@@ -215,6 +215,13 @@ def test_pu_rules_avoid_the_planted_taste(city):
         assert found[name]["on_taste"] < found["uniform"]["on_taste"]
 
 
+def test_exported_negatives_have_their_weights(cli, city_folder):
+    flags = ("--sampler", "soft", "--set", "sampler.softness=0.2", "--out", "n.csv", "--json")
+    mean = cli("negatives", city_folder, *flags).json["weight"]
+    assert 0 < pd.read_csv("n.csv")["weight"].mean() == pytest.approx(mean)
+    assert mean < 1
+
+
 def test_exported_negatives_leave_test_alone(cli, city_folder, city):
     result = cli("negatives", city_folder, "--sampler", "pu", "--out", "n.csv", "--json").json
     rows, owners = pd.read_csv("n.csv"), city.triads().set_index("photo")

@@ -93,6 +93,10 @@ def test_a_stopped_training_ends_as_it_would_have(wide, cli, number):
     )
 
 
+def test_another_average_trains_nothing_again_either(wide, cli):
+    assert "skipping 1 runs" in cli(*wide["benchmarks"][2].split(), "--average", "user").err
+
+
 def test_an_edited_model_keeps_its_takedowns(wide, cli):
     assert cli("update", "models/edited", "data/barcelona", "--json").json["added"] == 0
 

@@ -6,6 +6,7 @@ import torch
 from builders import dataset_of, random_triads, trained, triads
 
 from puelvis import InputError
+from puelvis.core.devices import device_for
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.training import callbacks
 from puelvis.training import fit as fitting
@@ -144,7 +145,28 @@ def test_data_without_any_negative_is_refused():
         trained(dataset_of(triads(["u"] * 6, [*"aabbcc"])), "all", model="elvis")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("capability", "asked", "outcome"),
+    [
+        ((8, 6), ("auto", 1), "cuda"),
+        ((6, 1), ("auto", 1), "cpu"),
+        ((6, 1), ("cuda", 1), "no kernels"),
+        ((8, 6), ("auto", 2), "--devices 2"),
+        ((8, 6), ("cpu", 2), "cpu"),
+    ],
+)
+def test_a_gpu_is_used_only_where_it_can_be(monkeypatch, capability, asked, outcome):
+    card = {"is_available": True, "device_count": 1, "get_device_capability": capability}
+    for name, answer in (card | {"get_arch_list": ["sm_75", "sm_120", "compute_120"]}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    if outcome in ("cpu", "cuda"):
+        assert device_for(*asked) == outcome
+    else:
+        with pytest.raises(InputError, match=outcome):
+            device_for(*asked)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and PUELVIS_TEST_GPU=1")
 @pytest.mark.parametrize("model", ["elvis", "brie", "taste"])
 def test_a_gpu_trains_like_the_cpu(model):
     asked = {"model": model, "dropout": 0.0}

@@ -11,6 +11,7 @@ from puelvis.data.split import make_split
 from puelvis.data.train import Train
 from puelvis.io.files import atomic
 from puelvis.sampling import sampler_class
+from puelvis.sampling.base import is_weighting
 from puelvis.sampling.batchers import PaperBatcher
 from puelvis.sampling.diagnostics import diagnose
 
@@ -18,7 +19,10 @@ from puelvis.sampling.diagnostics import diagnose
 def export_negatives(
     dataset: Dataset, settings: Settings, protocol: Protocol, out: Path
 ) -> dict[str, float]:
-    """Write the negatives that paper batching trains on in refit, and return the diagnostics."""
+    """Write the negatives that paper batching trains on in refit, and return the diagnostics.
+
+    A sampler that weights them adds a column.
+    """
     sampler = sampler_class(settings.sampler)(settings)
     train = Train.of(dataset, make_split(dataset, protocol).refit.train)
     with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
@@ -31,6 +35,9 @@ def export_negatives(
             rows["negative"] = dataset.photo_ids[
                 train.dataset_photos[negatives[span][positive, slot]]
             ]
+            if is_weighting(type(sampler)):
+                weights = batcher.pools.weigh(train.photos[span], negatives[span])
+                rows["weight"] = weights[positive, slot]
             rows.to_csv(file, index=False, header=span.start == 0, lineterminator="\n")
     counts = {"positives": len(train), "negatives": int((negatives >= 0).sum())}
     return {**counts, **diagnose(dataset, batcher)}

@@ -1,35 +1,23 @@
 #!/usr/bin/env bash
-# Every figure in docs/results.md that comes from real photos. Run it again to go on.
-# Usage: real_photos.sh FOLDER, where the folder holds the datasets snacks and omniglot.
+# The figures on samplers, batching and the paper's search in docs/results.md. Run it again to go on.
+# Usage: real_photos.sh FOLDER, where the folder holds the datasets snacks, omniglot and landmarks.
 set -euo pipefail
 
-# Few snacks users have ten photos. Every omniglot user has, so the filter changes nothing there.
-data=(--data-dir "$1" --min-user-photos 1 --workers 2)
-both=("${data[@]}" --cities snacks omniglot --seeds 3)
+# Few snacks or landmarks users have ten photos. Every omniglot user has, so nothing changes there.
+data=(--data-dir "$1" --min-user-photos 1)
 
-# The paper's search, shortened.
-puelvis tune "${data[@]}" --city snacks --epochs 10
+# The paper's claim. `published` needs the paper's batching, so every method gets it. The epochs are
+# those that validation chooses for uniform negatives:
+#     puelvis train FOLDER/SET --model elvis --batching paper --max-epochs 12 --min-user-photos 1
+for set in snacks:12 omniglot:11 landmarks:7; do
+    puelvis benchmark "${data[@]}" --cities "${set%:*}" --epochs "${set#*:}" --seeds 3 --no-tuned \
+        --batching paper --models elvis elvis+uniform+nnpu --samplers published uniform pu soft \
+        --baseline elvis+uniform --out "reports/samplers-${set%:*}"
+done
 
 # Default settings, and blocked batching against the paper's.
-for batching in blocked paper; do
-    puelvis benchmark "${both[@]}" --no-tuned --models elvis+uniform --batching "$batching" \
-        --out "reports/$batching"
-done
+puelvis benchmark "${data[@]}" --cities snacks omniglot --seeds 3 --no-tuned --workers 2 \
+    --models elvis+uniform --vary batching=paper,blocked --out reports/batching
 
-# Six trials for each rival on each set. taste keeps its defaults.
-for city in snacks omniglot; do
-    for model in elvis mf-elvis brie; do
-        puelvis tune "${data[@]}" --city "$city" --model "$model" \
-            --space "$(dirname "$0")/real_photos.toml"
-    done
-done
-puelvis benchmark "${both[@]}" --out reports/all --samplers uniform pu pu-calibrated \
-    --models random centroid elvis mf-elvis+uniform brie taste+uniform
-
-# Users whom training never saw, with none, one or three of their photos at query time.
-for given in 0 1 3; do
-    models=(taste)
-    if [ "$given" = 0 ]; then models=(random taste); fi
-    puelvis benchmark "${both[@]}" --seeds 1 --scenario cold-user --cold-share 0.5 \
-        --given-photos "$given" --models "${models[@]}" --samplers uniform --out "reports/cold-$given"
-done
+# The paper's search, shortened.
+puelvis tune "${data[@]}" --city snacks --epochs 10 --workers 2

@@ -96,6 +96,7 @@ def test_a_plug_in_that_raises_costs_only_its_run(cli, store, toys):
         assert "ZeroDivisionError: my own mistake" in text
 
 
+@pytest.mark.slow
 def test_lost_cases_and_changed_data_are_run_again(store, toys):
     def run_ids():
         found = puelvis.benchmark("barcelona", models="centroid", seeds=2, min_user_photos=1)
@@ -111,6 +112,7 @@ def test_lost_cases_and_changed_data_are_run_again(store, toys):
     assert not set(run_ids()) & set(repaired)
 
 
+@pytest.mark.slow
 def test_each_setting_has_its_source_and_a_search_is_passed_over_aloud(cli, store, toys):
     search = ("tune", *QUICK, "--trials", 1, "--json")
     used, unused = cli(*search).json["run_id"], cli(*search, "--split-seed", 1).json["run_id"]
@@ -215,6 +217,11 @@ def methods(models=None, samplers=None, vary=None, baseline=None, **settings):
             "elvis + pu + nnpu, loss.prior=0.2",
         ),
         ({"vary": {"model": ["brie", "centroid"], "sampler": ["pu"]}}, "brie + pu; centroid"),
+        ({"models": "brie+pu", "loss": "nnpu", "baseline": "brie+pu"}, "brie + pu + nnpu"),
+        (
+            {"models": "B=brie+pu", "vary": {"loss": [Hinge(margin=2), "bce"]}},
+            f"B + {__name__}:Hinge, loss.margin=2.0; B + bce",
+        ),
         ({"models": "brie+pu", "baseline": "centroid"}, "brie + pu; centroid"),
         (
             {"models": "B=brie+pu", "vary": {"lr": [0.1, 1]}, "baseline": "brie+pu,lr=1"},
@@ -242,6 +249,7 @@ def test_a_plug_ins_setting_goes_only_to_those_that_have_it():
         ({"vary": {"lr": 0.1}}, "a list"),
         ({"vary": {"loss.prior": [0.1]}}, "None of the methods"),
         ({"loss.prior": 0.1}, "None of the methods"),
+        ({"loss": "nnpu", "loss.prior": 5}, "loss.prior=5"),
         ({"models": ["A=elvis+pu", "A=brie+pu"]}, "Two methods"),
         ({"models": ["elvis+pu+bce+x"]}, "A method is"),
         ({"baseline": "elvis+pi"}, "Did you mean 'elvis.pu'"),

@@ -3,6 +3,7 @@
 import logging
 from functools import cache
 
+from matplotlib import get_cachedir
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
@@ -37,7 +38,10 @@ def _font_with(letters: str) -> str | None:
         # Matplotlib's last resort has a box for every letter.
         if not font.name.startswith("Last Resort") and not _lacking(font.fname, letters):
             return font.name
-    log.warning(f"No font here can draw {letters!r} in a PDF or PNG. Install one, such as Noto.")
+    log.warning(
+        f"No font here can draw {letters!r} in a PDF or PNG. Install one, such as Noto, and "
+        f"delete Matplotlib's list of fonts in {get_cachedir()}."
+    )
     return None
 
 

@@ -115,6 +115,3 @@ class City:
         """Return a metric at each k. A seed that is missing is left out for all of that model."""
         siblings = [other for other in self.results if other.model == method.model]
         return np.array([self.mean(method, f"{metric}_at_{k}", *siblings) for k in KS])
-
-
-Arm = Method

@@ -53,7 +53,9 @@ def _methods(
 ) -> list[Method]:
     """Cross the models with the samplers, and with each varied setting that applies to them."""
     methods = [
-        method for title, parts in _titled(models) for method in _crossed(title, parts, samplers)
+        method
+        for title, parts in _titled(models)
+        for method in _crossed(title, parts, samplers, settings.loss)
     ]
     # The loss comes first, since it decides which other settings apply.
     for name, values in sorted(vary.items(), key=lambda entry: entry[0] != "loss"):
@@ -63,19 +65,20 @@ def _methods(
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"Two methods are named {twice!r}. Give each a name of its own.")
     for name in settings.model_extra or ():
-        if not any(name in asked_for(method, settings).given() for method in methods):
+        takers = [asked for m in methods if name in (asked := asked_for(m, settings)).given()]
+        if not takers:
             raise _unused(name)
+        _typed(takers[0], name)  # A bad value is refused now, and not once in each city.
     return methods
 
 
 def asked_for(method: Method, settings: Settings) -> Settings:
     """Return the user's settings for one method. Those meant for other methods are left out."""
     if not method.is_trained:
-        return Settings.of({"model": method.model, **dict(method.varied)})
-    own = dict(zip(KINDS, method.parts, strict=False))
-    asked = settings.but(**own, **dict(method.varied))
-    if model_class(method.model).published is None:
-        asked = asked.but(preset="own")
+        settings = Settings.of(settings.model_extra or {})
+    elif model_class(method.model).published is None:
+        settings = settings.but(preset="own")
+    asked = settings.but(**dict(zip(KINDS, method.parts, strict=False)), **dict(method.varied))
     given = asked.given().items()
     return Settings.of({name: v for name, v in given if "." not in name or applies(name, asked)})
 
@@ -89,7 +92,7 @@ def _baseline(entry: Entry, methods: Sequence[Method], settings: Settings) -> Me
     if isinstance(entry, str):
         entry, *varied = entry.split(",")
     try:
-        found = _crossed(None, _parts(entry), [settings.sampler])
+        found = _crossed(None, _parts(entry), [settings.sampler], settings.loss)
     except InputError:
         raise unknown_name("baseline", str(entry), (m.spelling for m in methods)) from None
     for name, _, value in (setting.strip().partition("=") for setting in varied):
@@ -114,19 +117,19 @@ def _parts(entry: Entry) -> Sequence[Part]:
     return parts
 
 
-def _crossed(title: str | None, parts: Sequence[Part], samplers: Sequence[Part]) -> list[Method]:
-    methods = []
-    for sampler in parts[1:2] or samplers:
-        named = with_model(
-            Settings.of(dict(zip(KINDS, [parts[0], sampler, *parts[2:]], strict=False)))
-        )
+def _crossed(
+    title: str | None, parts: Sequence[Part], samplers: Sequence[Part], loss: str | None
+) -> list[Method]:
+    """Fill in the sampler and the loss that an entry leaves out."""
+    methods, samplers = [], parts[1:2] or samplers
+    for sampler in samplers:
+        chosen = [parts[0], sampler, *(parts[2:] or [loss])]
+        named = with_model(Settings.of(dict(zip(KINDS, chosen, strict=True))))
         if not applies("sampler", named):
             return [Method(named.model, title=title)]
-        is_one = len(parts) > 1 or len(samplers) == 1
-        shown = title if is_one or not title else f"{title} + {named.sampler}"
-        methods.append(Method(named.model, named.sampler, named.loss, title=shown))
-        if named.loss and named.own("loss"):  # The loss came as an instance, with its settings.
-            methods[-1] = replace(methods[-1], varied=tuple((named.model_extra or {}).items()))
+        shown = f"{title} + {named.sampler}" if title and len(samplers) > 1 else title
+        own = tuple((named.model_extra or {}).items())  # Those of a loss that came as an instance.
+        methods.append(Method(named.model, named.sampler, named.loss, own, shown))
     return methods
 
 
@@ -143,12 +146,12 @@ def _varied(
         if not applies(name, asked):
             varied.append(method)
             continue
-        is_used, value = True, _typed(changed, name)
+        is_used = True
         if name == "loss":
-            title = method.title and f"{method.title} + {value}"
-            varied.append(replace(method, loss=value, title=title))
+            title = method.title and f"{method.title} + {changed.loss}"
+            varied += _crossed(title, [method.model, method.sampler, value], [], None)
         else:
-            varied.append(replace(method, varied=(*method.varied, (name, value))))
+            varied.append(replace(method, varied=(*method.varied, (name, _typed(changed, name)))))
     if not is_used:
         raise _unused(name)
     return varied

@@ -93,10 +93,10 @@ def run_untracked(plan: Plan) -> list[City]:
     for name in plan.cities:
         try:
             city, jobs = plan.open(name)
+            announce(city, jobs)
             count.start(name, len(jobs))
         except Exception as error:  # One city must not stop the others, nor one run.
             city, jobs = broken(name, error), []
-        announce(city, jobs)
         for method, job in jobs:
             try:
                 add(city, method, run(job))

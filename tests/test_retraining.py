@@ -118,10 +118,10 @@ def test_evaluate_finds_nothing_in_noise():
 def registered(cli, store):
     """Two versions of `site`. The second lacks a photo that was taken down."""
     write_dataset("site", random_triads(0))
-    train = ["train", "site", "--model", "centroid", "--all-data", "--out", "m", "--json"]
-    Registry().register(cli(*train).json["run_id"], "site@live")
+    train = ["train", "site", "--model", "centroid", "--all-data", "--out", "m", "--register"]
+    assert cli(*train, "site@live").status == 0
     edits.remove_photos(Path("m"), ["p00000"])
-    Registry().register(cli(*train).json["run_id"], "site@candidate")
+    assert cli(*train, "site@candidate").status == 0
 
 
 def holds(mirror):

@@ -48,6 +48,11 @@ def test_every_model_scores_alike_on_both_paths(model):
         assert_equal_scores(scorer, photos)
 
 
+def test_the_first_releases_taste_scores_alike_on_both_paths():
+    scorer, _ = trained(dataset_of(random_triads(0)), model="taste", **{"model.focus": 0})
+    assert_equal_scores(scorer, 9)
+
+
 def test_a_history_read_in_parts_gives_the_same_scores(fitted, monkeypatch):
     whole = assert_equal_scores(fitted, 9)
     monkeypatch.setattr(quick, "CELLS_AT_ONCE", 80)

@@ -49,13 +49,24 @@ def sample(train: Train) -> IntArray:
 def mean_and_spread(train: Train, first: Transform = torch.clone) -> tuple[Tensor, Tensor]:
     """Return each feature's mean, and the root mean square of the centred features."""
     photos = sample(train)
-    total = torch.zeros(2, train.features.width, dtype=torch.float64)
+    total = torch.zeros((), dtype=torch.float64)
     for _, vectors in chunks(train.features, photos):
         exact = first(vectors).double()
-        total += torch.stack([exact.sum(0), exact.square().sum(0)])
+        total = total + torch.stack([exact.sum(0), exact.square().sum(0)])
     mean, square = total / len(photos)
     spread = (square - mean.square()).mean().clamp_min(0).sqrt().float()
     return mean.float(), spread if spread > 1e-6 * mean.abs().max() else torch.ones(())
+
+
+def is_never_negative(train: Train) -> Tensor:
+    """Say for each feature whether it could be a pooled ReLU's."""
+    lowest = [vectors.amin(0) for _, vectors in chunks(train.features, sample(train))]
+    return torch.stack(lowest).amin(0) >= 0
+
+
+def evened(vectors: Tensor, takes_root: Tensor) -> Tensor:
+    """Pooled ReLU features are bursty, like counts. Their square root evens them out."""
+    return vectors.clamp_min(0).sqrt_() if takes_root else vectors
 
 
 def group_sums(vectors: Tensor, groups: IntArray, count: int) -> Tensor:

@@ -19,9 +19,9 @@ class Whitening(nn.Module):
     mean: Tensor
     matrix: Tensor
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, width: int = WIDTH) -> None:
         super().__init__()
-        self.width = min(WIDTH, features)
+        self.width = min(width, features)
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("matrix", torch.eye(features, self.width))
 
@@ -46,7 +46,8 @@ class Whitening(nn.Module):
 
         floor = _LEAST_SHRINKAGE * variances.mean()
         if personal:
-            floor = _best_floor(variances, _shared_by_reviews(train, lambda v: self(first(v))))
+            shared = _shared_by_reviews(train, lambda vectors: self(first(vectors)), self.width)
+            floor = _best_floor(variances, shared)
         damped = variances + floor
         self.matrix.copy_(axes / (damped * (variances / damped).mean()).sqrt() / spread)
 
@@ -65,10 +66,10 @@ def _best_floor(variances: Tensor, shared: Tensor) -> Tensor:
     return floors[separation.argmax()] if separation.max() > 0 else variances.mean()
 
 
-def _shared_by_reviews(train: Train, project: Transform) -> Tensor:
+def _shared_by_reviews(train: Train, project: Transform, width: int) -> Tensor:
     """Sum, per direction, each review times the mean of its user's others, less their items'."""
     firsts, review = train.first_of_review, train.review
-    reviews = torch.zeros(len(firsts), min(WIDTH, train.features.width))
+    reviews = torch.zeros(len(firsts), width)
     for span, vectors in chunks(train.features, train.photos):
         reviews.index_add_(0, torch.from_numpy(review[span]), project(vectors))
     reviews /= torch.from_numpy(np.bincount(review))[:, None]

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
+from puelvis.geometry.style import whitening_for
 from puelvis.geometry.vectors import unit
-from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
 
 
@@ -21,7 +21,7 @@ class Centroid(Scorer):
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         super().__init__(users, features, settings)
-        self.whitening = Whitening(features)
+        self.whitening = whitening_for(features, settings.stages)
 
     def prepare(self, train: Train) -> None:
         self.whitening.fit(train)

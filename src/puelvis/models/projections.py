@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
+from puelvis.geometry.style import Stages
 from puelvis.geometry.vectors import mean_and_spread
 from puelvis.models.base import Scorer
 
@@ -17,6 +18,8 @@ class Projections(Scorer):
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         super().__init__(users, features, settings)
+        self.stages = Stages(settings.stages) if settings.stages and settings.standardise else None
+        features = self.stages.width if self.stages else features
         self.users = nn.Embedding(users, settings.dim, sparse=settings.sparse_updates)
         self.photos = xavier(nn.Linear(features, settings.dim))
         nn.init.xavier_uniform_(self.users.weight).data += settings.user_start
@@ -24,10 +27,14 @@ class Projections(Scorer):
         self.register_buffer("spread", torch.ones(()))
 
     def prepare(self, train: Train) -> None:
-        if self.settings.standardise:
+        if self.stages:
+            self.stages.fit(train)
+        elif self.settings.standardise:
             self.mean, self.spread = mean_and_spread(train)
 
     def project(self, vectors: Tensor) -> Tensor:
+        if self.stages:
+            return self.photos(self.stages(vectors))
         # Standardising the narrow output is the same, and spares a pass over the wide input.
         weight = self.photos.weight
         shift = self.photos.bias - weight @ (self.mean / self.spread)

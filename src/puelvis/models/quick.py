@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from puelvis.core.arrays import FloatArray, spans
+from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.models.base import Scorer, Users
 from puelvis.models.taste import CELLS_AT_ONCE, SHORTEST, Taste
 
@@ -51,12 +51,18 @@ class QuickScorer:
         return torch.cat(scores).numpy()
 
 
+class _Profile(NamedTuple):
+    photos: FloatArray
+    """Shape (photos, width): moved away from their items, and of the length of the sharpness."""
+    items: FloatArray | None
+    """Shaped alike: their items' means, of the length of the focus. None where all count alike."""
+
+
 class _QuickTaste(QuickScorer):
     def __init__(self, scorer: Taste) -> None:
         with torch.no_grad():
-            self._sharpness, self._scale, self._off_item, self._off_own_item = map(
-                float, scorer.scalars()
-            )
+            scalars = map(float, (*scorer.scalars(), scorer.item_focus()))
+        self._sharpness, self._scale, self._off_item, self._off_own_item, self._focus = scalars
         self._bias = scorer.bias.detach().numpy()
 
     def terms(self, encoded: FloatArray) -> FloatArray:
@@ -65,30 +71,46 @@ class _QuickTaste(QuickScorer):
         squared = 1 - 2 * (encoded @ usual) + usual @ usual
         return np.column_stack([np.maximum(squared, SHORTEST) ** -0.5, encoded @ self._bias])
 
-    def profile(self, index: int, history: FloatArray, item_means: FloatArray) -> FloatArray:
-        photos = history - self._off_own_item * item_means
-        photos *= (
-            self._sharpness / np.sqrt(np.maximum(np.vecdot(photos, photos), SHORTEST))[:, None]
-        )
-        return photos
+    def profile(self, index: int, history: FloatArray, item_means: FloatArray) -> _Profile:
+        photos = _of_length(history - self._off_own_item * item_means, self._sharpness)
+        if self._focus and len(history) > 1:
+            return _Profile(photos, _of_length(item_means, self._focus))
+        return _Profile(photos, None)
 
-    def score(self, profile: FloatArray, items: Sequence[Candidates]) -> FloatArray:
+    def score(self, profile: _Profile, items: Sequence[Candidates]) -> FloatArray:
         nearness, bias = np.concatenate([item.terms for item in items]).T
-        if not len(profile):
+        if not len(profile.photos):
             return bias
         sizes = np.array([len(item.encoded) for item in items])
         ends = sizes.cumsum()
         starts, shares = ends - sizes, (self._off_item / sizes).astype(np.float32)
+        weights = _weights(profile, items, sizes)
         nearness, peaks = nearness.copy(), np.zeros(len(bias), np.float32)
-        for span in spans(len(profile), CELLS_AT_ONCE // len(bias)):
-            photos = profile[span]
+        for span in spans(len(weights), CELLS_AT_ONCE // len(bias)):
+            photos = profile.photos[span]
             dots = np.empty((len(photos), len(bias)), np.float32)
             for item, start, end in zip(items, starts.tolist(), ends.tolist(), strict=True):
                 np.matmul(photos, item.encoded.T, out=dots[:, start:end])
             dots -= (np.add.reduceat(dots, starts, axis=1) * shares).repeat(sizes, axis=1)
             dots *= nearness
-            peaks += np.exp(dots, out=dots).sum(0)
-        return np.log(peaks / len(profile)) * (self._scale / self._sharpness) + bias
+            np.exp(dots, out=dots)
+            dots *= weights[span].repeat(sizes, axis=1)
+            peaks += np.add.reduce(dots)
+        return np.log(peaks) * (self._scale / self._sharpness) + bias
+
+
+def _weights(profile: _Profile, items: Sequence[Candidates], sizes: IntArray) -> FloatArray:
+    """Return (photos, items): how much each of the user's photos counts for each item."""
+    if profile.items is None:
+        return np.full((len(profile.photos), len(items)), 1 / len(profile.photos), np.float32)
+    ones = np.ones(sizes.max(), np.float32)
+    sums = np.array([ones[: len(item.encoded)].dot(item.encoded) for item in items])
+    weights = np.exp(profile.items @ _of_length(sums, 1).T)
+    return weights / np.add.reduce(weights)
+
+
+def _of_length(vectors: FloatArray, length: float) -> FloatArray:
+    return vectors * (length / np.sqrt(np.maximum(np.vecdot(vectors, vectors), SHORTEST)))[:, None]
 
 
 def quick_scorer(scorer: Scorer) -> QuickScorer:

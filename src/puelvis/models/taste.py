@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from functools import partial
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from puelvis.core.arrays import spans
 from puelvis.core.settings import Settings
 from puelvis.data.train import Train
-from puelvis.geometry.vectors import chunks, sample, unit
+from puelvis.geometry.discriminant import fit_discriminant
+from puelvis.geometry.style import Style
+from puelvis.geometry.vectors import evened, is_never_negative, unit
 from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
 from puelvis.models.projections import dropout
@@ -21,16 +26,18 @@ SHORTEST = 1e-4
 """The least squared length that anything is divided by."""
 _SHARPEST = 50
 """The exponential of this times a cosine still fits float32."""
-_KNOB_PACE = 10
-"""The four scalars have further to travel than a weight, so they move this much faster."""
-_KNOBS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
+_MOST_FOCUS = 10
+_SCALAR_PACE = 10
+"""The scalars have further to travel than a weight, so they move this much faster."""
+_SCALARS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
 
 
 class Taste(Scorer):
     """A soft maximum of the candidate's similarities to the user's photos, plus a bias.
 
     Both sides are first moved away from what is usual for their item, which leaves what the
-    photographer chose. Untrained, it is already a whitened nearest-photo scorer.
+    photographer chose. Much of it is fitted in closed form, before any epoch. The class's own
+    values of its settings give the first release's model, and `defaults` gives the present one.
     """
 
     reads = "history"
@@ -41,39 +48,79 @@ class Taste(Scorer):
         "max_epochs": 6,
         "block_size": 16,
         "redraw": True,
+        "model.discriminant": True,
+        "model.focus": 1.5,
+        "model.enough_photos": 20_000,
     }
     space: ClassVar[Mapping[str, Sequence[Any]]] = {"lr": (2e-3, 1e-3, 3e-4), "dropout": (0.3, 0.6)}
+
+    discriminant: bool = False
+    """Learn from pairs of one user's photos which directions tell users apart."""
+    focus: Annotated[float, Field(ge=0, le=_MOST_FOCUS)] = 0.0
+    """How much more a user's photos of like items count, at the start. At 0 all count alike."""
+    enough_photos: Annotated[int, Field(ge=0)] = 0
+    """With fewer photos by users of several reviews, the MLP is damped in proportion."""
+
     takes_root: Tensor
+    damping: Tensor
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         super().__init__(users, features, settings)
-        self.whitening = Whitening(features)
+        self.whitening = (
+            Style(settings.stages, discriminant=self.discriminant)
+            if settings.stages
+            else Whitening(features)
+        )
         self.register_buffer("takes_root", torch.tensor(False))
+        self.register_buffer("damping", torch.ones(()), persistent=bool(self.enough_photos))
         self.hidden = nn.Linear(self.whitening.width, settings.dim)
         self.residual = nn.Linear(settings.dim, self.whitening.width)
         nn.init.zeros_(self.residual.weight)
         nn.init.zeros_(self.residual.bias)
         self.bias = nn.Parameter(torch.zeros(self.whitening.width))
-        self.knobs = nn.Parameter(torch.tensor(_KNOBS_AT_START) / _KNOB_PACE)
+        self.knobs = _paced(_SCALARS_AT_START)  # Stored under this name. `scalars` reads it.
+        self.learnt_focus = _paced([self.focus]) if self.focus else None
 
     def prepare(self, train: Train) -> None:
-        # Pooled ReLU features are bursty, like counts. Their square root evens them out.
-        signs = (vectors.min() >= 0 for _, vectors in chunks(train.features, sample(train)))
-        self.takes_root.fill_(all(signs))
-        self.whitening.fit(train, self._evened, personal=True)
+        if self.enough_photos:
+            # Only these have a history to learn from, and the MLP soon knows a few by heart.
+            reviews = np.bincount(train.user[train.first_of_review])
+            self.damping.fill_(min((reviews[train.user] > 1).sum() / self.enough_photos, 1))
+        if isinstance(self.whitening, Style):
+            self.whitening.fit(train)
+            return
+        self.takes_root.copy_(is_never_negative(train).all())
+        fit = fit_discriminant if self.discriminant else partial(Whitening.fit, personal=True)
+        fit(self.whitening, train, self._evened)
 
     def _evened(self, vectors: Tensor) -> Tensor:
-        return vectors.clamp_min(0).sqrt_() if self.takes_root else vectors
+        return evened(vectors, self.takes_root)
 
     def encode(self, vectors: Tensor) -> Tensor:
         rate = self.settings.dropout * self.training
         white = dropout(self.whitening(self._evened(vectors)), rate / 3)
-        return unit(white + self.residual(dropout(nn.functional.gelu(self.hidden(white)), rate)))
+        change = self.residual(dropout(nn.functional.gelu(self.hidden(white)), rate))
+        return unit(white + self.damping * change)
 
     def scalars(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the sharpness, the scale, and the shares of the two item means."""
-        log_sharpness, log_scale, off_item, off_own_item = self.knobs * _KNOB_PACE
+        log_sharpness, log_scale, off_item, off_own_item = self.knobs * _SCALAR_PACE
         return log_sharpness.exp().clamp_max(_SHARPEST), log_scale.exp(), off_item, off_own_item
+
+    def item_focus(self) -> Tensor:
+        if self.learnt_focus is None:
+            return torch.zeros(())
+        return (self.learnt_focus[0] * _SCALAR_PACE).clamp(-_MOST_FOCUS, _MOST_FOCUS)
+
+    def _history_weights(self, users: Users, usual: Tensor) -> Tensor:
+        """Return (batch, 1, photos): a photo counts more, the more its item is like this one."""
+        if self.learnt_focus is None:
+            return _shares(users.history_mask)
+        around = users.history_item_means
+        lengths = around.norm(dim=2).clamp_min(SHORTEST**0.5)
+        cosines = (unit(usual.detach()) @ around.mT).squeeze(1) / lengths
+        weights = (self.item_focus() * cosines).exp() * users.history_mask
+        return (weights / weights.sum(1, keepdim=True).clamp_min(1e-12))[:, None]
 
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
         sharpness, scale, off_item, off_own_item = self.scalars()
@@ -88,7 +135,7 @@ class Taste(Scorer):
         # cos(photo - off_own_item * its item's mean, candidate - off_item * the candidates' mean),
         # expanded into dot products, so that the candidates are read and never rewritten.
         candidate_length = _length(off_item, toward_usual, usual)
-        weights, mean_peak = _shares(users.history_mask), torch.zeros_like(bias)
+        weights, mean_peak = self._history_weights(users, usual), torch.zeros_like(bias)
         for span in spans(weights.shape[2], CELLS_AT_ONCE // mask.numel()):
             photos, around = users.history[:, span], users.history_item_means[:, span]
             dots = _shifted_dots(photos, off_own_item, around, candidates)
@@ -99,6 +146,10 @@ class Taste(Scorer):
             mean_peak = mean_peak + (weights[..., span] @ peaks).squeeze(1)
         likeness = mean_peak.where(users.history_mask.any(1, keepdim=True), 1).log() / sharpness
         return scale * likeness + bias
+
+
+def _paced(values: Sequence[float]) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(values) / _SCALAR_PACE)
 
 
 def _shares(mask: Tensor) -> Tensor:

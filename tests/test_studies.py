@@ -150,6 +150,12 @@ def test_a_published_city_has_a_third_arm(toy):
     }
 
 
+def test_a_real_published_layout_has_the_third_arm(real_data):
+    found = puelvis.benchmark(real_data / "toyville" / "prepared", min_candidates=2, **UNTRACKED)
+    assert not found.gaps
+    assert any(line.startswith("PU beat the published negatives") for line in found.answer)
+
+
 def test_an_ablation_from_python_matches_its_own_trainings(toy):
     found = puelvis.benchmark(
         toy,
@@ -264,7 +270,7 @@ def test_cities_are_found_by_name_or_path(toys, toy):
     shutil.copytree("data/barcelona", "other/town")
 
     def find(*sources):
-        return find_sources(sources, None, samples=False, scratch=None)
+        return find_sources(sources, None, samples=False, scratch=None)[0]
 
     assert list(find("other/town", toy, "barcelona")) == ["town", "toy", "barcelona"]
     assert list(find("other", Path("data/barcelona/triads.csv"))) == ["town", "barcelona"]

@@ -13,7 +13,7 @@ from puelvis.io.options import TableOptions
 from puelvis.reports.folder import check_folder
 from puelvis.reports.report import Benchmark
 from puelvis.studies.compare import Comparison, Tested, compare_runs
-from puelvis.studies.discovery import DEFAULT_FOLDER, Source, find_sources, left_out
+from puelvis.studies.discovery import Source, find_sources
 from puelvis.studies.methods import Entry, Models, Part, choose_methods
 from puelvis.studies.plan import Plan, run_untracked
 from puelvis.training.result import Result
@@ -76,18 +76,11 @@ def benchmark(
     folder = None if data_dir is None else Path(data_dir)
     sources = [cities] if isinstance(cities, Source) else list(cities)
     with TemporaryDirectory() as scratch:
-        plan = Plan(
-            find_sources(
-                sources, folder, samples=samples, scratch=None if track else Path(scratch)
-            ),
-            methods,
-            on_published,
-            seeds,
-            asked,
-            protocol,
-            table_options,
-            Hardware.of(device.given()),
+        named, unused = find_sources(
+            sources, folder, samples=samples, scratch=None if track else Path(scratch)
         )
+        hardware = Hardware.of(device.given())
+        plan = Plan(named, methods, on_published, seeds, asked, protocol, table_options, hardware)
         if track:
             from puelvis.studies.benchmark import run_tracked
 
@@ -95,7 +88,6 @@ def benchmark(
         else:
             done = run_untracked(plan)
 
-    unused = [] if sources or samples else left_out(folder or DEFAULT_FOLDER)
     found = Benchmark(done, protocol, reference, unused)
     if out is not None and any(city.results for city in done):
         found.save(out)

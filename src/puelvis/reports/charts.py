@@ -75,13 +75,13 @@ def _gains(metric: str, places: dict[Method, int], axis: Axes, city: City) -> No
 def _chart(cities: Sequence[City], label: str, draw: Callable[[Axes, City], None]) -> Chart:
     # Two columns, at the width of a paper's text, can still be read on a phone.
     figure, axes = panels(len(cities), (2.7, 2.1) if len(cities) > 1 else (5.4, 3), columns=2)
-    entries = {}
+    entries: dict[str, Any] = {}
     for axis, city in zip(axes, cities, strict=True):
         draw(axis, city)
         axis.set(title=literal(city.label), xlabel="k", ylabel=label, xticks=KS[1::2])
         axis.locator_params("y", nbins=4)
-        entries |= {drawn.get_label(): drawn for drawn in (*axis.lines, *axis.containers)}
-    entries = {name: drawn for name, drawn in entries.items() if not name.startswith("_child")}
+        series: list[Any] = axis.containers or list(axis.lines)
+        entries |= {drawn.get_label(): drawn for drawn in series}
     columns = max(66 // (max(map(len, entries)) + 7), 1)
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
     figure.legend(

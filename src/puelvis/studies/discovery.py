@@ -37,7 +37,7 @@ def find_cities(
     if samples and data_dir:
         raise InputError("Give --samples or --data-dir, not both.")
     found = {} if samples else _cities_in(folder)
-    for reason in [] if samples else left_out(folder, names):
+    for reason in [] if samples else _left_out(folder, names):
         if names:
             raise InputError(reason)
         log.warning(reason)
@@ -62,9 +62,14 @@ def find_cities(
 
 def find_sources(
     sources: Sequence[Source], data_dir: Path | None, *, samples: bool, scratch: Path | None
-) -> dict[str, Dataset | Path]:
-    """Name each dataset and path, and look the other entries up as cities. None means all."""
-    known = CITIES if samples else _cities_in(data_dir or DEFAULT_FOLDER)
+) -> tuple[dict[str, Dataset | Path], list[str]]:
+    """Name each dataset and path, and look the other entries up as cities. No entry means all.
+
+    Also say what was left out of a folder of cities.
+    """
+    folder = data_dir or DEFAULT_FOLDER
+    known = CITIES if samples else _cities_in(folder)
+    unused = [] if sources or samples else _left_out(folder)
     paths = {
         source: Path(source)
         for source in sources
@@ -83,13 +88,15 @@ def find_sources(
             named.append((str(source), cities[str(source)]))
         elif (path := paths[source]).is_file():
             named.append((city_name(path.parent), path))
+        elif not is_dataset(path) and _cities_in(path):
+            named += find_cities(path).items()
+            unused += _left_out(path)
         else:
-            inside = {} if is_dataset(path) else _cities_in(path)
-            named += (inside or {city_name(path): path}).items()
-    return _by_name(named)
+            named.append((city_name(path), path))
+    return _by_name(named), unused
 
 
-def left_out(folder: Path, names: Sequence[str] = ()) -> list[str]:
+def _left_out(folder: Path, names: Sequence[str] = ()) -> list[str]:
     """Say which entries of a folder, or of those named, look like cities and are none."""
     reasons = []
     for path in sorted(folder.glob("[!.]*")):

@@ -80,9 +80,9 @@ def read(dataset: Path, checkout: Path) -> str:
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
     command = [sys.executable, "-c", READ, str(dataset)]
     try:
-        return subprocess.check_output(command, env=environment, text=True, timeout=120).strip()
+        return subprocess.check_output(command, env=environment, text=True, timeout=30).strip()
     except subprocess.TimeoutExpired:
-        return "stopped after 120 s"
+        return "stopped after 30 s"
 
 
 def main() -> None:

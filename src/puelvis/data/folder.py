@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.data import cities, credits, negatives, tripadvisor
+from puelvis.data import cities, credits, negatives, quality, tripadvisor
 from puelvis.data.cities import city_name, is_raw_city
 from puelvis.data.dataset import Dataset, Origin
 from puelvis.data.features import match_rows, read_listing, read_stages, write_features
@@ -22,7 +22,6 @@ from puelvis.io.tables import find_table, read_other_columns
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_FILES = ("features.npy", "features.json", "dataset.json", credits.FILE, negatives.FILE)
 
 
 def is_dataset(folder: Path) -> bool:
@@ -36,7 +35,9 @@ def dataset_files(path: Path) -> list[Path]:
     if pickles := _prepared(path):
         return [pickles]
     table = require_table(path)
-    return [table, *(table.parent / name for name in _FILES)]
+    names = "features.npy", "features.json", "dataset.json"
+    optional = credits.FILE, negatives.FILE, quality.FILE
+    return [table, *(table.parent / name for name in (*names, *optional))]
 
 
 def load_dataset(path: Path, table_options: TableOptions | None = None) -> Dataset:

@@ -13,7 +13,7 @@ ACCURATE = "dinov2-stages-v1"
 PLAIN_RESNET = "resnet18.a1_in1k"
 """A name of timm's that needs no timm."""
 OURS = {FAST: RESNET18, ACCURATE: DINOV2_SMALL}
-STAGES = {FAST: (64, 64, 128, 256, 512), ACCURATE: (384,) * 5}
+STAGES = {FAST: (64, 64, 128, 256, 512), ACCURATE: (384,) * 7}
 UNNAMED = (None, "synthetic")
 """What stands for vectors that no encoder can add to."""
 

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import psutil
 
-Task, Done = TypeVar("Task"), TypeVar("Done")
+Task = TypeVar("Task")
+Done = TypeVar("Done")
 
 
 def cores() -> int:

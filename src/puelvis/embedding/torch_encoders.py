@@ -35,9 +35,9 @@ class _TorchEncoder(Encoder):
 
 
 class AccurateEncoder(_TorchEncoder):
-    """DINOv2-small on the whole photo: the mean patch at four depths, and the class token."""
+    """DINOv2-small on the whole photo: the mean patch at six depths, and the class token."""
 
-    SIDE, DEPTHS = 154, (1, 3, 6, 9)
+    SIDE, DEPTHS = 154, (1, 3, 5, 7, 9, 11)
 
     def __init__(self, weights: Path | None, accelerator: str) -> None:
         super().__init__(accelerator)

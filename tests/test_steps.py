@@ -32,7 +32,9 @@ def photos_with(looks, author=None, pixel_hash=None):
 
 def test_a_blend_ends_in_the_visitors_order_and_in_the_models_score():
     candidates, scores = one_list([3, 1, 2, 9], own=[3]), np.array([[10.0, 50, 20, 0]])
-    for photos, personal, expected in [(5, 0, [3, 1, 2]), (0, 1, [3, 1, 2]), (1, 1, [10, 50, 20])]:
+    standardised = np.array([1, -1, 0]) * 1.5**0.5
+    cases = [(5, 0, standardised), (0, 0.5, standardised), (0, 1, [3, 1, 2]), (1, 1, [10, 50, 20])]
+    for photos, personal, expected in cases:
         merit = blend.blend(candidates, scores, np.array([photos]), personal)
         assert merit.values[0, :3] == pytest.approx(expected)
 
@@ -70,7 +72,7 @@ def test_the_order_equals_a_plain_greedy_one(seed, variety):
     candidates = one_list(values, author, view, shot)
     chosen = order.choose(candidates, merit_of(candidates), is_allowed[None], 20, variety)
     found = chosen.scores[0] > -np.inf
-    assert chosen.places[0, found].tolist() == expected
+    assert chosen.cells[0, found].tolist() == expected
     assert (np.diff(chosen.scores[0, found]) <= 0).all()
     assert variety or not chosen.varies[0, found].any()
 
@@ -78,14 +80,15 @@ def test_the_order_equals_a_plain_greedy_one(seed, variety):
 def test_junk_stays_last_whatever_the_variety():
     candidates = one_list([50, 0, 0.1], author=[0, 1, 1], view=[0, 1, 1])
     merit = order.junk_last(merit_of(candidates), np.array([[True, False, False]]))
-    assert order.choose(candidates, merit, candidates.is_real, 3, 1).places.tolist() == [[2, 1, 0]]
+    assert order.choose(candidates, merit, candidates.is_real, 3, 1).cells.tolist() == [[2, 1, 0]]
 
 
 def test_the_nearest_of_a_users_photos(monkeypatch):
     monkeypatch.setattr(reasons, "_CELLS_AT_ONCE", 1)
     looks, theirs = np.eye(2)[None], np.array([[[0.6, 0.8], [0.8, 0.6], [1, 0]]])
-    nearest, near = reasons.nearest_of(looks, theirs, np.array([[True, True, False]]))
-    assert nearest.tolist() == [[1, 0]]
+    photos = np.array([[7, 8, 9]])
+    nearest, near = reasons.nearest_of(looks, reasons.Theirs(photos, theirs, photos < 9))
+    assert nearest.tolist() == [[8, 7]]
     assert near[0] == pytest.approx([0.8, 0.8])
 
 

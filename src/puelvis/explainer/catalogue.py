@@ -81,7 +81,7 @@ def assemble(
     about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": run_id}
     model = SavedModel(
         scorer.eval(),
-        encoded.cpu(),
+        encoded.cpu().float(),
         by_item(catalogue),
         pd.Series(users, dtype="str"),
         dataset.features.width,

@@ -93,7 +93,9 @@ def restricted(model: SavedModel, takedowns: Takedowns) -> SavedModel:
         return model
     new = Takedowns(both.marks - model.takedowns.marks)
     model = _without_ids(replace(model, takedowns=both), new.covers("author", model.users))
-    return with_rules(without(model, new.bars(model.catalogue["photo"], model.catalogue["author"])))
+    is_forgotten = new.covers("author", model.catalogue["author"])
+    model = replace(model, stored={}) if is_forgotten.any() else model
+    return with_rules(without(model, is_forgotten | new.covers("photo", model.catalogue["photo"])))
 
 
 def check_features(model: SavedModel, dataset: Dataset) -> None:

@@ -1,5 +1,6 @@
 """A model's folder: its manifest, its lock, and which of its files are ours to replace."""
 
+import logging
 import os
 import re
 import secrets
@@ -14,6 +15,8 @@ from filelock import FileLock
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, read_json
+
+log = logging.getLogger(__name__)
 
 FORMAT = 2
 MANIFEST = "manifest.json"
@@ -122,7 +125,10 @@ def sweep(folder: Path, manifest: Mapping[str, Any] | None) -> None:
     used = files_of(manifest).values() if manifest else ()
     for path in folder.iterdir():
         if path.name not in used and (path.name in named or _is_ours(path)):
-            path.unlink()
+            try:
+                path.unlink()
+            except PermissionError:  # Windows keeps a file for as long as any process maps it.
+                log.warning(f"{path} is in use, and still holds the old data. Run this again.")
 
 
 def _is_whole_format_1(folder: Path, generation: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from puelvis.core.errors import InputError
 from puelvis.data.dataset import Dataset
+from puelvis.data.quality import read_quality
 from puelvis.explainer import saved
 from puelvis.explainer.avoiding import relearnt
 from puelvis.explainer.edits import restricted, with_rules
@@ -49,6 +50,7 @@ class Heritage:
         if (admitted := takedowns.admitted(dataset)) is None:
             raise InputError(f"Every photo of {dataset.name} was taken down. Give --restore.")
         verdicts(policy, admitted)
+        read_quality(admitted.folder)
         width = admitted.features.width
         for rule in takedowns.rules:
             fits = rule.fits(admitted.encoder, width)

@@ -101,10 +101,10 @@ class Index:
         return replace(self.ranker, people=replace(self.ranker.people, history=sampled))
 
     def candidates(self, users: IntArray, items: IntArray) -> Candidates:
-        sizes = self.by_item.sizes[items][:, None]
-        places = np.arange(np.maximum.reduce(sizes, axis=None))
-        is_real = places < sizes
-        photos = self.by_item.offsets[items][:, None] + places * is_real
+        sizes = self.by_item.sizes.take(items)
+        places = np.arange(max(sizes.tolist()))
+        is_real = places < sizes[:, None]
+        photos = self.by_item.offsets.take(items)[:, None] + places * is_real
         groups = self._groups.take(photos, axis=1)
         is_others = is_real & (groups[0] != users[:, None])
         return Candidates(photos, is_real, is_others, self._standing.take(photos), groups)
@@ -112,7 +112,7 @@ class Index:
     def looks(self, photos: IntArray) -> FloatArray:
         if self._model.looks is None:
             return self.looks_from_encoded(self._model.encoded.numpy()[self.rows[photos]])
-        return self._model.looks.take(self.rows[photos], axis=0)
+        return self._model.looks.take(self.rows.take(photos), axis=0)
 
     def looks_from_encoded(self, encoded: FloatArray) -> FloatArray:
         """Stand in for the looks of a model that has none."""
@@ -162,6 +162,6 @@ class Index:
 
 def _number(asked: object, numbers: dict[str, int]) -> int:
     """Return the number of an id, however a table or a URL has spelt it; -1 if it is unknown."""
-    if (number := numbers.get(text := as_text(asked))) is not None:
-        return number
-    return numbers.get(match_id(text, numbers), -1)
+    if isinstance(asked, str) and asked in numbers:
+        return numbers[asked]
+    return numbers.get(match_id(as_text(asked), numbers), -1)

@@ -98,7 +98,11 @@ def _allowed(policy: Policy, dataset: Dataset) -> BoolArray:
 
 
 def _column(dataset: Dataset, name: str) -> pd.Series:
-    table = dataset.columns if name in dataset.columns else dataset.triads().join(dataset.columns)
+    table = dataset.columns
+    if name not in table:
+        table = pd.concat(
+            [dataset.triads().drop(columns=table.columns, errors="ignore"), table], axis=1
+        )
     headers = [header for header in table if header.casefold() == name.casefold()]
     if not headers:
         error = unknown_name(f"column of {dataset.name}:", name, table)

@@ -45,12 +45,13 @@ class Scoring:
         self, users: IntArray, items: IntArray, candidates: Candidates, query: Query
     ) -> tuple[FloatArray, IntArray]:
         """Return the scores, and from how many photos each list's user is known."""
-        scores, evidence = np.zeros(candidates.photos.shape), self._evidence[users]
+        scores, evidence = np.zeros(candidates.photos.shape), self._evidence.take(users)
         if not query.personal:
             return scores, evidence
         guests = len(query.liked) + (len(query.given.encoded) if query.given else 0)
         reads_guests = guests > 0 and self._reads_history
-        evidence = evidence + guests * reads_guests
+        if reads_guests:
+            evidence += guests
         lists_of: dict[int, list[int]] = {}
         for n, (user, photos) in enumerate(zip(users.tolist(), evidence.tolist(), strict=True)):
             if photos:
@@ -86,20 +87,19 @@ class Scoring:
         is_others, item_of = candidates.is_others, items.tolist()
         counts = np.add.reduce(is_others, axis=1, dtype=int).tolist()
         for user, lists in lists_of.items():
-            if cards := [
-                self._card(item_of[n], is_others[n], counts[n]) for n in lists if counts[n]
-            ]:
+            cards = [self._card(item_of[n], is_others, n, counts[n]) for n in lists if counts[n]]
+            if cards:
                 cells = is_others
                 if len(lists) < len(counts):
                     cells = np.zeros_like(is_others)
                     cells[lists] = is_others[lists]
                 scores[cells] = self._quick.score(self._profile(user, query), cards)
 
-    def _card(self, item: int, is_others: BoolArray, count: int) -> quick.Candidates:
+    def _card(self, item: int, is_others: BoolArray, n: int, count: int) -> quick.Candidates:
         span, first = self._spans[item], self._first_rows[item]
         size = span.stop - span.start
         if count < size:  # The stored terms count the user's own photos among the candidates.
-            encoded = self._encoded[self._index.rows[span][is_others[:size]]]
+            encoded = self._encoded[self._index.rows[span][is_others[n, :size]]]
             return quick.Candidates(encoded, self._quick.terms(encoded))
         rows = slice(first, first + size) if first >= 0 else self._index.rows[span]
         return quick.Candidates(self._encoded[rows], self._terms[span])
@@ -110,7 +110,8 @@ class Scoring:
         if len(query.liked) and is_read:
             rows = np.union1d(rows, self._index.rows[query.liked[-MOST_HISTORY:]])
         history = self._encoded.take(rows, axis=0)
-        means = self._item_means.take(people.item[rows], axis=0) * self._trust[rows][:, None]
+        means = self._item_means.take(people.item.take(rows), axis=0)
+        means *= self._trust.take(rows)[:, None]
         if query.given:
             history = np.concatenate([history, query.given.encoded])
             means = np.concatenate([means, np.zeros_like(query.given.encoded)])

@@ -66,7 +66,8 @@ def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel
     is_fresh = ~is_held | _has_new_vector(model, dataset, earlier, is_held)
     is_measured = (offered["pixels"] != 0) | (offered["flaw"] != "") | is_fresh
     listed = earlier.assign(
-        **offered[["photo", "item", "author", "key", "vector"]],
+        **offered[["photo", "item", "author", "key"]],
+        vector=offered["vector"].where(is_fresh, earlier["vector"]),
         folder=_folders(offered, earlier["folder"].where(is_held, offered["folder"])),
         in_history=earlier["in_history"] | ~is_held,
         row=np.where(is_fresh, len(model.encoded) + is_fresh.cumsum() - 1, earlier["row"]),

@@ -6,8 +6,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.ranking.looks import unit
 from puelvis.ranking.query import Candidates, Merit
 
-_HALF_TRUSTED = 1
-"""A history of so many photos would count half as much as an endless one."""
+_STEEPEST = 8.0
 _SUITS_WELL = 2.0
 """In standard deviations of the score."""
 _SHARPNESS = 8
@@ -15,33 +14,36 @@ _CELLS_AT_ONCE = 2**22
 
 
 def weight(photos: IntArray, personal: float) -> FloatArray:
-    """Return the share of the model's score, for users known from so many photos."""
-    evidence = personal * photos / (photos + _HALF_TRUSTED)
-    return evidence / np.maximum(evidence + (1 - personal), 1e-12)
+    """Return the share of the model's score, for users known from so many photos.
+
+    Its odds are those of `personal`, times n / (n + 1): one photo counts half as much as many.
+    """
+    return photos * personal / (photos + (1 - personal))
 
 
 def blend(candidates: Candidates, scores: FloatArray, photos: IntArray, personal: float) -> Merit:
     """Add the standing and the scores, each standardised within its list.
 
-    `photos` is how many each list's user is known from. The sum is put back on the scale of its
-    parts, so that a weight of 0 or 1 leaves one of them as it was.
+    `photos` is how many each list's user is known from. At a `personal` of 1 nothing is added, so
+    the scores stay as they are, and a stranger gets the standing.
     """
-    values, mean, spread = _moments(np.array([candidates.standing, scores]), candidates.is_others)
-    values /= spread
-    suits = values[1] > 0
-    if bend := min(1, 2 * (1 - personal)):
-        # Suiting badly costs much, and suiting even better gains little. So the score sorts the
-        # list, while the standing decides among the photos at its top.
-        values[1] = _SUITS_WELL - np.expm1(bend * np.minimum(_SUITS_WELL - values[1], 8)) / bend
-    share = weight(photos, personal)[:, None]
-    shares = np.array([1 - share, share])
-    mean, spread = np.add.reduce(shares * np.array([mean, spread]), axis=1)
-    values *= shares * spread
-    return Merit(values[0] + values[1] + mean, spread, suits)
+    photos = photos[:, None]
+    if personal == 1:
+        values = np.where(photos, scores, candidates.standing)
+        centred, spread = _centred(values, candidates.is_others)
+        return Merit(values, spread, centred > 0)
+    both = standardised(np.array([candidates.standing, scores]), candidates.is_others)
+    standing, suiting = both[0], both[1]
+    # Suiting badly costs much, and suiting even better gains little. So the score sorts the list,
+    # while the standing decides among the photos at its top.
+    bend = min(1.0, 2 * (1 - personal))
+    shortfall = np.expm1(np.minimum(bend * (_SUITS_WELL - suiting), _STEEPEST)) / bend
+    pull = (_SUITS_WELL - shortfall - standing) * weight(photos, personal)
+    return Merit(standing + pull, 1.0, suiting > 0)
 
 
 def standardised(values: FloatArray, counts: BoolArray) -> FloatArray:
-    centred, _, spread = _moments(values, counts)
+    centred, spread = _centred(values, counts)
     return centred / spread
 
 
@@ -53,9 +55,9 @@ def likeness_to(liked: FloatArray, looks: FloatArray) -> FloatArray:
     return np.log(peaks)
 
 
-def _moments(values: FloatArray, counts: BoolArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Return the centred values, and the mean and spread of those that count in each list."""
-    shares = counts / np.maximum(np.add.reduce(counts, axis=1, keepdims=True, dtype=float), 1)
-    mean = np.vecdot(values, shares)[..., None]
-    centred = values - mean
-    return centred, mean, np.sqrt(np.vecdot(centred * shares, centred))[..., None] + 1e-9
+def _centred(values: FloatArray, counts: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """Return the values less the mean of those that count in each list, and their spread."""
+    shares = counts.astype(float)
+    shares /= np.maximum(np.add.reduce(shares, axis=1, keepdims=True), 1.0)
+    centred = values - np.vecdot(values, shares, keepdims=True)
+    return centred, np.sqrt(np.vecdot(centred * shares, centred, keepdims=True) + 1e-18)

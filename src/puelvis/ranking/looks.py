@@ -29,9 +29,11 @@ def unit(vectors: FloatArray) -> FloatArray:
 
 def likeness(looks: FloatArray, others: FloatArray) -> FloatArray:
     """Compare (..., n, width) with (..., m, width). For looks of length 1 it is their cosine."""
+    lengths = np.vecdot(looks, looks)[..., None] + np.vecdot(others, others)[..., None, :]
     dots = looks @ others.mT
-    dots -= np.vecdot(looks, looks)[..., None] / 2 - 1
-    dots -= np.vecdot(others, others)[..., None, :] / 2
+    lengths *= 0.5
+    dots -= lengths
+    dots += 1.0
     return dots
 
 

@@ -14,8 +14,8 @@ _REPEAT_COSTS = 2.0
 class Chosen(NamedTuple):
     """Shape (lists, k)."""
 
-    places: IntArray
-    """Among the list's candidates."""
+    cells: IntArray
+    """Places among all the lists' candidates, back to back."""
     scores: FloatArray
     """They fall along a list, to -inf where it has run out."""
     varies: BoolArray
@@ -24,6 +24,8 @@ class Chosen(NamedTuple):
 
 def junk_last(merit: Merit, is_flawed: BoolArray) -> Merit:
     """Put each flawed photo below whatever variety can do to a sound one."""
+    if not np.count_nonzero(is_flawed):
+        return merit
     drop = np.ptp(merit.values, axis=1, keepdims=True) + (2 * _REPEAT_COSTS + 1) * merit.spread
     return merit._replace(values=merit.values - is_flawed * drop)
 
@@ -32,18 +34,19 @@ def choose(
     candidates: Candidates, merit: Merit, is_allowed: BoolArray, k: int, variety: float
 ) -> Chosen:
     """Take picks one at a time, so that a short list is the start of a longer one."""
-    groups, lists = candidates.groups, np.arange(len(is_allowed))
-    left = now = np.where(is_allowed, merit.values, -np.inf)
-    cost = _REPEAT_COSTS * variety * merit.spread
+    groups, starts = candidates.groups, np.arange(0, is_allowed.size, is_allowed.shape[1])
+    in_a_row, cost = groups.reshape(3, -1, 1), _REPEAT_COSTS * variety * merit.spread
+    left = np.where(is_allowed, merit.values, -np.inf)
+    best = left.argmax(1) + starts
+    cells, plain, scores = [best], [best], [left.take(best)]
     is_repeat = np.zeros(groups.shape, bool)
-    places, scores, plain = [], [], []
-    for step in range(1, k + 1):
-        places.append(best := now.argmax(1))
-        scores.append(now[lists, best])
-        plain.append(left.argmax(1))
-        if step < k:
-            is_repeat |= groups == groups[:, lists, best, None]
-            left[is_repeat[2]] = -np.inf
-            now = left - cost * np.add(is_repeat[0], is_repeat[1], dtype=float)
-    chosen, unvaried = np.array([places, plain]).mT
-    return Chosen(chosen, np.array(scores).T, chosen != unvaried)
+    same_author, same_view, same_shot = is_repeat[0], is_repeat[1], is_repeat[2]
+    for _ in range(k - 1):
+        is_repeat |= groups == in_a_row.take(best, axis=1)
+        left[same_shot] = -np.inf
+        now = left - cost * (same_author.view(np.int8) + same_view.view(np.int8))
+        cells.append(best := now.argmax(1) + starts)
+        plain.append(left.argmax(1) + starts)
+        scores.append(now.take(best))
+    chosen = np.array(cells).T
+    return Chosen(chosen, np.array(scores).T, chosen != np.array(plain).T)

@@ -48,8 +48,8 @@ class Merit(NamedTuple):
     """How good each candidate is for its list's user."""
 
     values: FloatArray
-    spread: FloatArray
-    """Shape (lists, 1): what one standard deviation is worth."""
+    spread: FloatArray | float
+    """Per list: what one standard deviation is worth."""
     suits: BoolArray
     """Whether the user's taste raised it."""
 

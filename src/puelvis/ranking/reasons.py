@@ -1,16 +1,16 @@
 """Step 4, reasons: which of the user's photos a pick is like, and why it was chosen, in words."""
 
-from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.ranking.looks import likeness
 
 _CELLS_AT_ONCE = 2**22
 
 
-class Ground(IntEnum):
+class Ground:
     """The bits of a pick's grounds. Those from FLAW up hold the number of its flaw."""
 
     SUITS = 1
@@ -25,18 +25,31 @@ class Ground(IntEnum):
     FLAW = 256
 
 
-def nearest_of(
-    looks: FloatArray, theirs: FloatArray, counts: BoolArray
-) -> tuple[IntArray, FloatArray]:
-    """Return the nearest of (lists, m, width) to each of (lists, n, width), and how near it is.
+class Theirs(NamedTuple):
+    """The photos of each list's user, shape (lists, photos), or (1, photos) if all share one."""
 
-    Only those of `theirs` count that are true in (lists, m). With none, the likeness is -inf.
-    """
-    nearest, near = np.empty(looks.shape[:2], int), np.empty(looks.shape[:2], np.float32)
-    for span in spans(looks.shape[1], _CELLS_AT_ONCE // (len(looks) * theirs.shape[1])):
-        dots = np.where(counts[:, None], likeness(looks[:, span], theirs), -np.inf)
-        nearest[:, span], near[:, span] = dots.argmax(2), np.maximum.reduce(dots, axis=2)
-    return nearest, near
+    photos: IntArray
+    looks: FloatArray
+    is_real: BoolArray | None = None
+    """False for padding, if there is any."""
+
+
+def nearest_of(looks: FloatArray, theirs: Theirs) -> tuple[IntArray, FloatArray]:
+    """Return their nearest photo to each of (lists, n, width), and the likeness; or -1 and -inf."""
+    (lists, count, _), depth = looks.shape, theirs.photos.shape[1]
+    if not depth:
+        return np.full((lists, count), -1), np.full((lists, count), -np.inf)
+    if count > 1 and lists * count * depth > _CELLS_AT_ONCE:
+        nearest, near = zip(
+            *(nearest_of(half, theirs) for half in np.array_split(looks, 2, axis=1)), strict=True
+        )
+        return np.hstack(nearest), np.hstack(near)
+    dots = likeness(looks, theirs.looks)
+    if theirs.is_real is None:
+        return theirs.photos.take(dots.argmax(2)), np.maximum.reduce(dots, axis=2)
+    dots = np.where(theirs.is_real[:, None], dots, -np.inf)
+    photos = np.where(theirs.is_real, theirs.photos, -1)
+    return np.take_along_axis(photos, dots.argmax(2), axis=1), dots.max(2)
 
 
 def in_words(grounds: int, flaws: list[str], boost_column: str) -> str:

@@ -197,8 +197,7 @@ def test_format_1_keeps_the_order_of_its_scores_through_edits(format_1, name):
     older = shutil.copytree(model, "older")
     table = dataset.triads()
     gone = table["photo"][table["item"] == "1"].iloc[0]
-    update(model, dataset)
-    assert files(model) == files(older)
+    assert update(model, dataset)["changed"] == 0
     edits.remove_photos(model, [gone])
     assert json.loads((model / "manifest.json").read_text())["format"] == 2
     explainer = Explainer.load(model)

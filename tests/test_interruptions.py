@@ -57,10 +57,10 @@ def test_training_resumes_in_the_same_run_with_the_same_end(
     assert f"Resuming {phase} after epoch" in second.err
     assert statuses(store) == ["FINISHED"]
     losses = store.client.get_metric_history(resumed["run_id"], "train_loss")
-    assert sorted(loss.step for loss in losses) == list(range(1, resumed["epochs"] + 1))
     unbroken = puelvis.train("data/barcelona", track=False, **settings)
     assert resumed["metrics"]["auc"] == unbroken.metrics["auc"]
-    assert losses[-1].value == unbroken.losses["train_loss"][-1]
+    logged = sorted((loss.step, loss.value) for loss in losses)
+    assert logged == list(enumerate(unbroken.losses["train_loss"], 1))
 
 
 def test_tune_ends_with_the_same_trials_however_it_is_stopped(store, fork):

@@ -46,7 +46,7 @@ def test_two_workers_share_the_study_and_one_takes_over_from_the_other(
     services, start, fork, monkeypatch
 ):
     fingerprint, home, store = new_city("barcelona"), Path.cwd(), Store()
-    flags = ("--data-dir", home / "data", "--epochs", 4, "--dim", 8, "--min-user-photos", 1)
+    flags = ("--data-dir", home / "data", "--epochs", 8, "--dim", 8, "--min-user-photos", 1)
     for name in ("victim", "survivor"):  # Separate folders, as on separate machines.
         (home / name).mkdir()
     monkeypatch.chdir(home / "victim")

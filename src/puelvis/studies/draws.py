@@ -33,7 +33,7 @@ class Plan:
         if self._grid:
             return self._grid
         begun = self._queue.latest()
-        cells = [cell for cell, _ in begun.values()][: self.count]
+        cells = [self._space.in_order(cell) for cell, _ in begun.values()][: self.count]
         return cells + (self._draw(begun) if len(cells) < self.count else [])
 
     def _draw(self, begun: Mapping[str, tuple[Cell, FrozenTrial]]) -> list[Cell]:

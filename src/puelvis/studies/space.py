@@ -73,6 +73,10 @@ class Space:
         places = np.transpose(np.unravel_index(order, [len(axis) for axis in lists.values()]))
         return [{n: lists[n][at] for n, at in zip(lists, row, strict=True)} for row in places]
 
+    def in_order(self, cell: Cell) -> Cell:
+        """A stored cell has its settings in the order of the alphabet."""
+        return {name: cell[name] for name in self.axes}
+
     def place(self, cell: Cell) -> list[float]:
         """Order cells as the space lists them."""
         return [a.index(cell[n]) if isinstance(a, list) else cell[n] for n, a in self.axes.items()]

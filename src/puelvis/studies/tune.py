@@ -112,16 +112,12 @@ def run_trials(
 
 def conclude(search: Search, base: Job, queue: WorkQueue) -> SearchResult:
     space = search.space
-
-    def in_order(cell: Cell) -> Cell:
-        return {name: cell[name] for name in space.axes}
-
     ranked = sorted(
-        ((in_order(cell), value) for cell, value in queue.values()),
+        ((space.in_order(cell), value) for cell, value in queue.values()),
         key=lambda pair: (pair[1] is None, -(pair[1] or 0), space.place(pair[0])),
     )
     begun = (cell for cell, last in queue.latest().values() if last.state == TrialState.FAIL)
-    failures = [(in_order(cell), why) for cell in begun if (why := queue.error(cell))]
+    failures = [(space.in_order(cell), why) for cell in begun if (why := queue.error(cell))]
     if not ranked or (best := ranked[0][1]) is None:
         raise InputError(
             f"No trial finished. {failures[0][1].splitlines()[-1] if failures else ''}"

@@ -54,6 +54,7 @@ def create_app(
         openapi_url=None,  # Added below, since routes are tried in order and picks go first.
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.MOST_BODY_BYTES)
+    app.add_middleware(explaining.Shortcut, site=site)
     app.add_middleware(Guard, token=token, room=site.room, metrics=site.metrics)
     for error in (InputError, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(error, _refuse)

@@ -44,7 +44,7 @@ class Served:
         self.credits: dict[str, Credit] = {}
         self.read_credits()
         self._item_sizes = [*self.index.by_item.sizes.tolist(), 0]  # An unknown id's number is -1.
-        self._user_sizes = [*self.index.history.sizes.clip(max=MOST_HISTORY).tolist(), 0]
+        self._user_sizes = [*self.index.by_author.sizes.tolist(), 0]
         self._candidate_cost = 0.5 if self.model.scorer.reads_history else 8
         # What is built on first use is built now, and not during a request.
         self.index.find(catalogue["photo"].iloc[0])
@@ -59,14 +59,9 @@ class Served:
     def cost(self, user: str, item: str, k: int, given: int) -> float:
         """Guess a pair's microseconds, to tell small requests from large ones."""
         candidates = self._item_sizes[self.index.item_number(item)]
-        history = self._user_sizes[self.index.user_number(user)] + given
-        picks = min(k, candidates)
-        return (
-            10
-            + history
-            + 15 * picks
-            + candidates * (self._candidate_cost + (history + picks) / 100)
-        )
+        own, picks = self._user_sizes[self.index.user_number(user)] + given, min(k, candidates)
+        each = self._candidate_cost + (min(own, MOST_HISTORY) + picks) / 100
+        return 10 + own / 2 + picks * (15 + own / 100) + candidates * each
 
     def file(self, photo: str) -> Path | None:
         """Only a catalogued photo has a file, whatever else lies in its folder."""

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 from fastapi import FastAPI, Request, Response
 from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, UnknownError, some
@@ -25,6 +28,20 @@ _SLICE = 10_000
 _ENCODERS_SIDE = 512
 
 
+class Shortcut:
+    """Answers GET /explain before FastAPI's routing, which would add a quarter to its cost."""
+
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        self.app, self.site = app, site
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        respond = self.app
+        if scope.get("path") == "/explain" and scope.get("method") == "GET":
+            with suppress(InputError, HTTPException):  # The long way then words the refusal.
+                respond = await _get(self.site, Request(scope))
+        await respond(scope, receive, send)
+
+
 def add_routes(app: FastAPI, site: Site) -> None:
     @app.get(
         "/explain",
@@ -34,7 +51,7 @@ def add_routes(app: FastAPI, site: Site) -> None:
     )
     async def explain(request: Request) -> Response:
         """The item's best photos for the user, their own left out."""
-        return await _one(site, site.live.current, *read_query(request))
+        return await _get(site, request)
 
     @app.post(
         "/explain/batch",
@@ -80,6 +97,10 @@ def add_routes(app: FastAPI, site: Site) -> None:
             vectors = await _encoded(site, served, question.images)
         given = {} if vectors is None else {"vectors": vectors, "encoder": question.encoder}
         return await _one(site, served, question, unknown_parameters(request), **given)
+
+
+async def _get(site: Site, request: Request) -> Response:
+    return await _one(site, site.live.current, *read_query(request))
 
 
 async def _one(

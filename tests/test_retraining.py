@@ -25,6 +25,7 @@ from puelvis.serving.registered import Mirror
 from puelvis.tracking.registry import Registry
 
 LIVE = "models:/site@live"
+TRAIN = ["train", "site", "--model", "centroid", "--all-data", "--out", "m", "--register"]
 
 
 def model_of(name, table, vectors=None, model="centroid"):
@@ -118,10 +119,9 @@ def test_evaluate_finds_nothing_in_noise():
 def registered(cli, store):
     """Two versions of `site`. The second lacks a photo that was taken down."""
     write_dataset("site", random_triads(0))
-    train = ["train", "site", "--model", "centroid", "--all-data", "--out", "m", "--register"]
-    assert cli(*train, "site@live").status == 0
+    assert cli(*TRAIN, "site@live").status == 0
     edits.remove_photos(Path("m"), ["p00000"])
-    assert cli(*train, "site@candidate").status == 0
+    assert cli(*TRAIN, "site@candidate").status == 0
 
 
 def holds(mirror):
@@ -147,6 +147,25 @@ def test_a_rollback_brings_back_no_photo_even_on_another_machine(cli, registered
         mirror.sync()
         assert saved.load(mirror.folder).id == generation
         shutil.rmtree("mlruns/served")
+
+
+def test_a_version_that_restores_a_photo_shows_it_again(cli, registered):
+    mirror = Mirror(LIVE)
+    mirror.sync()
+    assert cli(*TRAIN, "site@live", "--restore").status == 0
+    mirror.sync()
+    assert holds(mirror) == ("site/3", [True, True])
+
+
+def test_a_rule_made_on_the_served_copy_outlasts_the_alias(cli, registered):
+    mirror = Mirror(LIVE)
+    mirror.sync()
+    assert cli("avoid", "mlruns/served/site@live/model", "p00002", "--name", "ugly").status == 0
+    for version in ("site/2", "site/1"):
+        assert cli("promote", f"models:/{version}", "--alias", "live").status == 0
+        mirror.sync()
+        assert holds(mirror)[0] == version
+        assert not Explainer.load(mirror.folder).index.find("p00002").shown
 
 
 def test_the_last_copy_is_served_while_the_registry_is_down(cli, registered, monkeypatch):

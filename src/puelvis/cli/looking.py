@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from puelvis.cli.flags import AsJson, DatasetPath, K, PhotoFolder, emit, with_settings
 from puelvis.io.options import TableOptions
 from puelvis.ranking.options import Picking
-from puelvis.serving.sources import local_model
+from puelvis.serving.sources import is_registered, local_model
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,8 @@ def gallery(
     from puelvis.reports.gallery import gather, page
 
     page.check_page(out)
-    explainers = [Explainer.load(local_model(name)) for name in models]
+    folders = list(map(local_model, models))
+    explainers = list(map(Explainer.load, folders))
     loaded = [explainer.model for explainer in explainers]
     pairs = gather.choose_pairs(loaded, user or [], item or [], count)
     users = [user for user, _ in pairs]
@@ -54,7 +55,7 @@ def gallery(
             out,
             k=k,
             picking=picking,
-            edited=gather.short_name(models[-1]),
+            edited=gather.short_name(str(folders[-1])),
             judged=judged,
         )
     emit(as_json, {"path": str(out)}, f"Gallery: {out}")
@@ -86,7 +87,8 @@ def diff(
 
     if out:
         page.check_page(out)
-    explainers = [Explainer.load(local_model(name)) for name in (old, new)]
+    folders = local_model(old), local_model(new)
+    explainers = list(map(Explainer.load, folders))
     found = diff(*explainers, asked=pairs and read_pairs(pairs, table_options))
     summary = f"{found.changed:.1%} of {len(found.pairs):,} first picks changed."
     if out:
@@ -98,7 +100,8 @@ def diff(
                 out,
                 k=3,
                 picking=Picking(),
-                edited=gather.short_name(new),
+                # A rule must go to the copy that is served, and a candidate's is not.
+                edited=gather.short_name(str(folders[0] if is_registered(new) else new)),
                 judged={},
                 summary=summary,
             )

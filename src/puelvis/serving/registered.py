@@ -31,7 +31,7 @@ class Mirror:
         self._uri, self._registry = uri, None
         self._problem: str | None = None
         name = quote(uri.removeprefix("models:/"), safe="@")
-        self.folder = home(create=False) / "served" / name / "model"
+        self.folder = home(create=False).relative_to(Path.cwd()) / "served" / name / "model"
 
     def sync(self) -> None:
         registry = self._registry = self._registry or Registry()
@@ -70,20 +70,27 @@ class Mirror:
             return {}
 
     def _take_down(self, marks: frozenset[str]) -> None:
-        if marks != set(self._about()["registry_marks"]):
+        if not marks.issubset(applied := self._about()["registry_marks"]):
             with saved.locked(self.folder):
-                self._write(saved.load(self.folder), Takedowns(marks), marks)
+                self._write(saved.load(self.folder), Takedowns(marks), marks.union(applied))
 
     def _switch(self, model: SavedModel, version: Version, marks: frozenset[str]) -> None:
         with saved.locked(self.folder):
             kept = Takedowns(marks)
             if held := self._about():
                 before = saved.read_takedowns(self.folder)
-                # What was taken down from this copy itself stays down. So do rules, on a rollback.
-                kept |= Takedowns(before.marks.difference(held["registry_marks"]))
-                if version.number < int(held["version"].rpartition("/")[2]):
-                    kept |= replace(before, marks=frozenset())
-            about = {"version": _label(version), "registered_run": version.run_id}
+                # What was done to this copy itself lasts. On a rollback, so do all of its rules.
+                is_rollback = version.number < int(held["version"].rpartition("/")[2])
+                came_with_it = () if is_rollback else held["registry_rules"]
+                kept |= Takedowns(
+                    before.marks.difference(held["registry_marks"]),
+                    tuple(rule for rule in before.rules if rule.name not in came_with_it),
+                )
+            about = {
+                "version": _label(version),
+                "registered_run": version.run_id,
+                "registry_rules": [rule.name for rule in model.takedowns.rules],
+            }
             self._write(replace(model, about=model.about | about), kept, marks)
 
     def _write(self, model: SavedModel, kept: Takedowns, marks: frozenset[str]) -> None:

@@ -106,8 +106,8 @@ def _worker_app(build: Callable[[], Any]) -> Any:
     threading.Thread(target=end_with_the_supervisor, daemon=True).start()
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     built = []
-    if guarded(lambda: built.append(build())):
-        sys.exit(STARTUP_FAILURE)
+    if status := guarded(lambda: built.append(build())):
+        sys.exit(status if status > 128 else STARTUP_FAILURE)  # A signal is no failure.
     for number, handler in handlers.items():  # uvicorn's, which `guarded` replaced.
         signal.signal(number, handler)
     return built[0]

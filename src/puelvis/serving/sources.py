@@ -4,12 +4,14 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-_REGISTRY = "models:/"
+
+def is_registered(model: str | Path) -> bool:
+    return str(model).startswith("models:/")
 
 
 def local_model(model: str | Path) -> Path:
     """Return the folder itself, or a current copy of a registered version, less its takedowns."""
-    if not str(model).startswith(_REGISTRY):
+    if not is_registered(model):
         return Path(model)
     from puelvis.serving.registered import Mirror
 
@@ -20,7 +22,7 @@ def local_model(model: str | Path) -> Path:
 
 def followed_model(model: str) -> AbstractContextManager[Path]:
     """The same, and the copy stays current until the block ends."""
-    if not model.startswith(_REGISTRY):
+    if not is_registered(model):
         return nullcontext(Path(model))
     # A registry that hangs must not delay the start for minutes. It is asked again soon anyway.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")

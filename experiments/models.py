@@ -144,11 +144,17 @@ def rivals() -> None:
 
 
 def cold() -> None:
+    """What is given changes no training photo, so one fit serves all three rows."""
     protocol = {"scenario": "cold-user", "cold_share": 0.5}
     for name in arguments.sets:
+        jobs = {n: job(name, TASTE, given_photos=n, **protocol) for n in (0, 1, 3)}
+        epochs = int(validated(name, TASTE, given_photos=3, **protocol)["epochs"])
+        module, _ = fit(jobs[3].settings, data_for(jobs[3], "refit"), epochs)
         rows = {"random": tested(name, {"model": "random"}, 1, **protocol)}
-        for given in (0, 1, 3):
-            rows[f"{given} photos"] = tested(name, TASTE, 1, given_photos=given, **protocol)
+        for given, asked in jobs.items():
+            module.bind(data_for(asked, "refit"))
+            test(module, asked.hardware)
+            rows[f"{given} photos"] = [module.test_cases.query("counted")]
         print(name)
         show(rows)
 

@@ -11,6 +11,7 @@ from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import summarise
 from puelvis.geometry import discriminant
 from puelvis.geometry.style import Stages, style_vectors
+from puelvis.geometry.vectors import sample_by_user
 from puelvis.models import MODELS
 from puelvis.ranking.ranker import Ranker, encode_all
 
@@ -60,8 +61,10 @@ def test_the_mlp_is_damped_by_the_photos_that_have_a_history():
         assert float(scorer.damping) == damping
 
 
-def test_users_of_one_review_teach_the_discriminant_where_taste_lies():
+@pytest.mark.parametrize("sample", [40_000, 1500])
+def test_users_of_one_review_teach_the_discriminant_where_taste_lies(sample, monkeypatch):
     """Every direction is as loud as the next, so whitening alone cannot tell."""
+    monkeypatch.setattr("puelvis.geometry.vectors.SAMPLE", sample)
     rng = np.random.default_rng(0)
     users = np.concatenate([np.arange(2400) // 4, 600 + np.arange(200) // 2])
     items = np.concatenate([np.arange(2400) // 4, np.arange(200)]) % 10
@@ -83,8 +86,9 @@ def test_where_users_share_nothing_the_principal_components_are_kept():
 def test_a_sample_of_users_gives_the_residuals_of_the_whole(monkeypatch):
     table, vectors = random_triads(0), random_vectors(240)
     train = all_of(dataset_of(table, vectors))
-    monkeypatch.setattr(discriminant, "SAMPLE", 60)
-    photos = discriminant._sample_of_users(train)
+    monkeypatch.setattr("puelvis.geometry.vectors.SAMPLE", 60)
+    monkeypatch.setattr(discriminant, "_PHOTOS_AN_ITEM", 240)
+    photos = sample_by_user(train)
     assert len(photos) == 60
     assert len(np.unique(train.user[photos])) < 12
 

@@ -10,7 +10,15 @@ from torch import Tensor
 
 from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.data.train import Train
-from puelvis.geometry.vectors import SAMPLE, Transform, chunks, group_sums, mapped, unit
+from puelvis.geometry.vectors import (
+    Transform,
+    chunks,
+    group_sums,
+    mapped,
+    sample_by_user,
+    thinned,
+    unit,
+)
 from puelvis.geometry.whitening import WIDTH, Whitening
 
 _WIDE = 2 * WIDTH
@@ -22,7 +30,7 @@ _PRIOR = 0.1
 _NEAR_THE_TOP = 1.3
 """A pair is found when it scores this many standard deviations above strangers: the top tenth."""
 _FOLDS = 3
-_PHOTOS_A_USER = 256
+_PHOTOS_AN_ITEM = 8
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ def projection(train: Train, embed: Transform, *, discriminant: bool) -> Tensor:
     It keeps the principal components. With `discriminant`, it is a regularised linear discriminant
     between users instead, wherever that does better on users whom it was not fitted to.
     """
-    photos = _sample_of_users(train)
+    photos = sample_by_user(train)
     residuals = _less_their_items(train, embed, photos)
     variances, axes = _eigen(_covariance(residuals))
     total, axes = variances[:_WIDE].diag(), axes[:, :_WIDE]
@@ -72,7 +80,7 @@ def projection(train: Train, embed: Transform, *, discriminant: bool) -> Tensor:
 def fit_discriminant(whitening: Whitening, train: Train, first: Transform) -> None:
     """Fit a wider whitening and its projection. With one stage, they fold into one matrix."""
     wide = Whitening(train.features.width, _WIDE)
-    wide.fit(train, first, personal=True)
+    wide.fit(thinned(train), first, personal=True)
     narrowing = projection(train, lambda vectors: unit(wide(first(vectors))), discriminant=True)
     whitening.mean.copy_(wide.mean)
     whitening.matrix.copy_(wide.matrix @ narrowing / wide.width**0.5)
@@ -120,26 +128,19 @@ def _eigen(covariance: Tensor) -> tuple[Tensor, Tensor]:
     return variances.flip(0).clamp_min(1e-8).float(), axes.flip(1).float()
 
 
-def _sample_of_users(train: Train) -> IntArray:
-    """Choose photos user by user. One with a single photo gives no pair, and so comes last."""
-    rng = np.random.default_rng(0)
-    by_user = train.by_user.shuffled(rng)
-    photos = by_user.values[by_user.positions < _PHOTOS_A_USER]
-    place = rng.random(len(by_user)) + (by_user.sizes < 2)
-    return np.sort(photos[np.argsort(place[train.user[photos]], kind="stable")[:SAMPLE]])
-
-
 def _less_their_items(train: Train, embed: Transform, photos: IntArray) -> Tensor:
     """Embed `photos`, and subtract from each the shrunk mean of its item's reviews."""
-    embedded = mapped(train.features.of(photos), embed)
+    embedded, item = mapped(train.features.of(photos), embed), torch.tensor(train.item)
     share = torch.from_numpy(1 / np.bincount(train.review)).float()[train.review, None]
-    sums = torch.zeros(len(train.by_item), embedded.shape[1])
-    sums.index_add_(0, torch.tensor(train.item[photos]), embedded * share[photos])
-    rest = np.setdiff1d(train.photos[np.isin(train.item, train.item[photos])], photos)
-    for span, vectors in chunks(train.features, rest):
-        sums.index_add_(0, torch.tensor(train.item[rest[span]]), embed(vectors) * share[rest[span]])
-    reviews = torch.from_numpy(np.bincount(train.item[train.first_of_review]))
-    return embedded.sub_(sums.div_(reviews[:, None] + 1)[train.item[photos]])
+    sums = group_sums(embedded * share[photos], train.item[photos], len(train.by_item))
+    # A sample of users holds too few photos of most items to say what is usual for them.
+    by_item = train.by_item.shuffled(np.random.default_rng(0))
+    more = np.setdiff1d(by_item.values[by_item.positions < _PHOTOS_AN_ITEM], photos)
+    for span, vectors in chunks(train.features, more):
+        sums.index_add_(0, item[more[span]], embed(vectors) * share[more[span]])
+    read = np.concatenate([photos, more])
+    reviews = group_sums(share[read], train.item[read], len(sums))
+    return embedded.sub_(sums.div_(reviews + 1)[item[photos]])
 
 
 def _pairs(photos: Tensor, user: IntArray, review: IntArray) -> _Pairs:

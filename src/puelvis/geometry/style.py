@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from puelvis.data.train import Train
 from puelvis.geometry.discriminant import projection
-from puelvis.geometry.vectors import evened, is_never_negative, mapped, unit
+from puelvis.geometry.vectors import evened, is_never_negative, mapped, thinned, unit
 from puelvis.geometry.whitening import WIDTH, Whitening
 
 
@@ -33,7 +33,7 @@ class Stages(nn.Module):
         self.register_buffer("takes_root", torch.zeros(len(widths), dtype=torch.bool))
 
     def fit(self, train: Train) -> None:
-        signs = is_never_negative(train)
+        signs, train = is_never_negative(train), thinned(train)
         for stage, part in enumerate(self._parts):
             self.takes_root[stage] = signs[self._columns[stage]].all()
             part.fit(train, partial(self._evened, stage), personal=True)

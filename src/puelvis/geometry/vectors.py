@@ -1,6 +1,7 @@
 """Passes over the training vectors, a chunk at a time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ Transform = Callable[[Tensor], Tensor]
 
 SAMPLE = 40_000
 """Photos enough to estimate a mean or a covariance."""
+_PHOTOS_A_USER = 256
 
 
 def gather(features: Features, photos: IntArray) -> Tensor:
@@ -44,6 +46,26 @@ def sample(train: Train) -> IntArray:
     if len(train) <= SAMPLE:
         return train.photos
     return np.sort(np.random.default_rng(0).choice(len(train), SAMPLE, replace=False))
+
+
+def sample_by_user(train: Train) -> IntArray:
+    """Choose photos user by user, so that pairs stay together. Users of one photo come last."""
+    if len(train) <= SAMPLE:
+        return train.photos
+    rng = np.random.default_rng(0)
+    by_user = train.by_user.shuffled(rng)
+    photos = by_user.values[by_user.positions < _PHOTOS_A_USER]
+    place = rng.random(len(by_user)) + (by_user.sizes < 2)
+    return np.sort(photos[np.argsort(place[train.user[photos]], kind="stable")[:SAMPLE]])
+
+
+def thinned(train: Train) -> Train:
+    """Keep only `sample_by_user`, for a fit that would otherwise hold every review in memory."""
+    kept = sample_by_user(train)
+    user, item, photos = train.user[kept], train.item[kept], train.dataset_photos[kept]
+    return replace(
+        train, user=user, item=item, features=train.features.of(kept), dataset_photos=photos
+    )
 
 
 def mean_and_spread(train: Train, first: Transform = torch.clone) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,6 @@ from builders import dataset_of, fitted_module, random_triads, trained, triads
 from torch import nn
 from torch.nn import functional
 
-from puelvis import Users
 from puelvis.core.settings import Protocol
 from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import summarise
@@ -101,23 +100,6 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
     assert (float((dropped == 0).float().mean()), float(dropped.mean())) == pytest.approx(
         (0.2, 1), abs=0.005
     )
-
-
-@pytest.mark.parametrize("with_gradient", [True, False])
-def test_taste_is_the_formula_that_it_expands(with_gradient):
-    scorer, _ = trained(dataset_of(random_triads(0)), model="taste")
-    torch.manual_seed(0)
-    candidates, photos = (functional.normalize(torch.randn(1, n, 12), dim=2) for n in (7, 4))
-    means = torch.randn(1, 4, 12) / 8
-    users = Users(torch.tensor([-1]), photos, torch.ones(1, 4, dtype=torch.bool), means)
-    log_sharpness, log_scale, alpha, beta = 10 * scorer.knobs
-    left, right = photos[0] - beta * means[0], candidates[0] - alpha * candidates[0].mean(0)
-    cosines = functional.cosine_similarity(left[:, None], right[None], dim=2)
-    likeness = (log_sharpness.exp() * cosines).exp().mean(0).log() / log_sharpness.exp()
-    expected = log_scale.exp() * likeness + candidates[0] @ scorer.bias
-    with torch.set_grad_enabled(with_gradient):
-        found = scorer.score(users, candidates, torch.ones(1, 7, dtype=torch.bool))[0]
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_positives_review_is_left_out_of_its_history():

@@ -82,6 +82,18 @@ def test_pu_never_admits_a_copy_of_a_users_only_photo():
     assert not fitted("pu", train).admits(np.arange(0, 200, 2), np.arange(1, 200, 2)).any()
 
 
+@pytest.mark.parametrize("sampler", ["pu", "pu-calibrated"])
+def test_the_scale_of_a_stage_decides_nothing(sampler):
+    table, vectors = random_triads(0), random_vectors(240)
+    trains = [
+        all_of(Dataset.from_frame(table, vectors * np.repeat([1, scale], 6), stages=(6, 6)))
+        for scale in (1, 256)
+    ]
+    first, second = (verdicts(fitted(sampler, train), train) for train in trains)
+    assert (first == second).mean() > 0.99
+    assert 0.05 < first.mean() < 0.95
+
+
 def test_prototypes_find_two_tastes_and_leave_a_photos_review_out():
     tastes = np.eye(3)[[0, 0, 0, 1, 1, 1, 0, 1]]
     train = all_of(

@@ -6,8 +6,7 @@ import torch
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.data.train import Train
 from puelvis.geometry.prototypes import Prototypes
-from puelvis.geometry.vectors import mapped, unit
-from puelvis.geometry.whitening import Whitening
+from puelvis.geometry.style import style_vectors
 from puelvis.sampling.base import BELOW_ONE, ThresholdSampler
 
 PRIOR_REVIEWS = 5
@@ -24,9 +23,7 @@ class CalibratedPU(ThresholdSampler):
     percentile = 82.0
 
     def fit(self, train: Train) -> None:
-        whitening = Whitening(train.features.width)
-        whitening.fit(train)
-        vectors = mapped(train.features, lambda raw: unit(whitening(raw)))
+        vectors = style_vectors(train)
         prototypes = Prototypes(train, vectors)
         self._vectors, self._directions = vectors.numpy(), prototypes.directions.numpy()
         self._of_user = prototypes.of_user

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
-from puelvis.data.features import CHUNK
+from puelvis.data.features import CHUNK, Features
 from puelvis.data.train import Train
+from puelvis.geometry.style import style_vectors
 from puelvis.geometry.vectors import chunks, gather
 from puelvis.sampling.base import BELOW_ONE, ThresholdSampler
 
@@ -17,9 +18,11 @@ class PU(ThresholdSampler):
 
     def fit(self, train: Train) -> None:
         self._features = train.features
+        if train.features.stages:  # In a plain cosine, the longest stage would decide alone.
+            self._features = Features(style_vectors(train).numpy(), train.photos)
         self._lengths = np.empty(len(train), dtype=np.float32)
-        centroids = torch.zeros(len(train.by_user), train.features.width)
-        for span, vectors in chunks(train.features, train.photos):
+        centroids = torch.zeros(len(train.by_user), self._features.width)
+        for span, vectors in chunks(self._features, train.photos):
             centroids.index_add_(0, torch.from_numpy(train.user[span]), vectors)
             self._lengths[span] = vectors.norm(dim=1).numpy()
         centroids /= centroids.norm(dim=1, keepdim=True).clamp_min(1e-30)

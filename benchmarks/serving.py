@@ -22,7 +22,7 @@ import psutil
 from common import city, machine, parser
 
 PUELVIS = [sys.executable, "-m", "puelvis"]
-PAGE, ROUNDS, PAIRS = 30, 5, 100_000
+PAGE, ROUNDS, PAIRS, LOAD_SECONDS = 30, 5, 100_000, 20
 Request = tuple[str, str, bytes | None]
 
 EMPTY_APP = """
@@ -137,7 +137,7 @@ def load(model: Path, catalogue: pd.DataFrame) -> None:
     (listed := model.with_name("pages.jsonl")).write_bytes(b"\n".join(bodies))
     (script := model.with_name("pages.lua")).write_text(WRK_SCRIPT)
     size = catalogue.groupby("item")["item"].transform("size").mean()
-    print(f"Items of {size:.0f} photos on average, 16 connections for 20 s.\n")
+    print(f"Items of {size:.0f} photos on average, 16 connections for {LOAD_SECONDS} s.\n")
     print("| workers | pages a second | p50 ms | p99 ms | errors | memory (PSS), GB |")
     print("|--:|--:|--:|--:|--:|--:|")
     for workers in (1, 2):
@@ -147,7 +147,7 @@ def load(model: Path, catalogue: pd.DataFrame) -> None:
             while any(member.cpu_percent(0.5) > 20 for member in family):  # Still loading.
                 pass
             url = f"http://127.0.0.1:{port}/explain/batch"
-            for seconds in (3, 20):  # The first warms up.
+            for seconds in (3, LOAD_SECONDS):  # The first warms up.
                 wrk = ["wrk", "-t1", "-c16", f"-d{seconds}s", "-s", script, url, "--", listed]
                 figures = subprocess.check_output(wrk, text=True).splitlines()[-1].split()
             memory = sum(member.memory_full_info().pss for member in family) / 1e9
@@ -183,8 +183,8 @@ def main() -> None:
     model = arguments.scratch.resolve() / f"london-{arguments.scale:g}-model"
     if not model.exists():
         london = city(arguments, "london")
-        train = [*PUELVIS, "train", london, "--epochs", "0", "--all-data", "--out", model]
-        subprocess.run(train, cwd=london.parent, check=True, stdout=sys.stderr)
+        train = ["train", london, "--epochs", "0", "--all-data", "--no-track", "--out", model]
+        subprocess.run([*PUELVIS, *train], check=True, stdout=sys.stderr)
     catalogue = saved.load(model).catalogue
     print(f"{machine()}; synthetic London, {len(catalogue):,} photos")
     for name in arguments.only:

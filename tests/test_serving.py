@@ -1,5 +1,6 @@
 import io
 import shutil
+import tarfile
 import time
 from pathlib import Path
 
@@ -302,6 +303,18 @@ def test_a_failed_reload_shows_in_health_while_the_old_model_goes_on(site):
         assert client.get("/explain?item=cake").status_code == 200
         (site / "manifest.json").write_text(manifest)
         until(lambda: client.get("/health").json()["status"] == "ok")
+
+
+@pytest.mark.parametrize("name", ["taste", "elvis", "edited", "random"])
+def test_a_model_of_the_first_release_is_served(name):
+    with tarfile.open(Path(__file__).parent / "stored/formats-1-wide.tar.xz") as stored:
+        stored.extractall(filter="data")
+    folder = Path("models", name)
+    client, explainer = TestClient(create_app(folder)), Explainer.load(folder)
+    pair = {"user": explainer.index.users[0], "item": explainer.index.items[0]}
+    answer = schemas.Explanation(**client.get("/explain", params=pair).json())
+    assert [p.photo for p in answer.photos] == [p.photo for p in explainer.explain(**pair)] != []
+    assert client.get("/health").json()["defaults"] == {"personal": 1, "variety": 0}
 
 
 def test_metrics_count_what_was_asked(site):

@@ -89,7 +89,7 @@ def diff(
         page.check_page(out)
     folders = local_model(old), local_model(new)
     explainers = list(map(Explainer.load, folders))
-    found = diff(*explainers, asked=pairs and read_pairs(pairs, table_options))
+    found = diff(explainers[0], explainers[1], read_pairs(pairs, table_options) if pairs else None)
     summary = f"{found.changed:.1%} of {len(found.pairs):,} first picks changed."
     if out:
         with gather.album_of([explainer.model for explainer in explainers], photos) as album:

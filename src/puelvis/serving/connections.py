@@ -14,6 +14,8 @@ _MOST_PIPELINED = 100
 class Connection(HttpToolsProtocol):
     """A client has some seconds of patience, and earns them back by sending or reading."""
 
+    _due: float
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._head_bytes = 0

@@ -50,8 +50,8 @@ class Guard:
                 # In pieces, so that an answer counts as held until a slow client has taken it.
                 visit.hold(len(body))
                 for start in range(0, len(body), _PIECE):
-                    await send(message | {"body": body[start : start + _PIECE], "more_body": True})
-                message = message | {"body": b""}
+                    await send({**message, "body": body[start : start + _PIECE], "more_body": True})
+                message = {**message, "body": b""}
             await send(message)
 
         try:

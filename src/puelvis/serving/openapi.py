@@ -51,7 +51,8 @@ def _json(schema: type[BaseModel]) -> dict[str, Any]:
 
 
 def document(app: FastAPI, *, has_token: bool) -> dict[str, Any]:
-    spec = app.openapi() | {"servers": [{"url": "."}]}
+    spec = app.openapi()
+    spec["servers"] = [{"url": "."}]
     named = (schemas.Question, schemas.Batch, schemas.Problem)
     _, found = models_json_schema([(s, "validation") for s in named], ref_template=_REFERENCE)
     spec["components"]["schemas"] |= found["$defs"]

@@ -28,7 +28,8 @@ _ASK_EVERY = 2
 
 class Mirror:
     def __init__(self, uri: str) -> None:
-        self._uri, self._registry = uri, None
+        self._uri = uri
+        self._registry: Registry | None = None
         self._problem: str | None = None
         name = quote(uri.removeprefix("models:/"), safe="@")
         self.folder = home(create=False).relative_to(Path.cwd()) / "served" / name / "model"

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import requires
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from builders import save_model
 from mlflow.pyfunc.scoring_server import invocations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from processes import ROOT
 
 from puelvis import Explainer, InputError
 from puelvis.explainer import edits, saved
@@ -186,7 +188,8 @@ def test_a_model_loads_with_its_plug_in_where_puelvis_is_not_installed(store, ci
     assert "elvis" not in (packed / "requirements.txt").read_text()
 
     user, item = city.user_ids[0], city.triads()["item"].mode()[0]
-    absent = installed_with(["pu-elvis"]) - installed_with(REQUIRED)
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    absent = {Requirement(line).name for line in ours} - installed_with(REQUIRED)
     assert "optuna" in absent
     modules = [name.replace("-", "_") for name in absent]
     command = [sys.executable, "-I", "-c", ELSEWHERE, packed, user, item, *modules]

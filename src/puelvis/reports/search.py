@@ -31,8 +31,12 @@ def _slices(space: Mapping[str, Any], cells: Cells, chance: float) -> Figure:
         if isinstance(listed := space[name], list):
             along = [listed.index(value) for value in along]
             axis.set_xticks(range(len(listed)), map(literal, listed))
-        elif listed["log"]:
-            axis.set_xscale("log")
+        else:
+            ends = listed["low"], listed["high"]
+            axis.set_xscale("log" if listed["log"] else "linear")
+            ticks = np.geomspace(*ends, 3) if listed["log"] else np.linspace(*ends, 3)
+            axis.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
+            axis.minorticks_off()
         axis.scatter(along, [value for _, value in finished], alpha=0.7, label="trial")
         axis.scatter(along[0], finished[0][1], marker="*", s=200, label="best")
         axis.axhline(chance, color="grey", linestyle="--", label="chance")

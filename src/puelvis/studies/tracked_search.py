@@ -43,7 +43,7 @@ def _work(search: Search, storage: str | None, *, is_helper: bool = False) -> Se
         return run_trial(job, store, run.id, observer, f"{describe(cell)} ({job.method})")[METRIC]
 
     with ExitStack() as stack:
-        name = f"{base.method} search on {base.dataset.label}"
+        name = f"search: {base.method} on {base.dataset.label}"
         tags = base.tags | {"kind": "search", "job": study}
         with queue.lock():
             run = stack.enter_context(tracked(store, name, tags, queue.run_id, queue.remember_run))

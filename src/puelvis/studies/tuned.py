@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from mlflow.entities import Run
 
 from puelvis.core.settings import Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
 from puelvis.studies.space import Cell
-from puelvis.tracking.artifacts import check_run_format
+from puelvis.tracking.artifacts import Run, check_run_format
 from puelvis.tracking.store import Store
 from puelvis.training.resolve import applies
 

@@ -1,5 +1,6 @@
 """MLflow's model registry: names, their numbered versions, and aliases that point at those."""
 
+import json
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from puelvis.core.errors import InputError, brief
 from puelvis.explainer.saved import MANIFEST, read_manifest
@@ -35,11 +37,6 @@ class Version:
     @property
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
-
-
-def is_registered(model: object) -> bool:
-    """Whether an argument names a model of the registry, and not a folder."""
-    return str(model).startswith("models:/")
 
 
 class Registry:
@@ -76,6 +73,11 @@ class Registry:
             self.take_down(name, marks)
             model_id = logged.model_id if logged else None
             created = self._client.create_model_version(name, source, run_id, model_id=model_id)
+            if logged:  # This shows the version beside the logged model.
+                listed = json.loads(logged.tags.get(MLFLOW_MODEL_VERSIONS, "[]"))
+                listed.append({"name": name, "version": created.version})
+                tags = {MLFLOW_MODEL_VERSIONS: json.dumps(listed)}
+                self._client.set_logged_model_tags(logged.model_id, tags)
             for mark in self.removed(name) - marks if restore else ():
                 self._client.delete_registered_model_tag(name, _REMOVED + mark)
         if alias:

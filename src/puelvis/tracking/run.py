@@ -115,7 +115,7 @@ class TrackedRun:
             self._client.log_batch(self.id, measured)
 
         self._send(send)
-        # A run's page lists metrics by the alphabet, which puts these under all the diagnostics.
+        # A run's page lists metrics as they came, which puts these under all the diagnostics.
         if headline := [f"{name} **{metrics[name]:.4f}**" for name in HEADLINE if name in metrics]:
             self.log(tags={"mlflow.note.content": ", ".join(headline)})
 

@@ -107,10 +107,10 @@ def _find(
     places: IntArray = listed.get_indexer(ids)
     # The path of a catalogued photo's file is as good as its id, and needs no encoder.
     for folder in model.catalogue["folder"].unique():
-        for n in np.flatnonzero(places < 0):
+        for n in np.flatnonzero(places < 0).tolist():
             if (path := Path(photos[n]).resolve()).is_relative_to(folder):
                 places[n] = listed.get_indexer([path.relative_to(folder).as_posix()])[0]
-    files = [Path(photos[n]) for n in np.flatnonzero(places < 0)]
+    files = [Path(photos[n]) for n in np.flatnonzero(places < 0).tolist()]
     if unknown := [str(file) for file in files if not file.is_file()]:
         raise UnknownError(
             f"The model has no photo {some(unknown)}, nor is that a file. Nothing was changed."

@@ -97,7 +97,7 @@ def surveyed(model: SavedModel, changed: pd.Series | None = None) -> SavedModel:
     """Do the work on the `changed` items again, or on all."""
     catalogue = model.catalogue
     items, names = _items(catalogue)
-    numbers = np.flatnonzero(names.isin(changed)) if changed is not None else range(len(names))
+    numbers = range(len(names)) if changed is None else names.isin(changed).nonzero()[0].tolist()
     model = _with_terms(model, items, numbers)
     if model.space is None or model.looks is None:
         return _with_crowd_scores(model)
@@ -143,7 +143,8 @@ def _with_crowd_scores(model: SavedModel) -> SavedModel:
     for items in ranker.chunks(strangers, index.by_item.sizes):
         photos, real = index.by_item.padded(items)
         candidates = ranker.gather(index.rows[photos])
-        scores[photos[real]] = ranker.score(strangers[items], candidates, ranker.tensor(real))[real]
+        scored = ranker.score(strangers[items], candidates, ranker.tensor(real))
+        scores[photos[real]] = scored.numpy()[real]
     return replace(
         model, catalogue=_all_apart(model.catalogue.assign(standing=scores), index.by_item)
     )

@@ -63,11 +63,8 @@ class Heritage:
         if self._source:
             older = saved.load(self._source, check_arrays=False)
             is_alike = (older.encoder, older.features) == (admitted.encoder, width)
-            if (
-                older.space
-                and is_alike
-                and len(admitted) <= _REFIT_AFTER_GROWTH * older.space.photos
-            ):
+            fitted_on = older.space.photos if older.space else 0
+            if is_alike and len(admitted) <= _REFIT_AFTER_GROWTH * fitted_on:
                 self.space = older.space
         return admitted
 
@@ -89,9 +86,9 @@ class Heritage:
             return replace(model, id=saved.save(model, self._out))
 
     def _read(self) -> tuple[Takedowns, Policy]:
-        manifests: list[dict[str, Any] | None] = [
-            self._out and check_target(self._out),
-            self._source and read_manifest(self._source),
+        manifests = [
+            check_target(self._out) if self._out else None,
+            read_manifest(self._source) if self._source else None,
         ]
         takedowns, policy = Takedowns(), Policy()
         for manifest in filter(None, manifests):

@@ -18,10 +18,8 @@ _BULK = 12
 class Scoring:
     def __init__(self, model: SavedModel, index: Index) -> None:
         self._index, self._ranker = index, index.bounded_ranker
-        self._quick, self._reads_history = (
-            quick.quick_scorer(model.scorer),
-            model.scorer.reads_history,
-        )
+        self._quick = quick.quick_scorer(model.scorer)
+        self._reads_history = model.scorer.reads_history
         self._encoded = model.encoded.numpy()
         self._terms = np.ascontiguousarray(model.catalogue.filter(regex="^term_"), np.float32)
         histories = self._ranker.histories

@@ -11,6 +11,7 @@ import torch
 from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError, some
 from puelvis.data.dataset import Dataset
+from puelvis.data.features import Features
 from puelvis.explainer.catalogue import by_item, catalogue_of, surveyed
 from puelvis.explainer.edits import Report, check_features, edit, report, with_rules
 from puelvis.explainer.model import SavedModel
@@ -20,6 +21,8 @@ from puelvis.io.images import is_url, photo_file
 from puelvis.ranking.ranker import encode_all
 
 log = logging.getLogger(__name__)
+
+_MEASURES = ["flaw", "pixels"]
 
 
 def update(
@@ -73,30 +76,26 @@ def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel
         row=np.where(is_fresh, len(model.encoded) + is_fresh.cumsum() - 1, earlier["row"]),
     )
     if model.space:
-        for name in ("flaw", "pixels"):
+        for name in _MEASURES:
             listed[name] = offered[name].where(is_measured, earlier[name])
-    differs = (
-        is_fresh
-        | is_moved
-        | (listed[["flaw", "pixels"]] != earlier[["flaw", "pixels"]]).any(axis=1)
-    )
+    is_remeasured = (listed[_MEASURES] != earlier[_MEASURES]).any(axis=1)
+    differs = is_fresh | is_moved | is_remeasured
 
     absent = held[np.bincount(place[is_held], minlength=len(held)) == 0]
-    catalogue = pd.concat([listed, absent[: 0 if sync else None]], ignore_index=True)
-    model = replace(model, catalogue=by_item(catalogue.sort_values("row")))
+    kept, dropped = (absent[:0], absent) if sync else (absent, absent[:0])
+    model = replace(model, catalogue=by_item(pd.concat([listed, kept]).sort_values("row")))
     if is_fresh.any():
-        features = dataset.features.of(is_fresh)
-        encoded = torch.cat([model.encoded, encode_all(model.scorer, features)])
-        model = replace(model, encoded=encoded, stored={})
-        if model.space and model.looks is not None:
-            model = replace(
-                model, looks=np.concatenate([model.looks, model.space.of_all(features)])
-            )
-    touched = pd.concat(
-        [listed["item"][differs], earlier["item"][is_moved], absent["item"][: None if sync else 0]]
-    )
+        model = _with_rows(model, dataset.features.of(is_fresh))
+    touched = pd.concat([listed["item"][differs], earlier["item"][is_moved], dropped["item"]])
     model = surveyed(model, touched) if len(touched) else model
     return model, int((~is_held).sum()), int((differs & is_held).sum())
+
+
+def _with_rows(model: SavedModel, features: Features) -> SavedModel:
+    encoded, looks = torch.cat([model.encoded, encode_all(model.scorer, features)]), model.looks
+    if model.space and looks is not None:
+        looks = np.concatenate([looks, model.space.of_all(features)])
+    return replace(model, encoded=encoded, looks=looks, stored={})
 
 
 def _has_new_vector(

@@ -45,6 +45,6 @@ def learn(
     away = -_KEPT_WEIGHT * kept.sum(0) / max(len(kept), len(examples) / 2)
     direction, line, found = with_shift(away)
     # A handful of examples is noisy. The catalogue's surest matches say what they have in common.
-    if len(surest := content[found > max(line, np.quantile(found, 1 - _SUREST))]):
+    if len(surest := content[found > max(line, float(np.quantile(found, 1 - _SUREST)))]):
         direction, line, _ = with_shift(2 * away + unit(surest.mean(0)) * np.linalg.norm(mean))
     return space.to_encoder(direction), line

@@ -59,5 +59,5 @@ def _centred(values: FloatArray, counts: BoolArray) -> tuple[FloatArray, FloatAr
     """Return the values less the mean of those that count in each list, and their spread."""
     shares = counts.astype(float)
     shares /= np.maximum(np.add.reduce(shares, axis=1, keepdims=True), 1.0)
-    centred = values - np.vecdot(values, shares, keepdims=True)
-    return centred, np.sqrt(np.vecdot(centred * shares, centred, keepdims=True) + 1e-18)
+    centred = values - np.vecdot(values, shares)[..., None]
+    return centred, np.sqrt(np.vecdot(centred * shares, centred) + 1e-18)[..., None]

@@ -7,13 +7,13 @@ import numpy as np
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.data.quality import SAME_SHOT
 from puelvis.ranking.looks import NEIGHBOUR, beyond_chance, likeness
-from puelvis.ranking.survey import Photos
+from puelvis.ranking.survey import BLOCK, Photos
 
 _NEIGHBOUR_SHARE = 0.55
 """One shot reaches this share of the gap to a photo's own fifth nearest by others."""
 _MOST_REACH = 2.0
 """As a multiple of the gap within which any two photos are one shot."""
-_BLOCK = 2048
+_HASHED_REACH = 0.8
 _CELL, _CELLS_EACH = 256, 4
 _LINKS_EACH = 4
 
@@ -22,7 +22,7 @@ def shots(photos: Photos, same_shot: float) -> IntArray:
     """Number the photos so that those of one shot share a number, which is below their count."""
     shot, links = np.arange(len(photos.looks)), []
     for cell in _cells(photos.looks):
-        is_same = _same(Photos(*(column[cell] for column in photos)), 1 - same_shot)
+        is_same = _same(Photos._make(column[cell] for column in photos), 1 - same_shot)
         if np.count_nonzero(is_same) > len(cell):
             # A few links join a photo to its shot. A flood of copies would have millions.
             is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_EACH
@@ -53,22 +53,22 @@ def _same(photos: Photos, least: float) -> BoolArray:
     if (is_hashed := photos.pixel_hash != 0).any():
         # Plain pictures share their hashes by chance, so the looks must not be far apart.
         is_close = np.bitwise_count(photos.pixel_hash[:, None] ^ photos.pixel_hash) <= SAME_SHOT
-        is_same |= is_close & is_hashed & is_hashed[:, None] & (gaps < 0.8)
+        is_same |= is_close & is_hashed & is_hashed[:, None] & (gaps < _HASHED_REACH)
     return is_same
 
 
 def _cells(looks: FloatArray) -> Iterator[IntArray]:
     """Yield overlapping sets of photos, such that two near ones nearly always share one."""
-    if len(looks) <= _BLOCK:
+    if len(looks) <= BLOCK:
         yield np.arange(len(looks))
         return
-    centres = looks[: _CELLS_EACH * len(looks) // _CELL][:_BLOCK]
+    centres = looks[: _CELLS_EACH * len(looks) // _CELL][:BLOCK]
     nearest = [
         np.argpartition(looks[span] @ centres.T, -_CELLS_EACH)[:, -_CELLS_EACH:].copy()
-        for span in spans(len(looks), _BLOCK)
+        for span in spans(len(looks), BLOCK)
     ]
     cell = np.concatenate(nearest).ravel()
     members = np.argsort(cell, kind="stable") // _CELLS_EACH
     for photos in np.split(members, np.cumsum(np.bincount(cell))[:-1]):
         # The parts of a crowded cell share one photo, through which a flood of copies is joined.
-        yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, _BLOCK))
+        yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, BLOCK))

@@ -17,7 +17,8 @@ _NEAREST_ELSEWHERE = 10
 _ELSEWHERE_WEIGHT = 0.75
 _VOTERS = 1024
 _VIEWS = 10
-_BLOCK = 2048
+BLOCK = 2048
+"""Photos compared at a time."""
 
 
 class Photos(NamedTuple):
@@ -42,7 +43,7 @@ def agreement(photos: Photos, shot: IntArray, elsewhere: FloatArray, space: Spac
     voters = voters[np.argsort(photos.author[voters], kind="stable")]
     authors, firsts = np.unique(photos.author[voters], return_index=True)
     votes, found = content[voters], np.zeros(len(content))
-    for span in spans(len(found), _BLOCK):
+    for span in spans(len(found), BLOCK):
         if len(authors):
             near = content[span] @ votes.T
             near[shot[span, None] == shot[voters]] = 0  # A re-upload is no second opinion.
@@ -51,14 +52,13 @@ def agreement(photos: Photos, shot: IntArray, elsewhere: FloatArray, space: Spac
                 nearest[photos.author[span, None] == authors] = -1
             found[span] = _mean_of_top(nearest, max(min(_AGREEING_AUTHORS, len(authors) - 1), 1))
         if len(elsewhere):
-            near = content[span] @ elsewhere.T
-            found[span] -= _ELSEWHERE_WEIGHT * _mean_of_top(
-                near, min(_NEAREST_ELSEWHERE, len(elsewhere))
-            )
+            common = _mean_of_top(content[span] @ elsewhere.T, _NEAREST_ELSEWHERE)
+            found[span] -= _ELSEWHERE_WEIGHT * common
     return (found - found.mean()) / (found.std() + 1e-6)
 
 
 def _mean_of_top(values: FloatArray, count: int) -> FloatArray:
+    count = min(count, values.shape[1])
     values.partition(-count, axis=1)
     return values[:, -count:].sum(1) / count
 

@@ -27,18 +27,21 @@ def _slices(space: Mapping[str, Any], cells: Cells, chance: float) -> Figure:
     finished = [(cell, value) for cell, value in cells if value is not None]
     figure, axes = panels(len(names), (4.2, 3.4))
     for axis, name in zip(axes, names, strict=True):
+        listed = space[name]
         along = [cell[name] for cell, _ in finished]
-        if isinstance(listed := space[name], list):
-            along = [listed.index(value) for value in along]
-            axis.set_xticks(range(len(listed)), map(literal, listed))
+        if isinstance(listed, list):
+            along, ticks = [*map(listed.index, along)], np.arange(len(listed), dtype=float)
+            labels = [*map(literal, listed)]
         else:
             ends = listed["low"], listed["high"]
-            axis.set_xscale("log" if listed["log"] else "linear")
             ticks = np.geomspace(*ends, 3) if listed["log"] else np.linspace(*ends, 3)
-            axis.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
-            axis.minorticks_off()
+            labels = [f"{tick:.4g}" for tick in ticks]
+            axis.set_xscale("log" if listed["log"] else "linear")
         axis.scatter(along, [value for _, value in finished], alpha=0.7, label="trial")
         axis.scatter(along[0], finished[0][1], marker="*", s=200, label="best")
+        axis.update_datalim([(tick, chance) for tick in ticks])
+        axis.set_xticks(ticks, labels)
+        axis.minorticks_off()
         axis.axhline(chance, color="grey", linestyle="--", label="chance")
         axis.set(xlabel=name, ylabel="validation NDCG@10")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)

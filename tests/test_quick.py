@@ -44,7 +44,7 @@ def fitted():
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_scores_alike_on_both_paths(model):
     scorer, _ = trained(dataset_of(random_triads(0)), model=model)
-    for photos in (0, 1, 9):
+    for photos in (0, 1, 3, 9):
         assert_equal_scores(scorer, photos)
 
 

@@ -43,8 +43,9 @@ class _Pairs:
     user: IntArray
 
     def of(self, users: BoolArray) -> "_Pairs":
-        rows = users[self.user]
-        return _Pairs(self.left[rows], self.right[rows], self.weight[rows], self.user[rows])
+        kept = users[self.user]
+        rows = torch.from_numpy(kept)
+        return _Pairs(self.left[rows], self.right[rows], self.weight[rows], self.user[kept])
 
     def covariance(self) -> Tensor:
         products = self.left.T @ (self.right * self.weight[:, None]) / self.weight.sum()

@@ -14,6 +14,9 @@ from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.models.base import Scorer, Users
 from puelvis.models.taste import CELLS_AT_ONCE, SHORTEST, Taste
 
+_FEW = 6
+"""So many products with a vector cost less than one with a matrix, for which BLAS copies both."""
+
 
 class Candidates(NamedTuple):
     """One item's photos, at least one, in float32."""
@@ -87,16 +90,27 @@ class _QuickTaste(QuickScorer):
         weights = _weights(profile, items, sizes)
         nearness, peaks = nearness.copy(), np.zeros(len(bias), np.float32)
         for span in spans(len(weights), CELLS_AT_ONCE // len(bias)):
-            photos = profile.photos[span]
-            dots = np.empty((len(photos), len(bias)), np.float32)
-            for item, start, end in zip(items, starts.tolist(), ends.tolist(), strict=True):
-                np.matmul(photos, item.encoded.T, out=dots[:, start:end])
+            dots = _dots(profile.photos[span], items, ends.tolist())
             dots -= (np.add.reduceat(dots, starts, axis=1) * shares).repeat(sizes, axis=1)
             dots *= nearness
             np.exp(dots, out=dots)
             dots *= weights[span].repeat(sizes, axis=1)
             peaks += np.add.reduce(dots)
         return np.log(peaks) * (self._scale / self._sharpness) + bias
+
+
+def _dots(photos: FloatArray, items: Sequence[Candidates], ends: list[int]) -> FloatArray:
+    """Return (photos, all the items' candidates)."""
+    dots = np.empty((len(photos), ends[-1]), np.float32)
+    lists = zip(items, [0, *ends], ends, strict=False)
+    if len(photos) <= _FEW:
+        columns, into = photos[:, :, None], dots[:, :, None]
+        for item, start, end in lists:
+            np.matmul(item.encoded, columns, out=into[:, start:end])
+    else:
+        for item, start, end in lists:
+            np.matmul(photos, item.encoded.T, out=dots[:, start:end])
+    return dots
 
 
 def _weights(profile: _Profile, items: Sequence[Candidates], sizes: IntArray) -> FloatArray:

@@ -7,6 +7,7 @@ It joins the cluster that RAY_ADDRESS names, or starts one here. Every worker mu
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +25,17 @@ UP = "../../"
 """From a part's folder to the dataset's."""
 
 
+def join_cluster() -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    ray.init(include_dashboard=False, ignore_reinit_error=True)
+
+
 def embed_part(part: dict[str, str], encoder: str) -> dict[str, int]:
     return {"unreadable": len(puelvis.embed(part["item"], encoder=encoder).unreadable)}
 
 
 @app.command()
-def embed(dataset: Path, encoder: str = "fast", parts: int = 64, workers: int = 2) -> None:
+def embed(dataset: Path, encoder: str = "fast", parts: int = 64) -> None:
     """Embed triads.csv in parts, each a dataset that a second run resumes, and join them."""
     if (dataset / "features.npy").exists():
         raise typer.BadParameter(f"{dataset} has vectors. `puelvis embed` adds to them.")
@@ -41,9 +47,9 @@ def embed(dataset: Path, encoder: str = "fast", parts: int = 64, workers: int = 
         folders[-1].mkdir(parents=True, exist_ok=True)
         rows.to_csv(folders[-1] / "triads.csv", index=False)
 
+    join_cluster()
     work = ray.data.from_items(list(map(str, folders)), override_num_blocks=len(folders))
-    pool = ray.data.TaskPoolStrategy(size=workers)
-    results = work.map(embed_part, fn_args=[encoder], compute=pool).take_all()
+    results = work.map(embed_part, fn_args=[encoder]).take_all()
     print(f"Unreadable: {sum(r['unreadable'] for r in results):,}. See parts/*/unreadable.csv.")
 
     done = [puelvis.Dataset.load(folder) for folder in folders]
@@ -55,30 +61,20 @@ def embed(dataset: Path, encoder: str = "fast", parts: int = 64, workers: int = 
     write_quality(dataset, quality.rename(lambda photo: photo.removeprefix(UP)))
 
 
-class Explaining:
-    """One worker, which loads the model once."""
-
-    def __init__(self, model: Path, k: int) -> None:
-        self.explainer, self.k = puelvis.Explainer.load(model), k
-
-    def __call__(self, pairs: pd.DataFrame) -> pd.DataFrame:
-        return self.explainer.explain_many(pairs, self.k).reset_index(drop=True)
+def explain_block(pairs: pd.DataFrame, model: Path, k: int) -> Iterator[pd.DataFrame]:
+    explainer = puelvis.Explainer.load(model)
+    for start in range(0, len(pairs), 100_000):
+        yield explainer.explain_many(pairs[start : start + 100_000], k).reset_index(drop=True)
 
 
 @app.command()
-def explain(model: Path, pairs: Path, out: Path, k: int = 3, workers: int = 2) -> None:
+def explain(model: Path, pairs: Path, out: Path, k: int = 3) -> None:
     """Explain Parquet files of user and item, into a new folder of Parquet files."""
-    ray.data.read_parquet(str(pairs.resolve()), num_cpus=0).map_batches(
-        Explaining,
-        fn_constructor_args=[model.resolve(), k],
-        batch_size=10_000,
-        batch_format="pandas",
-        num_cpus=1,
-        compute=ray.data.ActorPoolStrategy(size=workers),
-    ).write_parquet(str(out.resolve()), mode="error", ray_remote_args={"num_cpus": 0})
+    join_cluster()
+    ray.data.read_parquet(str(pairs.resolve())).map_batches(
+        explain_block, fn_args=[model.resolve(), k], batch_size=None, batch_format="pandas"
+    ).write_parquet(str(out.resolve()), mode="error")
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    ray.init(include_dashboard=False)
     app()

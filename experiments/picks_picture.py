@@ -2,7 +2,7 @@
 
     python experiments/picks_picture.py SNACKS MODEL LABELS.csv
 
-A photo in which DETR finds a person is replaced by a grey card, so that no face is published. As
+A photo in which DETR finds a person is cut to 8 by 8 pixels, so that no face is published. As
 with `picks_snacks.py`, the first run lists the photos that `label_people.py` must label.
 """
 
@@ -39,15 +39,14 @@ def main(folder: Path, model: Path, path: Path) -> None:
         line[0].set_ylabel(name, weight="bold")
         for pick, axes in zip(picks, line, strict=True):
             axes.set(xticks=[], yticks=[], frame_on=False)
+            image = ImageOps.fit(Image.open(folder / pick.photo).convert("RGB"), (200, 200))
             if labels[pick.photo] > 0:
-                axes.imshow(Image.new("RGB", (200, 200), "#dde1e8"))
-                axes.text(
-                    100, 100, "a stranger\n(not shown here)", ha="center", va="center", size=9
-                )
-            else:
-                axes.imshow(ImageOps.fit(Image.open(folder / pick.photo), (200, 200)))
-                author = credits_in(folder)[pick.photo].author
-                axes.set_xlabel(textwrap.fill(f"by {author}", 24), size=6.5)
+                image = image.reduce(25).resize(image.size, Image.Resampling.NEAREST)
+                box = {"color": "white", "alpha": 0.8}
+                axes.text(100, 182, "a stranger, pixelated", ha="center", size=7.5, bbox=box)
+            axes.imshow(image)
+            author = credits_in(folder)[pick.photo].author
+            axes.set_xlabel(textwrap.fill(f"by {author}", 24), size=6.5)
     for item, axes in zip(items, grid[0], strict=True):
         axes.set_title(item, size=10)
     figure.supxlabel(

@@ -17,7 +17,7 @@ import pandas as pd
 import puelvis
 from puelvis.explainer import avoiding
 
-SAMPLE, DRAWS, EXAMPLES = 700, 30, 10
+SAMPLE, DRAWS, EXAMPLES = 700, 20, 10
 KINDS = {"mainly a person": 0.25, "with a person of any note": 0.1}
 """The least share of the picture that a person's box covers."""
 

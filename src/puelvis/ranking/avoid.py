@@ -7,9 +7,9 @@ from puelvis.ranking.looks import Space, unit
 
 _KEPT_WEIGHT = 0.5
 _SUREST = 0.03
-_LEAST_DEVIATIONS = 1.4
+_LEAST_DEVIATIONS = 1.3
 """However loose the examples are, the line lies so far above the usual photo."""
-_SHARE_OF_THE_WAY = 0.5
+_SHARE_OF_THE_WAY = 0.45
 """From the usual photo to an example that the rule has not seen."""
 
 

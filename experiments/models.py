@@ -41,6 +41,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("parts", nargs="*", help="search, encoders, rivals, cold. By default, all.")
 parser.add_argument("--sets", nargs="+", default=REAL_SETS)
+parser.add_argument("--search", nargs="+", default=BRIE_LADDERS, help="BRIE's settings to tune.")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--out", type=Path, default=Path("reports/models"))
 arguments = parser.parse_args()
@@ -90,8 +91,8 @@ def tuned_brie(name: str) -> dict:
         return found["auc"] + found["ndcg_at_10"]
 
     best = BRIE_START
-    for setting, ladder in BRIE_LADDERS.items():
-        before = None
+    for setting in arguments.search:
+        before, ladder = None, BRIE_LADDERS[setting]
         while best != before:
             before, place = best, ladder.index(best[setting])
             around = [best | {setting: value} for value in ladder[max(place - 1, 0) : place + 2]]

@@ -141,7 +141,7 @@ def read_listing(folder: Path) -> tuple[str | None, pd.Series | None]:
         return None, None
     listing = read_json(path)
     check_format(listing, FORMAT, path)
-    encoder, photos = listing.get("encoder"), listing.get("photos")
+    encoder, photos = listing.get("encoder") or None, listing.get("photos")
     if not isinstance(encoder, str | None) or not isinstance(photos, list | None):
         raise InputError(f'{path} must look like {{"encoder": "<name>", "photos": [...]}}.')
     if photos is None:

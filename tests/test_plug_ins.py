@@ -197,7 +197,7 @@ def test_a_samplers_weights_reach_the_loss():
 
 def test_the_key_is_fixed_and_leaves_out_what_changes_no_rank():
     elvis = job(model="elvis", preset="paper")
-    assert elvis.key == "29caab83279522f3"
+    assert elvis.key == "52895dfd20fc26a5"
     assert (
         job(Protocol(average="user", min_user_photos=3), model="elvis", preset="paper").key
         == elvis.key

@@ -13,13 +13,19 @@ from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import numpy as np
+import pandas as pd
+import pytorch_lightning as pl
 from builders import random_triads, random_vectors
 
-from puelvis import Explainer
+from puelvis import Explainer, PhotoDataModule, RankingModule
 from puelvis.cli.flags import spread_lists
 from puelvis.cli.main import app
+from puelvis.core.arrays import Groups
 from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
+from puelvis.data.negatives import Negatives
+from puelvis.data.quality import Quality, quality_table, write_quality
 from puelvis.embedding.shards import Shards
 from puelvis.models import MODELS
 from puelvis.tracking.store import Store
@@ -103,16 +109,26 @@ def stop_early(command, phase):
     return {"phase": phase, "run_id": newest_run().info.run_id, "metrics": unbroken}
 
 
+def write_others(dataset):
+    """Write a checkpoint of Lightning's, and a list of published negatives."""
+    trainer = pl.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
+    trainer.fit(RankingModule("elvis", dim=8), PhotoDataModule(dataset))
+    trainer.save_checkpoint("others/module.ckpt")
+    lists = Groups.of_sizes(np.array([1, 0, 1], np.int32), np.array([1, 2]))
+    Negatives(pd.Index(["a", "b"]), lists, lists).write(Path("others/negatives.parquet"))
+
+
 def is_kept(entry):
-    return None if entry.name.endswith(("lock", "pyc", "png", "__pycache__")) else entry
+    return None if entry.name.endswith(("lock", "pyc", "png", "__pycache__", "/code")) else entry
 
 
 def main(archive):
     folder, table = Path("data/barcelona"), random_triads(0)
     write_features(folder, [random_vectors(len(table))], table["photo"].tolist(), 12, "noise")
     write_triads(folder, table, "synthetic")
-    Shards(Path("pieces"), "noise").add(["a.jpg"], random_vectors(1))
+    Shards(Path("pieces"), "noise").add([], {"a.jpg": random_vectors(1)[0]})
     Path("mine.py").write_text(PLUG_INS)
+    write_quality(folder, quality_table([Quality("p00002", "blurred", 1)]))
     dataset = load_dataset(folder)
 
     models = {name: name for name in MODELS} | {"plug-in": "mine:Cosine", "edited": "taste"}
@@ -120,6 +136,9 @@ def main(archive):
         run(f"{TRAIN} --model {model} --dim 8 --epochs 2 --out models/{name}")
     run("remove-photo models/edited p00007")
     run("forget-user models/edited 5")
+    run("avoid models/edited p00010 p00011 --name some")
+    run("update models/edited data/barcelona --half-life 90")
+    write_others(dataset)
     for command in (*SEARCHES, *BENCHMARKS):
         run(command)
     expected = {
@@ -131,7 +150,7 @@ def main(archive):
     }
     Path("expected.json").write_text(json.dumps(expected, indent=1))
     with tarfile.open(archive, "x:xz") as tar:
-        for name in ("data", "models", "mlruns", "pieces", "mine.py", "expected.json"):
+        for name in ("data", "models", "mlruns", "pieces", "others", "mine.py", "expected.json"):
             tar.add(name, filter=is_kept)
 
 

@@ -47,7 +47,8 @@ def test_a_constant_scorer_gets_exactly_chance():
     scorer, data = trained(dataset_of(random_triads(0)), model="mf-elvis", epochs=0)
     scorer.users.weight.data.zero_()
     cases = rank_cases(
-        Ranker(scorer, encode_all(scorer, data.dataset.features), data.cases.people), data.cases
+        Ranker(scorer, encode_all(scorer, data.dataset.features), data.test_cases.people),
+        data.test_cases,
     )
     found = summarise(cases)
     assert (found["auc"], found["mse"], found["rmse"]) == pytest.approx((0.5, 0.25, 0.5))

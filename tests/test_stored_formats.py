@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from puelvis import Explainer, InputError
+from puelvis import Explainer, InputError, RankingModule
 from puelvis.data.folder import load_dataset
+from puelvis.data.negatives import Negatives
+from puelvis.data.quality import read_quality
 from puelvis.embedding.shards import Shards
 from puelvis.io.tensors import save_tensors
 from puelvis.tracking.store import Store
@@ -36,10 +38,10 @@ def expected(monkeypatch):
     return unpack(STORED / "formats-1.tar.xz", monkeypatch)
 
 
-@pytest.fixture
-def wide(monkeypatch):
+@pytest.fixture(params=["formats-1-wide", "formats-2"])
+def wide(request, monkeypatch):
     """Runs of the defaults, of taste and of plug-ins, some of them stopped half-way."""
-    return unpack(STORED / "formats-1-wide.tar.xz", monkeypatch)
+    return unpack(STORED / f"{request.param}.tar.xz", monkeypatch)
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
@@ -95,6 +97,18 @@ def test_a_stopped_training_ends_as_it_would_have(wide, cli, number):
 
 def test_another_average_trains_nothing_again_either(wide, cli):
     assert "skipping 1 runs" in cli(*wide["benchmarks"][2].split(), "--average", "user").err
+
+
+def test_what_came_with_the_second_release_opens(monkeypatch):
+    unpack(STORED / "formats-2.tar.xz", monkeypatch)
+    assert read_quality(Path("data/barcelona"))["flaw"].to_dict() == {"p00002": "blurred"}
+    assert Negatives.read(Path("others/negatives.parquet")).refit[1].tolist() == [0, 1]
+    assert RankingModule.load_from_checkpoint("others/module.ckpt").scorer.users.embedding_dim == 8
+    edited = Explainer.load("models/edited").model
+    assert ([rule.name for rule in edited.takedowns.rules], edited.policy.half_life) == (
+        ["some"],
+        90,
+    )
 
 
 def test_an_edited_model_keeps_its_takedowns(wide, cli):

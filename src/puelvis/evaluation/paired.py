@@ -101,7 +101,7 @@ def estimates(
     user = pd.factorize(cases["user"])[0]
     weights = expected.weights(cases, average)
     weights = weights / weights.sum()
-    shares = np.bincount(user, weights)
+    shares = np.bincount(user, weights).astype(float)
     unseen = _UNSEEN_HITS * _HIT.get(measure, 1e-12)
     return [
         _estimate(np.stack([np.bincount(user, weights * row) for row in by_seed]), shares, unseen)

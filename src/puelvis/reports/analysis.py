@@ -47,7 +47,8 @@ def analyse(city: City, protocol: Protocol, baseline: Method | None = None) -> A
         }
 
     def judge(pairs: list[Pair]) -> Differences:
-        pairs, found = [pair for pair in pairs if city.runs(*pair)], {}
+        pairs = [pair for pair in pairs if city.runs(*pair)]
+        found: Differences = {}
         for family in families(pairs):
             sides = [(side(counted, a, b), side(counted, b, a)) for a, b in family]
             found |= dict(zip(family, paired.judge(sides, protocol.average), strict=True))

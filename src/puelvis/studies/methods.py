@@ -123,7 +123,7 @@ def _crossed(
     """Fill in the sampler and the loss that an entry leaves out."""
     methods, samplers = [], parts[1:2] or samplers
     for sampler in samplers:
-        chosen = [parts[0], sampler, *(parts[2:] or [loss])]
+        chosen = [parts[0], sampler, parts[2] if parts[2:] else loss]
         named = with_model(Settings.of(dict(zip(KINDS, chosen, strict=True))))
         if not applies("sampler", named):
             return [Method(named.model, title=title)]

@@ -1,5 +1,6 @@
 """`train`, and what MLflow holds afterwards."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from builders import random_triads, write_dataset
+from mlflow import MlflowClient
 
 from puelvis import Explainer
+from puelvis.core import signals
 from puelvis.core.settings import Protocol
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
@@ -102,6 +105,19 @@ def test_bad_input_marks_the_run_failed(cli, store, toy, arguments, cause):
     (run,) = store.client.search_runs([store.experiment_id])
     assert run.info.status == "FAILED"
     assert cause in run.data.tags["ended_by"]
+
+
+def test_a_signal_during_a_write_to_the_store_waits_for_its_end(cli, store, toy, monkeypatch):
+    write, ended = MlflowClient.log_inputs, []
+
+    def interrupted_write(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        ended.append(write(*arguments))
+
+    monkeypatch.setattr(signals, "_received", [])
+    monkeypatch.setattr(MlflowClient, "log_inputs", interrupted_write)
+    assert cli("train", toy, *QUICK).status == 130
+    assert (len(ended), [run.info.status for run in store.find(None)]) == (1, ["KILLED"])
 
 
 def test_bad_settings_are_refused_before_any_work(cli, toy):

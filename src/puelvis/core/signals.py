@@ -1,9 +1,12 @@
 """Turns Ctrl-C and SIGTERM into one exception, which no library takes for a normal end."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 _received: list[int] = []
+_holds: list[None] = []
 
 
 class Interrupted(BaseException):
@@ -15,7 +18,7 @@ class Interrupted(BaseException):
 def _interrupt(number: int, frame: FrameType | None) -> None:
     _received.append(number)
     # A second signal must not break into the clean-up of the first. A third may.
-    if len(_received) != 2:
+    if len(_received) > 2 or not (_holds or _received[1:]):
         raise Interrupted(number)
 
 
@@ -28,3 +31,16 @@ def check_interrupted() -> None:
     """Raise again, in case the first exception fell into code that swallowed it."""
     if _received:
         raise Interrupted(_received[0])
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put a signal off until the block ends. Within a write, it would leave SQLite locked."""
+    was_interrupted = bool(_received)
+    _holds.append(None)
+    try:
+        yield
+    finally:
+        _holds.pop()
+    if not was_interrupted:
+        check_interrupted()

@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from puelvis.core.errors import InputError, redact
 from puelvis.core.owner import heartbeat, is_alive, stamp
+from puelvis.core.signals import uninterrupted
 from puelvis.io.files import check_format
 from puelvis.studies.space import Cell, Space
 from puelvis.studies.storage import SharedStudies, Studies
@@ -104,7 +105,7 @@ class WorkQueue:
         """
         counted = 0
         while True:
-            with self.lock():
+            with self.lock(), uninterrupted():
                 wanted = cells() if callable(cells) else cells
                 unsettled, free = self._survey(wanted)
                 trial = self._start(free[0]) if free else None
@@ -179,7 +180,7 @@ class WorkQueue:
             self._tell(trial.number, TrialState.COMPLETE, value)
 
     def _tell(self, number: int, state: TrialState, value: float | None = None) -> None:
-        with suppress(optuna.exceptions.UpdateFinishedTrialError):
+        with uninterrupted(), suppress(optuna.exceptions.UpdateFinishedTrialError):
             self._study.tell(number, value, state, skip_if_finished=True)
 
 

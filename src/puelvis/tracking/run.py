@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 from puelvis import __version__
 from puelvis.core.errors import InputError, brief, redact
 from puelvis.core.owner import heartbeat, stamp
+from puelvis.core.signals import uninterrupted
 from puelvis.data.dataset import Dataset
 from puelvis.tracking.errors import Abandoned
 from puelvis.tracking.model import upload_model
@@ -145,6 +146,11 @@ class TrackedRun:
 
     def _send(self, call: Callable[[], object]) -> None:
         self._waiting.append(call)
+        # A server may hang for a minute, and holds no lock for us.
+        with nullcontext() if self._store.is_remote else uninterrupted():
+            self._flush()
+
+    def _flush(self) -> None:
         while self._waiting and (started := time.monotonic()) >= self._retry_at:
             try:
                 self._waiting[0]()

@@ -42,7 +42,7 @@ test: install
 	$(BIN)/pytest -n 2
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 test-photos: .venv/timm
 	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder tests/test_timm.py

@@ -7,9 +7,9 @@ set -euo pipefail
 data=(--data-dir "$1" --min-user-photos 1)
 
 # The paper's claim. `published` needs the paper's batching, so every method gets it. The epochs are
-# those that validation chooses for uniform negatives, with omniglot's 11 cut to 9 to save time:
+# those that validation chooses for uniform negatives, with omniglot's 11 cut to 7 to save time:
 #     puelvis train FOLDER/SET --model elvis --batching paper --max-epochs 12 --min-user-photos 1
-for set in snacks:12 omniglot:9 landmarks:7; do
+for set in snacks:12 omniglot:7 landmarks:7; do
     puelvis benchmark "${data[@]}" --cities "${set%:*}" --epochs "${set#*:}" --seeds 3 --no-tuned \
         --batching paper --models elvis elvis+uniform+nnpu --samplers published uniform pu soft \
         --baseline elvis+uniform --out "reports/samplers-${set%:*}"

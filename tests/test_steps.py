@@ -66,7 +66,8 @@ def test_the_order_equals_a_plain_greedy_one(seed, variety):
     expected, left = [], set(np.flatnonzero(is_allowed))
     while left:
         seen = [set(group[expected]) for group in (author, view)]
-        costs = {n: 2 * variety * ((author[n] in seen[0]) + (view[n] in seen[1])) for n in left}
+        cost = 2 / 3 * variety * min(len(expected), 8)
+        costs = {n: cost * ((author[n] in seen[0]) + 2 * (view[n] in seen[1])) for n in left}
         expected.append(max(left, key=lambda n: values[n] - costs[n]))
         left = {n for n in left if shot[n] != shot[expected[-1]]}
     candidates = one_list(values, author, view, shot)

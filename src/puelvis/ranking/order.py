@@ -7,8 +7,12 @@ import numpy as np
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.ranking.query import Candidates, Merit
 
-_REPEAT_COSTS = 2.0
-"""At a variety of 1, in standard deviations: for an author's second photo, and for a view's."""
+_REPEAT_COST, _VIEW_WEIGHT, _RISES_UNTIL = 2 / 3, 2, 8
+"""At a variety of 1, what an author's second photo costs, in standard deviations per earlier pick.
+
+A view's second photo costs twice that. So the first picks go by merit, and later ones by variety.
+"""
+_DEAREST = _REPEAT_COST * (1 + _VIEW_WEIGHT) * _RISES_UNTIL
 
 
 class Chosen(NamedTuple):
@@ -26,7 +30,7 @@ def junk_last(merit: Merit, is_flawed: BoolArray) -> Merit:
     """Put each flawed photo below whatever variety can do to a sound one."""
     if not np.count_nonzero(is_flawed):
         return merit
-    drop = np.ptp(merit.values, axis=1, keepdims=True) + (2 * _REPEAT_COSTS + 1) * merit.spread
+    drop = np.ptp(merit.values, axis=1, keepdims=True) + (_DEAREST + 1) * merit.spread
     return merit._replace(values=merit.values - is_flawed * drop)
 
 
@@ -35,16 +39,17 @@ def choose(
 ) -> Chosen:
     """Take picks one at a time, so that a short list is the start of a longer one."""
     groups, starts = candidates.groups, np.arange(0, is_allowed.size, is_allowed.shape[1])
-    in_a_row, cost = groups.reshape(3, -1, 1), _REPEAT_COSTS * variety * merit.spread
+    in_a_row, cost = groups.reshape(3, -1, 1), _REPEAT_COST * variety * merit.spread
     left = np.where(is_allowed, merit.values, -np.inf)
     best = left.argmax(1) + starts
     cells, plain, scores = [best], [best], [left.take(best)]
     is_repeat = np.zeros(groups.shape, bool)
     same_author, same_view, same_shot = is_repeat[0], is_repeat[1], is_repeat[2]
-    for _ in range(k - 1):
+    for earlier in range(1, k):
         is_repeat |= groups == in_a_row.take(best, axis=1)
         left[same_shot] = -np.inf
-        now = left - cost * (same_author.view(np.int8) + same_view.view(np.int8))
+        repeats = same_author + _VIEW_WEIGHT * same_view.view(np.int8)
+        now = left - cost * min(earlier, _RISES_UNTIL) * repeats
         cells.append(best := now.argmax(1) + starts)
         plain.append(left.argmax(1) + starts)
         scores.append(now.take(best))

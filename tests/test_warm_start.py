@@ -1,5 +1,7 @@
 """`train --from`, and what a retraining takes over."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,7 @@ def test_only_users_with_new_photos_are_learnt_again(sparse):
 def test_without_new_photos_nothing_changes():
     older = train(BEFORE, max_epochs=2, out="old")
     newer = train(BEFORE, from_="old")
+    shutil.rmtree("old")
     torch.testing.assert_close(newer.model.scorer.state_dict(), older.model.scorer.state_dict())
     assert newer.metrics == older.metrics
 

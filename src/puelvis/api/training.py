@@ -91,8 +91,10 @@ def train(
     else:
         _announce(job := plan())
         result = run(job, watchers)
+        if out or older:  # The older model is read now, while it is sure to be there.
+            model = result.model
         if out:
-            heritage.save(result.model)
+            heritage.save(model)
     for doubt in result.doubts():
         log.warning(doubt)
     return result

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
@@ -80,6 +81,7 @@ def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str]
     """Put off the catalogue, which a comparison never needs."""
     scorer, tested, train, fold = module.scorer, module.encoded, module.data.train, module.data.fold
 
+    @cache
     def make(run_id: str) -> SavedModel:
         device = device_for(job.hardware.accelerator)
         encoded = encode_all(scorer, job.dataset.features, device) if tested is None else tested

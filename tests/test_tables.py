@@ -96,7 +96,7 @@ def test_blank_rows_are_counted_and_keep_their_place(caplog):
         ("user,item,photo,split\nu,i,p,holdout\n", "'holdout'"),
         (CLEAN.encode() + "x,Café,y\n".encode("cp1252"), "mixes encodings"),
         ("user,item,photo\nЮлия,i,p\n".encode() + "Юлия,i,q\n".encode("cp1251"), "mixes encodings"),
-        (gzip.compress(CLEAN.encode()), "packed file"),
+        pytest.param(gzip.compress(CLEAN.encode()), "packed file", id="gzip"),
         pytest.param(f"user,item,photo\n{'x' * 40_000},i,p\n", "longer than 32,767", id="long id"),
     ],
 )

@@ -49,6 +49,7 @@ def test_a_constant_scorer_gets_exactly_chance():
     cases = rank_cases(
         Ranker(scorer, encode_all(scorer, data.dataset.features), data.test_cases.people),
         data.test_cases,
+        logits=True,
     )
     found = summarise(cases)
     assert (found["auc"], found["mse"], found["rmse"]) == pytest.approx((0.5, 0.25, 0.5))

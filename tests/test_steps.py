@@ -65,10 +65,10 @@ def test_the_order_equals_a_plain_greedy_one(seed, variety):
     author, view, shot = rng.integers([[5], [4], [15]], size=(3, 20))
     expected, left = [], set(np.flatnonzero(is_allowed))
     while left:
-        seen = [set(group[expected]) for group in (author, view)]
+        authors, views = list(author[expected]), list(view[expected])
+        repeats = {n: authors.count(author[n]) + 2 * views.count(view[n]) for n in left}
         cost = 2 / 3 * variety * min(len(expected), 8)
-        costs = {n: cost * ((author[n] in seen[0]) + 2 * (view[n] in seen[1])) for n in left}
-        expected.append(max(left, key=lambda n: values[n] - costs[n]))
+        expected.append(max(left, key=lambda n: values[n] - cost * min(repeats[n], 12)))
         left = {n for n in left if shot[n] != shot[expected[-1]]}
     candidates = one_list(values, author, view, shot)
     chosen = order.choose(candidates, merit_of(candidates), is_allowed[None], 20, variety)
@@ -122,10 +122,19 @@ def test_agreement_equals_a_plain_reference():
     assert found == pytest.approx((expected - np.mean(expected)) / np.std(expected), abs=1e-3)
 
 
-def test_views_are_the_planted_clusters():
-    rng, planted = np.random.default_rng(0), np.arange(100) % 10
-    views = survey.views(photos_with(np.eye(10)[planted] + 0.02 * rng.random((100, 10))).looks, 0)
-    assert len(set(zip(views, planted, strict=True))) == len(set(views)) == 10
+@pytest.mark.parametrize(("count", "kinds"), [(1, 1), (6, 2), (100, 3), (100, 10), (3000, 16)])
+def test_views_are_the_planted_clusters(count, kinds):
+    rng, planted = np.random.default_rng(0), np.arange(count) % kinds
+    shared_by_the_item = 1
+    photos = photos_with(np.eye(16)[planted] + 0.1 * rng.random((count, 16)) + shared_by_the_item)
+    views = survey.views(photos, Space(np.zeros(16), np.eye(16), 16, False, 0.9, count))
+    assert len(set(zip(views, planted, strict=True))) == len(set(views)) == kinds
+
+
+def test_photos_that_are_all_unlike_make_sixteen_views():
+    photos = photos_with(np.random.default_rng(0).normal(size=(500, 64)))
+    views = survey.views(photos, Space(np.zeros(64), np.eye(64), 64, False, 0.9, 500))
+    assert set(views) == set(range(16))
 
 
 @pytest.mark.parametrize("count", [300, 5000])

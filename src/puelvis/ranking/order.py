@@ -12,7 +12,9 @@ _REPEAT_COST, _VIEW_WEIGHT, _RISES_UNTIL = 2 / 3, 2, 8
 
 A view's second photo costs twice that. So the first picks go by merit, and later ones by variety.
 """
-_DEAREST = _REPEAT_COST * (1 + _VIEW_WEIGHT) * _RISES_UNTIL
+_MOST_REPEATS = 12
+"""Each earlier pick of its author or view adds to a photo's cost, up to so many times the first."""
+_DEAREST = _REPEAT_COST * _MOST_REPEATS * _RISES_UNTIL
 
 
 class Chosen(NamedTuple):
@@ -43,12 +45,12 @@ def choose(
     left = np.where(is_allowed, merit.values, -np.inf)
     best = left.argmax(1) + starts
     cells, plain, scores = [best], [best], [left.take(best)]
-    is_repeat = np.zeros(groups.shape, bool)
-    same_author, same_view, same_shot = is_repeat[0], is_repeat[1], is_repeat[2]
+    repeats = np.zeros(left.shape)
     for earlier in range(1, k):
-        is_repeat |= groups == in_a_row.take(best, axis=1)
+        is_same = groups == in_a_row.take(best, axis=1)
+        same_author, same_view, same_shot = is_same[0], is_same[1], is_same[2]
         left[same_shot] = -np.inf
-        repeats = same_author + _VIEW_WEIGHT * same_view.view(np.int8)
+        repeats = np.minimum(repeats + same_author + _VIEW_WEIGHT * same_view, _MOST_REPEATS)
         now = left - cost * min(earlier, _RISES_UNTIL) * repeats
         cells.append(best := now.argmax(1) + starts)
         plain.append(left.argmax(1) + starts)

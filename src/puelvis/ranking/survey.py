@@ -16,7 +16,9 @@ _AGREEING_AUTHORS = 10
 _NEAREST_ELSEWHERE = 10
 _ELSEWHERE_WEIGHT = 0.75
 _VOTERS = 1024
-_VIEWS = 10
+_VIEWS, _CLUSTERED = 16, 256
+_ONE_VIEW = 0.6
+"""However few the views, groups are joined within this share of the item's mean gap."""
 BLOCK = 2048
 """Photos compared at a time."""
 
@@ -63,11 +65,17 @@ def _mean_of_top(values: FloatArray, count: int) -> FloatArray:
     return values[:, -count:].sum(1) / count
 
 
-def views(looks: FloatArray, first: int) -> IntArray:
-    """Group the photos around a few that lie far apart, starting from the photo `first`."""
-    dots = np.empty((min(_VIEWS, len(looks)), len(looks)), np.float32)
-    nearest, centre = np.full(len(looks), -1, np.float32), first
-    for row in dots:
-        np.matmul(looks, looks[centre], out=row)
-        centre = int(np.maximum(nearest, row, out=nearest).argmin())
-    return dots.argmax(0)
+def views(photos: Photos, space: Space) -> IntArray:
+    """Group the photos by their content, with average linkage on a sample of them."""
+    from scipy.cluster.hierarchy import fcluster, linkage  # Slow to import, and no pick needs it.
+
+    content = unit(space.content(photos.looks))
+    sample = content[:_CLUSTERED]
+    if len(sample) == 1:
+        return np.zeros(1, int)
+    gaps = (1 - sample @ sample.T)[np.triu_indices(len(sample), 1)].clip(0)
+    tree = linkage(gaps, "average")
+    cut = max(tree[: 1 - _VIEWS, 2].max(initial=0), _ONE_VIEW * gaps.mean())
+    view = fcluster(tree, cut, "distance") - 1
+    nearest = [(content[span] @ sample.T).argmax(1) for span in spans(len(content), BLOCK)]
+    return view[np.concatenate(nearest)]

@@ -17,10 +17,14 @@ import puelvis
 from puelvis.explainer.catalogue import surveyed
 
 SPLITS, USERS = 3, 200
-ORDERS = {"the model's score": {"personal": 1, "variety": 0}, "default picks": {}}
+ORDERS = {
+    "the model's score": {"personal": 1, "variety": 0},
+    "variety 0": {"variety": 0},
+    "default picks": {},
+}
 
 
-def visitors_figures(lists: list[list[str]], judged: pd.DataFrame) -> dict[str, float]:
+def visitors_figures(lists: list[list[str]], judged: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for photos in lists:
         ten = judged.loc[photos[:10]]
@@ -28,7 +32,7 @@ def visitors_figures(lists: list[list[str]], judged: pd.DataFrame) -> dict[str, 
         precision, recall = ten["relevant"].sum() / 10, ten["view"].nunique() / max(views, 1)
         f1 = 2 * precision * recall / max(precision + recall, 1e-9)
         rows.append((ten["relevant"][:3].sum() / 3, precision, recall, f1))
-    return dict(zip(["P@3", "P@10", "views@10", "F1@10"], np.mean(rows, 0), strict=True))
+    return pd.DataFrame(rows, columns=["P@3", "P@10", "views@10", "F1@10"])
 
 
 def authorship_auc(result: puelvis.Result, items: list[str]) -> dict[str, float]:
@@ -79,7 +83,10 @@ def main(folder: Path, part: str = "report") -> None:
         lists[name] = [[pick.photo for pick in answer.picks] for answer in answers]
     visitors = {name: visitors_figures(photos, judged) for name, photos in lists.items()}
     print(f"{len(items)} landmarks of `{part}`; {judged['relevant'].mean():.3f} are relevant\n")
-    print("A visitor:", pd.DataFrame(visitors).T.round(3), sep="\n", end="\n\n")
+    gaps = visitors["default picks"] - visitors["Flickr's order"]
+    means = {name: figures.mean() for name, figures in visitors.items()}
+    means |= {"default less Flickr's": gaps.mean(), "its standard error": gaps.sem()}
+    print("A visitor:", pd.DataFrame(means).T.round(3), sep="\n", end="\n\n")
     table = pd.DataFrame(known, columns=["order", "first pick relevant", "authorship AUC"])
     print(f"A known user, over {SPLITS} splits:", table.groupby("order").mean().round(3), sep="\n")
 

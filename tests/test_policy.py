@@ -56,6 +56,14 @@ def test_conditions(conditions, expected):
     assert np.flatnonzero(found["allowed"]).tolist() == expected
 
 
+def test_a_condition_may_name_a_column_whose_header_is_one_of_ours():
+    table = TABLE[:4].assign(member=list("abcd"), user=["staff", "guest", "guest", "staff"])
+    dataset = Dataset.from_frame(table, VECTORS[:4], user_column="member")
+    for conditions in (["user=guest"], ["USER=guest", "item!=none"]):
+        found = verdicts(Policy(show_if=conditions), dataset)
+        assert np.flatnonzero(found["allowed"]).tolist() == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

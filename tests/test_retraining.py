@@ -149,6 +149,14 @@ def test_a_rollback_brings_back_no_photo_even_on_another_machine(cli, registered
         shutil.rmtree("mlruns/served")
 
 
+def test_a_user_is_forgotten_by_every_version_of_a_name(cli, registered):
+    assert cli("forget-user", "models:/site", "7").status == 0
+    for mirror in map(Mirror, (LIVE, "models:/site@candidate")):
+        mirror.sync()
+        authors = set(saved.load(mirror.folder).catalogue["author"])
+        assert authors == set(random_triads(0)["user"]) - {"7"}
+
+
 def test_a_version_that_restores_a_photo_shows_it_again(cli, registered):
     mirror = Mirror(LIVE)
     mirror.sync()
@@ -160,12 +168,15 @@ def test_a_version_that_restores_a_photo_shows_it_again(cli, registered):
 def test_a_rule_made_on_the_served_copy_outlasts_the_alias(cli, registered):
     mirror = Mirror(LIVE)
     mirror.sync()
-    assert cli("avoid", "mlruns/served/site@live/model", "p00002", "--name", "ugly").status == 0
+    ran = cli("avoid", LIVE, "p00002", "--name", "ugly")
+    assert (ran.status, "Other servers" in ran.err) == (0, True)
     for version in ("site/2", "site/1"):
         assert cli("promote", f"models:/{version}", "--alias", "live").status == 0
         mirror.sync()
         assert holds(mirror)[0] == version
         assert not Explainer.load(mirror.folder).index.find("p00002").shown
+    asked = ["--item", random_triads(0)["item"][2], "--among", "p00002"]
+    assert "nothing left to show" in cli("explain", LIVE, *asked).err
 
 
 def test_the_last_copy_is_served_while_the_registry_is_down(cli, registered, monkeypatch):

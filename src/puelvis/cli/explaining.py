@@ -10,7 +10,7 @@ from typer import Option
 from puelvis.cli.flags import (
     AsJson,
     K,
-    ModelPath,
+    ModelOrUri,
     Weights,
     emit,
     with_settings,
@@ -18,6 +18,7 @@ from puelvis.cli.flags import (
 from puelvis.core.errors import InputError, some
 from puelvis.io.options import TableOptions
 from puelvis.ranking.options import Picking
+from puelvis.serving.sources import local_model
 
 if TYPE_CHECKING:
     from puelvis.explainer.explainer import Explainer
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @with_settings()
 def explain(
-    model: ModelPath,
+    model: ModelOrUri,
     table_options: TableOptions,
     picking: Picking,
     user: Annotated[str, Option(help="The user's id.")] = "",
@@ -55,12 +56,12 @@ def explain(
     from puelvis.reports.table import Table
 
     if pairs and not (user or item or photo or vectors):
-        return _explain_pairs(model, pairs, table_options, k, picking, out, as_json)
+        return _explain_pairs(local_model(model), pairs, table_options, k, picking, out, as_json)
     if item is None or pairs or out or (photo and vectors):
         raise InputError(
             "Give --user and --item (and --photo or --vectors), or else --pairs (and --out)."
         )
-    explainer = _load(model, picking)
+    explainer = _load(local_model(model), picking)
     given, encoder = read_vectors(vectors) if vectors else (None, None)
     if photo:
         given = encode_photos(explainer.encoder, weights, photo)

@@ -17,6 +17,9 @@ Command = Callable[..., None]
 
 DatasetPath = Annotated[Path, typer.Argument(help="A dataset folder, or a published city.")]
 ModelPath = Annotated[Path, typer.Argument(help="A folder that `train --out` saved.")]
+ModelOrUri = Annotated[
+    str, typer.Argument(help="A folder that `train --out` saved, or models:/NAME@ALIAS.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 PhotoFolder = Annotated[
     Path | None, typer.Option("--photos", help="Where the photos' paths start, if they have moved.")

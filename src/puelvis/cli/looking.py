@@ -6,14 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, K, PhotoFolder, emit, with_settings
+from puelvis.cli.flags import AsJson, DatasetPath, K, ModelOrUri, PhotoFolder, emit, with_settings
 from puelvis.io.options import TableOptions
 from puelvis.ranking.options import Picking
 from puelvis.serving.sources import is_registered, local_model
 
 log = logging.getLogger(__name__)
-
-Model = Annotated[str, Argument(help="A folder that `train --out` saved, or models:/NAME@ALIAS.")]
 
 
 @with_settings()
@@ -41,8 +39,7 @@ def gallery(
     from puelvis.reports.gallery import gather, page
 
     page.check_page(out)
-    folders = list(map(local_model, models))
-    explainers = list(map(Explainer.load, folders))
+    explainers = [Explainer.load(local_model(model)) for model in models]
     loaded = [explainer.model for explainer in explainers]
     pairs = gather.choose_pairs(loaded, user or [], item or [], count)
     users = [user for user, _ in pairs]
@@ -55,7 +52,7 @@ def gallery(
             out,
             k=k,
             picking=picking,
-            edited=gather.short_name(str(folders[-1])),
+            edited=gather.short_name(models[-1]),
             judged=judged,
         )
     emit(as_json, {"path": str(out)}, f"Gallery: {out}")
@@ -63,8 +60,8 @@ def gallery(
 
 @with_settings()
 def diff(
-    old: Model,
-    new: Model,
+    old: ModelOrUri,
+    new: ModelOrUri,
     table_options: TableOptions,
     max_changed: Annotated[
         float | None,
@@ -87,8 +84,7 @@ def diff(
 
     if out:
         page.check_page(out)
-    folders = local_model(old), local_model(new)
-    explainers = list(map(Explainer.load, folders))
+    explainers = [Explainer.load(local_model(model)) for model in (old, new)]
     found = diff(explainers[0], explainers[1], read_pairs(pairs, table_options) if pairs else None)
     summary = f"{found.changed:.1%} of {len(found.pairs):,} first picks changed."
     if out:
@@ -101,7 +97,7 @@ def diff(
                 k=3,
                 picking=Picking(),
                 # A rule must go to the copy that is served, and a candidate's is not.
-                edited=gather.short_name(str(folders[0] if is_registered(new) else new)),
+                edited=gather.short_name(old if is_registered(new) else new),
                 judged={},
                 summary=summary,
             )
@@ -117,7 +113,7 @@ def diff(
 
 @with_settings()
 def evaluate(
-    model: Model,
+    model: ModelOrUri,
     dataset: DatasetPath,
     table_options: TableOptions,
     min_user_photos: Annotated[

@@ -4,13 +4,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from puelvis.cli.flags import AsJson, PhotoFolder, Weights, emit
+from puelvis.cli.flags import AsJson, ModelOrUri, PhotoFolder, Weights, emit
 
 
 def serve(
-    model: Annotated[
-        str, Argument(help="A folder that `train --out` saved, or models:/NAME@ALIAS.")
-    ],
+    model: ModelOrUri,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port to listen on.")] = 8000,
     workers: Annotated[

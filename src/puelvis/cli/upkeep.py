@@ -12,6 +12,7 @@ from typer import Argument, Option
 from puelvis.cli.flags import (
     AsJson,
     DatasetPath,
+    ModelOrUri,
     ModelPath,
     PhotoFolder,
     Weights,
@@ -21,6 +22,7 @@ from puelvis.cli.flags import (
 from puelvis.core.errors import InputError, some
 from puelvis.explainer.options import Policy
 from puelvis.io.options import TableOptions
+from puelvis.serving.sources import is_registered, local_model
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +84,7 @@ def _take_down(
 ) -> dict[str, int]:
     from puelvis.explainer import saved
 
-    if not model.startswith("models:/"):
+    if not is_registered(model):
         done = edit(Path(model), ids)
         log.info(_NOT_REACHED)
         return done
@@ -106,7 +108,7 @@ def _take_down(
 
 
 def avoid(
-    model: ModelPath,
+    model: ModelOrUri,
     name: Annotated[str, Option(help="What to call the rule. An existing one is taught more.")],
     photos: Annotated[
         list[str] | None, Argument(help="About ten examples: catalogue ids, or files.")
@@ -130,12 +132,18 @@ def avoid(
 
     if undo == bool(photos or keep):
         raise InputError("Give example photos, or else --undo.")
+    folder = local_model(model)
+    if is_registered(model):
+        log.warning(
+            f"This changes {folder}, the copy that is served from this folder. Other servers "
+            f"follow once you promote a model trained here with --from {model}."
+        )
     if undo:
-        before, after = (int(m.catalogue["avoided"].sum()) for m in avoiding.undo(model, name))
+        before, after = (int(m.catalogue["avoided"].sum()) for m in avoiding.undo(folder, name))
         return emit(as_json, {"name": name, "restored": before - after, "hidden": after})
     out = sheet_path(out, name)
     ruled = avoiding.avoid(
-        model, name, photos or [], keep or [], lambda by, files: encode_photos(by, weights, files)
+        folder, name, photos or [], keep or [], lambda by, files: encode_photos(by, weights, files)
     )
     verdicts = avoiding.verdicts(ruled, name)
     hidden = int(verdicts["hides"].sum())

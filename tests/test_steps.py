@@ -127,14 +127,25 @@ def test_views_are_the_planted_clusters(count, kinds):
     rng, planted = np.random.default_rng(0), np.arange(count) % kinds
     shared_by_the_item = 1
     photos = photos_with(np.eye(16)[planted] + 0.1 * rng.random((count, 16)) + shared_by_the_item)
-    views = survey.views(photos, Space(np.zeros(16), np.eye(16), 16, False, 0.9, count))
+    space = Space(np.zeros(16), np.eye(16), 16, False, 0.9, count)
+    views = survey.views(photos, np.ones(count), space)
     assert len(set(zip(views, planted, strict=True))) == len(set(views)) == kinds
 
 
 def test_photos_that_are_all_unlike_make_sixteen_views():
     photos = photos_with(np.random.default_rng(0).normal(size=(500, 64)))
-    views = survey.views(photos, Space(np.zeros(64), np.eye(64), 64, False, 0.9, 500))
-    assert set(views) == set(range(16))
+    views = survey.views(photos, np.ones(500), Space(np.zeros(64), np.eye(64), 64, False, 0.9, 500))
+    assert len(set(views)) == 16
+
+
+def test_variety_does_not_seek_out_untypical_photos():
+    """Each stray photo is unlike all others, while the typical ones show two views."""
+    photos = photos_with(np.eye(8)[[0, 0, 0, 1, 1, 1, 2, 3, 4, 5]])
+    standing = np.array([1.2, 1, 0.8, 1.1, 0.9, 0.7, -1, -1.1, -1.2, -1.3])
+    view = survey.views(photos, standing, Space(np.zeros(8), np.eye(8), 8, False, 0.9, 10))
+    candidates = one_list(standing, view=view)
+    chosen = order.choose(candidates, merit_of(candidates), candidates.is_real, 5, 0.5)
+    assert chosen.cells[0].tolist() == [0, 3, 1, 6, 4]
 
 
 @pytest.mark.parametrize("count", [300, 5000])

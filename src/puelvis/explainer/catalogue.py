@@ -114,7 +114,7 @@ def surveyed(model: SavedModel, changed: pd.Series | None = None) -> SavedModel:
         shot[own] = shots(photos, space.same_shot)
         elsewhere = common[items.owners[background] != number]
         standing[own] = survey.agreement(photos, shot[own], elsewhere, space)
-        view[own] = survey.views(photos, space)
+        view[own] = survey.views(photos, standing[own], space)
     return replace(model, catalogue=model.catalogue.assign(standing=standing, view=view, shot=shot))
 
 

@@ -65,8 +65,12 @@ def _mean_of_top(values: FloatArray, count: int) -> FloatArray:
     return values[:, -count:].sum(1) / count
 
 
-def views(photos: Photos, space: Space) -> IntArray:
-    """Group the photos by their content, with average linkage on a sample of them."""
+def views(photos: Photos, standing: FloatArray, space: Space) -> IntArray:
+    """Group the photos by their content, with average linkage on a sample of them.
+
+    All that are less typical than the average count as one view. They differ the most from the
+    rest, so variety would otherwise seek out people and stray subjects.
+    """
     from scipy.cluster.hierarchy import fcluster, linkage  # Slow to import, and no pick needs it.
 
     content = unit(space.content(photos.looks))
@@ -76,6 +80,6 @@ def views(photos: Photos, space: Space) -> IntArray:
     gaps = (1 - sample @ sample.T)[np.triu_indices(len(sample), 1)].clip(0)
     tree = linkage(gaps, "average")
     cut = max(tree[: 1 - _VIEWS, 2].max(initial=0), _ONE_VIEW * gaps.mean())
-    view = fcluster(tree, cut, "distance") - 1
+    view = fcluster(tree, cut, "distance")
     nearest = [(content[span] @ sample.T).argmax(1) for span in spans(len(content), BLOCK)]
-    return view[np.concatenate(nearest)]
+    return np.where(standing < 0, 0, view[np.concatenate(nearest)])

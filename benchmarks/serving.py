@@ -137,9 +137,9 @@ def load(model: Path, catalogue: pd.DataFrame) -> None:
     (listed := model.with_name("pages.jsonl")).write_bytes(b"\n".join(bodies))
     (script := model.with_name("pages.lua")).write_text(WRK_SCRIPT)
     size = catalogue.groupby("item")["item"].transform("size").mean()
-    print(f"Items of {size:.0f} photos on average, 16 connections for {LOAD_SECONDS} s.\n")
-    print("| workers | pages a second | p50 ms | p99 ms | errors | memory (PSS), GB |")
-    print("|--:|--:|--:|--:|--:|--:|")
+    print(f"Items of {size:.0f} photos on average, for {LOAD_SECONDS} s.\n")
+    print("| workers | connections | pages a second | p50 ms | p99 ms | errors | PSS, GB |")
+    print("|--:|--:|--:|--:|--:|--:|--:|")
     for workers in (1, 2):
         with server(*PUELVIS, "serve", model, "--port", 0, "--workers", workers) as (process, port):
             send(port, [("POST", "/explain/batch", bodies[0])])
@@ -147,11 +147,15 @@ def load(model: Path, catalogue: pd.DataFrame) -> None:
             while any(member.cpu_percent(0.5) > 20 for member in family):  # Still loading.
                 pass
             url = f"http://127.0.0.1:{port}/explain/batch"
-            for seconds in (3, LOAD_SECONDS):  # The first warms up.
-                wrk = ["wrk", "-t1", "-c16", f"-d{seconds}s", "-s", script, url, "--", listed]
-                figures = subprocess.check_output(wrk, text=True).splitlines()[-1].split()
-            memory = sum(member.memory_full_info().pss for member in family) / 1e9
-            print("|", " | ".join([str(workers), *figures, f"{memory:.2f}"]), "|")
+            # wrk leaves an answer that outlasts its timeout out of the percentiles.
+            wrk = ["--threads=1", f"--timeout={LOAD_SECONDS}", "-s", script, url, "--", listed]
+            subprocess.check_output(["wrk", "-c16", "-d3", *wrk])  # To warm up.
+            for connections in (4, 16):
+                command = ["wrk", f"-c{connections}", f"-d{LOAD_SECONDS}", *wrk]
+                figures = subprocess.check_output(command, text=True).splitlines()[-1].split()
+                memory = sum(member.memory_full_info().pss for member in family) / 1e9
+                row = [str(workers), str(connections), *figures, f"{memory:.2f}"]
+                print("|", " | ".join(row), "|")
 
 
 def pairs(model: Path, catalogue: pd.DataFrame) -> None:

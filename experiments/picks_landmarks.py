@@ -54,9 +54,12 @@ def authorship_auc(result: puelvis.Result, items: list[str]) -> dict[str, float]
             continue
         among = [photo, *others]
         scores = explainer.score(user, dataset.features[dataset.photo_ids.get_indexer(among)])
-        shown = [pick.photo for pick in explainer.explain(user, item, len(among), among=among)]
-        above = shown.index(photo) if photo in shown else (len(shown) + len(others)) / 2
-        rows.append((np.mean(scores[1:] < scores[0]), 1 - above / len(others)))
+        rows.append([np.mean(scores[1:] < scores[0])])
+        for options in list(ORDERS.values())[1:]:
+            picks = explainer.explain(user, item, len(among), among=among, **options)
+            shown = [pick.photo for pick in picks]
+            above = shown.index(photo) if photo in shown else (len(shown) + len(others)) / 2
+            rows[-1].append(1 - above / len(others))
     return dict(zip(ORDERS, np.mean(rows, 0), strict=True))
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 import puelvis
 from puelvis.core.settings import Protocol
 from puelvis.data.split import make_split
+from puelvis.evaluation import paired
 from puelvis.reports.table import Table
 
 NEW, PAIRS = 0.02, 3000
@@ -42,14 +43,18 @@ def measure(dataset: puelvis.Dataset, model: str) -> list[str]:
         result.explainer.explain_many(pairs, k=1)["photo"].fillna("")
         for result in (older, warm, fresh)
     )
-    gap = puelvis.compare(warm, fresh).metrics["auc"]
+    # `compare` wants one split, and --from has no validation fold. The test cases are the same.
+    cases = [result.cases.query("counted").reset_index(drop=True) for result in (warm, fresh)]
+    assert cases[0]["photo"].equals(cases[1]["photo"])
+    ours, afresh = (paired.values([each], "auc") for each in cases)
+    (gap,) = paired.estimates([ours - afresh], cases[0], measure="auc")
     return [
         dataset.label,
         model,
         f"{is_new.mean():.1%}",
         *(f"{(picks != before).mean():.1%}" for picks in after),
-        "{first:.3f}, {second:.3f}".format(**gap),
-        "{difference:+.3f} [{low:+.3f}, {high:+.3f}]".format(**gap),
+        f"{ours.mean():.3f}, {afresh.mean():.3f}",
+        f"{gap.mean:+.3f} [{gap.low:+.3f}, {gap.high:+.3f}]",
     ]
 
 

@@ -45,8 +45,8 @@ test-slow: install
 	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 test-photos: .venv/timm
-	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder tests/test_timm.py
-	$(BIN)/pytest -m "encoder and not slow" --ignore tests/test_timm.py
+	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder tests/encoders/test_timm.py
+	$(BIN)/pytest -m "encoder and not slow" --ignore tests/encoders/test_timm.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ import pandas as pd
 from common import machine
 
 import puelvis
-from puelvis.explainer import edits
+from puelvis.saved import edits
 
 RNG = np.random.default_rng(0)
 

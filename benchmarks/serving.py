@@ -178,7 +178,7 @@ def pairs(model: Path, catalogue: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    from puelvis.explainer import saved
+    from puelvis.saved import storage
 
     parts = {part.__name__: part for part in (cpu, load, pairs)}
     flags = parser(__doc__)
@@ -189,7 +189,7 @@ def main() -> None:
         london = city(arguments, "london")
         train = ["train", london, "--epochs", "0", "--all-data", "--no-track", "--out", model]
         subprocess.run([*PUELVIS, *train], check=True, stdout=sys.stderr)
-    catalogue = saved.load(model).catalogue
+    catalogue = storage.load(model).catalogue
     print(f"{machine()}; synthetic London, {len(catalogue):,} photos")
     for name in arguments.only:
         print()

@@ -15,7 +15,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
 from puelvis.evaluation.cases import rank_cases
-from puelvis.ranking.ranker import Ranker, encode_all
+from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.reports.table import Table
 from puelvis.training.datamodule import Batch, Needs, PhotoDataModule
 from puelvis.training.fit import fit
@@ -84,7 +84,7 @@ def measure(dataset: Dataset, batchings: list[str], samplers: list[str]) -> list
 
     start = time.process_time()
     ranked = rank_cases(
-        Ranker(scorer, encode_all(scorer, dataset.features), data.test_cases.people),
+        BatchScorer(scorer, encode_all(scorer, dataset.features), data.test_cases.people),
         data.test_cases,
     )
     rows.append(

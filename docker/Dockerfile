@@ -16,6 +16,6 @@ RUN useradd --create-home --uid 1000 elvis && install --directory --owner elvis 
 USER elvis
 WORKDIR /project
 # The default encoder's weights, so that embedding and uploads need no model hub.
-RUN python -c "from puelvis.embedding.weights import RESNET18; RESNET18.load()"
+RUN python -c "from puelvis.encoders.weights import RESNET18; RESNET18.load()"
 ENTRYPOINT ["start.sh"]
 CMD ["puelvis", "--help"]

@@ -8,9 +8,9 @@ import pandas as pd
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.train import Train
-from puelvis.explainer import saved
-from puelvis.explainer.catalogue import assemble
-from puelvis.ranking.ranker import encode_all
+from puelvis.models.batch_scorer import encode_all
+from puelvis.saved import storage
+from puelvis.saved.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.fit import fit
 from puelvis.training.resolve import resolve
@@ -66,7 +66,7 @@ def fitted_module(dataset, phase="refit", protocol=None, **asked):
 def save_model(dataset, name, folder, **asked):
     scorer, data = trained(dataset, model=name, **asked)
     encoded = encode_all(scorer, dataset.features)
-    saved.save(assemble(scorer, encoded, data.train, dataset, data.fold, "none"), folder)
+    storage.save(assemble(scorer, encoded, data.train, dataset, data.fold, "none"), folder)
     return folder
 
 

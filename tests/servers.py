@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from puelvis.core.network import listen
 from puelvis.io.images import open_image
-from puelvis.serving.routes import explaining
+from puelvis.serving.routes import explain as explaining
 from puelvis.serving.server import SETTINGS
 
 

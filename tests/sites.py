@@ -10,10 +10,10 @@ from builders import all_of, triads
 
 from puelvis import Dataset, Explainer
 from puelvis.core.settings import Settings
-from puelvis.explainer import saved
-from puelvis.explainer.catalogue import assemble
 from puelvis.models import model_class
-from puelvis.ranking.ranker import encode_all
+from puelvis.models.batch_scorer import encode_all
+from puelvis.saved import storage
+from puelvis.saved.catalogue import assemble
 
 WIDTH = 48
 
@@ -37,14 +37,16 @@ def with_photos(table, vectors, rows, new_vectors):
     return pd.concat([table, added], ignore_index=True), np.vstack([vectors, new_vectors])
 
 
-def model_of(dataset, name="taste", space=None):
+def model_of(dataset, name="taste", projection=None):
     train = all_of(dataset)
     torch.manual_seed(0)
     users = len(dataset.user_ids) if model_class(name).reads == "id" else 0
     scorer = model_class(name)(users, dataset.features.width, Settings(model=name, dim=8))
     scorer.prepare(train)
     fold = SimpleNamespace(history=train.photos)
-    return assemble(scorer, encode_all(scorer, dataset.features), train, dataset, fold, "", space)
+    return assemble(
+        scorer, encode_all(scorer, dataset.features), train, dataset, fold, "", projection
+    )
 
 
 def explainer_of(table, vectors, name="taste", **options):
@@ -52,7 +54,7 @@ def explainer_of(table, vectors, name="taste", **options):
 
 
 def saved_site(folder="m", name="taste", table_and_vectors=None):
-    saved.save(model_of(Dataset.from_frame(*table_and_vectors or site()), name), Path(folder))
+    storage.save(model_of(Dataset.from_frame(*table_and_vectors or site()), name), Path(folder))
     return Path(folder)
 
 

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from puelvis.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from puelvis.api.comparison import benchmark as benchmark
     from puelvis.api.comparison import compare as compare
@@ -11,8 +13,8 @@ if TYPE_CHECKING:
     from puelvis.api.training import train as train
     from puelvis.core.errors import InputError as InputError
     from puelvis.data.dataset import Dataset as Dataset
-    from puelvis.explainer.explainer import Explainer as Explainer
-    from puelvis.explainer.explainer import Pick as Pick
+    from puelvis.explainer import Explainer as Explainer
+    from puelvis.explainer import Pick as Pick
     from puelvis.models.base import Scorer as Scorer
     from puelvis.models.base import Users as Users
     from puelvis.models.losses import Loss as Loss
@@ -24,18 +26,16 @@ if TYPE_CHECKING:
     from puelvis.training.module import RankingModule as RankingModule
     from puelvis.training.result import Result as Result
 
-__version__ = "0.2.0"
-
 # Loaded on first use: most of them import torch, which the command line's help must not wait for.
 _HOMES = {
     "Benchmark": "reports.report",
     "Comparison": "studies.compare",
     "Dataset": "data.dataset",
-    "Explainer": "explainer.explainer",
+    "Explainer": "explainer",
     "InputError": "core.errors",
     "Loss": "models.losses",
     "PhotoDataModule": "training.datamodule",
-    "Pick": "explainer.explainer",
+    "Pick": "explainer",
     "RankingModule": "training.module",
     "Result": "training.result",
     "Sampler": "sampling.base",

@@ -18,9 +18,9 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.evaluation.cases import Cases
-from puelvis.explainer.explainer import Explainer
+from puelvis.explainer import Explainer
+from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.losses import loss_class
-from puelvis.ranking.ranker import Ranker, encode_all
 from puelvis.sampling.pools import Pools
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.fit import fit
@@ -68,11 +68,13 @@ class ScorerContract(_Contract):
 
     def test_scores_ignore_order_padding_and_other_rows(self) -> None:
         module = self._fitted(*self._data())
-        ranker = _ranker(module, module.data.test_cases)
+        batch_scorer = _batch_scorer(module, module.data.test_cases)
         users, photos = np.array([3, 5]), np.arange(16).reshape(2, 8)
         real = torch.arange(8) < torch.tensor([[5], [8]])
-        together = ranker.score(users, ranker.gather(photos), real)[0, :5]
-        alone = ranker.score(users[:1], ranker.gather(photos[:1, 4::-1].copy()), real[:1, :5])[0]
+        together = batch_scorer.score(users, batch_scorer.gather(photos), real)[0, :5]
+        alone = batch_scorer.score(
+            users[:1], batch_scorer.gather(photos[:1, 4::-1].copy()), real[:1, :5]
+        )[0]
         torch.testing.assert_close(together, alone.flip(0), **_CLOSE)
         assert len(together.unique()) > 1, "All candidates have the same score."
 
@@ -90,9 +92,17 @@ class ScorerContract(_Contract):
                 table.assign(split=["test"] + ["train"] * (_PHOTOS - 1)), swapped
             )
             cases = PhotoDataModule(dataset, phase="refit").test_cases
-            ranker, (photos, real, _) = _ranker(module, cases), cases.candidates(np.arange(1))
-            asked = dataset.user[:1], ranker.gather(photos), torch.tensor(real), dataset.item[:1]
-            scores.append(ranker.score(*asked)[0].sort().values)
+            batch_scorer, (photos, real, _) = (
+                _batch_scorer(module, cases),
+                cases.candidates(np.arange(1)),
+            )
+            asked = (
+                dataset.user[:1],
+                batch_scorer.gather(photos),
+                torch.tensor(real),
+                dataset.item[:1],
+            )
+            scores.append(batch_scorer.score(*asked)[0].sort().values)
         torch.testing.assert_close(*scores, **_CLOSE)
 
     def test_the_saved_model_gives_the_same_scores(self) -> None:
@@ -106,8 +116,10 @@ class ScorerContract(_Contract):
         np.testing.assert_allclose(loaded, explainer.score("3", vectors[:9]), **_CLOSE)
 
 
-def _ranker(module: RankingModule, cases: Cases) -> Ranker:
-    return Ranker(module.scorer, encode_all(module.scorer, cases.dataset.features), cases.people)
+def _batch_scorer(module: RankingModule, cases: Cases) -> BatchScorer:
+    return BatchScorer(
+        module.scorer, encode_all(module.scorer, cases.dataset.features), cases.people
+    )
 
 
 class SamplerContract(_Contract):

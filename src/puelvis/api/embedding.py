@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from puelvis.core.section import sort_keywords
-from puelvis.embedding.embed import embed_dataset
-from puelvis.embedding.options import Downloading, Embedding
-from puelvis.embedding.result import Embedded
+from puelvis.encoders.embed import embed_dataset
+from puelvis.encoders.options import Downloading, Embedding
+from puelvis.encoders.result import Embedded
 from puelvis.io.options import TableOptions
 
 

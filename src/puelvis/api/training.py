@@ -16,11 +16,11 @@ from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
-from puelvis.explainer import saved
-from puelvis.explainer.heritage import Heritage
-from puelvis.explainer.options import Policy
 from puelvis.io.options import TableOptions
-from puelvis.serving.sources import local_model
+from puelvis.moderation.options import Policy
+from puelvis.saved import storage
+from puelvis.saved.heritage import Heritage
+from puelvis.saved.sources import local_model
 from puelvis.studies.workspace import Workspace, as_interrupted
 from puelvis.training.fit import Watchers
 from puelvis.training.job import Job
@@ -69,7 +69,7 @@ def train(
     with_model(asked)
     device_for(hardware.accelerator, hardware.devices)
     if out:
-        saved.check_target(Path(out))
+        storage.check_target(Path(out))
     older = local_model(str(from_)) if from_ else None
     heritage = Heritage(Path(out) if out else None, older, policy, restore)
     watchers = Watchers(callbacks=callbacks)
@@ -101,7 +101,7 @@ def train(
 
 
 def _going_on(job: Job, older: Path) -> Job:
-    start = WarmStart(saved.load(older), job.dataset)
+    start = WarmStart(storage.load(older), job.dataset)
     asked, split = start.asked(job.asked), start.split(job.protocol)
     job = replace(job, split=split, asked=asked, advice=start.advice(asked), start=start)
     cases = data_for(job, "refit").test_cases

@@ -1,7 +1,7 @@
 """The command that computes feature vectors."""
 
 from puelvis.cli.flags import AsJson, DatasetPath, emit, with_settings
-from puelvis.embedding.options import Downloading, Embedding
+from puelvis.encoders.options import Downloading, Embedding
 from puelvis.io.options import TableOptions
 
 
@@ -14,7 +14,7 @@ def embed(
     as_json: AsJson = False,
 ) -> None:
     """Compute the vectors of new and replaced photos, and note which photos are flawed."""
-    from puelvis.embedding.embed import embed_dataset
+    from puelvis.encoders.embed import embed_dataset
 
     emit(as_json, embed_dataset(dataset, options, table_options, downloading).summary())
 

@@ -50,7 +50,17 @@ _PANELS = {
     "Picking": "Choosing picks",
     "Policy": "The site's policy",
 }
-_LISTS = ("--cities", "--models", "--samplers", "--keep", "--exclude", "--among", "--liked")
+_LISTS = (
+    "--cities",
+    "--models",
+    "--samplers",
+    "--keep",
+    "--exclude",
+    "--among",
+    "--liked",
+    "--history",
+    "--sizes",
+)
 
 
 def with_settings(

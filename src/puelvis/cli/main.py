@@ -7,21 +7,22 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from puelvis import __version__
 from puelvis.cli import (
     datasets,
+    edit,
     embedding,
-    explaining,
-    looking,
+    explain,
+    feedback,
+    inspect,
     search,
     serving,
     studies,
     training,
     ui,
-    upkeep,
 )
 from puelvis.cli.flags import spread_lists
 from puelvis.core.console import guarded
+from puelvis.core.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -33,8 +34,9 @@ app = typer.Typer(
 for _panel, _modules in {
     "Data": (datasets, embedding),
     "Experiments": (training, search, studies, ui),
-    "Picks": (explaining, looking, serving),
-    "Upkeep": (upkeep,),
+    "Picks": (explain, inspect, serving),
+    "Moderation and updates": (edit,),
+    "Feedback": (feedback,),
 }.items():
     for _command in (command for module in _modules for command in module.COMMANDS):
         _name = _command.__name__.rstrip("_").replace("_", "-")

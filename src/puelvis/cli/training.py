@@ -7,8 +7,8 @@ from typer import Option
 
 from puelvis.cli.flags import AsJson, DatasetPath, emit, keywords, with_settings
 from puelvis.core.settings import Hardware, Protocol, Settings
-from puelvis.explainer.options import Policy
 from puelvis.io.options import TableOptions
+from puelvis.moderation.options import Policy
 
 
 @with_settings()

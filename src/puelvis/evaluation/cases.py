@@ -14,7 +14,7 @@ from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold
 from puelvis.data.train import Train
-from puelvis.ranking.ranker import People, Ranker, choose_crowd
+from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Cases:
 
 
 def rank_cases(
-    ranker: Ranker, cases: Cases, *, control: bool = False, logits: bool = False
+    batch_scorer: BatchScorer, cases: Cases, *, control: bool = False, logits: bool = False
 ) -> pd.DataFrame:
     """Return one row per case: how many candidates beat its photo, and how many tie with it.
 
@@ -116,11 +116,15 @@ def rank_cases(
         prefix + name: np.zeros(len(cases), int) for prefix in askers for name in ("above", "tied")
     }
     squared_error = np.full(len(cases), np.nan)
-    for chunk in ranker.chunks(users, cases.sizes):
+    for chunk in batch_scorer.chunks(users, cases.sizes):
         photos, real, own = cases.candidates(chunk)
-        candidates, mask, is_target = ranker.gather(photos), ranker.tensor(real), ranker.tensor(own)
+        candidates, mask, is_target = (
+            batch_scorer.gather(photos),
+            batch_scorer.tensor(real),
+            batch_scorer.tensor(own),
+        )
         for prefix, asking in askers.items():
-            scores = ranker.score(asking[chunk], candidates, mask, items[chunk])
+            scores = batch_scorer.score(asking[chunk], candidates, mask, items[chunk])
             if not scores[mask].isfinite().all():
                 raise InputError("The model's scores turned NaN or infinite. Lower --lr.")
             target, others = scores[is_target][:, None], mask & ~is_target
@@ -133,7 +137,7 @@ def rank_cases(
         candidates=cases.sizes,
         user_photos=cases.user_photos,
         history=cases.people.history.sizes[users],
-        personalised=ranker.knows(users),
+        personalised=batch_scorer.knows(users),
         squared_error=squared_error,
     )
 

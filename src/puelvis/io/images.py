@@ -12,7 +12,7 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image
 
-MOST_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _HUGE = 16_000_000
 """A picture with more pixels is shrunk a strip at a time, since each whole copy of it is dear."""
@@ -100,13 +100,13 @@ def _opened(source: bytes | Path, at_least: int | None) -> Iterator[Image.Image]
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
         with Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if at_least:
                 image.draft("RGB", (at_least, at_least))
             yield image
     except Image.DecompressionBombError as error:
-        raise UnreadablePhoto(f"more than {MOST_PIXELS:,} pixels") from error
+        raise UnreadablePhoto(f"more than {MAX_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
         raise UnreadablePhoto(f"not an image in {', '.join(_FORMATS)}") from error
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:

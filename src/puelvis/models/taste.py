@@ -26,7 +26,7 @@ SHORTEST = 1e-4
 """The least squared length that anything is divided by."""
 _SHARPEST = 50
 """The exponential of this times a cosine still fits float32."""
-_MOST_FOCUS = 10
+_MAX_FOCUS = 10
 _SCALAR_PACE = 10
 """The scalars have further to travel than a weight, so they move this much faster."""
 _SCALARS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
@@ -56,7 +56,7 @@ class Taste(Scorer):
 
     discriminant: bool = False
     """Learn from pairs of one user's photos which directions tell users apart."""
-    focus: Annotated[float, Field(ge=0, le=_MOST_FOCUS)] = 0.0
+    focus: Annotated[float, Field(ge=0, le=_MAX_FOCUS)] = 0.0
     """How much more a user's photos of like items count, at the start. At 0 all count alike."""
     enough_photos: Annotated[int, Field(ge=0)] = 0
     """With fewer photos by users of several reviews, the MLP is damped in proportion."""
@@ -110,7 +110,7 @@ class Taste(Scorer):
     def item_focus(self) -> Tensor:
         if self.learnt_focus is None:
             return torch.zeros(())
-        return (self.learnt_focus[0] * _SCALAR_PACE).clamp(-_MOST_FOCUS, _MOST_FOCUS)
+        return (self.learnt_focus[0] * _SCALAR_PACE).clamp(-_MAX_FOCUS, _MAX_FOCUS)
 
     def _history_weights(self, users: Users, usual: Tensor) -> Tensor:
         """Return (batch, 1, photos): a photo counts more, the more its item is like this one."""

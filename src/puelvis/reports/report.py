@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from puelvis import __version__
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol
+from puelvis.core.version import __version__
 from puelvis.data.cities import WHERE_TO_GET
 from puelvis.evaluation.paired import JUDGED
 from puelvis.io.export import to_csv

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.explainer.model import SavedModel
 from puelvis.io.files import write_text
 from puelvis.reports.gallery.album import Shown
 from puelvis.reports.gallery.gather import album_of
 from puelvis.reports.pages import render
+from puelvis.saved.model import SavedModel
 
 _PER_SECTION = 24
 _MARK = 'id="puelvis-avoid"'

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from puelvis.data.credits import Credit
-from puelvis.explainer.explainer import Answer, Pick
+from puelvis.explainer import Answer, Pick
 from puelvis.io.images import is_url
 from puelvis.serving.live import Served
 

@@ -12,16 +12,20 @@ from fastapi.staticfiles import StaticFiles
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
 
-from puelvis import __version__
 from puelvis.core.errors import InputError, UnknownError
+from puelvis.core.repeat import repeated
+from puelvis.core.version import __version__
 from puelvis.serving import limits, openapi
 from puelvis.serving.answers import Links
 from puelvis.serving.guard import Guard
-from puelvis.serving.live import LiveModel, repeated
+from puelvis.serving.live import LiveModel
 from puelvis.serving.metrics import Metrics
 from puelvis.serving.reading import in_words
 from puelvis.serving.room import Room
-from puelvis.serving.routes import explaining, finding, photos, watching
+from puelvis.serving.routes import explain as explaining
+from puelvis.serving.routes import health as watching
+from puelvis.serving.routes import photos
+from puelvis.serving.routes import search as finding
 from puelvis.serving.site import Site
 
 _STATIC = Path(__file__).with_name("static")
@@ -53,7 +57,7 @@ def create_app(
         lifespan=lifespan,
         openapi_url=None,  # Added below, since routes are tried in order and picks go first.
     )
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.MOST_BODY_BYTES)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.MAX_BODY_BYTES)
     app.add_middleware(explaining.Shortcut, site=site)
     app.add_middleware(Guard, token=token, room=site.room, metrics=site.metrics)
     for error in (InputError, RequestValidationError, ClientDisconnect):

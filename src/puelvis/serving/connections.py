@@ -8,7 +8,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from puelvis.serving import limits
 
-_MOST_PIPELINED = 100
+_MAX_PIPELINED = 100
 
 
 class Connection(HttpToolsProtocol):
@@ -21,7 +21,7 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = 0
         self._renew()
         self._timer = self.loop.call_later(1, self._check)
-        if len(self.connections) > limits.MOST_CONNECTIONS:
+        if len(self.connections) > limits.MAX_CONNECTIONS:
             # Refusing the newcomer would let idle connections shut everyone out.
             others: set[Any] = self.connections
             slowest = min(filter(Connection._is_awaited, others), key=lambda other: other._due)
@@ -38,9 +38,9 @@ class Connection(HttpToolsProtocol):
         if self.cycle is None or not self.cycle.more_body:
             self._head_bytes += len(data)
         super().data_received(data)
-        if self._head_bytes > limits.MOST_HEAD_BYTES and not self.transport.is_closing():
+        if self._head_bytes > limits.MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The URL and headers are too long. POST takes long lists.")
-        elif len(self.pipeline) > _MOST_PIPELINED:
+        elif len(self.pipeline) > _MAX_PIPELINED:
             self.transport.abort()
 
     def on_headers_complete(self) -> None:

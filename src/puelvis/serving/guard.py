@@ -42,7 +42,7 @@ class Guard:
                 status = message["status"]
                 visit.end_turn()
                 if status == 413:  # Starlette words it as plain text, and our errors are JSON.
-                    detail = f"The body is larger than {limits.MOST_BODY_BYTES // 2**20} MB."
+                    detail = f"The body is larger than {limits.MAX_BODY_BYTES // 2**20} MB."
                     await JSONResponse({"detail": detail}, 413)(scope, receive, send)
             if status == 413:
                 return

@@ -1,26 +1,18 @@
 """The model that is being served, swapped for a newer one without a pause."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from puelvis.core.errors import brief
 from puelvis.data.credits import Credit, credits_in
-from puelvis.explainer import saved
-from puelvis.explainer.explainer import Explainer
-from puelvis.explainer.index import MOST_HISTORY
+from puelvis.explainer import Explainer
 from puelvis.io.images import is_url, photo_file
+from puelvis.picks.index import MAX_HISTORY
+from puelvis.saved import storage
+from puelvis.saved.sources import SOURCE_PROBLEM
 from puelvis.serving.names import Names
 
 log = logging.getLogger(__name__)
-
-_LOOK_EVERY = 0.5
-_AFTER_A_FAILURE = 3
-"""Checking a damaged model's files is slow, so that is done less often."""
-SOURCE_PROBLEM = "problem.txt"
-"""Lies beside a copy of a registered model while that copy cannot be kept current."""
 
 
 class Served:
@@ -60,7 +52,7 @@ class Served:
         """Guess a pair's microseconds, to tell small requests from large ones."""
         candidates = self._item_sizes[self.index.item_number(item)]
         own, picks = self._user_sizes[self.index.user_number(user)] + given, min(k, candidates)
-        each = self._candidate_cost + (min(own, MOST_HISTORY) + picks) / 100
+        each = self._candidate_cost + (min(own, MAX_HISTORY) + picks) / 100
         return 10 + own / 2 + picks * (15 + own / 100) + candidates * each
 
     def file(self, photo: str) -> Path | None:
@@ -102,7 +94,7 @@ class LiveModel:
     def refresh(self) -> bool:
         """Load a replaced model, and changed credits. While that fails, the old model goes on."""
         try:
-            if saved.read_manifest(self._folder)["generation"] != self.current.model.id:
+            if storage.read_manifest(self._folder)["generation"] != self.current.model.id:
                 self.current = Served(self._folder, self._moved_to)
                 log.info(f"Now serving generation {self.current.model.id}.")
             self.current.read_credits()
@@ -112,20 +104,3 @@ class LiveModel:
                 log.warning(f"Still serving the last good model: {brief(error)}")
             self._failure = brief(error)
         return self._failure is None
-
-
-@contextmanager
-def repeated(step: Callable[[], bool], seconds: float = _LOOK_EVERY) -> Iterator[None]:
-    """Take a step again and again in the background. It returns whether it went well."""
-    stopped = threading.Event()
-
-    def repeat() -> None:
-        went_well = True
-        while not stopped.wait(seconds if went_well else _AFTER_A_FAILURE):
-            went_well = step()
-
-    threading.Thread(target=repeat, daemon=True).start()
-    try:
-        yield
-    finally:
-        stopped.set()

@@ -18,7 +18,7 @@ Body = TypeVar("Body", bound=BaseModel)
 
 _LISTS = ("exclude", "among", "liked")
 _QUERY = frozenset(schemas.Query.model_fields)
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def read_query(request: Request) -> tuple[schemas.Query, list[str]]:
@@ -56,10 +56,10 @@ async def read_body(request: Request, schema: type[Body]) -> Body:
 
 def _check_size(body: bytes) -> None:
     """Count roughly what parsing would build, which is far quicker than building it."""
-    if sum(map(body.count, b",[{")) > limits.MOST_VALUES:
-        raise InputError(f"The body may hold {limits.MOST_VALUES:,} values at most.")
-    if body.translate(None, b" \t\r\n").count(b'":') > limits.MOST_KEYS:
-        raise InputError(f"The body may hold {limits.MOST_KEYS:,} keys at most.")
+    if sum(map(body.count, b",[{")) > limits.MAX_VALUES:
+        raise InputError(f"The body may hold {limits.MAX_VALUES:,} values at most.")
+    if body.translate(None, b" \t\r\n").count(b'":') > limits.MAX_KEYS:
+        raise InputError(f"The body may hold {limits.MAX_KEYS:,} keys at most.")
 
 
 def in_words(problems: Collection[Any], *place: str) -> str:
@@ -83,5 +83,5 @@ def _ignored(unknown: list[str], known: Collection[str]) -> list[str]:
     return [
         f"Ignored the unknown parameter {name[:50]!r}."
         + "".join(f" Did you mean {near!r}?" for near in get_close_matches(name[:50], known, 1))
-        for name in list(dict.fromkeys(unknown))[:_MOST_NAMED]
+        for name in list(dict.fromkeys(unknown))[:_MAX_NAMED]
     ]

@@ -28,7 +28,7 @@ class Lane:
         self._places, self._waiting = asyncio.Semaphore(width), 0
 
     async def enter(self) -> None:
-        if self._waiting >= limits.MOST_WAITING:
+        if self._waiting >= limits.MAX_WAITING:
             raise _busy()
         self._waiting += 1
         try:
@@ -85,7 +85,7 @@ class Visit:
         self._room.held_bytes += size
 
     def check_room(self) -> None:
-        if self._room.held_bytes > limits.MOST_HELD_BYTES:
+        if self._room.held_bytes > limits.MAX_HELD_BYTES:
             raise _busy()
 
     def received(self, size: int) -> None:

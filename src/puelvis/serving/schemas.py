@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, WithJsonSchema
 
-from puelvis.ranking.options import Picking
-from puelvis.serving.limits import MOST_K, MOST_LIKED, MOST_LISTED, MOST_OWN_PHOTOS, MOST_PAIRS
+from puelvis.picks.options import Picking
+from puelvis.serving.limits import MAX_K, MAX_LIKED, MAX_LISTED, MAX_OWN_PHOTOS, MAX_PAIRS
 
 Id = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
 Status = Literal["ok", "unknown item", "no photos by others", "nothing left to show"]
@@ -25,12 +25,12 @@ def _photos(description: str, most: int) -> Any:
 
 
 class Options(_Request):
-    k: int = Field(3, ge=1, le=MOST_K, description="How many photos to return.")
+    k: int = Field(3, ge=1, le=MAX_K, description="How many photos to return.")
     personal: float | None = _share("personal")
     variety: float | None = _share("variety")
-    exclude: list[Id] | None = _photos("Photos not to return.", MOST_LISTED)
-    among: list[Id] | None = _photos("The only photos to return.", MOST_LISTED)
-    liked: list[Id] | None = _photos("Catalogue photos that the user liked.", MOST_LIKED)
+    exclude: list[Id] | None = _photos("Photos not to return.", MAX_LISTED)
+    among: list[Id] | None = _photos("The only photos to return.", MAX_LISTED)
+    liked: list[Id] | None = _photos("Catalogue photos that the user liked.", MAX_LIKED)
 
     def picking(self) -> dict[str, Any]:
         """Return the keywords of `Explainer.answer` that were given."""
@@ -53,7 +53,7 @@ class Query(Options, Pair):
 class Question(Query):
     vectors: list[Annotated[list[float], Field(fail_fast=True)]] | None = Field(
         None,
-        max_length=MOST_OWN_PHOTOS,
+        max_length=MAX_OWN_PHOTOS,
         fail_fast=True,
         description="The user's own photos, already encoded.",
     )
@@ -61,7 +61,7 @@ class Question(Query):
     images: list[Base64Bytes] | None = Field(
         None,
         min_length=1,
-        max_length=MOST_OWN_PHOTOS,
+        max_length=MAX_OWN_PHOTOS,
         fail_fast=True,
         description="The user's own photos, in base64. Never URLs.",
     )
@@ -70,7 +70,7 @@ class Question(Query):
 class Batch(Options):
     """The options hold for every pair."""
 
-    pairs: list[Pair] = Field(max_length=MOST_PAIRS, fail_fast=True)
+    pairs: list[Pair] = Field(max_length=MAX_PAIRS, fail_fast=True)
 
 
 class _Answer(BaseModel):

@@ -18,9 +18,9 @@ from typing import Any
 from puelvis.core.console import guarded
 from puelvis.core.errors import InputError
 from puelvis.core.network import listen
-from puelvis.explainer.folder import read_manifest
+from puelvis.saved.folder import read_manifest
+from puelvis.saved.sources import followed_model
 from puelvis.serving import limits
-from puelvis.serving.sources import followed_model
 
 try:
     import uvicorn

@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from puelvis.studies.queue import WorkQueue, name_of_cell
 from puelvis.studies.space import Cell, Space
 
-_MOST_SHUFFLED = 10**7
+_MAX_SHUFFLED = 10**7
 _TPE_TRIES = 3
 """TPE's favourite is often a cell that is done. After so many of those, chance decides."""
 _TRIES = 1000
@@ -25,7 +25,7 @@ class Plan:
     ) -> None:
         self._queue, self._space, self._seed, self._by = queue, space, seed, by
         self.count = int(min(trials, space.size))
-        is_grid = by == "random" and not space.has_ranges and space.size <= _MOST_SHUFFLED
+        is_grid = by == "random" and not space.has_ranges and space.size <= _MAX_SHUFFLED
         self._grid = space.shuffled(seed, trials) if is_grid else None
 
     def __call__(self) -> list[Cell]:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from puelvis.core.errors import InputError
-from puelvis.explainer import saved
 from puelvis.reports.figures import save_run_figures
+from puelvis.saved import storage
 from puelvis.studies.workspace import Workspace, claim_workspace
 from puelvis.tracking.artifacts import CASES, read_cases
 from puelvis.tracking.errors import Abandoned
@@ -48,7 +48,7 @@ def run_job(
             average = job.protocol.average
             save_run_figures(artifacts / "figures", job.name, result.metrics, counted, average)
             record.log_folder(artifacts)
-        saved.save(result.model, kept := workspace.fresh("model"))
+        storage.save(result.model, kept := workspace.fresh("model"))
         record.log_model(kept, _prefixed("test_", result.metrics))
     return result
 

@@ -16,7 +16,7 @@ from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from puelvis.explainer.saved import read_manifest
+from puelvis.saved.storage import read_manifest
 from puelvis.tracking.store import Store
 
 NAME = "model"

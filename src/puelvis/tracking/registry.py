@@ -17,8 +17,8 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from puelvis.core.errors import InputError, brief
-from puelvis.explainer.saved import MANIFEST, read_manifest
 from puelvis.io.files import home
+from puelvis.saved.storage import MANIFEST, read_manifest
 from puelvis.tracking.artifacts import get_run
 from puelvis.tracking.model import NAME, logged_model
 from puelvis.tracking.store import STORE_ERRORS, Store, all_pages

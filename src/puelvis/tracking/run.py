@@ -14,10 +14,10 @@ from typing import Any
 from mlflow.entities import Dataset as MlflowDataset
 from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
-from puelvis import __version__
 from puelvis.core.errors import InputError, brief, redact
 from puelvis.core.owner import heartbeat, stamp
 from puelvis.core.signals import uninterrupted
+from puelvis.core.version import __version__
 from puelvis.data.dataset import Dataset
 from puelvis.tracking.errors import Abandoned
 from puelvis.tracking.model import upload_model

@@ -204,7 +204,7 @@ class _Epochs:
 
 
 class _OwnCases:
-    """One batch: the numbers of this process's cases. The ranker cuts them into chunks itself."""
+    """One batch: the numbers of this process's cases. They are cut into chunks when scored."""
 
     def __init__(self, data: PhotoDataModule, cases: Cases) -> None:
         rank, step = (data.trainer.global_rank, data.trainer.world_size) if data.trainer else (0, 1)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from puelvis.compat import runs_0_1 as first_release
 from puelvis.core.code import code_digest
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
-from puelvis.explainer.heritage import Heritage
-from puelvis.training import first_release
+from puelvis.saved.heritage import Heritage
 from puelvis.training.recipes import Recipes, departures
 from puelvis.training.resolve import Advice, Resolved, class_values, plug_ins, resolve
 from puelvis.training.warm import WarmStart

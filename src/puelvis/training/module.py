@@ -20,14 +20,14 @@ from puelvis.core.signals import check_interrupted
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.evaluation.expected import Ranks
 from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
-from puelvis.explainer.catalogue import assemble
-from puelvis.explainer.explainer import Explainer
+from puelvis.explainer import Explainer
 from puelvis.io.files import check_format
 from puelvis.models import model_class
 from puelvis.models.base import Scorer, Users
+from puelvis.models.batch_scorer import BatchScorer, encode_all
+from puelvis.models.histories import Histories
 from puelvis.models.losses import Loss, loss_class
-from puelvis.ranking.histories import Histories
-from puelvis.ranking.ranker import Ranker, encode_all
+from puelvis.saved.catalogue import assemble
 from puelvis.training.adam import LazyAdam
 from puelvis.training.datamodule import Batch, Needs, PhotoDataModule
 from puelvis.training.resolve import resolve, with_model
@@ -233,27 +233,29 @@ class RankingModule(pl.LightningModule):
         """Rank this process's validation cases. The filters would leave too few, so all count."""
         assert self.data.validation_cases is not None
         cases = self.data.validation_cases.subset(numbers.cpu().numpy())
-        ranks = Ranks.of(rank_cases(self._ranker(cases), cases))
+        ranks = Ranks.of(rank_cases(self._batch_scorer(cases), cases))
         for name, metric in self.validation.items():
             metric.update(ranks)  # type: ignore[operator]
             self.log(f"val_{name}", metric, batch_size=1)  # type: ignore[arg-type]
 
     def test_step(self, numbers: Tensor, batch_idx: int) -> None:
         cases = self.data.test_cases.subset(numbers.cpu().numpy())
-        ranker, logits = self._ranker(cases), bool(self.loss and self.loss.gives_logits)
-        parts = [rank_cases(ranker, cases, control=True, logits=logits).set_axis(numbers.tolist())]
+        batch_scorer, logits = self._batch_scorer(cases), bool(self.loss and self.loss.gives_logits)
+        parts = [
+            rank_cases(batch_scorer, cases, control=True, logits=logits).set_axis(numbers.tolist())
+        ]
         if self.trainer.world_size > 1:
             own, parts = parts[0], parts * self.trainer.world_size
             torch.distributed.all_gather_object(parts, own)
         ranked, protocol = pd.concat(parts).sort_index().reset_index(drop=True), self.data.protocol
         self.test_cases = ranked.assign(counted=self.data.test_cases.counted(protocol))
-        self.encoded = ranker.encoded
+        self.encoded = batch_scorer.encoded
         metrics = summarise(ranked[self.test_cases["counted"]], protocol.average)
         self.log_dict({f"test_{name}": float(v) for name, v in metrics.items()}, batch_size=1)
 
-    def _ranker(self, cases: Cases) -> Ranker:
+    def _batch_scorer(self, cases: Cases) -> BatchScorer:
         encoded = encode_all(self.scorer, self.data.dataset.features, self.device)
-        return Ranker(self.scorer, encoded, cases.people)
+        return BatchScorer(self.scorer, encoded, cases.people)
 
     def explainer(self, data: PhotoDataModule) -> Explainer:
         """Return the fitted model with the data's photos, ready to pick from them or be saved."""

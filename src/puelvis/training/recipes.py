@@ -24,7 +24,7 @@ PAPER = {
 _LARGE = 100_000
 _STEPS_AN_EPOCH = 100
 _FEWEST_STEPS = 2000
-_MOST_EPOCHS = 200
+_MAX_EPOCHS = 200
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _sized(name: str, defaults: Mapping[str, Any], photos: int) -> dict[str, Any
     model, recipe = model_class(name), Settings.of(defaults)
     recipe = recipe.but(batch_size=min(max(photos // _STEPS_AN_EPOCH, 64), recipe.batch_size))
     if model.reads == "id":  # Enough epochs to leave the plateau well behind.
-        needed = min(_FEWEST_STEPS * recipe.batch_size // photos, _MOST_EPOCHS)
+        needed = min(_FEWEST_STEPS * recipe.batch_size // photos, _MAX_EPOCHS)
         recipe = recipe.but(max_epochs=max(recipe.max_epochs, needed))
     if photos >= _LARGE:
         dim = (model.published or {}).get("dim", recipe.dim)

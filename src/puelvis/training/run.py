@@ -7,10 +7,10 @@ from functools import cache
 
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
-from puelvis.explainer.catalogue import assemble
-from puelvis.explainer.model import SavedModel
-from puelvis.ranking.ranker import encode_all
+from puelvis.models.batch_scorer import encode_all
 from puelvis.sampling.diagnostics import diagnose
+from puelvis.saved.catalogue import assemble
+from puelvis.saved.model import SavedModel
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.fit import Watchers, fit, test
 from puelvis.training.job import Job
@@ -85,8 +85,8 @@ def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str]
     def make(run_id: str) -> SavedModel:
         device = device_for(job.hardware.accelerator)
         encoded = encode_all(scorer, job.dataset.features, device) if tested is None else tested
-        space = job.heritage.space
-        model = assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id, space)
+        projection = job.heritage.projection
+        model = assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id, projection)
         about = model.about | {"epochs": epochs, "trained_photos": len(train)}
         return job.heritage.apply(replace(model, about=about), job.dataset)
 

@@ -13,16 +13,16 @@ import pandas as pd
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.core.settings import Settings
 from puelvis.data.folder import load_dataset
-from puelvis.embedding.download import Downloader
-from puelvis.embedding.options import Downloading
-from puelvis.explainer.explainer import Explainer
-from puelvis.explainer.model import SavedModel
+from puelvis.encoders.download import Downloader
+from puelvis.encoders.options import Downloading
+from puelvis.explainer import Explainer
 from puelvis.io.ids import match_id
 from puelvis.io.options import TableOptions
 from puelvis.reports.gallery.album import AT_ONCE, Album
 from puelvis.reports.gallery.negatives import Judged, judge_photos
 from puelvis.reports.results import Method
 from puelvis.sampling import sampler_class
+from puelvis.saved.model import SavedModel
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.explainer.explainer import Answer, Explainer
-from puelvis.explainer.takedowns import Takedowns
+from puelvis.explainer import Answer, Explainer
 from puelvis.io.files import write_text
-from puelvis.ranking.options import Picking
+from puelvis.moderation.takedowns import Takedowns
+from puelvis.picks.options import Picking
 from puelvis.reports.gallery.album import Album, Shown
 from puelvis.reports.gallery.negatives import Judged
 from puelvis.reports.pages import render

@@ -39,7 +39,7 @@ def add_routes(app: FastAPI, site: Site) -> None:
         """A photo of the catalogue, at the `url` that an explanation gave."""
         if not site.links.admits(photo, signature):
             raise HTTPException(401, "Use the photo's url as an explanation gave it.")
-        served, width = site.live.current, min(w or limits.MOST_WIDTH, limits.MOST_WIDTH)
+        served, width = site.live.current, min(w or limits.MAX_WIDTH, limits.MAX_WIDTH)
 
         def find() -> tuple[Path, str | None, int]:
             if not (path := served.file(photo)):
@@ -60,6 +60,6 @@ def add_routes(app: FastAPI, site: Site) -> None:
 
 def _jpeg(path: Path, width: int) -> bytes:
     picture, file = open_image(path, width), io.BytesIO()
-    picture.thumbnail((width, 4 * limits.MOST_WIDTH))
+    picture.thumbnail((width, 4 * limits.MAX_WIDTH))
     picture.save(file, "JPEG", quality=85)
     return file.getvalue()

@@ -1,0 +1,41 @@
+"""Reads the files that `explain` takes: a table of pairs, and a user's vectors."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.errors import InputError
+from puelvis.data.features import read_listing
+from puelvis.data.folder import dataset_files
+from puelvis.io.files import check_output
+from puelvis.io.options import TableOptions
+from puelvis.io.tables import read_table
+from puelvis.saved.folder import MANIFEST, files_of, read_manifest
+
+
+def read_pairs(path: Path, table_options: TableOptions) -> pd.DataFrame:
+    """A blank user is a visitor without an account, and gets the non-personal order."""
+    return read_table(path, ["user", "item"], [], table_options)
+
+
+def read_vectors(path: Path) -> tuple[FloatArray, str | None]:
+    """Return the vectors, and their encoder where the file is a dataset's features.npy."""
+    try:
+        with path.open("rb") as file:
+            vectors = np.lib.format.read_array(file)
+    except (ValueError, EOFError, SyntaxError) as error:
+        raise InputError(f"{path} is no .npy array of numbers: {error}") from error
+    return vectors, read_listing(path.parent)[0] if path.name == "features.npy" else None
+
+
+def check_not_an_input(out: Path, model: Path, datasets: Iterable[str], *others: Path) -> None:
+    """Refuse to write over a file of the model, of the datasets that it lists, or the `others`."""
+    inputs = [model / name for name in (MANIFEST, *files_of(read_manifest(model)).values())]
+    for folder in datasets:
+        with suppress(InputError):  # The dataset need not be there any more.
+            inputs += dataset_files(Path(folder))
+    check_output(out, *inputs, *others)

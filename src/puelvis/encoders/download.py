@@ -1,0 +1,186 @@
+"""Downloads photos politely: few at a time per host, and pausing when the host asks."""
+
+import json
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from puelvis.core.errors import redact
+from puelvis.core.version import __version__
+from puelvis.encoders.cache import Cache
+from puelvis.encoders.options import Downloading
+from puelvis.io.images import UnreadablePhoto
+
+MEGABYTE = 2**20
+_BUSY = (408, 429, 500, 502, 503, 504)
+_LONGEST_PAUSE = 300
+_FIRST_BACKOFF = 0.5
+_FAILURES_OF_A_DEAD_HOST = 25
+
+
+class Download(NamedTuple):
+    data: bytes
+    redirect: str = ""
+    """Where it came from, if not from the URL that was asked."""
+    etag: str = ""
+
+
+class _TryAgain(Exception):
+    def __init__(self, reason: str, *, host_pause: float | None = None) -> None:
+        super().__init__(reason)
+        self.host_pause = host_pause
+
+
+@dataclass
+class _Host:
+    slots: threading.Semaphore
+    quiet_until: float = 0.0
+    failures_in_a_row: int = 0
+
+
+class Downloader:
+    """Safe to call from many threads."""
+
+    def __init__(self, limits: Downloading, cache_folder: Path) -> None:
+        self.limits, self.cache = limits, Cache(cache_folder, limits.cache_mb * MEGABYTE)
+        self.stopped = threading.Event()
+        self._hosts: defaultdict[str, _Host] = defaultdict(
+            lambda: _Host(threading.Semaphore(limits.per_host))
+        )
+        self._lock = threading.Lock()
+        self._session = requests.Session()
+        self._session.headers["User-Agent"] = f"pu-elvis/{__version__}"
+        self._session.max_redirects = 5
+        # requests would read a redirect's body, however long it is.
+        self._session.hooks["response"].append(lambda r, **_: r.close() if r.is_redirect else None)
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(50, limits.connections))
+
+    def get(self, url: str) -> bytes:
+        return self.fetch(url).data
+
+    def fetch(self, url: str, *, fresh: bool = False) -> Download:
+        """With `fresh`, a cached copy serves only if its host says that it has not changed."""
+        data, about = self.cache.get(url), self.cache.get(f"about {url}")
+        cached = None if data is None else Download(data, *json.loads(about or "[]"))
+        if cached and not fresh:
+            return cached
+        download = self._with_retries(url, cached if cached and cached.etag else None)
+        if download is not cached:
+            self.forget(url)
+            self.cache.put(url, download.data)
+            self.cache.put(f"about {url}", json.dumps(download[1:]).encode())
+        return download
+
+    def forget(self, url: str) -> None:
+        self.cache.drop(f"about {url}")
+        self.cache.drop(url)
+
+    def _with_retries(self, url: str, cached: Download | None) -> Download:
+        try:
+            with self._lock:
+                host = self._hosts[urlsplit(url).netloc.rpartition("@")[2].lower()]
+        except ValueError as error:
+            raise UnreadablePhoto("not a valid http(s) URL") from error
+        for attempt in range(self.limits.retries + 1):
+            backoff = _FIRST_BACKOFF * 2**attempt
+            with host.slots:
+                self._wait_for(host)
+                try:
+                    download = self._in_time(url, cached)
+                except _TryAgain as setback:
+                    reason = str(setback)
+                    if setback.host_pause is not None:  # The host asks this of all our requests.
+                        host.quiet_until = max(
+                            host.quiet_until, time.monotonic() + (setback.host_pause or backoff)
+                        )
+                else:
+                    host.failures_in_a_row = 0
+                    return download
+            if attempt < self.limits.retries:
+                self.stopped.wait(backoff)
+        host.failures_in_a_row += not reason.startswith("HTTP")
+        raise UnreadablePhoto(f"{reason}, in {self.limits.retries + 1} tries")
+
+    def _wait_for(self, host: _Host) -> None:
+        if host.failures_in_a_row >= _FAILURES_OF_A_DEAD_HOST:
+            raise UnreadablePhoto("not tried, since its host has stopped answering")
+        while (pause := host.quiet_until - time.monotonic()) > 0 and not self.stopped.is_set():
+            if pause > _LONGEST_PAUSE:
+                raise UnreadablePhoto(f"its host asks for a pause of {pause:.0f} s")
+            self.stopped.wait(pause)
+        if self.stopped.is_set():
+            raise UnreadablePhoto("interrupted")
+
+    def _in_time(self, url: str, cached: Download | None) -> Download:
+        """requests limits each read but not their sum, so it runs in a thread that can be left."""
+        answer: Future[Download] = Future()
+
+        def request() -> None:
+            try:
+                answer.set_result(self._request(url, cached))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=request, daemon=True).start()
+        try:
+            return answer.result(self.limits.timeout)
+        except (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError) as error:
+            raise _TryAgain(f"timed out after {self.limits.timeout:g} s") from error
+        except requests.TooManyRedirects as error:
+            raise UnreadablePhoto("too many redirects") from error
+        except ValueError as error:
+            raise UnreadablePhoto("not a valid http(s) URL") from error
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            cause = getattr(error.args[0], "reason", error) if error.args else error
+            raise _TryAgain(redact(f"{type(cause).__name__}: {cause}")[:200]) from error
+
+    def _request(self, url: str, cached: Download | None) -> Download:
+        deadline = time.monotonic() + self.limits.timeout
+        headers = {"If-None-Match": cached.etag} if cached else {}
+        # In no_proxy, requests matches a port after a name, but not after an IP address.
+        parts = urlsplit(url)
+        direct = {"no_proxy": parts.hostname or ""} if proxy_bypass(parts.netloc) else None
+        with self._session.get(
+            url, headers=headers, proxies=direct, stream=True, timeout=self.limits.timeout
+        ) as response:
+            redirect = response.url if response.history else ""
+            if cached and response.status_code == 304:
+                if redirect != cached.redirect:  # A tag means nothing for another address.
+                    return self._request(url, None)
+                response.raw.drain_conn()
+                return cached
+            _check_status(response)
+            data = self._body(response.raw, deadline)
+            return Download(data, redirect, response.headers.get("ETag", ""))
+
+    def _body(self, stream: urllib3.HTTPResponse, deadline: float) -> bytes:
+        data = bytearray()
+        while len(data) + (stream.length_remaining or 0) <= self.limits.max_mb * MEGABYTE:
+            if not (piece := stream.read1(2**18, decode_content=True)):
+                return bytes(data)
+            if time.monotonic() > deadline or self.stopped.is_set():
+                raise TimeoutError
+            data += piece
+        raise UnreadablePhoto(f"larger than --max-mb {self.limits.max_mb:g}")
+
+
+def _check_status(response: requests.Response) -> None:
+    if response.status_code in _BUSY:
+        pause = 0.0 if response.status_code == 429 else None
+        with suppress(KeyError, urllib3.exceptions.InvalidHeader):
+            pause = urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
+        raise _TryAgain(f"HTTP {response.status_code}", host_pause=pause)
+    if response.status_code != 200:
+        raise UnreadablePhoto(f"HTTP {response.status_code}")

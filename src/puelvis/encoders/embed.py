@@ -1,0 +1,195 @@
+"""Brings a dataset's vectors and quality up to date with its photos."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from puelvis.core.arrays import hash_order
+from puelvis.core.errors import InputError, some
+from puelvis.core.progress import Progress
+from puelvis.data.features import read_listing
+from puelvis.data.folder import wanted_encoder
+from puelvis.data.quality import read_quality, write_quality
+from puelvis.data.triads import read_triads, require_table
+from puelvis.encoders import names
+from puelvis.encoders.changes import PLACEHOLDER, newer_files, replaced_files, with_placeholders
+from puelvis.encoders.download import Downloader
+from puelvis.encoders.encoder import load_encoder
+from puelvis.encoders.options import Downloading, Embedding
+from puelvis.encoders.pipeline import Pipeline, Reading
+from puelvis.encoders.result import UNREADABLE, Embedded
+from puelvis.encoders.shards import Shards
+from puelvis.encoders.stored import WORK, Stored, finish_merge
+from puelvis.io.images import is_url, photo_file
+from puelvis.io.options import TableOptions
+
+log = logging.getLogger(__name__)
+
+_SAVE_EVERY = 5.0
+
+
+def embed_dataset(
+    path: Path, options: Embedding, table_options: TableOptions, downloading: Downloading
+) -> Embedded:
+    """Encode the photos that are new or replaced, and measure those not yet measured."""
+    source = require_table(path)
+    folder, (table, data_rows) = source.parent, read_triads(source, table_options)
+    photos = pd.Index(_sampled(table, options.sample_users)["photo"].drop_duplicates())
+    try:
+        with FileLock(folder / WORK / "lock", blocking=False):
+            finish_merge(folder)
+            name = _encoder_for(folder, options)
+            shards = Shards(folder / WORK, name)
+            stored = (
+                Stored(folder) if options.replace else Stored.find(folder, table, data_rows, shards)
+            )
+            return _Update(folder, name, stored, shards, options, downloading).run(photos)
+    except Timeout as error:
+        raise InputError(f"Another `embed` is working on {folder}. Wait for it.") from error
+
+
+def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
+    """Keep whole users, in the order of a hash of their ids, so a larger sample holds a smaller."""
+    if users is None:
+        return table
+    ids = table["user"].drop_duplicates().to_numpy(object)
+    return table[table["user"].isin(ids[hash_order(ids)[:users]])]
+
+
+def _encoder_for(folder: Path, options: Embedding) -> str | None:
+    """A dataset keeps its encoder, even an unknown one, until its vectors are replaced."""
+    own, path = read_listing(folder)[0], folder / "features.npy"
+    is_kept = path.exists() and not options.replace
+    if not (options.encoder or options.weights) and (is_kept or own not in names.UNNAMED):
+        return own
+    asked = options.encoder or (None if own in names.UNNAMED else own) or wanted_encoder(folder)
+    name = names.encoder_name(asked or names.default_encoder(options.weights), options.weights)
+    if is_kept and name != own:
+        if own == names.PLAIN_RESNET and names.is_plain_resnet(name, options.weights):
+            return own  # A local copy of the same weights.
+        raise InputError(
+            f"{path} holds vectors from {own or 'an unknown encoder'}, to which those of {name} "
+            "cannot be added. Leave out --encoder and --weights, or --replace them all."
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class _Update:
+    folder: Path
+    name: str | None
+    stored: Stored
+    shards: Shards
+    options: Embedding
+    downloading: Downloading
+
+    @property
+    def can_encode(self) -> bool:
+        """Whether the vectors can be made again. A user's own may name an encoder that we lack."""
+        is_known = self.stored.is_ours or self.name in (*names.OURS, names.PLAIN_RESNET)
+        return self.name not in names.UNNAMED and (is_known or self.stored.rows.empty)
+
+    def run(self, photos: pd.Index) -> Embedded:
+        quality = _latest(read_quality(self.folder), *self.shards.quality)
+        has_vector = photos.isin(self.stored.rows.index) | photos.isin(self.shards.photos)
+        missing = photos[~has_vector].tolist()
+        source = self.name or "an unknown encoder"
+        log.info(f"{has_vector.sum():,} of {len(photos):,} photos have a vector from {source}.")
+        replaced, unmeasured = self._outdated(photos[has_vector], quality)
+        outdated = replaced if self.can_encode else []
+        to_encode = {*outdated, *(() if self.name in names.UNNAMED else missing)}
+
+        shards_before = len(self.shards.quality)
+        failures = self._read(photos[photos.isin([*to_encode, *replaced, *unmeasured])], to_encode)
+        quality = _latest(quality, *self.shards.quality[shards_before:])
+        quality = with_placeholders(quality.drop(failures, errors="ignore"))
+        if unread := failures.keys() - to_encode:
+            log.warning(f"Could not measure {len(unread):,} photos. They keep their vectors.")
+        failures = {photo: why for photo, why in failures.items() if photo in to_encode}
+        if self.can_encode:
+            cards = photos[photos.isin(quality.index[quality["flaw"] == PLACEHOLDER])]
+            failures |= dict.fromkeys(cards, f"{PLACEHOLDER}: redirected to a stand-in picture")
+
+        left_out = pd.Index(list(failures), dtype="str")
+        total = self.stored.merge(self.shards, left_out, self.name, quality)
+        if total and not quality.equals(read_quality(self.folder)):
+            write_quality(self.folder, quality)
+        self.shards.discard()
+        flaws = quality["flaw"][(quality["flaw"] != "") & ~quality.index.isin(left_out)]
+        result = Embedded(
+            self.folder, self.name, total, len(to_encode - failures.keys()), failures, dict(flaws)
+        )
+        result.write_lists()
+        if not total:
+            raise InputError(
+                f"No photo could be read; {self.folder / UNREADABLE} says why. Paths start from "
+                f"{self.folder}."
+            )
+        if missing and self.name in names.UNNAMED:
+            raise InputError(
+                f"{len(missing):,} photos have no vector ({some(missing)}), and features.json "
+                "names no encoder that could add them. Add them yourself, or --replace them all."
+            )
+        return result
+
+    def _outdated(self, photos: pd.Index, quality: pd.DataFrame) -> tuple[list[str], list[str]]:
+        """Return which photos were replaced, and which have pixels that were never measured.
+
+        The stamps of files that were only touched are renewed in `quality`.
+        """
+        replaced, stamps = replaced_files(self.folder, quality[quality.index.isin(photos)])
+        quality.loc[stamps.index, "stamp"] = stamps
+        unknown = photos[~photos.isin(quality.index)]
+        files = {photo: path for photo in unknown if (path := photo_file(self.folder, photo))}
+        if self.stored.is_ours and self.can_encode:
+            replaced += newer_files(files, self.folder / "features.npy")
+        if replaced:
+            remedy = "" if self.can_encode else " Their vectors are not ours: compute them again."
+            log.warning(
+                f"The files of {len(replaced):,} photos have changed ({some(replaced)}).{remedy}"
+            )
+        return replaced, [*files, *filter(is_url, unknown)]
+
+    def _read(self, photos: pd.Index, to_encode: set[str]) -> dict[str, str]:
+        """Add to the shards every few seconds. Return why some photos failed."""
+        encoder = None
+        if to_encode and self.name:
+            encoder = load_encoder(self.name, self.options.weights, self.options.accelerator)
+        downloader = Downloader(self.downloading, self.folder / WORK / "cache")
+        pipeline = Pipeline(self.folder, downloader, encoder, to_encode)
+        progress = Progress("Embedding" if encoder else "Measuring", len(photos))
+        failures: dict[str, str] = {}
+        unsaved: list[Reading] = []
+        saved_at = time.monotonic()
+
+        def save() -> None:
+            if quality := [reading.quality for reading in unsaved if reading.quality]:
+                self.shards.add(
+                    quality, {r.photo: r.values for r in unsaved if r.values is not None}
+                )
+            unsaved.clear()
+
+        with closing(pipeline.run(photos.tolist(), self.options.batch_size)) as batches:
+            try:
+                for batch in batches:
+                    unsaved += batch
+                    failures |= {r.photo: r.failure for r in batch if r.failure}
+                    if time.monotonic() - saved_at > _SAVE_EVERY:
+                        save()
+                        saved_at = time.monotonic()
+                    progress.advance(
+                        len(batch), f"{len(failures):,} unreadable" if failures else ""
+                    )
+            finally:
+                save()
+        return failures
+
+
+def _latest(*tables: pd.DataFrame) -> pd.DataFrame:
+    joined = pd.concat(tables)
+    return joined[~joined.index.duplicated(keep="last")].sort_index()

@@ -1,0 +1,85 @@
+"""Turns pictures into feature vectors, by an encoder's name."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from puelvis.core.arrays import FloatArray, spans
+from puelvis.core.errors import InputError
+from puelvis.encoders.base import Encoder
+from puelvis.encoders.names import (
+    ACCURATE,
+    FAST,
+    UNNAMED,
+    architecture,
+    encoder_name,
+    is_plain_resnet,
+)
+from puelvis.encoders.threads import cores
+from puelvis.encoders.weights import RESNET18
+from puelvis.io.images import UnreadablePhoto, open_image
+
+
+class FastEncoder(Encoder):
+    """ResNet-18's five stages, on the whole photo, in whole numbers."""
+
+    def __init__(self, weights: Path | None) -> None:
+        from puelvis.encoders.networks.resnet_int8 import Int8Resnet
+
+        self._network, self.lanes = Int8Resnet(RESNET18.load(weights)), cores()
+
+    @staticmethod
+    def prepare(picture: Image.Image) -> np.ndarray:
+        size = (160, 160)
+        return np.asarray(picture.resize(size, Image.Resampling.BILINEAR, reducing_gap=3))
+
+    def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
+        return np.stack([self._network(pixels) for pixels in prepared])
+
+
+def load_encoder(name: str, weights: Path | None = None, accelerator: str = "auto") -> Encoder:
+    name = encoder_name(name, weights)
+    if name == FAST:
+        return FastEncoder(weights)
+    from puelvis.encoders import torch_encoders
+
+    if name == ACCURATE:
+        return torch_encoders.AccurateEncoder(weights, accelerator)
+    if is_plain_resnet(name, weights):
+        return torch_encoders.PlainResnetEncoder(weights, accelerator)
+    return torch_encoders.TimmEncoder(architecture(name), weights, accelerator)
+
+
+_loaded, _loading = lru_cache(maxsize=1)(load_encoder), threading.Lock()
+
+
+def encode_photos(
+    name: str | None,
+    weights: Path | None,
+    photos: Sequence[bytes | Path],
+    names: Sequence[str] | None = None,
+) -> FloatArray:
+    """Encode the few photos that a user supplies, on the CPU, with the encoder of a model.
+
+    `names` are what an error calls them.
+    """
+    if name in UNNAMED:
+        raise InputError(
+            "This model was not trained on the vectors of a named encoder. Give vectors."
+        )
+    with _loading:
+        encoder = _loaded(name, weights, "cpu")
+    prepared = []
+    for number, photo in enumerate(photos):
+        try:
+            prepared.append(encoder.prepare(open_image(photo, encoder.side)))
+        except UnreadablePhoto as error:
+            which = photo if isinstance(photo, Path) else f"image {number}"
+            raise InputError(
+                f"Cannot read {names[number] if names else which}: {error}."
+            ) from error
+    return np.concatenate([encoder.encode(prepared[span]) for span in spans(len(prepared), 16)])

@@ -1,0 +1,99 @@
+"""From photos to their quality and vectors: downloading, decoding and encoding all at once."""
+
+import hashlib
+from collections.abc import Container, Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from puelvis.core.hashing import digest
+from puelvis.data.features import first_unusable
+from puelvis.data.flaws import inspect
+from puelvis.data.quality import Quality
+from puelvis.encoders.base import Encoder
+from puelvis.encoders.changes import checksum, stamp
+from puelvis.encoders.download import Download, Downloader
+from puelvis.encoders.threads import cores, in_threads
+from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file
+
+_Source = Download | Path | UnreadablePhoto
+
+
+class Reading(NamedTuple):
+    """What came of one photo: a `failure`, or its quality and perhaps its vector."""
+
+    photo: str
+    failure: str = ""
+    quality: Quality | None = None
+    values: np.ndarray | None = None
+    """The network's input, and after it the vector."""
+
+
+class Pipeline(NamedTuple):
+    folder: Path
+    downloader: Downloader
+    encoder: Encoder | None
+    to_encode: Container[str]
+    """The other photos are only measured."""
+
+    def run(self, photos: Sequence[str], batch_size: int) -> Generator[list[Reading], None, None]:
+        """Yield batches in any order. Only a few are in memory at a time."""
+        sources = (source for source in map(self._fetch, photos))
+        if any(map(is_url, photos)):
+            sources = in_threads(self._fetch, photos, self.downloader.limits.connections, cores())
+        decoded = in_threads(self._decode, sources, cores(), batch_size)
+        batches: Iterator[list[Reading]] = iter(lambda: list(islice(decoded, batch_size)), [])
+        lanes = self.encoder.lanes if self.encoder else 1
+        with closing(sources), closing(decoded):
+            try:
+                yield from in_threads(self._encode, batches, lanes, ahead=1)
+            finally:
+                self.downloader.stopped.set()
+
+    def _fetch(self, photo: str) -> tuple[str, _Source]:
+        if not is_url(photo):
+            return photo, photo_file(self.folder, photo) or UnreadablePhoto("no such file")
+        try:
+            return photo, self.downloader.fetch(photo, fresh=photo in self.to_encode)
+        except UnreadablePhoto as error:
+            return photo, error
+
+    def _decode(self, fetched: tuple[str, _Source]) -> Reading:
+        photo, source = fetched
+        if isinstance(source, UnreadablePhoto):
+            return Reading(photo, str(source))
+        encoder = self.encoder if photo in self.to_encode else None
+        try:
+            # Noted before decoding, so that a file which changes meanwhile is seen to have.
+            origin = _origin(source)
+            content = source if isinstance(source, Path) else source.data
+            picture = open_image(content, (encoder or Encoder).side)
+        except (UnreadablePhoto, OSError) as error:
+            self.downloader.forget(photo)
+            return Reading(photo, str(error))
+        quality = Quality(photo, *inspect(picture), *origin)
+        return Reading(photo, "", quality, encoder.prepare(picture) if encoder else None)
+
+    def _encode(self, batch: list[Reading]) -> list[Reading]:
+        prepared = [reading.values for reading in batch if reading.values is not None]
+        vectors = iter(self.encoder.encode(prepared) if self.encoder and prepared else ())
+        return [r if r.values is None else _with_vector(r, next(vectors)) for r in batch]
+
+
+def _origin(source: Download | Path) -> tuple[int, int, int]:
+    """Return the checksum, stamp and redirect of `Quality`."""
+    if isinstance(source, Path):
+        file_stamp = stamp(source)
+        return checksum(source), file_stamp, 0
+    content = int(hashlib.sha256(source.data).hexdigest()[:16], 16)
+    target = source.redirect.partition("?")[0]
+    return content, 0, int(digest(target, content), 16) if target else 0
+
+
+def _with_vector(reading: Reading, vector: np.ndarray) -> Reading:
+    if problem := first_unusable(vector[None]):
+        return Reading(reading.photo, f"its vector {problem[1]}")
+    return reading._replace(values=vector)

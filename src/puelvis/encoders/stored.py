@@ -1,0 +1,116 @@
+"""A dataset's vectors as `embed` finds them, and their exchange for new ones."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.errors import InputError
+from puelvis.data.features import (
+    Features,
+    is_ours,
+    open_matrix,
+    read_listing,
+    read_stages,
+    write_features,
+)
+from puelvis.data.quality import FILE, write_quality
+from puelvis.encoders.names import STAGES
+from puelvis.encoders.shards import Shards
+from puelvis.io.files import new_folder
+
+log = logging.getLogger(__name__)
+
+WORK = ".embed"
+"""The folder in a dataset that holds downloads and unfinished work."""
+_MATRIX, _LISTING = "features.npy", "features.json"
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+    rows: pd.Series = field(default_factory=lambda: pd.Series(dtype=int, index=pd.Index([], "str")))
+    """Each photo's row in features.npy."""
+    is_ours: bool = False
+    """Whether `embed` or `import` wrote that file, rather than the user."""
+
+    @classmethod
+    def find(cls, folder: Path, table: pd.DataFrame, data_rows: int, shards: Shards) -> Self:
+        path = folder / _MATRIX
+        if not path.exists():
+            return cls(folder)
+        size, listed = len(open_matrix(path)), read_listing(folder)[1]
+        if listed is None:
+            matches, rows = size == data_rows, table.set_index("photo")["row"]
+        else:
+            # The first release wrote its list first. Cut off there, it left the rest in shards.
+            matches = len(listed) >= size and listed[size:].isin(shards.photos).all()
+            rows = pd.Series(np.arange(len(listed)), listed.array)[:size]
+        if not matches:
+            against = (
+                f"the table's {data_rows:,}" if listed is None else f"the photos in {_LISTING}"
+            )
+            raise InputError(
+                f"{path} has {size:,} rows, which do not match {against}. List the photo of each "
+                f"row in {_LISTING}, or compute all vectors again with --replace."
+            )
+        return cls(folder, rows[~rows.index.duplicated()], is_ours(path))
+
+    def merge(
+        self, shards: Shards, without: pd.Index, encoder: str | None, quality: pd.DataFrame
+    ) -> int:
+        """Write the shards' vectors and the older ones, but not those of `without`. Count them."""
+        fresh = pd.Index(shards.photos, dtype="str")
+        chosen = ~fresh.duplicated(keep="last") & ~fresh.isin(without)
+        kept = self.rows[~self.rows.index.isin(fresh) & ~self.rows.index.isin(without)]
+        photos = [*kept.index, *fresh[chosen]]
+        if not photos or (len(kept) == len(self.rows) and not chosen.any()):
+            return len(photos)
+        width = open_matrix(self.folder / _MATRIX).shape[1] if len(kept) else shards.width
+        if shards.width not in (0, width):
+            raise InputError(
+                f"{self.folder / _MATRIX} is not from {encoder}: its width differs. Use --replace."
+            )
+        stages = STAGES.get(encoder or "") or (read_stages(self.folder, width) if len(kept) else ())
+        with new_folder(self.folder / WORK / "ready") as ready:
+            vectors = chain(self._vectors(kept), shards.vectors(chosen))
+            write_features(ready, vectors, photos, width, encoder, stages)
+            write_quality(ready, quality)
+            if not self.is_ours or not self.rows.index.isin(photos).all():
+                self._set_aside()
+        finish_merge(self.folder)
+        return len(photos)
+
+    def _vectors(self, rows: pd.Series) -> Iterator[FloatArray]:
+        """The file is mapped only while this runs: Windows cannot replace one that still is."""
+        if len(rows):
+            features = Features(open_matrix(self.folder / _MATRIX), rows.to_numpy())
+            yield from features.chunks(np.arange(len(rows)))
+
+    def _set_aside(self) -> None:
+        """Keep the present files, which hold something that the new ones do not."""
+        if (self.folder / _MATRIX).exists():
+            names = (f"features.old-{number}" for number in count(1))
+            name = next(name for name in names if not any(self.folder.glob(f"{name}.*")))
+            if (self.folder / _LISTING).exists():
+                shutil.copy2(self.folder / _LISTING, self.folder / f"{name}.json")
+            (self.folder / _MATRIX).rename(self.folder / f"{name}.npy")
+            log.warning(f"The former vectors are kept as {self.folder / name}.npy.")
+
+
+def finish_merge(folder: Path) -> None:
+    """Move new files into place. A matrix never meets another's list, wherever this is cut off."""
+    ready = folder / WORK / "ready"
+    if (ready / _MATRIX).exists():
+        (folder / _MATRIX).unlink(missing_ok=True)
+        for name in (_LISTING, FILE, _MATRIX):
+            if (ready / name).exists():
+                (ready / name).replace(folder / name)
+    shutil.rmtree(ready, ignore_errors=True)

@@ -1,0 +1,149 @@
+"""The encoders that run in torch, on a GPU where there is one."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.devices import device_for
+from puelvis.core.errors import InputError, brief, some
+from puelvis.encoders.base import Encoder
+from puelvis.encoders.networks import MEAN, SPREAD
+from puelvis.encoders.networks.dinov2 import Dinov2
+from puelvis.encoders.networks.resnet_float import FloatResnet
+from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, weights_file
+
+
+class _TorchEncoder(Encoder):
+    def __init__(self, accelerator: str) -> None:
+        self.device = torch.device(device_for(accelerator))
+
+    @torch.inference_mode()
+    def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
+        batch = torch.from_numpy(np.stack(prepared)).to(self.device).permute(0, 3, 1, 2)
+        return self._forward(batch).float().cpu().numpy()
+
+    @abstractmethod
+    def _forward(self, pictures: Tensor) -> Tensor:
+        """(photos, 3, height, width) -> (photos, vector's width)"""
+
+
+class AccurateEncoder(_TorchEncoder):
+    """DINOv2-small on the whole photo: the mean patch at six depths, and the class token."""
+
+    SIDE, DEPTHS = 154, (1, 3, 5, 7, 9, 11)
+
+    def __init__(self, weights: Path | None, accelerator: str) -> None:
+        super().__init__(accelerator)
+        tensors = {
+            name: torch.from_numpy(array).to(self.device)
+            for name, array in DINOV2_SMALL.load(weights).items()
+        }
+        self._network = Dinov2(tensors, self.SIDE, self.DEPTHS)
+
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        size = (self.SIDE, self.SIDE)
+        return _standardised(picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+
+    def _forward(self, pictures: Tensor) -> Tensor:
+        return torch.cat(self._network(pictures), 1)
+
+
+class PlainResnetEncoder(_TorchEncoder):
+    """What timm gives for resnet18.a1_in1k: the last stage, of the photo's centre."""
+
+    _RESIZED, _CROPPED = 235, 224
+    side = 2 * _RESIZED
+
+    def __init__(self, weights: Path | None, accelerator: str) -> None:
+        super().__init__(accelerator)
+        self._network = FloatResnet(RESNET18.load(weights), self.device)
+
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        picture = _without_far_ends(picture)
+        width, height = (int(self._RESIZED * side / min(picture.size)) for side in picture.size)
+        left, top = (round((side - self._CROPPED) / 2) for side in (width, height))
+        resized = picture.resize((width, height), Image.Resampling.BICUBIC)
+        return _standardised(resized.crop((left, top, left + self._CROPPED, top + self._CROPPED)))
+
+    def _forward(self, pictures: Tensor) -> Tensor:
+        return self._network(pictures)[-1]
+
+
+class TimmEncoder(_TorchEncoder):
+    """Any model of timm's, without its head, and with its own preprocessing."""
+
+    def __init__(self, architecture: str, weights: Path | None, accelerator: str) -> None:
+        super().__init__(accelerator)
+        try:
+            import timm
+        except (ImportError, RuntimeError) as error:
+            which = f"with the weights in {weights} " if weights else ""
+            raise InputError(
+                f"The encoder {architecture} {which}is not built in, so it needs timm: pip install "
+                f'".[photos]" in a clone. `--encoder fast` and `accurate` do not. ({brief(error)})'
+            ) from error
+        if ":" not in architecture and not timm.is_model(architecture):
+            raise InputError(f"timm has no model {architecture!r}. Ours are fast and accurate.")
+        try:
+            model = _timm_model(timm, architecture, weights and weights_file(weights))
+        except Exception as error:
+            raise InputError(
+                f"Cannot load the weights of {architecture}: {brief(error)} Choose another "
+                "--encoder, or give a file of its weights with --weights."
+            ) from error
+        config = timm.data.resolve_model_data_config(model)
+        self._transform = timm.data.create_transform(**config)
+        # Twice the input's side leaves the resize enough pixels to give the same vector.
+        self.side = 2 * int(max(config["input_size"]) / config["crop_pct"])
+        self._model = model.eval().to(self.device, memory_format=torch.channels_last)
+
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        return self._transform(_without_far_ends(picture)).permute(1, 2, 0).numpy()
+
+    def _forward(self, pictures: Tensor) -> Tensor:
+        output = self._model(pictures)
+        if output.ndim == 4 and getattr(self._model, "output_fmt", "NCHW") != "NHWC":
+            output = output.movedim(1, -1)
+        # Some models do not pool, and give a vector for each token or place.
+        return output.reshape(len(output), -1, output.shape[-1]).mean(1)
+
+
+def _timm_model(timm: Any, architecture: str, file: Path | None) -> Any:
+    """timm leaves at random whatever a file lacks, and passes over what it does not know."""
+
+    def create(**options: Any) -> nn.Module:
+        return timm.create_model(architecture, pretrained=True, num_classes=0, **options)
+
+    if not file:
+        return create()
+    overlay = {"file": str(file), "custom_load": False}
+    model: Any = create(pretrained_cfg_overlay=overlay)
+    own, given = model.state_dict(), timm.models.load_state_dict(str(file)).keys()
+    if own.keys() - given:  # timm renames some keys. What it did not load differs between tries.
+        again = create(pretrained_cfg_overlay=overlay).state_dict()
+        if missing := [key for key in own if not own[key].equal(again[key])]:
+            raise ValueError(f"{file.name} lacks {some(missing)}, and has {some(given)}")
+        return model
+    parts, head = {key.partition(".")[0] for key in own}, model.pretrained_cfg.get("classifier")
+    extra = [key for key in given - own.keys() if key.partition(".")[0] in parts]
+    if extra := [k for k in extra if k.endswith(".weight") and not k.startswith(head or ())]:
+        raise ValueError(f"{file.name} is of a larger network, with {some(sorted(extra))}")
+    return model
+
+
+def _standardised(picture: Image.Image) -> FloatArray:
+    return (np.asarray(picture) - MEAN) / SPREAD
+
+
+def _without_far_ends(picture: Image.Image) -> Image.Image:
+    """Scaling the short side of a sliver up would take gigabytes, only for a crop to drop them."""
+    width, height = (min(side, 8 * min(picture.size)) for side in picture.size)
+    left, top = (picture.width - width) // 2, (picture.height - height) // 2
+    return picture.crop((left, top, left + width, top + height))

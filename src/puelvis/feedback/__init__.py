@@ -1,0 +1,1 @@
+"""Marks, choices and clicks, and what is learnt from them."""

@@ -1,0 +1,52 @@
+"""Learns "photos like these" from a few examples: a direction among embeddings, and a line."""
+
+import numpy as np
+
+from puelvis.core.arrays import FloatArray
+from puelvis.geometry.projection import Projection, unit
+
+_KEPT_WEIGHT = 0.5
+_SUREST = 0.03
+_LEAST_DEVIATIONS = 1.3
+"""However loose the examples are, the line lies so far above the usual photo."""
+_SHARE_OF_THE_WAY = 0.45
+"""From the usual photo to an example that the rule has not seen."""
+
+
+def cosines(content: FloatArray, direction: FloatArray) -> FloatArray:
+    return content @ direction.astype(np.float32) / np.sqrt(np.vecdot(content, content) + 1e-12)
+
+
+def learn(
+    projection: Projection, examples: FloatArray, kept: FloatArray, catalogue: FloatArray
+) -> tuple[FloatArray, float]:
+    """Return the direction, in the encoder's terms, and the threshold of its cosine.
+
+    The arguments are embeddings, shape (photos, width). `kept` are counter-examples, if any.
+    """
+    examples, kept = unit(projection.content(examples)), unit(projection.content(kept))
+    content = projection.content(catalogue)
+    # A kind of photo shows in the loud directions, so the whitening is undone on this side.
+    loudness = 1 / np.linalg.norm(projection.content(projection.matrix).astype(float), axis=0).clip(
+        1e-30
+    )
+    loudness /= loudness.max()
+    mean = examples.mean(0)
+    others = (examples.sum(0) - examples) / (len(examples) - 1) if len(examples) > 1 else examples
+
+    def with_shift(shift: FloatArray) -> tuple[FloatArray, float, FloatArray]:
+        direction = unit((mean + shift) * loudness)
+        unseen = np.vecdot(examples, unit((others + shift) * loudness)).mean()
+        # The kind itself swells the upper half, so the spread is taken from the lower.
+        low, usual = np.quantile(found := cosines(content, direction), [0.16, 0.5])
+        line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
+        if len(kept):
+            line = max(line, min((kept @ direction).max(), (examples @ direction).min()) + 1e-4)
+        return direction, float(line), found
+
+    away = -_KEPT_WEIGHT * kept.sum(0) / max(len(kept), len(examples) / 2)
+    direction, line, found = with_shift(away)
+    # A handful of examples is noisy. The catalogue's surest matches say what they have in common.
+    if len(surest := content[found > max(line, float(np.quantile(found, 1 - _SUREST)))]):
+        direction, line, _ = with_shift(2 * away + unit(surest.mean(0)) * np.linalg.norm(mean))
+    return projection.to_encoder(direction), line

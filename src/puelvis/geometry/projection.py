@@ -1,0 +1,163 @@
+"""Looks: short vectors that say how alike two photos are, whatever the model."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from puelvis.core.arrays import FloatArray, Groups, IntArray
+from puelvis.data.features import Features
+from puelvis.geometry.vectors import chunks, gather
+
+_CONTENT_WIDTH, _DETAIL_WIDTH = 128, 64
+_DETAIL_SHARE = 0.4
+_SAMPLE = 8192
+_SPARE_AXES, _ROUNDS = 32, 3
+_ORDINARY = 0.995
+_ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
+NEIGHBOUR, _SHOT_SHARE = 5, 0.3
+"""Two photos are one shot within this share of the usual gap to the fifth nearest by others.
+
+The very nearest would not do: on a messy site it is often a copy.
+"""
+_BY_CHANCE = 1e-4
+
+
+def unit(vectors: FloatArray) -> FloatArray:
+    return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-12)[..., None]
+
+
+def similarity(embeddings: FloatArray, others: FloatArray) -> FloatArray:
+    """Compare (..., n, width) with (..., m, width). At length 1 it is their cosine."""
+    lengths = np.vecdot(embeddings, embeddings)[..., None] + np.vecdot(others, others)[..., None, :]
+    dots = embeddings @ others.mT
+    lengths *= 0.5
+    dots -= lengths
+    dots += 1.0
+    return dots
+
+
+def beyond_chance(share: float, width: int) -> float:
+    """Shrink a share of a gap (1 - similarity) in few dimensions, where photos meet by chance."""
+    return min(share, _BY_CHANCE ** (2 / max(width - 1, 1)))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Maps vectors to embeddings: first what a photo shows, then the detail that tells shots apart.
+
+    Content is whitened, or else a few directions would decide every similarity, and all photos
+    of people agree. Detail is the encoder's early stages, or else what the content leaves over.
+    """
+
+    mean: FloatArray
+    matrix: FloatArray
+    """Shape (features, width), scaled so that each part is shorter than 1 for nearly all photos."""
+    content_width: int
+    takes_root: bool
+    same_shot: float
+    """The similarity above which two photos are one shot, whatever lies around them."""
+    photos: int
+    """How many photos the catalogue had at the fit."""
+
+    @classmethod
+    def fit(cls, features: Features, item: IntArray, author: IntArray, keys: IntArray) -> Self:
+        """`keys` are hashes of the photos' ids, so that a few more photos change no sample much."""
+        shuffled = np.argsort(keys)
+        sample = gather(features, np.sort(shuffled[:_SAMPLE])).numpy()
+        # Pooled ReLU features are bursty, like counts. Their square root evens them out.
+        takes_root = bool(sample.min() >= 0)
+        sample = np.sqrt(sample) if takes_root else sample
+        mean = sample.mean(0, dtype=np.float64).astype(np.float32)
+        content, detail = _axes(sample - mean, features.content)
+        projection = cls(
+            mean, np.hstack([content, detail]), content.shape[1], takes_root, 1, len(keys)
+        )
+
+        by_item, nearest = Groups.by(item[shuffled], shuffled, int(item.max()) + 1), []
+        for number in dict.fromkeys(item[shuffled[:_ITEMS_COMPARED]].tolist()):
+            photos = by_item[number][:_PHOTOS_COMPARED]
+            embeddings = projection.of(gather(features, photos).numpy())
+            is_other = author[photos, None] != author[photos]
+            near = np.sort(np.where(is_other, similarity(embeddings, embeddings), -np.inf), axis=1)
+            rank = is_other.sum(1).clip(1, NEIGHBOUR)
+            nearest.append(near[np.arange(len(photos)), -rank][is_other.any(1)])
+        found = np.concatenate(nearest)
+        usual = max(np.median(found), 0) if len(found) else 0.4
+        gap = beyond_chance(_SHOT_SHARE, projection.matrix.shape[1]) * (1 - usual)
+        return replace(projection, same_shot=1 - max(float(gap), 1e-5))
+
+    @property
+    def _parts(self) -> list[tuple[slice, float]]:
+        """The columns of each part of a look, and its length."""
+        if self.content_width == self.matrix.shape[1]:
+            return [(slice(None), 1)]
+        content, detail = slice(self.content_width), slice(self.content_width, None)
+        return [(content, (1 - _DETAIL_SHARE) ** 0.5), (detail, _DETAIL_SHARE**0.5)]
+
+    def of(self, vectors: FloatArray) -> FloatArray:
+        """Map the encoder's (photos, features) to embeddings, which have length 1.
+
+        Only photos far unlike all those of the fit stay longer. Shortened, they would all be alike.
+        """
+        evened = np.sqrt(np.maximum(vectors, 0)) if self.takes_root else vectors
+        embeddings = (evened - self.mean) @ self.matrix
+        for columns, length in self._parts:
+            part = embeddings[:, columns]
+            part *= length / np.sqrt(np.vecdot(part, part)).clip(1e-12, 1)[:, None]
+        return embeddings
+
+    def of_all(self, features: Features) -> FloatArray:
+        embeddings = np.empty((len(features.rows), self.matrix.shape[1]), np.float32)
+        for span, vectors in chunks(features, np.arange(len(embeddings))):
+            embeddings[span] = self.of(vectors.numpy())
+        return embeddings
+
+    def content(self, embeddings: FloatArray) -> FloatArray:
+        """Return the part that says what the photos show, uncopied and so shorter than 1."""
+        return embeddings[:, : self.content_width]
+
+    def to_encoder(self, direction: FloatArray) -> FloatArray:
+        """Express a direction of content in the encoder's terms, which outlive this fit."""
+        return direction @ np.linalg.pinv(self.content(self.matrix).astype(float))
+
+    def from_encoder(self, direction: FloatArray) -> FloatArray:
+        return unit(direction @ self.content(self.matrix))
+
+
+def _axes(centred: FloatArray, stage: slice) -> tuple[FloatArray, FloatArray]:
+    """Return the (features, width) matrices of content and of detail."""
+    spread = np.sqrt(np.einsum("nw,nw->w", centred, centred, dtype=np.float64) / len(centred))
+    if not spread.any():
+        return np.zeros((len(spread), 1), np.float32), np.zeros((len(spread), 0), np.float32)
+    # A column in other units than the rest must not drown them.
+    scale = np.maximum(spread, np.median(spread[spread > 0])).astype(np.float32)
+    scaled = centred / scale
+    content = _whitening(scaled, stage, _CONTENT_WIDTH)
+    if stage.start:
+        detail = _whitening(scaled, slice(stage.start), _DETAIL_WIDTH)
+    elif content.shape[1] == _CONTENT_WIDTH < min(scaled.shape) - _DETAIL_WIDTH:
+        detail = np.random.default_rng(0).standard_normal((len(scale), _DETAIL_WIDTH), np.float32)
+        detail -= unit(content.T).T @ (unit(content.T) @ detail)
+    else:
+        detail = content[:, :0]
+    for matrix in (content, detail):
+        matrix /= np.quantile(np.linalg.norm(scaled @ matrix, axis=1), _ORDINARY) or 1
+    return content / scale[:, None], detail / scale[:, None]
+
+
+def _whitening(centred: FloatArray, columns: slice, width: int) -> FloatArray:
+    """Find the leading axes by subspace iteration, which costs far less than all of them do."""
+    part = np.ascontiguousarray(centred[:, columns])
+    shape = part.shape[1], min(part.shape[1], width + _SPARE_AXES)
+    basis = np.random.default_rng(0).standard_normal(shape, np.float32)
+    for _ in range(_ROUNDS):
+        basis = np.linalg.qr(part.T @ (part @ basis))[0]
+    projected = (part @ basis).astype(float)
+    variances, axes = np.linalg.eigh(projected.T @ projected / len(part))
+    kept = np.flatnonzero(variances >= 1e-6 * variances[-1])[::-1][:width]
+    # Wholly whitened, a handful of photos would all be equally far apart.
+    damped = variances[kept] + variances[kept].mean() * len(kept) / len(part) + 1e-12
+    matrix = np.zeros((centred.shape[1], len(kept)), np.float32)
+    matrix[columns] = basis @ axes[:, kept] / np.sqrt(damped)
+    return matrix

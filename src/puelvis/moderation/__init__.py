@@ -1,0 +1,1 @@
+"""What a site has decided to hide or to show first."""

@@ -1,0 +1,1 @@
+"""The pipeline that turns an item's photos into picks, and its stages."""

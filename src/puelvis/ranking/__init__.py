@@ -1,1 +1,0 @@
-"""From a fitted scorer to scores, and from scores to picks."""

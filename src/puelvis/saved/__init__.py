@@ -1,0 +1,1 @@
+"""The saved model: its manifest, its catalogue and its updates."""

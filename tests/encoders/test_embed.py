@@ -1,0 +1,268 @@
+"""`embed`'s bookkeeping, with a stand-in for the encoder."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import random_vectors, triads
+from photo_host import photo_host, picture, saved
+
+import puelvis
+from puelvis.core.hashing import digest
+from puelvis.data import cities
+from puelvis.data.features import write_features
+from puelvis.data.folder import load_dataset, write_triads
+from puelvis.data.quality import read_quality
+from puelvis.encoders import embed, names
+from puelvis.encoders.base import Encoder
+from puelvis.io.images import open_image
+
+SMALL = ("--encoder", "small")
+
+
+class Thumbnails(Encoder):
+    """Encodes a picture as its own 2 x 2 thumbnail, and counts."""
+
+    lanes, encoded, fail_after = 1, 0, None
+
+    def prepare(self, picture):
+        return np.asarray(picture.resize((2, 2)), dtype=np.float32).ravel() + 1
+
+    def encode(self, prepared):
+        if Thumbnails.encoded == Thumbnails.fail_after:
+            raise OSError("No space left on device")
+        Thumbnails.encoded += len(prepared)
+        return np.stack(prepared)
+
+
+@pytest.fixture
+def host():
+    with photo_host() as running:
+        yield running
+
+
+@pytest.fixture
+def album(monkeypatch):
+    monkeypatch.setattr(embed, "load_encoder", lambda *arguments: Thumbnails())
+    monkeypatch.setattr(Thumbnails, "encoded", 0)
+    monkeypatch.setitem(names.STAGES, names.FAST, (3, 9))
+    Path("d").mkdir()
+    table = triads(np.arange(20) // 2, np.arange(20) % 3)
+    table.to_csv("d/triads.csv", index=False)
+    for seed, photo in enumerate(table["photo"]):
+        Path("d", photo).write_bytes(saved(picture(seed), "BMP"))
+    return table
+
+
+def vectors_of(photos):
+    return np.stack([Thumbnails().prepare(open_image(Path("d", photo))) for photo in photos])
+
+
+def assert_each_photo_has_its_own_vector(count):
+    dataset = load_dataset(Path("d"))
+    assert len(dataset) == count
+    assert np.array_equal(dataset.features[:], vectors_of(dataset.photo_ids))
+
+
+def with_urls(album, urls):
+    album.loc[: len(urls) - 1, "photo"] = urls
+    album.to_csv("d/triads.csv", index=False)
+
+
+def test_embed_does_only_what_is_new(cli, album):
+    assert cli("embed", "d", *SMALL, "--sample-users", 3, "--json").json["photos"] == 6
+    assert_each_photo_has_its_own_vector(6)
+    assert cli("embed", "d", "--json").json == {
+        "encoder": "small",
+        "photos": 20,
+        "embedded": 14,
+        "unreadable": 0,
+        "flawed": 20,
+    }
+    assert cli("embed", "d/triads.csv", "--json").json["embedded"] == 0
+    assert Thumbnails.encoded == 20
+    assert_each_photo_has_its_own_vector(20)
+    assert not list(Path("d").glob("*.old-*"))
+    assert cli("embed", "d", "--encoder", "large").refused("small", "--replace")
+    assert cli("embed", "d", "--encoder", "large", "--replace", "--json").json["embedded"] == 20
+
+
+def test_a_new_dataset_gets_the_fast_encoder_and_a_published_city_the_papers(album):
+    shutil.copytree("d", "city")
+    write_triads(Path("city"), album, "own")
+    result = puelvis.embed("d", batch_size=3)
+    assert repr(result) == (
+        "d: 20 photos with vectors from resnet18-stages-v1, 20 of them new. Unreadable: 0. "
+        "Flawed: 20 tiny."
+    )
+    assert load_dataset(Path("d")).features.stages == (3, 9)
+    assert puelvis.embed("city").encoder == cities.ENCODER
+    with pytest.raises(puelvis.InputError, match="per_host"):
+        puelvis.embed("d", per_hosts=2)
+
+
+def test_names_tell_local_weights_from_a_revision():
+    Path("w").write_text("weights")
+    local = names.encoder_name("hf-hub:org/name@v2", Path("w"))
+    assert names.encoder_name("hf-hub:org/name@v2", None) == names.architecture(local)
+    assert local == names.encoder_name(local, Path("w")) == "hf-hub:org/name@v2@9a129038d9a0"
+    assert names.default_encoder(Path("w")) == cities.ENCODER
+    with pytest.raises(puelvis.InputError, match="--weights"):
+        names.encoder_name(local, None)
+
+
+def test_embed_resumes_after_a_failure_in_the_middle(cli, album, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(Thumbnails, "fail_after", 8)
+        assert cli("embed", "d", "--batch-size", 4).status == 1
+    assert cli("embed", "d", "--json").json["embedded"] == 12
+    assert_each_photo_has_its_own_vector(20)
+    assert len(read_quality(Path("d"))) == 20
+
+
+@pytest.mark.parametrize("cut_at", ["features.json", "quality.parquet", "features.npy"])
+def test_a_merge_that_is_cut_off_is_finished_and_never_misread(cli, album, monkeypatch, cut_at):
+    def replace(source, target, whole=Path.replace):
+        if target == Path("d", cut_at):
+            raise OSError("Cut off")
+        return whole(source, target)
+
+    assert cli("embed", "d").status == 0
+    Path("d/p00003").write_bytes(saved(picture(99)))  # Its row moves to the end.
+    with monkeypatch.context() as broken:
+        broken.setattr(Path, "replace", replace)
+        assert cli("embed", "d").status == 1
+    assert cli("info", "d").refused("puelvis embed")
+    assert cli("embed", "d", "--json").json["embedded"] == 0
+    assert_each_photo_has_its_own_vector(20)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mappings")
+def test_no_file_is_mapped_while_it_is_replaced(cli, album, monkeypatch):
+    def replace(source, target, whole=Path.replace):
+        mapped.append(str(Path("d").resolve()) in Path("/proc/self/maps").read_text())
+        return whole(source, target)
+
+    mapped = []
+    assert cli("embed", "d", "--sample-users", 3).status == 0
+    monkeypatch.setattr(Path, "replace", replace)
+    assert cli("embed", "d").status == 0
+    assert set(mapped) == {False}
+
+
+def test_the_first_releases_unfinished_work_is_resumed(cli, album):
+    """It was cut off between listing eight photos and writing the last three of their vectors."""
+    photos = album["photo"].tolist()[:8]
+    write_features(Path("d"), [vectors_of(photos[:5])], photos[:5], 12, "small")
+    Path("d/features.json").write_text(json.dumps({"encoder": "small", "photos": photos}))
+    shard = Path(f"d/.embed/pieces-{digest('small')}/00000000-0a1b2c3d.npz")
+    shard.parent.mkdir(parents=True)
+    np.savez(shard, format=1, photos=np.array(photos[5:]), vectors=vectors_of(photos[5:]))
+    assert cli("embed", "d", "--json").json["embedded"] == 12
+    assert_each_photo_has_its_own_vector(20)
+
+
+def test_replace_keeps_every_former_file(cli, album):
+    np.save("d/features.npy", random_vectors(20))
+    mine = Path("d/features.npy").read_bytes()
+    for photo in album["photo"][2:]:
+        Path("d", photo).unlink()
+    assert "features.old-1.npy" in cli("embed", "d", "--replace").err
+    assert cli("embed", "d", "--replace", "--json").json["photos"] == 2
+    assert Path("d/features.old-1.npy").read_bytes() == mine
+    assert len(json.loads(Path("d/features.old-2.json").read_text())["photos"]) == 2
+    for photo in album["photo"][:2]:
+        Path("d", photo).write_text("no picture")
+    assert cli("embed", "d", "--replace").refused("No photo could be read")
+    assert len(np.load("d/features.npy")) == 2
+
+
+def test_a_replaced_file_gets_a_new_vector_and_a_copied_one_does_not(cli, album):
+    assert cli("embed", "d").status == 0
+    path = Path("d/p00003")
+    before = path.stat()
+    path.write_bytes(saved(picture(99), "BMP"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # Same size, same time.
+    Path("d/p00004").touch()
+    assert cli("embed", "d", "--json").json["embedded"] == 1
+    assert_each_photo_has_its_own_vector(20)
+    shutil.copytree("d", "copy", copy_function=shutil.copy)
+    assert cli("embed", "copy", "--json").json["embedded"] == 0
+    path.write_text("no picture")
+    assert cli("embed", "d", "--json").json["unreadable"] == 1
+    assert_each_photo_has_its_own_vector(19)
+
+
+@pytest.mark.parametrize(("newer", "embedded"), [(1, 1), (20, 0)])
+def test_without_checksums_a_few_newer_files_count_as_replaced(cli, album, newer, embedded):
+    write_features(Path("d"), [vectors_of(album["photo"])], album["photo"], 12, "small")
+    for photo in album["photo"][:newer]:
+        os.utime(Path("d", photo), (4e9, 4e9))
+    assert cli("embed", "d", "--json").json["embedded"] == embedded
+    assert cli("embed", "d", "--json").json["embedded"] == 0
+
+
+@pytest.mark.parametrize("listing", [None, {"encoder": "clip"}, {"encoder": "synthetic"}])
+def test_a_users_own_vectors_are_measured_and_left_alone(cli, album, listing):
+    np.save("d/features.npy", random_vectors(20))
+    if listing:
+        Path("d/features.json").write_text(json.dumps(listing))
+    mine = Path("d/features.npy").read_bytes()
+    Path("d/p00000").unlink()
+    assert cli("embed", "d", "--json").json["photos"] == 20
+    assert len(read_quality(Path("d"))) == len(pd.read_csv("d/flawed.csv")) == 19
+    Path("d/p00003").write_bytes(saved(picture(99)))
+    assert "compute them again" in cli("embed", "d").err
+    assert (Path("d/features.npy").read_bytes(), Thumbnails.encoded) == (mine, 0)
+    album[:19].to_csv("d/triads.csv", index=False)
+    assert cli("embed", "d").refused("20 rows", "table's 19")
+
+
+def test_without_pixels_nothing_is_written(cli, album):
+    np.save("d/features.npy", random_vectors(20))
+    for photo in album["photo"]:
+        Path("d", photo).unlink()
+    Path("d/flawed.csv").write_text("someone's notes")
+    assert cli("embed", "d", "--json").json["unreadable"] == 0
+    names = {path.name for path in Path("d").iterdir()}
+    assert names == {".embed", "features.npy", "triads.csv", "flawed.csv"}
+    assert read_quality(Path("d")).empty
+
+
+def test_unreadable_photos_are_listed_left_out_and_retried(cli, album, host):
+    url = host.url.replace("//", "//me:secret@")
+    with_urls(album, ["absent.jpg", *(f"{url}/{kind}/1" for kind in ("ok", "gone", "page"))])
+    ran = cli("embed", "d", "--json")
+    reasons = pd.read_csv("d/unreadable.csv")["reason"].str[:8]
+    assert (ran.json["unreadable"], set(reasons)) == (3, {"no such ", "HTTP 404", "not an i"})
+    assert "secret" not in ran.err + Path("d/unreadable.csv").read_text()
+    assert cli("info", "d", "--json").json["photos"] == 17
+    host.mended = True
+    assert cli("embed", "d", "--json").json["embedded"] == 1
+    assert len(pd.read_csv("d/unreadable.csv")) == 2
+
+
+def test_replace_takes_a_urls_present_picture(album, host):
+    with_urls(album, [f"{host.url}/{kind}/1" for kind in ("edited", "ok", "tagged")])
+    puelvis.embed("d")
+    before, host.mended = load_dataset(Path("d")).features[:3], True
+    puelvis.embed("d", replace=True)
+    assert (load_dataset(Path("d")).features[:3] != before).any(1).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(("is_flat", "removed"), [(True, 1), (False, 4)])
+def test_placeholders_are_left_out_and_other_redirects_are_not(album, host, is_flat, removed):
+    host.card = host.card if is_flat else picture(99)
+    cards = [f"{host.url}/removed/{n}" for n in range(removed)]
+    with_urls(album, cards + [f"{host.url}/signed/{n}" for n in range(4)])
+    for user in range(1, 11):  # One card may get a vector before the others show what it is.
+        result = puelvis.embed("d", sample_users=user)
+    assert sorted(result.unreadable) == cards
+    assert pd.read_csv("d/unreadable.csv")["reason"].str.startswith("placeholder").all()
+    assert len(load_dataset(Path("d"))) == 20 - removed
+    host.mended = True
+    assert puelvis.embed("d").photos == 20

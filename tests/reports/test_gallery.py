@@ -1,0 +1,110 @@
+import html
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from builders import random_triads, save_model, write_dataset
+from servers import png
+
+from puelvis import Explainer
+from puelvis.data.folder import load_dataset
+from puelvis.reports.gallery.album import Album
+from puelvis.reports.gallery.page import quoted
+from puelvis.saved import edits
+
+
+def page_of(cli, *arguments):
+    ran = cli("gallery", *arguments, "--out", "g.html")
+    assert ran.status == 0, ran.err
+    return Path("g.html").read_text()
+
+
+def picks_in(page):
+    return [html.unescape(photo) for photo in re.findall(r'checkbox" value="([^"]*)', page)]
+
+
+def model_of(table, name):
+    return save_model(load_dataset(write_dataset(f"{name}-data", table)), "centroid", Path(name))
+
+
+def test_the_gallery_is_self_contained_and_names_no_place(cli, saved_models):
+    models = saved_models("elvis"), saved_models("taste")
+    page = page_of(cli, *models, "--count", 2)
+    assert page.count("<img") == page.count('src="data:image/jpeg') > 40
+    for words in ("synthetic", "pu rejects", "elvis + uniform (elvis)", 'class="reason"'):
+        assert words in page
+    assert str(models[0].parent) not in page
+    assert "--photos" in cli("gallery", models[0], "--photos", "gone", "--out", "g.html").err
+
+
+def test_it_shows_the_picks_of_the_options_with_their_whys(cli, saved_models, city):
+    user, item = (city.triads()[name].mode()[0] for name in ("user", "item"))
+    explainer = Explainer.load(saved_models("taste"))
+    first = explainer.explain(user, item, personal=1)[0].photo
+    picks = explainer.explain(user, item, 5, personal=1, exclude=[first])
+    flags = ["--user", user, "--item", item, "--personal", 1, "--exclude", first]
+    page = page_of(cli, saved_models("taste"), *flags)
+    assert picks_in(page) == [pick.photo for pick in picks]
+    assert picks[0].why in html.unescape(page)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "notes", "model.JSON"])
+def test_a_file_of_another_kind_is_not_overwritten(cli, saved_models, name):
+    Path(name).write_text("user,item\n")
+    assert cli("gallery", saved_models("taste"), "--out", name).refused(".html")
+    assert cli("diff", saved_models("taste"), saved_models("taste"), "--out", name).refused(".html")
+    assert Path(name).read_text() == "user,item\n"
+
+
+def test_a_typo_is_refused_and_a_visitor_is_not(cli, saved_models, city):
+    command = ["gallery", saved_models("taste"), "--out", "g.html"]
+    user, item = city.user_ids[0], city.item_ids[0]
+    assert cli(*command, "--user", f"{user}x").refused("no user", f"Did you mean {user!r}")
+    assert cli(*command, "--item", item.upper()).refused("no item")
+    assert not Path("g.html").exists()
+    assert "for a visitor" in page_of(cli, saved_models("taste"), "--user", "")
+
+
+def test_two_models_are_shown_on_the_items_that_they_share(cli):
+    table = random_triads(0)
+    whole, part = model_of(table, "whole"), model_of(table[table["item"] == "3"], "part")
+    assert set(re.findall(r"<h2>(\w+), for", page_of(cli, whole, part))) == {"3"}
+    assert "unknown item" in page_of(cli, whole, part, "--item", "4")
+    other = model_of(table[table["item"] == "4"], "other")
+    assert cli("gallery", part, other, "--out", "g.html").refused("no item in common")
+
+
+def test_what_one_model_took_down_does_not_show_through_another(cli):
+    old, new = (model_of(random_triads(0), name) for name in ("old", "new"))
+    first = Explainer.load(old).explain("1", "2")[0]
+    edits.remove_photos(new, [first.photo])
+    page = page_of(cli, old, new, "--user", "1", "--item", "2")
+    assert (first.photo in page, "Taken down" in page) == (False, True)
+
+
+def test_ids_stay_text(cli):
+    table = random_triads(0).drop(columns="date").map('"><b id=injected>{}</b>'.format)
+    page = page_of(cli, model_of(table, "m"))
+    assert ("<b id" in page, "&lt;b id" in page) == (False, True)
+
+
+def test_a_shell_reads_a_quoted_id_as_it_was():
+    ids = ["a b.jpg", "it's", "$HOME", "`x`", '"', "a\nb", "\x1b[0m é", "\\n", "*", "!x", "~", ""]
+    command = "printf '%s\\0' " + " ".join(map(quoted, ids))
+    assert command.isprintable()
+    assert subprocess.check_output(["bash", "-c", command]).decode().split("\0")[:-1] == ids
+
+
+def test_photos_are_downloaded_side_by_side():
+    urls = [f"https://photos.invalid/{n}.png" for n in range(8)]
+    all_asked = threading.Barrier(len(urls), timeout=30)
+
+    def download(url):
+        all_asked.wait()
+        return png()
+
+    album = Album([random_triads(0).assign(folder=".")], None, download)
+    shown = [album.show(url) for url in urls]
+    assert all(one.image.startswith("data:image/jpeg") for one in shown)

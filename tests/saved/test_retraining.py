@@ -1,0 +1,241 @@
+"""Comparing and scoring saved models, and serving from the registry."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import urllib3
+from builders import random_triads, random_vectors, save_model, write_dataset
+from fastapi.testclient import TestClient
+from PIL import Image
+from processes import ROOT
+from servers import started, until
+
+from puelvis import Explainer, InputError
+from puelvis.data.folder import load_dataset
+from puelvis.evaluation.unseen import evaluate
+from puelvis.saved import edits, storage
+from puelvis.serving.app import create_app
+from puelvis.tracking.mirror import Mirror
+from puelvis.tracking.registry import Registry
+
+LIVE = "models:/site@live"
+TRAIN = ["train", "site", "--model", "centroid", "--all-data", "--out", "m", "--register"]
+
+
+def model_of(name, table, vectors=None, model="centroid"):
+    dataset = load_dataset(write_dataset(f"{name}-data", table, vectors))
+    return save_model(dataset, model, Path(name))
+
+
+def test_diff_counts_what_a_plain_loop_counts_and_gates(cli):
+    table = random_triads(0)
+    old = model_of("old", table)
+    new = Path(shutil.copytree(old, "new"))
+    assert cli("diff", old, new, "--max-changed", 0, "--json").json["changed"] == 0
+    edits.remove_photos(new, table["photo"][:40].tolist())
+
+    pairs = table[["user"]].drop_duplicates().merge(table[["item"]].drop_duplicates(), how="cross")
+    pairs.to_csv("pairs.csv", index=False)
+    before, after = (
+        np.array([explainer.explain(*pair, 1)[0].photo for pair in pairs.to_numpy()])
+        for explainer in map(Explainer.load, (old, new))
+    )
+    found = cli("diff", old, new, "--pairs", "pairs.csv", "--json").json
+    assert found["changed"] == pytest.approx((before != after).mean())
+    assert found["old_pick_gone"] == pytest.approx(np.isin(before, table["photo"][:40]).mean())
+    assert found["reordered"] == pytest.approx(found["changed"] - found["old_pick_gone"])
+    assert cli("diff", new, old, "--json").json["new_photo_first"] > 0
+
+    failed = cli("diff", old, new, "--max-changed", 0.01, "--out", "d.html")
+    assert (failed.status, "--max-changed" in failed.err) == (1, True)
+    assert Path("d.html").read_text().count('class="card"') == 12
+    assert cli("diff", old, new, "--max-changed", 0.99).status == 0
+
+
+def test_a_model_that_lost_its_items_does_not_pass_the_gate(cli):
+    table = random_triads(0)
+    old, new = model_of("old", table), model_of("new", table[table["item"] == "0"])
+    assert cli("diff", old, new, "--json").json["old_pick_gone"] > 0.7
+
+
+def split_by_review(table, share):
+    review = table.groupby(["user", "item"]).ngroup().to_numpy()
+    return np.random.default_rng(0).random(review.max() + 1)[review] < share
+
+
+@pytest.mark.parametrize("name", ["centroid", "elvis"])
+def test_evaluate_equals_ranking_each_new_photo_by_hand(cli, name):
+    table, vectors = random_triads(0), random_vectors(240)
+    is_old = split_by_review(table, 0.8)
+    model = model_of("m", table[is_old], vectors[is_old], name)
+    explainer, aucs = Explainer.load(model), []
+    is_read = table["photo"].isin(explainer.model.catalogue.query("in_history")["photo"])
+    for row in table[~is_old].itertuples():
+        others = vectors[is_read & (table["item"] == row.item)]
+        scores = explainer.score(row.user, np.vstack([vectors[row.Index], others]))
+        aucs.append((scores[0] > scores[1:]).mean())
+    found = cli("evaluate", model, write_dataset("later", table, vectors), "--json").json
+    assert (found["cases"], found["left_out"]["in the model"]) == (len(aucs), is_old.sum())
+    assert found["metrics"]["auc"] == pytest.approx(np.mean(aucs))
+    assert found["intervals"]["auc"][0] < np.mean(aucs) < found["intervals"]["auc"][1]
+    assert cli("evaluate", model, "m-data").refused("no unseen photo", "in the model")
+
+
+def test_evaluate_leaves_out_whatever_the_model_has_met():
+    table, vectors = random_triads(0).drop(columns="date"), random_vectors(244)
+    model = model_of("m", table, vectors[:240], "taste")
+    edits.remove_photos(model, ["p00000"])
+    held = storage.load(model).catalogue
+    user = held["author"][0]
+    theirs = set(table["item"][table["user"] == user])
+    fresh = min(set(table["item"]) - theirs)
+    later = [(user, held["item"][0]), (user, fresh), (user, fresh), ("newcomer", fresh)]
+    later = pd.DataFrame(later, columns=["user", "item"]).assign(photo=list("abcd"))
+    vectors[241] = vectors[7]
+    found = evaluate(
+        storage.load(model), load_dataset(write_dataset("d", pd.concat([table, later]), vectors))
+    )
+    assert found.cases["photo"].tolist() == ["c"]
+    assert [count for count in found.left_out.values() if count] == [239, 1, 1, 1, 1]
+
+
+def test_evaluate_finds_nothing_in_noise():
+    """The new photo is the only candidate that the model has not seen, and that must not tell."""
+    table, vectors = random_triads(0, 3000, 300, 300), random_vectors(3000, 32)
+    is_old = split_by_review(table, 0.6)
+    model = storage.load(model_of("m", table[is_old], vectors[is_old], "taste"))
+    found = evaluate(model, load_dataset(write_dataset("later", table, vectors)))
+    assert len(found.cases) > 1000
+    assert found.estimates()["auc"].mean == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.fixture
+def registered(cli, store):
+    """Two versions of `site`. The second lacks a photo that was taken down."""
+    write_dataset("site", random_triads(0))
+    assert cli(*TRAIN, "site@live").status == 0
+    edits.remove_photos(Path("m"), ["p00000"])
+    assert cli(*TRAIN, "site@candidate").status == 0
+
+
+def holds(mirror):
+    model = storage.load(mirror.folder)
+    return model.about["version"], [
+        p in set(model.catalogue["photo"]) for p in ("p00000", "p00001")
+    ]
+
+
+def test_a_rollback_brings_back_no_photo_even_on_another_machine(cli, registered):
+    mirror = Mirror(LIVE)
+    mirror.sync()
+    assert holds(mirror) == ("site/1", [False, True])
+    assert cli("promote", "models:/site@candidate", "--alias", "live").status == 0
+    assert cli("remove-photo", LIVE, "p00001").status == 0
+    mirror.sync()
+    assert holds(mirror) == ("site/2", [False, False])
+    assert cli("promote", "models:/site/1", "--alias", "live").status == 0
+    for _ in range(2):
+        Mirror(LIVE).sync()
+        assert holds(mirror) == ("site/1", [False, False])
+        generation = storage.load(mirror.folder).id
+        mirror.sync()
+        assert storage.load(mirror.folder).id == generation
+        shutil.rmtree("mlruns/served")
+
+
+def test_a_user_is_forgotten_by_every_version_of_a_name(cli, registered):
+    assert cli("forget-user", "models:/site", "7").status == 0
+    for mirror in map(Mirror, (LIVE, "models:/site@candidate")):
+        mirror.sync()
+        authors = set(storage.load(mirror.folder).catalogue["author"])
+        assert authors == set(random_triads(0)["user"]) - {"7"}
+
+
+def test_a_version_that_restores_a_photo_shows_it_again(cli, registered):
+    mirror = Mirror(LIVE)
+    mirror.sync()
+    assert cli(*TRAIN, "site@live", "--restore").status == 0
+    mirror.sync()
+    assert holds(mirror) == ("site/3", [True, True])
+
+
+def test_a_rule_made_on_the_served_copy_outlasts_the_alias(cli, registered):
+    mirror = Mirror(LIVE)
+    mirror.sync()
+    ran = cli("avoid", LIVE, "p00002", "--name", "ugly")
+    assert (ran.status, "Other servers" in ran.err) == (0, True)
+    for version in ("site/2", "site/1"):
+        assert cli("promote", f"models:/{version}", "--alias", "live").status == 0
+        mirror.sync()
+        assert holds(mirror)[0] == version
+        assert not Explainer.load(mirror.folder).index.find("p00002").shown
+    asked = ["--item", random_triads(0)["item"][2], "--among", "p00002"]
+    assert "nothing left to show" in cli("explain", LIVE, *asked).err
+
+
+def test_the_last_copy_is_served_while_the_registry_is_down(cli, registered, monkeypatch):
+    def down(*arguments):
+        raise InputError("MLflow cannot be reached.")
+
+    mirror = Mirror(LIVE)
+    assert mirror.follow()
+    with monkeypatch.context() as outage:
+        outage.setattr(Registry, "resolve", down)
+        assert not Mirror(LIVE).follow()
+        client = TestClient(create_app(mirror.folder))
+        health = client.get("/health").json()
+        assert (health["status"], health["problem"]) == ("stale", "MLflow cannot be reached.")
+        assert client.get("/explain?item=1").json()["version"] == "site/1"
+        edits.remove_photos(mirror.folder, ["p00001"])
+        assert cli("serve", "models:/site@candidate").refused("cannot be reached")
+    assert cli("promote", "models:/site/2", "--alias", "live").status == 0
+    assert mirror.follow()
+    assert client.get("/health").json()["status"] == "ok"
+    assert holds(mirror) == ("site/2", [False, False])
+
+
+def test_serving_a_folder_imports_no_training_library():
+    code = "import sys, puelvis.serving.server, puelvis.serving.app; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not imported & {"mlflow", "optuna", "pytorch_lightning"}
+
+
+@pytest.mark.slow
+def test_the_weekly_routine_runs_as_written(cli, store, start):
+    manual = (ROOT / "docs/retraining.md").read_text()
+    weekly = next(b for b in re.findall(r"```sh\n(.*?)```", manual, re.DOTALL) if "set -e" in b)
+    table, rng = random_triads(0, 612, 60, 20), np.random.default_rng(0)
+    table["photo"] += ".png"
+    Path("site").mkdir()
+    for photo in table["photo"]:
+        Image.fromarray(rng.integers(256, size=(6, 6, 3), dtype=np.uint8)).resize((160, 160)).save(
+            f"site/{photo}"
+        )
+    table[:600].to_csv("site/triads.csv", index=False)
+    assert cli("embed", "site").status == 0
+    assert cli("train", "site", "--all-data", "--register", "site@live").status == 0
+    url = started(start, LIVE)[1]
+
+    def first():
+        answer = urllib3.request("GET", f"{url}explain?user=1&item=1", timeout=120).json()
+        return answer["version"], answer["photos"][0]["photo"]
+
+    gone = first()[1]
+    assert cli("remove-photo", LIVE, gone).status == 0
+    until(lambda: first()[1] != gone)
+
+    table.to_csv("site/triads.csv", index=False)
+    script = start("-c", weekly, program=["bash"])
+    assert script.wait() == 0, script.err
+    assert "unseen photos" in script.out
+    assert Path("changes.html").exists()
+    for version in ("site/2", "site/1"):
+        until(lambda: first()[0] == version)  # noqa: B023
+        assert urllib3.request("GET", f"{url}photos/{gone}").status == 404
+        assert cli("promote", "models:/site/1", "--alias", "live").status == 0

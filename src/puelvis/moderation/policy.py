@@ -25,18 +25,14 @@ _DAY = 86_400
 
 def merged(older: Policy, flags: Policy) -> Policy:
     """Each flag that was given replaces the older value."""
-    policy = Policy(**older.model_dump() | flags.given())
-    return policy.but(show_if=[text.strip() for text in policy.show_if if text.strip()])
+    return Policy(**older.model_dump() | flags.given())
 
 
 def verdicts(policy: Policy, dataset: Dataset) -> pd.DataFrame:
     """Return whether each photo of the dataset is `allowed`, its `boost` and its `time`."""
-    found = pd.DataFrame(
-        {"allowed": _allowed(policy, dataset), "boost": np.nan, "time": np.nan},
-        range(len(dataset)),
-    )
-    if policy.boost_column:
-        found["boost"] = _numbers(_column(dataset, policy.boost_column), "--boost-column")
+    found = pd.DataFrame({"allowed": _allowed(policy, dataset), "time": np.nan})
+    for n, (name, _) in enumerate(policy.boosts):
+        found[f"boost_{n}"] = _numbers(_column(dataset, name), "--boost-column")
     if policy.half_life:
         # A date in the future must not stay the newest for ever.
         found["time"] = np.minimum(_seconds(dataset.times), time.time())
@@ -47,9 +43,10 @@ def with_policy(model: SavedModel, policy: Policy, dataset: Dataset) -> SavedMod
     """Judge the dataset's photos anew. Others keep their verdict, unless the policy has changed."""
     judged, catalogue = verdicts(policy, dataset), model.catalogue
     rows = dataset.photo_ids.get_indexer(catalogue["photo"])
-    earlier = {name: catalogue[name].to_numpy() for name in judged}
-    if policy.boost_column != model.policy.boost_column:
-        earlier["boost"] = np.full(len(rows), np.nan)
+    earlier = {name: catalogue[name].to_numpy() for name in ("allowed", "time")}
+    held = {name: catalogue[f"boost_{n}"] for n, (name, _) in enumerate(model.policy.boosts)}
+    earlier |= {f"boost_{n}": held.get(name, np.nan) for n, (name, _) in enumerate(policy.boosts)}
+    catalogue = catalogue.drop(columns=catalogue.filter(regex=r"^boost_\d+$").columns)
     if policy.show_if != model.policy.show_if:
         earlier["allowed"] = np.full(len(rows), not policy.show_if)
         if policy.show_if and len(absent := catalogue["photo"][rows < 0]):
@@ -70,7 +67,7 @@ def lifts(policy: Policy, catalogue: pd.DataFrame, item: IntArray) -> tuple[Floa
     boost = recency = pd.Series(0.0, catalogue.index)
     if policy.boost_column:
         # Counts have a long tail, in which one viral photo would leave all the others level.
-        values = np.log1p(catalogue["boost"].abs()) * np.sign(catalogue["boost"])
+        values = np.log1p(catalogue["boost_0"].abs()) * np.sign(catalogue["boost_0"])
         within = values.groupby(item)
         boost = (values - within.transform("mean")) / (within.transform("std", ddof=0) + 1e-9)
     if policy.half_life:

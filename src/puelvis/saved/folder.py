@@ -18,7 +18,7 @@ from puelvis.io.files import check_format, read_json
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 _LOCK = ".lock"
 _OUR_KEYS = {"written_by", "generation", "settings", "sha256", "about"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -15,6 +16,9 @@ from puelvis.models.base import Scorer
 from puelvis.moderation.options import Policy
 from puelvis.moderation.takedowns import Takedowns
 from puelvis.picks.options import PERSONAL, VARIETY
+
+Line = tuple[tuple[float, ...], float]
+"""A direction in the encoder's terms, and the cosine above which a photo is of that kind."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class SavedModel:
     """Indexed like `encoded`."""
     takedowns: Takedowns = field(default_factory=Takedowns)
     policy: Policy = field(default_factory=Policy)
+    stages: tuple[dict[str, Any], ...] = ()
+    """The pipeline of picks with its weights, so that later defaults never change the answers."""
+    topics: Mapping[str, Line] = field(default_factory=dict)
+    learnt: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What was fitted to the feedback, beside the catalogue's `feedback` and `uncertainty`."""
     id: str = "unsaved"
     """The generation on disk. Every edit makes a new one."""
     stored: Mapping[str, tuple[Path, str]] = field(default_factory=dict)

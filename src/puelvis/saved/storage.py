@@ -25,14 +25,19 @@ from puelvis.models import model_class
 from puelvis.moderation.options import Policy
 from puelvis.moderation.takedowns import Takedowns
 from puelvis.saved import folder as folders
-from puelvis.saved.catalogue import from_format_1
+from puelvis.saved.catalogue import BLANK, from_format_1
 from puelvis.saved.folder import FORMAT, MANIFEST, check_target, locked, read_manifest
 from puelvis.saved.model import SavedModel
 
 Writer = Callable[[BinaryIO], object]
 _MAPPED = ("encoded", "looks")
 _OF_THE_SPACE = ("content_width", "takes_root", "same_shot", "photos")
-_STORED_COLUMNS = {"standing": "typicality", "view": "cluster", "shot": "duplicates"}
+_STORED_COLUMNS = {
+    "standing": "typicality",
+    "view": "cluster",
+    "shot": "duplicates",
+    "boost": "boost_0",
+}
 _LARGE = (*_MAPPED, "weights", "users")
 
 
@@ -80,6 +85,8 @@ def _describe(model: SavedModel) -> dict[str, Any]:
         "encoder": model.encoder,
         "about": model.about | {"removed": sorted(model.takedowns.marks)},
         "policy": model.policy.model_dump(),
+        "stages": list(model.stages),
+        "topics": dict(model.topics),
         "space": projection and {n: getattr(projection, n) for n in _OF_THE_SPACE},
         "rules": [asdict(rule) for rule in model.takedowns.rules],
     }
@@ -102,6 +109,9 @@ def _writers(model: SavedModel, is_reused: bool) -> dict[str, Writer]:
             "matrix": np.ascontiguousarray(model.projection.matrix),
         }
         writers["space.safetensors"] = lambda file: file.write(safetensors.numpy.save(arrays))
+    if model.learnt:
+        learnt = {name: np.array(array, order="C") for name, array in model.learnt.items()}
+        writers["learnt.safetensors"] = lambda file: file.write(safetensors.numpy.save(learnt))
     return writers | {"catalogue.parquet": partial(_write_table, catalogue)}
 
 
@@ -179,10 +189,15 @@ def _load(folder: Path, manifest: dict[str, Any], check_arrays: bool) -> SavedMo
         _mapped(paths["looks"]) if "looks" in paths else None,
         Takedowns.of(manifest),
         Policy.of(manifest.get("policy", {})),
+        tuple(manifest.get("stages", ())),
+        {name: (tuple(way), line) for name, (way, line) in manifest.get("topics", {}).items()},
+        safetensors.numpy.load(paths["learnt"].read_bytes()) if "learnt" in paths else {},
         manifest["generation"],
     )
     if is_format_1:
         return from_format_1(model)
+    blanks = {name: blank for name, blank in BLANK.items() if name not in model.catalogue}
+    model = replace(model, catalogue=model.catalogue.assign(**blanks))
     large = paths.keys() & _LARGE
     return replace(model, stored={part: (paths[part], manifest["sha256"][part]) for part in large})
 

@@ -1,0 +1,47 @@
+"""What learning and judging need to know of a model's photos."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+
+if TYPE_CHECKING:
+    from puelvis.saved.model import SavedModel
+
+_SAMPLE = 2048
+_LEADING_AXES = 8
+
+
+def places_of(model: "SavedModel", keys: IntArray) -> IntArray:
+    """Return each photo's place in the catalogue, or -1. `keys` are hashes of their ids."""
+    wanted, distinct = pd.factorize(np.asarray(keys, np.uint64))
+    found = pd.Index(distinct).get_indexer(model.catalogue["key"].to_numpy())
+    places = np.full(len(distinct), -1)
+    places[found[found >= 0]] = np.flatnonzero(found >= 0)
+    return places[wanted]
+
+
+def is_shown(model: "SavedModel") -> BoolArray:
+    """Mark the photos that moderation allows."""
+    return (model.catalogue["allowed"] & ~model.catalogue["avoided"]).to_numpy()
+
+
+def is_showable(model: "SavedModel") -> BoolArray:
+    """Mark the photos that moderation allows and that have no flaw."""
+    return is_shown(model) & (model.catalogue["flaw"] == "").to_numpy()
+
+
+def axis_weights(model: "SavedModel") -> FloatArray:
+    """Return a factor for each axis of the embeddings, under which their variances add up to 1.
+
+    The embeddings are whitened. A taste is likelier to lie along the axes that came first, so a
+    hundred choices go much further if those count for more.
+    """
+    assert model.projection and model.embeddings is not None
+    width, content = model.embeddings.shape[1], model.projection.content_width
+    ranks = np.append(np.arange(content), np.arange(width - content))
+    shares = 1 / (ranks + _LEADING_AXES)
+    sample = model.embeddings[:: max(len(model.embeddings) // _SAMPLE, 1)]
+    return np.sqrt(shares / shares.sum() / (sample.var(0) + 1e-3 / width)).astype(np.float32)

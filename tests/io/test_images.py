@@ -98,7 +98,7 @@ def test_a_huge_picture_is_shrunk_in_strips_to_the_same_look(mode, monkeypatch):
     large.putalpha(picture(1, large.size).convert("L"))
     data = saved(large.convert(mode))
     whole = open_image(data, 100)
-    monkeypatch.setattr(images, "_HUGE", 1000)
+    monkeypatch.setattr(images, "_HUGE", 20_000)
     assert whole.size == large.size
     assert np.array_equal(open_image(data, 100), whole.reduce(4))
 

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 _received: list[int] = []
@@ -44,3 +44,11 @@ def uninterrupted() -> Iterator[None]:
         _holds.pop()
     if not was_interrupted:
         check_interrupted()
+
+
+@contextmanager
+def stopping_is_normal() -> Iterator[None]:
+    """Let a signal end the block as if it had finished. A server has no other way to end."""
+    with suppress(Interrupted):
+        yield
+    _received.clear()

@@ -14,7 +14,7 @@ from puelvis.io.tables import read_table
 log = logging.getLogger(__name__)
 
 FILE = "attribution.csv"
-_COLUMNS = ["photo", "credit", "source", "licence"]
+_COLUMNS = ["photo", "author", "source", "licence"]
 _DEED = r"https?://creativecommons\.org/licenses/([a-z-]+)/(\d\.\d)(?:/.*)?"
 _SHORT_NAME = r"cc[ -](by(?:[ -](?:nc|nd|sa))*)[ -](\d\.\d)"
 

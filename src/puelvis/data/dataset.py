@@ -1,4 +1,4 @@
-"""A city in memory: who took each photo, of which item, and the photo's vector."""
+"""A dataset in memory: who took each photo, of which item, and the photo's vector."""
 
 import html
 import logging
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,16 @@ from puelvis.core.errors import InputError, some
 from puelvis.core.hashing import digest
 from puelvis.data.features import Features
 from puelvis.data.negatives import Negatives
+from puelvis.data.quality import quality_table
+from puelvis.data.sources import Origin, read_source
 from puelvis.data.triads import PARTS, read_triads
 from puelvis.data.vectors import as_matrix
 from puelvis.io.dates import parse_dates
+from puelvis.io.frames import as_pandas
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_other_columns
 
 log = logging.getLogger(__name__)
-
-Origin = Literal["own", "published", "synthetic"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,22 +60,24 @@ class Dataset:
     read_columns: Callable[[], pd.DataFrame] = pd.DataFrame
     """Gives the table's other columns by photo id, the first time that they are asked for."""
     read_negatives: Callable[[], Negatives] | None = None
+    read_attributes: Callable[[], pd.DataFrame] = quality_table
+    urls: pd.Index | None = None
+    """Each photo's URL or path, where the table gives these apart from the ids."""
 
     @classmethod
-    def load(cls, path: str | PathLike[str], **table_options: Any) -> "Dataset":
+    def load(cls, path: str | PathLike[str], **table_options: Any) -> Self:
         """Open a dataset's folder, its table, or a city in the published layout.
 
         The options are the flags for reading a table: `user_column`, `item_column`,
-        `photo_column`, `date_column`, `date_order` and `encoding`.
+        `photo_column`, `url_column`, `date_column`, `date_order`, `decimal` and `encoding`.
         """
-        from puelvis.data.folder import load_dataset
-
-        return load_dataset(Path(path).expanduser(), TableOptions.of(table_options))
+        source = read_source(Path(path).expanduser(), TableOptions.of(table_options))
+        return cls.build(**source._asdict())
 
     @classmethod
     def from_frame(
         cls,
-        frame: pd.DataFrame,
+        frame: Any,
         vectors: ArrayLike,
         *,
         name: str = "frame",
@@ -86,8 +89,9 @@ class Dataset:
         """Make a dataset in memory, with the checks and the header synonyms of a file.
 
         Args:
-            frame: Columns of users, items and photos, whose values become text; optionally
-                `date`, `split` and any others. A named index counts as a column.
+            frame: A DataFrame of pandas, polars, Arrow or DuckDB. It has columns of users, items
+                and photos, whose values become text; optionally `date`, `split` and any others.
+                A named index counts as a column.
             vectors: (rows of the frame, width), as an array, a tensor or lists. They match the
                 rows by position. An array is not copied, so leave it unchanged.
             name: What runs and reports call the dataset.
@@ -96,13 +100,9 @@ class Dataset:
             folder: Where the photos' paths start.
             table_options: As for `load`.
         """
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(
-                f"The frame is a {type(frame).__name__}. Give a pandas DataFrame, or open a file "
-                "with Dataset.load."
-            )
-        options = TableOptions.of(table_options)
-        table, rows = read_triads(frame, options)
+        frame, options = as_pandas(frame), TableOptions.of(table_options)
+        folder = Path(folder).expanduser().absolute()
+        table, rows = read_triads(frame, options, folder)
         matrix = as_matrix(vectors, rows, stages)
         dataset = cls.build(
             table,
@@ -113,12 +113,9 @@ class Dataset:
             encoder=encoder,
             date_order=options.date_order,
             stages=tuple(map(int, stages)) if len(stages) > 1 else (),
-        )
-        return replace(
-            dataset,
-            folder=Path(folder).expanduser().absolute(),
             read_columns=partial(read_other_columns, frame.copy(deep=False), options),
         )
+        return replace(dataset, folder=folder)
 
     @classmethod
     def build(
@@ -132,6 +129,7 @@ class Dataset:
         encoder: str | None,
         date_order: str | None = None,
         stages: tuple[int, ...] = (),
+        **readers: Any,
     ) -> Self:
         """Index a table of user, item, photo and `row` of the matrix, which came from `source`."""
         table = table.sort_values(["photo", *table.columns.intersection(["date"])], kind="stable")
@@ -150,6 +148,7 @@ class Dataset:
         table = table[~repeat]
         user, user_ids = pd.factorize(table["user"], sort=True)
         item, item_ids = pd.factorize(table["item"], sort=True)
+        has_urls = "address" in table and (table["address"] != table["photo"]).any()
         return cls(
             name=name,
             folder=source.parent,
@@ -165,6 +164,8 @@ class Dataset:
             part=pd.Index(PARTS).get_indexer(table["split"]) if "split" in table else None,
             dates=table.get("date"),
             date_order=date_order,
+            urls=pd.Index(table["address"]) if has_urls else None,
+            **readers,
         )
 
     def subset(self, photo_mask: ArrayLike) -> Self:
@@ -191,6 +192,7 @@ class Dataset:
             hashes=self.hashes[mask],
             part=None if self.part is None else self.part[mask],
             dates=None if self.dates is None else self.dates[mask],
+            urls=None if self.urls is None else self.urls[mask],
         )
 
     def __len__(self) -> int:
@@ -218,6 +220,17 @@ class Dataset:
                 f"({some(repeats.index[differs])}). The first row of each counts."
             )
         return first.reindex(self.photo_ids, fill_value="").reset_index(drop=True)
+
+    @property
+    def addresses(self) -> pd.Index:
+        """Where each photo's picture is: a URL, or a path from `folder`. As a rule, its id."""
+        return self.photo_ids if self.urls is None else self.urls
+
+    @cached_property
+    def attributes(self) -> pd.DataFrame:
+        """What `embed` measured, indexed by photo id. A photo that it did not see is absent."""
+        measured = self.read_attributes()
+        return measured[measured.index.isin(self.photo_ids)]
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:

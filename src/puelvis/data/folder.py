@@ -1,27 +1,19 @@
 """Opens and writes datasets on disk."""
 
-import logging
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
 from puelvis.data import cities, credits, negatives, quality, tripadvisor
-from puelvis.data.cities import city_name, is_raw_city
-from puelvis.data.dataset import Dataset, Origin
-from puelvis.data.features import match_rows, read_listing, read_stages, write_features
-from puelvis.data.triads import PARTS, read_triads, require_table
-from puelvis.io.files import check_format, new_folder, read_json, write_json
+from puelvis.data.cities import is_raw_city
+from puelvis.data.dataset import Dataset
+from puelvis.data.features import write_features
+from puelvis.data.sources import FORMAT, Origin, prepared_city, read_note, read_source
+from puelvis.data.triads import PARTS, require_table
+from puelvis.io.files import new_folder, write_json
 from puelvis.io.options import TableOptions
-from puelvis.io.tables import find_table, read_other_columns
-
-log = logging.getLogger(__name__)
-
-FORMAT = 1
 
 
 def is_dataset(folder: Path) -> bool:
@@ -32,7 +24,7 @@ def is_dataset(folder: Path) -> bool:
 
 def dataset_files(path: Path) -> list[Path]:
     """Return the files that a dataset is read from, which no output may replace."""
-    if pickles := _prepared(path):
+    if pickles := prepared_city(path):
         return [pickles]
     table = require_table(path)
     names = "features.npy", "features.json", "dataset.json"
@@ -42,68 +34,12 @@ def dataset_files(path: Path) -> list[Path]:
 
 def load_dataset(path: Path, table_options: TableOptions | None = None) -> Dataset:
     """Open a dataset's folder or table, or a city in the published layout."""
-    if pickles := _prepared(path):
-        return _load_prepared(pickles)
-    table_options, source = table_options or TableOptions(), require_table(path)
-    folder, stem = source.parent, source.name.partition(".")[0]
-    table, matrix, encoder = match_rows(*read_triads(source, table_options), folder)
-    if any(source.glob("*=*/")) and read_listing(folder)[1] is None:
-        log.warning(
-            f"{source} is partitioned by a column, which reorders its rows, and the vectors match "
-            "them by position. To be safe, list the photo of each vector in features.json."
-        )
-    dataset = Dataset.build(
-        table,
-        matrix,
-        folder / "features.npy",
-        name=city_name(folder) if stem.lower() == "triads" else stem,
-        origin=read_origin(folder, encoder),
-        encoder=encoder,
-        date_order=table_options.date_order,
-        stages=read_stages(folder, matrix.shape[1]),
-    )
-    drawn = (folder / negatives.FILE).absolute()
-    return replace(
-        dataset,
-        read_columns=partial(read_other_columns, source.absolute(), table_options),
-        read_negatives=partial(negatives.Negatives.read, drawn) if drawn.exists() else None,
-    )
-
-
-def _prepared(path: Path) -> Path | None:
-    is_city = path.is_dir() and not find_table(path, "triads")
-    return tripadvisor.find_prepared(path) if is_city else None
-
-
-def _load_prepared(pickles: Path) -> Dataset:
-    table, matrix = tripadvisor.read_prepared(pickles)
-    name = city_name(pickles)
-    city = Dataset.build(
-        table, matrix, pickles / "IMG_VEC", name=name, origin="published", encoder=cities.ENCODER
-    )
-    images = pd.Index(city.features.rows)
-    read = partial(tripadvisor.read_negatives, pickles.absolute(), city.photo_ids, images)
-    return replace(city, read_negatives=read)
-
-
-def _read_note(folder: Path) -> dict[str, Any]:
-    path = folder / "dataset.json"
-    if not path.exists():
-        return {}
-    about = read_json(path)
-    check_format(about, FORMAT, path)
-    if about.get("origin") not in get_args(Origin):
-        raise InputError(f"{path}: the origin must be one of {', '.join(get_args(Origin))}.")
-    return about
-
-
-def read_origin(folder: Path, encoder: str | None) -> Origin:
-    return _read_note(folder).get("origin", "synthetic" if encoder == "synthetic" else "own")
+    return Dataset.build(**read_source(path, table_options or TableOptions())._asdict())
 
 
 def wanted_encoder(folder: Path) -> str | None:
     """Return the paper's encoder for a city that `import` wrote, so that its figures compare."""
-    return cities.ENCODER if _read_note(folder).get("origin") in ("own", "published") else None
+    return cities.ENCODER if read_note(folder).get("origin") in ("own", "published") else None
 
 
 def write_triads(folder: Path, table: pd.DataFrame, origin: Origin, **about: object) -> None:
@@ -118,7 +54,7 @@ def import_city(source: Path, out: Path) -> dict[str, int]:
         raise InputError(f"{source} does not exist.")
     with new_folder(out) as folder:
         if pickles := tripadvisor.find_prepared(source):
-            return _write_prepared(_load_prepared(pickles), folder)
+            return _write_prepared(load_dataset(pickles), folder)
         if reviews := tripadvisor.find_raw(source):
             table = tripadvisor.read_raw(reviews)
             write_triads(folder, table, "own")

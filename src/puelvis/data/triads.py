@@ -9,8 +9,10 @@ import pandas as pd
 from puelvis.core.errors import InputError, some
 from puelvis.data.cities import is_raw_city
 from puelvis.io.ids import IDS, warn_of_lookalikes
+from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
-from puelvis.io.tables import PARQUET, SUFFIXES, find_table, name_of, read_table
+from puelvis.io.tables import PARQUET, SUFFIXES, Table, find_table, name_of, read_table
+from puelvis.io.values import blanks
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,9 @@ _PART_SPELLINGS = {
     "valid": "validation",
     "dev": "validation",
 }
+_SEVERAL_URLS = r"""(?i)https?://.*[\s,;|]["']?https?://|^[\[{]\s*["']?https?://"""
+_PICTURE = r"\.(?:jpe?g|png|webp|gif|heic|avif|tiff?)"
+_SEVERAL_FILES = rf"""(?i)^[^:]*{_PICTURE}["']?\s*[,;|].*{_PICTURE}"""
 
 
 def require_table(path: Path) -> Path:
@@ -39,19 +44,27 @@ def require_table(path: Path) -> Path:
         return path
     if path.is_dir():
         raise InputError(
-            f"{path} holds no triads.csv (or .tsv, .parquet, .xlsx). Name your table so, or give "
-            "the table's own path."
+            f"{path} holds no triads.csv (or .tsv, .parquet, .xlsx, .jsonl). Name your table so, "
+            "or give the table's own path."
         )
     raise InputError(f"{path} is no table. Name a dataset's folder, unzipped, or its triads.csv.")
 
 
 def read_triads(
-    source: Path | pd.DataFrame, table_options: TableOptions
+    source: Table, table_options: TableOptions, folder: Path | None = None
 ) -> tuple[pd.DataFrame, int]:
-    """Return the usable rows, and the number of data rows. Column `row` counts the data rows."""
-    table, name = read_table(source, IDS, ["split", "date"], table_options), name_of(source)
+    """Return the usable rows, and the number of data rows.
+
+    The column `row` counts the data rows, and `address` holds each photo's URL or its path from
+    `folder`, which for a file is the one that it lies in.
+    """
+    table, name = read_table(source, IDS, ["split", "date", "url"], table_options), name_of(source)
     data_rows = len(table)
-    table["row"] = np.arange(data_rows)
+    table["row"], table["address"] = np.arange(data_rows), table["photo"]
+    if "url" in table:
+        urls, folder = table.pop("url"), source.parent if isinstance(source, Path) else folder
+        if table_options.url_column or _are_addresses(urls, table["photo"], folder or Path()):
+            table["address"] = urls.mask(blanks(urls), table["photo"])
     blank = (table[IDS] == "").any(axis="columns")
     if blank.any():
         log.warning(
@@ -61,12 +74,39 @@ def read_triads(
         table = table[~blank]
     if table.empty:
         raise InputError(f"{name} has no row with a user, an item and a photo.")
+    table = _with_one_photo_a_row(table, name)
     if "split" in table:
         table = _read_parts(table, name)
     check_repeats(table, name)
     for column in IDS:
         warn_of_lookalikes(table[column], name)
     return table, data_rows
+
+
+def _are_addresses(urls: pd.Series, photos: pd.Series, folder: Path) -> bool:
+    """A column `url` may well be each photo's page, or its restaurant's."""
+    sample = photos.iloc[:: len(photos) // 20 + 1]
+    if any(is_url(photo) or photo_file(folder, photo) for photo in sample):
+        return False
+    given = ~blanks(urls)
+    return 2 * urls[given].nunique() > photos[given].nunique()
+
+
+def _with_one_photo_a_row(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Leave out a cell of several URLs, for which a host may well give the first one's picture."""
+    addresses = table["address"]
+    has_urls = addresses.str.contains(_SEVERAL_URLS)
+    if not len(several := addresses[has_urls | addresses.str.contains(_SEVERAL_FILES)]):
+        return table
+    problem = (
+        f"{source}, {table.index.name} {several.index[0]}: one cell holds several photos, or a "
+        f"list of them ({several.iloc[0][:200]!r}). Give each photo a row of its own."
+    )
+    if has_urls.all():
+        raise InputError(problem)
+    skipped = f" Skipped {has_urls.sum():,} rows with more than one URL." if has_urls.any() else ""
+    log.warning(problem + skipped)
+    return table[~has_urls]
 
 
 def _read_parts(table: pd.DataFrame, source: str) -> pd.DataFrame:

@@ -1,9 +1,13 @@
 """Ids are text. This spells other values as text, and catches the ids that a tool has damaged."""
 
 import datetime
+import json
 import logging
 import re
+import uuid
 from collections.abc import Container
+from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -22,6 +26,8 @@ _ROUNDED = (
 )
 _HIDDEN = "\x1b\\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u2060\ufeff]"
 _GROUPED = "[0-9]{1,3}(?:[,\xa0\u202f][0-9]{3})+"
+_NO_ID = r"(?i)\(?null\)?|\[null\]|none|nil|nan|<?na>?|#?n/a|undefined|#[a-z/0]+[!?]|\[object \w+\]"
+_HEXADECIMAL = re.compile(r"[0-9a-fA-F]{24}|[0-9a-fA-F]{8}(?:-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
 _WHOLE = re.compile(r"(-?[0-9]{1,15})(\.0+)?")
 
 
@@ -35,10 +41,28 @@ def as_text(value: object, exact_below: float = 2**53) -> str:
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value)) if abs(float(value)) < exact_below else f"{value:.16e}"
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        return _bytes_as_text(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral():
+        return str(int(value))
+    if isinstance(value, list | tuple | np.ndarray):
+        return json.dumps(list(value), ensure_ascii=False, default=_in_json)
     if pd.isna(value) is True:
         return ""
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def _bytes_as_text(value: bytes) -> str:
+    """Return text as text, and a binary id as its database shows it: a UUID, or in hexadecimal."""
+    with suppress(UnicodeDecodeError):
+        if "".join(value.decode().split()).isprintable():
+            return value.decode()
+    if len(value) == 1:  # MySQL's BIT.
+        return str(value[0])
+    return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+
+def _in_json(value: object) -> object:
+    return value.item() if isinstance(value, np.number) else as_text(value)
 
 
 def column_as_text(column: pd.Series) -> pd.Series:
@@ -48,7 +72,11 @@ def column_as_text(column: pd.Series) -> pd.Series:
     if column.dtype.kind not in "iuU" and column.dtype != "str":
         is_float = column.dtype.kind == "f"
         digits = np.finfo(f"f{column.dtype.itemsize}").nmant + 1 if is_float else 53
-        column = pd.Series([as_text(value, 2**digits) for value in column], column.index, object)
+        # Spelling is slow, and times, truth values and fractions repeat.
+        repeats = column.dtype.kind in "bM" or column.dtype == "float64"
+        codes, values = pd.factorize(column) if repeats else (np.arange(len(column)), column)
+        texts = pd.array([*(as_text(value, 2**digits) for value in values), ""], "str")
+        column = pd.Series(texts[codes], column.index)
     return column.astype("str").fillna("").str.strip()
 
 
@@ -59,6 +87,8 @@ def photo_ids(photos: pd.Series) -> pd.Series:
 
 def checked_ids(ids: pd.Series, source: object) -> pd.Series:
     """Refuse a column of ids that has lost digits or swallowed other rows."""
+    if ids.str.startswith('="').any():  # So written, an id keeps its zeros in a spreadsheet.
+        ids = ids.str.replace('^="([^"]*)"$', r"\1", regex=True)
     if (scientific := ids.str.fullmatch(r"\d[.,]\d+E\+0\d")).any():
         ids = ids.mask(scientific, ids[scientific].map(_spelt_out))
     problems = {
@@ -92,6 +122,11 @@ def warn_of_lookalikes(column: pd.Series, source: object) -> None:
     """Warn of ids that a person would take for one. They stay apart, since they may be two."""
     ids = column.drop_duplicates()
     looks = ids.copy()
+    if len(missing := column[column.isin(ids[ids.str.fullmatch(_NO_ID)])]) > 1:
+        log.warning(
+            f"{source}: {len(missing):,} rows have the {column.name} {some(missing.unique())}, "
+            f"which counts as a real {column.name}. If it stands for none, leave those cells blank."
+        )
     if len(grouped := ids[ids.str.fullmatch(_GROUPED)]):
         log.warning(
             f"{source}: {column.name} ids such as {grouped.iloc[0]!r} look like numbers that a "
@@ -124,6 +159,8 @@ def match_id(asked: str, known: Container[str]) -> str:
         return asked[1:]  # Our own CSV files guard these from being run as formulas.
     if re.fullmatch(_GROUPED, asked) and (digits := re.sub(r"\D", "", asked)) in known:
         return digits
+    if _HEXADECIMAL.fullmatch(asked):
+        return next((text for text in _as_exported(asked) if text in known), asked)
     if whole := _WHOLE.fullmatch(asked):
         # A column of numbers with a blank turns into floats, and 7.0 may once have been 007.
         number = whole[1]
@@ -131,6 +168,14 @@ def match_id(asked: str, known: Container[str]) -> str:
         if twin in known and not any(number.zfill(n + 1) in known for n in range(len(number), 20)):
             return twin
     return asked
+
+
+def _as_exported(hexadecimal: str) -> list[str]:
+    """Return the ways in which databases export one UUID, or one of MongoDB's ids."""
+    if len(hexadecimal) == 24:
+        return [f"ObjectId({hexadecimal})", f'ObjectId("{hexadecimal}")']
+    value = uuid.UUID(hexadecimal)
+    return [str(value), str(value).upper(), value.hex, value.hex.upper(), f"0x{value.hex.upper()}"]
 
 
 def match_ids(asked: pd.Series, known: pd.Index, kind: str = "user") -> pd.Series:

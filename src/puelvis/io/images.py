@@ -1,19 +1,29 @@
-"""Finds a photo's file, and opens it as people's cameras and apps saved it."""
+"""Finds a photo's file, opens it as cameras and apps saved it, and renders it for showing."""
 
 import io
 import math
+import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms, ImageSequence, ImageStat, PngImagePlugin
+
+from puelvis.io.colour import to_srgb
 
 MAX_PIXELS = 120_000_000
+MAX_SIDE = 65_500
+"""As much as a JPEG can hold."""
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
+_LOSSLESS = ("PNG", "GIF", "BMP")
+_MAX_FRAMES = 200
 _HUGE = 16_000_000
 """A picture with more pixels is shrunk a strip at a time, since each whole copy of it is dear."""
 _TURNS = {
@@ -25,8 +35,14 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_JPEG_END = b"\xff\xd9"
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+_FILLERS = b"\0" * 16, b"\xaa" * 16
 
 pi_heif.register_heif_opener()
+# Editors leave megabytes of their history in a PNG, and Pillow refuses the file from 1 MB on.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 # Pillow warns below our own limit, which is checked here instead, and of metadata that we ignore.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
@@ -45,6 +61,8 @@ def photo_file(folder: Path, photo: str) -> Path | None:
     with suppress(OSError, ValueError):
         if (path := folder / photo).is_file():
             return path
+        if photo.isascii():
+            return None
         # macOS spells accents in file names otherwise than tables do.
         path = folder
         for part in Path(photo).parts:
@@ -56,24 +74,56 @@ def photo_file(folder: Path, photo: str) -> Path | None:
 
 
 def open_image(source: bytes | Path, at_least: int | None = None) -> Image.Image:
-    """Return the picture upright and in RGB, on white where it was transparent.
+    """Return the picture upright and in sRGB, on white where it was transparent.
 
-    A JPEG or a huge picture may come at a fraction of its size, with sides of `at_least` or more.
+    A JPEG or a huge picture may come at a fraction of its size, with sides of `at_least` or more
+    as far as 16 million pixels allow. Its only metadata is `info["full_size"]`, upright too.
     """
-    with _opened(source, at_least) as image:
-        image.load()
-        is_huge = image.width * image.height > _HUGE
-        factor = min(image.size) // at_least if at_least and is_huge else 1
-        white = _white_level(image)
-        picture = _shrunk(image, factor, white) if factor > 1 else _in_rgb(image, white)
-        with suppress(Exception):  # Whole pixels are of use, whatever their metadata.
-            picture = picture.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
-        return picture
+    with _opened(source) as image:
+        return _decoded(image, source, at_least)
+
+
+def rendered(
+    source: bytes | Path,
+    width: int | None = None,
+    height: int | None = None,
+    box: Sequence[float] | None = None,
+    *,
+    fit: bool = False,
+) -> tuple[bytes, str]:
+    """Return a photo as a file to hand out, and its media type: upright, sRGB, without metadata.
+
+    Args:
+        source: A picture's file, or its bytes.
+        width: Alone, the most pixels across. With `height`, the JPEG has exactly that size.
+        height: Likewise. Without either, the whole photo comes as a JPEG or a PNG.
+        box: The part to show, as shares of the upright photo: left, top, right and bottom. What
+            is too wide or too tall for the size is cut evenly from both its sides.
+        fit: Show all of the photo within `width` and `height`, and do not enlarge it.
+    """
+    if not (width or height or box):
+        return _whole(source)
+    left, top, right, bottom = box or (0, 0, 1, 1)
+    needed = max((width or 0) / (right - left), (height or 0) / (bottom - top))
+    picture = open_image(source, math.ceil(needed) or MAX_SIDE)
+    across, down = (right - left) * picture.width, (bottom - top) * picture.height
+    x, y = (left + right) / 2 * picture.width, (top + bottom) / 2 * picture.height
+    if width and height and not fit:
+        size = width, height
+        across, down = min(across, down * width / height), min(down, across * height / width)
+    else:
+        scale = min(1, (width or across) / across, (height or down) / down)
+        size = max(round(across * scale), 1), max(round(down * scale), 1)
+    edges = np.clip(
+        [[x - across / 2, y - down / 2], [x + across / 2, y + down / 2]], 0, picture.size
+    )
+    cut = picture.resize(size, Image.Resampling.LANCZOS, tuple(edges.flat), reducing_gap=2)
+    return _saved(cut, "JPEG", quality=85)
 
 
 def pixels_to_decode(source: bytes | Path, at_least: int | None = None) -> int:
     """Return how many pixels `open_image` will hold at once, from the header alone."""
-    with _opened(source, None) as image:
+    with _opened(source) as image:
         # A progressive JPEG is held whole until its last scan, at any size.
         if at_least and not image.info.get("progressive"):
             image.draft("RGB", (at_least, at_least))
@@ -82,7 +132,7 @@ def pixels_to_decode(source: bytes | Path, at_least: int | None = None) -> int:
 
 def image_type(path: Path) -> str | None:
     """Return a picture's media type from its content; None for any other file."""
-    with suppress(UnreadablePhoto), _opened(path, None) as image:
+    with suppress(UnreadablePhoto), _opened(path) as image:
         return "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()  # type: ignore[attr-defined]
     return None
 
@@ -90,29 +140,105 @@ def image_type(path: Path) -> str | None:
 def as_jpeg(image: Image.Image, side: int) -> bytes:
     """Shrink a picture to fit a square."""
     image.thumbnail((side, side))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85)
-    return buffer.getvalue()
+    return _saved(image, "JPEG", quality=85)[0]
 
 
 @contextmanager
-def _opened(source: bytes | Path, at_least: int | None) -> Iterator[Image.Image]:
+def _opened(source: bytes | Path) -> Iterator[Image.Image]:
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
         with Image.open(file, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
-            if at_least:
-                image.draft("RGB", (at_least, at_least))
             yield image
     except Image.DecompressionBombError as error:
-        raise UnreadablePhoto(f"more than {MAX_PIXELS:,} pixels") from error
+        raise UnreadablePhoto(
+            f"more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on one side"
+        ) from error
     except Image.UnidentifiedImageError as error:
         raise UnreadablePhoto(f"not an image in {', '.join(_FORMATS)}") from error
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UnreadablePhoto(str(error.strerror).lower()) from error
     except Exception as error:  # Each decoder has errors of its own.
         raise UnreadablePhoto(f"damaged image: {error}".strip()) from error
+
+
+def _decoded(
+    image: Image.Image, source: bytes | Path, at_least: int | None, *, keep_alpha: bool = False
+) -> Image.Image:
+    full_size = image.size
+    if at_least:
+        image.draft("RGB", (at_least, at_least))
+    try:
+        image.load()
+    except OSError:
+        if not (_is_jpeg(image) and (mended := _unended(image, _bytes(source), at_least))):
+            raise
+        image = mended
+    turn, transform = _turn(image), to_srgb(image)
+    if image.format in _ANIMATED and getattr(image, "is_animated", False):
+        image = _telling_frame(image)
+    white, pixels = _white_level(image), image.width * image.height
+    if at_least and pixels > _HUGE:
+        factor = max(min(image.size) // at_least, math.ceil(math.sqrt(pixels / _HUGE)))
+        picture = _shrunk(image, factor, white, transform)
+    else:
+        picture = _in_srgb(image, white, transform, keep_alpha=keep_alpha)
+    if turn is not None:
+        picture = picture.transpose(turn)
+    is_sideways = turn in (_TURNS[code] for code in (5, 6, 7, 8))
+    picture.info = {"full_size": full_size[::-1] if is_sideways else full_size}
+    return picture
+
+
+def _is_jpeg(image: Image.Image) -> bool:
+    return image.format in ("JPEG", "MPO")
+
+
+def _bytes(source: bytes | Path) -> bytes:
+    return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # Whole pixels are of use, whatever their metadata.
+        return _TURNS[image.getexif()[ExifTags.Base.Orientation]]
+    return None
+
+
+def _unended(image: Image.Image, jpeg: bytes, at_least: int | None) -> Image.Image | None:
+    """Decode a JPEG that lacks its end marker, as some phones' panoramas do, if nothing more.
+
+    Its pixels are all there if it makes no difference what follows them.
+    """
+    is_progressive, checksums = image.info.get("progressive"), set()
+    for filler in _FILLERS:
+        end = filler + _JPEG_END if is_progressive else filler
+        image = Image.open(io.BytesIO(jpeg.removesuffix(b"\xff") + end), formats=["JPEG"])
+        if at_least and not is_progressive:  # The later scans show only at full size.
+            image.draft("RGB", (at_least, at_least))
+        image.load()
+        strips = (image.crop((0, y, image.width, y + 64)) for y in range(0, image.height, 64))
+        checksums.add(tuple(zlib.crc32(strip.tobytes()) for strip in strips))
+    return image if len(checksums) == 1 else None
+
+
+def _telling_frame(animation: Image.Image) -> Image.Image:
+    """Return the first frame, or the one of most contrast where the picture only fades in."""
+
+    def contrast(frame: Image.Image) -> float:
+        small = frame.resize((64, 64), Image.Resampling.NEAREST)
+        return sum(ImageStat.Stat(_in_srgb(small, _white_level(small), None)).stddev)
+
+    frames = min(_MAX_FRAMES, MAX_PIXELS // (animation.width * animation.height))
+    if animation.width * animation.height > _HUGE:
+        return animation
+    first = best = animation.copy()
+    most = contrast(first)
+    with suppress(Exception):  # The frames before a damaged one are of use.
+        for frame in islice(ImageSequence.Iterator(animation), 1, frames):
+            if (found := contrast(frame)) > most:
+                best, most = frame.copy(), found
+    return first if contrast(first) >= 0.7 * most else best
 
 
 def _white_level(image: Image.Image) -> float | None:
@@ -126,18 +252,82 @@ def _white_level(image: Image.Image) -> float | None:
     return next((level for level in (1, 255, 65535) if peak <= 2 * level), peak)
 
 
-def _in_rgb(image: Image.Image, white: float | None) -> Image.Image:
+def _in_srgb(
+    image: Image.Image,
+    white: float | None,
+    transform: ImageCms.ImageCmsTransform | None,
+    *,
+    keep_alpha: bool = False,
+) -> Image.Image:
     if white:
         grey = np.nan_to_num(np.asarray(image, dtype=np.float32) / (white / 255))
         image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
+    alpha = None
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    picture = (
+        transform.apply(image.convert(transform.input_mode)) if transform else image.convert("RGB")
+    )
+    if alpha is None:
+        return picture
+    if not keep_alpha:
+        return Image.composite(picture, Image.new("RGB", image.size, "white"), alpha)
+    # What an editor erased is still there under the transparent pixels.
+    picture.paste("white", mask=alpha.point(lambda level: 0 if level else 255))
+    picture.putalpha(alpha)
+    return picture
 
 
-def _shrunk(image: Image.Image, factor: int, white: float | None) -> Image.Image:
+def _shrunk(
+    image: Image.Image,
+    factor: int,
+    white: float | None,
+    transform: ImageCms.ImageCmsTransform | None,
+) -> Image.Image:
     small = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
     for row in range(0, small.height, 8):
         box = (0, row * factor, image.width, min((row + 8) * factor, image.height))
-        small.paste(_in_rgb(image.crop(box), white).reduce(factor), (0, row))
+        small.paste(_in_srgb(image.crop(box), white, transform).reduce(factor), (0, row))
     return small
+
+
+def _whole(source: bytes | Path) -> tuple[bytes, str]:
+    with _opened(source) as image:
+        is_plain = _is_jpeg(image) and image.mode in ("RGB", "L")
+        is_plain = is_plain and _turn(image) is None and not to_srgb(image)
+        if is_plain and (stripped := _without_metadata(_bytes(source))):
+            return stripped, "image/jpeg"
+        is_lossless = image.format in _LOSSLESS
+        picture = _decoded(image, source, MAX_SIDE, keep_alpha=True)
+    if is_lossless or picture.mode == "RGBA":
+        return _saved(picture, "PNG", compress_level=3)
+    return _saved(picture, "JPEG", quality=92)
+
+
+def _without_metadata(jpeg: bytes) -> bytes | None:
+    """Copy only the parts of a JPEG that make its picture, which costs no time and no quality.
+
+    Comments, EXIF with its thumbnail, XMP and IPTC stay behind, and so does what follows the end:
+    a second picture, or the video of a motion photo. None if there is no end.
+    """
+    kept, marker = [jpeg[:2]], _JPEG_MARKER.search(jpeg)
+    while marker and marker[0] != _JPEG_END:
+        start, kind = marker.start(), marker[0][1]
+        end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
+        marker = _JPEG_MARKER.search(jpeg, end)
+        if kind == 0xDA and marker:  # A scan's data follows its header.
+            kept.append(jpeg[start : marker.start()])
+        elif kind < 0xE0:
+            kept.append(jpeg[start:end])
+        elif jpeg.startswith(b"JFIF", start + 4):  # This and the next say how colours are coded.
+            kept.append(_JFIF)
+        elif kind == 0xEE and jpeg.startswith(b"Adobe", start + 4):
+            kept.append(b"\xff\xee\0\x0e" + jpeg[start + 4 : start + 16])
+    return b"".join([*kept, _JPEG_END]) if marker else None
+
+
+def _saved(picture: Image.Image, kind: str, **options: int) -> tuple[bytes, str]:
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue(), Image.MIME[kind]

@@ -8,11 +8,15 @@ from puelvis.core.section import Section
 
 
 class TableOptions(Section):
-    """How to read a table whose headers, dates or encoding do not speak for themselves."""
+    """How to read a table whose headers, dates, numbers or encoding do not speak for themselves."""
 
     user_column: str | None = Field(None, description="Header of the users' column.")
     item_column: str | None = Field(None, description="Header of the items' column.")
     photo_column: str | None = Field(None, description="Header of the photos' column.")
+    url_column: str | None = Field(
+        None, description="Header of the photos' URLs or paths, where they are not their ids."
+    )
     date_column: str | None = Field(None, description="Header of the dates' column.")
     date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read 01/02/2024.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark of numbers.")
     encoding: str | None = Field(None, description="Of a table that is not Unicode: cp1251, say.")

@@ -10,6 +10,7 @@ import pyarrow
 import pyarrow.dataset
 
 from puelvis.core.errors import InputError, brief
+from puelvis.io.frames import from_arrow
 
 
 class ParquetTable:
@@ -20,13 +21,15 @@ class ParquetTable:
             if path.is_dir():
                 self._parts = _in_order(self._parts.files, path)
         self.header = [field.name for field in self._parts.schema if not field.type.num_fields]
-        """The columns of single values. Lists, such as vectors, are no part of the table."""
+        """The columns of single values."""
+        self.nested = [field.name for field in self._parts.schema if field.type.num_fields]
+        """The columns of lists, such as vectors, which are read only if asked for by name."""
 
     def read(self, columns: list[str]) -> pd.DataFrame:
         """Return some columns, with rows numbered from 1."""
         with self._damage_named():
             table = self._parts.to_table(columns)
-        frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        frame = from_arrow(table)
         return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
     @contextmanager

@@ -1,102 +1,153 @@
 """Reads a user's table, from a file or a DataFrame, and keeps every value as text."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError, some
-from puelvis.io.cells import Row
+from puelvis.io.cells import COMMAS, Row
+from puelvis.io.frames import as_pandas
 from puelvis.io.headers import Wanted
 from puelvis.io.ids import IDS, as_text, checked_ids, column_as_text, photo_ids
+from puelvis.io.json_tables import read_json_table
 from puelvis.io.options import TableOptions
 from puelvis.io.text import COMPRESSIONS
+from puelvis.io.values import DECIMAL, UNSURE, numbers
+
+Table: TypeAlias = Path | Any
+"""A file, or a DataFrame of any library."""
 
 PARQUET = (".parquet", ".parquet.gzip", ".snappy.parquet")
-SUFFIXES = (
-    *PARQUET,
-    ".xlsx",
-    *(text + packed for text in (".csv", ".tsv") for packed in ("", *COMPRESSIONS)),
-)
-FRAME = "the frame"
-"""What messages call a table that is no file."""
+_PACKED = ("", *COMPRESSIONS)
+JSON = tuple(kind + packed for kind in (".jsonl", ".ndjson", ".json") for packed in _PACKED)
+SUFFIXES = (*PARQUET, ".xlsx", *(k + packed for k in (".csv", ".tsv") for packed in _PACKED), *JSON)
+
+_PHOTOS = ["photo", "winner", "loser", "url"]
+_NULL = "\\N"
+"""How MySQL, Hive and PostgreSQL's text format write that a cell has no value."""
+_DECORATION = re.compile(r"[-+=: ]*---[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*|\\\.")
+"""The rules and the last line that a database's client prints around a table."""
+_CELLS_AT_ONCE = 500_000
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
     """Return the folder's table of that name, in whichever format it is."""
     names = {stem + suffix for suffix in SUFFIXES}
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
-    # A packed copy beside a table is its backup, or the download that it came from.
-    found = [path for path in found if not path.name.lower().endswith(COMPRESSIONS)] or found
+    # A packed or JSON copy beside a table is its backup, or the download that it came from.
+    for copies in (JSON, COMPRESSIONS):
+        found = [path for path in found if not path.name.lower().endswith(copies)] or found
     if len(found) > 1:
         raise InputError(f"{folder} holds {some(path.name for path in found)}. Keep only one.")
     return found[0] if found else None
 
 
 def read_table(
-    source: Path | pd.DataFrame,
+    source: Table,
     required: Sequence[str],
     optional: Sequence[str],
     table_options: TableOptions,
+    *,
+    one_of: Sequence[Sequence[str]] = (),
+    numeric: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Return the wanted columns as text, one row per data row, indexed by line or row number."""
-    wanted = Wanted(required, optional, table_options)
-    if isinstance(source, pd.DataFrame):
-        frame = _numbered(source)
-        places = wanted.places(list(frame.columns), FRAME)
-        table = _as_text(frame.iloc[:, list(places.values())], list(places), FRAME)
-    elif _is_parquet(source):
-        table = _read_parquet(source, wanted)
+    """Return the wanted columns that the table has, as text, indexed by line or row number.
+
+    Args:
+        source: A file or a DataFrame.
+        required: The columns that it must have.
+        optional: Those that it may have.
+        table_options: The user's flags.
+        one_of: Sets of columns, of which it must have at least one in full.
+        numeric: The columns to return as floats, with NaN for a blank.
+    """
+    wanted, name = Wanted(required, optional, table_options, one_of), name_of(source)
+    mark: str | None = table_options.decimal
+    if _is_parquet(source):
+        table = _read_parquet(source, wanted, numeric)
+    elif (frame := _as_frame(source, table_options)) is not None:
+        places = wanted.places(list(frame.columns), name)
+        table = _as_text(frame.iloc[:, list(places.values())], list(places), name, numeric)
     else:
-        (line, header), rows = wanted.find_header(source)
-        places = wanted.places(header, f"{source}, line {line}")
-        lines, cells = _collect(source, header, rows, list(places.values()))
-        table = _as_text(pd.DataFrame(cells, lines, dtype="str"), list(places), source)
-    for name in table.columns.intersection(IDS):
-        table[name] = checked_ids(table[name], name_of(source))
-    if "photo" in table:
-        table["photo"] = photo_ids(table["photo"])
+        (line, header), rows, way = wanted.find_header(source)
+        places, mark = wanted.places(header, f"{source}, line {line}"), mark or _mark(way)
+        table = pd.concat(
+            _as_text(pd.DataFrame(cells, lines, dtype="str"), list(places), name)
+            for lines, cells in _blocks(source, header, rows, list(places.values()))
+        )
+    table.attrs = {DECIMAL: mark} if mark else {}
+    for column in table.columns.intersection(numeric):
+        table[column] = numbers(table[column], name)
+    for column in table.columns.intersection([*IDS, "winner", "loser"]):
+        table[column] = checked_ids(table[column], name)
+    for column in table.columns.intersection(_PHOTOS):
+        table[column] = photo_ids(table[column])
     return table
 
 
-def read_other_columns(source: Path | pd.DataFrame, table_options: TableOptions) -> pd.DataFrame:
+def read_other_columns(source: Table, table_options: TableOptions) -> pd.DataFrame:
     """Return every column but the three ids, as text under its own header, indexed by photo."""
     wanted = Wanted(IDS, [], table_options)
+    mark: str | None = table_options.decimal
     spell: Callable[[str], str]
-    if isinstance(source, pd.DataFrame) or _is_parquet(source):
-        frame = _numbered(source) if isinstance(source, pd.DataFrame) else _whole_parquet(source)
+    frame = _whole_parquet(source) if _is_parquet(source) else _as_frame(source, table_options)
+    if frame is not None:
         header, values, spell = list(frame.columns), frame.to_numpy(object), _cell_as_text
     else:
-        (_, header), rows = wanted.find_header(source)
-        values, spell = _collect(source, header, rows, range(len(header)))[1], str.strip
+        (_, header), rows, way = wanted.find_header(source)
+        blocks = _blocks(source, header, rows, range(len(header)))
+        values, spell = np.concatenate([cells for _, cells in blocks]), str.strip
+        mark = mark or _mark(way)
     places = wanted.places(header, name_of(source))
     others = [n for n, cell in enumerate(header) if cell.strip() and n not in places.values()]
     # One block of objects: a typed array for each of 20,000 columns would take many seconds.
     texts = np.frompyfunc(spell, 1, 1)(values[:, [places["photo"], *others]])
+    texts[texts == _NULL] = ""
     photos = photo_ids(checked_ids(pd.Series(texts[:, 0], dtype="str"), name_of(source)))
     names = pd.Series([header[n].strip() for n in others], dtype="str")
     twin = names.groupby(names).cumcount()  # A second `likes` is `likes.1`, as in pandas.
     names = names.mask(twin > 0, names + "." + twin.astype("str"))
-    return pd.DataFrame(texts[:, 1:], photos, pd.Index(names), object)
+    table = pd.DataFrame(texts[:, 1:], photos, pd.Index(names), object)
+    table.attrs = {DECIMAL: mark} if mark else {}
+    return table
 
 
-def name_of(source: Path | pd.DataFrame) -> str:
-    return FRAME if isinstance(source, pd.DataFrame) else str(source)
+def name_of(source: Table) -> str:
+    """Return what messages call a table."""
+    return str(source) if isinstance(source, Path) else "the frame"
+
+
+def _mark(reading: str) -> str | None:
+    return UNSURE if reading.startswith("delimiter") and reading != COMMAS else None
 
 
 def _cell_as_text(value: object) -> str:
     return "" if isinstance(value, np.ndarray | list) else as_text(value).strip()
 
 
-def _is_parquet(path: Path) -> bool:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    is_parquet = path.name.lower().endswith(PARQUET)
-    if path.is_dir() and not is_parquet:
-        raise InputError(f"{path} is a folder. Name the table's file.")
+def _is_parquet(source: Table) -> bool:
+    if not isinstance(source, Path):
+        return False
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    is_parquet = source.name.lower().endswith(PARQUET)
+    if source.is_dir() and not is_parquet:
+        raise InputError(f"{source} is a folder. Name the table's file.")
     return is_parquet
+
+
+def _as_frame(source: Table, table_options: TableOptions) -> pd.DataFrame | None:
+    """Return a DataFrame or a JSON file as a frame; None for rows of cells under a header."""
+    if not isinstance(source, Path):
+        return _numbered(as_pandas(source))
+    if source.name.lower().endswith(JSON):
+        return read_json_table(source, table_options.encoding)
+    return None
 
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -107,13 +158,20 @@ def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(header, axis="columns").set_axis(pd.RangeIndex(len(frame), name="row"))
 
 
-def _as_text(frame: pd.DataFrame, names: list[str], source: object) -> pd.DataFrame:
-    try:
-        return pd.DataFrame(
-            {name: column_as_text(frame.iloc[:, n]) for n, name in enumerate(names)}
-        )
-    except UnicodeEncodeError as error:
-        raise InputError(f"{source}: {error.object[:60]!a} is not Unicode text.") from error
+def _as_text(
+    frame: pd.DataFrame, names: list[str], source: object, numeric: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Name the columns and spell them as text, but for numbers that are wanted as such."""
+    columns = {}
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        if not (name in numeric and column.dtype.kind in "biuf"):
+            try:
+                column = column_as_text(column)
+            except UnicodeEncodeError as error:
+                raise InputError(f"{source}: {error.object[:60]!a} is not Unicode text.") from error
+            column = column.mask(is_null, "") if (is_null := column == _NULL).any() else column
+        columns[name] = column
+    return pd.DataFrame(columns, copy=False)
 
 
 def _whole_parquet(path: Path) -> pd.DataFrame:
@@ -123,41 +181,52 @@ def _whole_parquet(path: Path) -> pd.DataFrame:
     return parquet.read(parquet.header)
 
 
-def _read_parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
+def _read_parquet(path: Path, wanted: Wanted, numeric: Sequence[str]) -> pd.DataFrame:
     from puelvis.io.parquet import ParquetTable
 
     parquet = ParquetTable(path)
-    places = wanted.places(parquet.header, path)
-    table = _as_text(parquet.read([parquet.header[n] for n in places.values()]), [*places], path)
-    if len(blank := table.index[(table == "").all(axis="columns")]):
+    header = parquet.header + wanted.named(parquet.nested)
+    places = wanted.places(header, path)
+    table = _as_text(parquet.read([header[n] for n in places.values()]), [*places], path, numeric)
+    if len(blank := table.index[(table.isna() | table.isin([""])).all(axis="columns")]):
         # As in a text file, a row with nothing in any column is no data row.
-        rest = parquet.read(parquet.header).loc[blank].map(_cell_as_text)
+        rest = parquet.read(parquet.header).loc[blank].astype(object).map(_cell_as_text)
         table = table.drop(blank[(rest == "").all(axis="columns")])
     return table
 
 
-def _collect(
+def _blocks(
     path: Path, header: list[str], rows: Iterator[Row], places: Sequence[int]
-) -> tuple[pd.Index, np.ndarray]:
-    """Return the line of each data row, and its cells at those places: (rows, places)."""
+) -> Iterator[tuple[pd.Index, np.ndarray]]:
+    """Yield the lines of some data rows, and their cells at those places: (rows, places)."""
     lines: list[int] = []
     kept: list[str] = []
-    width, take = len(header), itemgetter(*places)
+
+    def block() -> tuple[pd.Index, np.ndarray]:
+        return pd.Index(lines, int, name="line"), np.array(kept, object).reshape(-1, len(places))
+
+    take = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
     # An export may end every line with a delimiter, which makes no column.
-    used = max(n for n, cell in enumerate(header) if cell.strip()) + 1
-    is_text = path.suffix.lower() != ".xlsx"
+    width, used = len(header), max(n for n, cell in enumerate(header) if cell.strip()) + 1
+    is_text, is_first = path.suffix.lower() != ".xlsx", True
     for line, cells in rows:
         if cells == header or not (text := "".join(cells).strip()):
             continue
-        if not lines and not text.strip("-+: "):  # A rule under the header.
+        if is_first and not text.strip("-+: "):  # A rule under the header.
             continue
         if len(cells) < width:
+            if _DECORATION.fullmatch(text):
+                continue
             cells += [""] * (width - len(cells))
         elif len(cells) > width and is_text and "".join(cells[used:]).strip():
             raise InputError(
                 f"{path}, line {line}: {len(cells)} values under {used} headers. Put quotes "
                 "around a value that holds the delimiter."
             )
+        if len(kept) >= _CELLS_AT_ONCE:
+            yield block()
+            lines, kept = [], []
+        is_first = False
         lines.append(line)
         kept.extend(take(cells))
-    return pd.Index(lines, int, name="line"), np.array(kept, object).reshape(-1, len(places))
+    yield block()

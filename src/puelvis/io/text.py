@@ -1,12 +1,16 @@
 """Reads files that people write: text in any encoding, packed or not, and TOML."""
 
 import codecs
+import io
 import logging
 import math
 import re
 import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from puelvis.core.errors import InputError, brief, some
 
@@ -86,6 +90,24 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     if fence := re.match(r"\s*```\w*", text):  # Pasted from Markdown.
         return text[fence.end() :].rstrip().removesuffix("```")
     return text
+
+
+def text_opener(path: Path, encoding: str | None) -> Callable[[], TextIO]:
+    """Return a way to read a file's lines, any number of times. Plain UTF-8 stays on the disk."""
+    if not encoding and _is_plain_utf8(path):
+        return partial(path.open, encoding="utf-8-sig")
+    data = read_text(path, encoding).encode()
+    return lambda: io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
+
+
+def _is_plain_utf8(path: Path) -> bool:
+    """Whether `read_text` would only decode the file."""
+    if not path.is_file() or path.name.lower().endswith(COMPRESSIONS):
+        return False
+    with path.open("rb") as file, suppress(UnicodeDecodeError):
+        pieces = codecs.iterdecode(iter(partial(file.read, 2**22), b""), "utf-8-sig")
+        return not any(mark in text for text in pieces for mark in ("\ufeff", "\x1a", "\0", "```"))
+    return False
 
 
 def _unmarked_unicode(data: bytes) -> str:

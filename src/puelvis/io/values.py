@@ -1,0 +1,137 @@
+"""Reads what a table's text means: blanks, numbers, truth values and lists."""
+
+import ast
+import csv
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import BoolArray, FloatArray
+from puelvis.core.errors import InputError
+
+DECIMAL = "decimal"
+"""The key in a table's `attrs` of its decimal mark: "." or "," if the user gave it, or UNSURE."""
+UNSURE = "unsure"
+"""Of a table with semicolons or tabs, as spreadsheets write where 1.200 is twelve hundred."""
+BLANKS = ["", "\\n", "#n/a", "na", "n/a", "<na>", "nan", "nat", "nil", "none", "null", "(null)"]
+BLANKS += ["[null]", "undefined", "-"]
+
+# Spreadsheets write truth values in their user's language, and MySQL writes a BIT as a byte.
+_TRUE = "true t yes y on wahr verdadero verdadeiro vrai vero waar ja sí si oui \x01"
+_FALSE = "false f no n off falsch falso faux onwaar nein non \x00 \\0"
+_TRUTHS = dict.fromkeys(_TRUE.split(), "1") | dict.fromkeys(_FALSE.split(), "0")
+_MARKS = {"good": "1", "bad": "0"}
+_GAP = "[ '\u2019\xa0\u202f]"
+
+
+def blanks(column: pd.Series) -> BoolArray:
+    """Return which cells hold no value, however the program that wrote them says so."""
+    return _folded(column).isin(BLANKS).to_numpy()
+
+
+def truth(text: str) -> bool | None:
+    """Return what t, no, TRUE or 0 means; None for text that is no truth value."""
+    return {"1": True, "0": False}.get(_plain(pd.Series([text], dtype="str")).iloc[0])
+
+
+def equals(column: pd.Series, value: str) -> BoolArray:
+    """Compare whatever the case and the spelling: 1, 1.0, true, t and yes are one value."""
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    texts = _plain(pd.Series([*distinct, value], dtype="str"))
+    same = (texts == texts.iloc[-1]).to_numpy()
+    if truth(value) and texts.isin(["-1", "0", ""]).iloc[:-1].all() and not value[0].isdigit():
+        same = same | (texts == "-1").to_numpy()  # Access writes true as -1.
+    return same[codes]
+
+
+def numbers(column: pd.Series, source: object) -> FloatArray:
+    """Return a column's numbers: NaN for a blank, and 1 or 0 for a truth value, `good` or `bad`."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan)
+        _refuse(column[np.isinf(values)], source, "must hold numbers, not {}")
+        return values
+    codes, _ = pd.factorize(column, use_na_sentinel=False)
+    spelt = column.iloc[np.unique(codes, return_index=True)[1]]
+    texts = _folded(spelt).replace(_TRUTHS | _MARKS).str.replace("\u2212", "-")
+    is_blank = texts.isin(BLANKS).to_numpy()
+    point, comma = _with_mark(texts, ".", ","), _with_mark(texts, ",", ".")
+    mark = column.attrs.get(DECIMAL)
+    if mark in (".", ","):
+        values = point if mark == "." else comma
+    else:
+        values = np.where(np.isnan(point), comma, point)
+        # 1.200 reads both ways. Another value of the column, such as 0.5, may tell which is meant.
+        unclear = np.isfinite(point) & np.isfinite(comma) & (point != comma)
+        for_point, for_comma = (
+            (np.isnan(comma) & ~np.isnan(point)),
+            np.isnan(point) & ~np.isnan(comma),
+        )
+        if for_comma.any() and not for_point.any():
+            values = comma
+        elif for_comma.any() or not (for_point.any() or _has_points(texts, mark)):
+            problem = "holds {}, which is ambiguous: it may be a fraction, or have a thousands "
+            problem += "separator. Name the decimal mark with --decimal . or --decimal ,"
+            _refuse(spelt[unclear], source, problem, end="")
+    _refuse(spelt[~np.isfinite(values) & ~is_blank], source, "must hold numbers, not {}")
+    return values[codes]
+
+
+def as_list(cell: str) -> list[Any]:
+    """Return the values of a cell that holds several: ["a", "b"], {a,b}, a|b, a;b or a, b."""
+    cell = cell.strip()
+    if cell.lower() in BLANKS:
+        return []
+    if cell[0] + cell[-1] in ("[]", "{}"):
+        with suppress(ValueError, RecursionError):
+            found = json.loads(cell)
+            return found if isinstance(found, list) else [found] if found else []
+        # As pandas writes a list, and an array, whose values have no commas between them.
+        if cell.startswith(("['", "[{'")):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                return list(ast.literal_eval(re.sub(r"(?<!, )'\s+'", "', '", cell)))
+        if re.fullmatch(r"\[[\d\s]+\]", cell):
+            return cell[1:-1].split()
+        cell = cell[1:-1]
+    if re.match("https?://", cell, re.IGNORECASE):  # A URL may hold commas of its own.
+        return re.split(r"(?i)[\s,;|]+(?=https?://)", cell)
+    mark = next((mark for mark in "|;" if mark in cell), ",")
+    values = next(csv.reader([" ".join(cell.splitlines())], delimiter=mark, skipinitialspace=True))
+    return [value.strip() for value in values if value.strip()]
+
+
+def _folded(column: pd.Series) -> pd.Series:
+    return column.astype("str").fillna("").str.strip().str.lower()
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    texts = _folded(column).str.replace(r"^(-?\d+)(?:\.0+|,00?)$", r"\1", regex=True)
+    # Not "none" or "n/a", which a site may well use as a status.
+    return texts.replace(_TRUTHS | dict.fromkeys(["\\n", "null", "nan"], ""))
+
+
+def _with_mark(texts: pd.Series, decimal: str, thousands: str) -> FloatArray:
+    """Read numbers that have this decimal mark. One that cannot have it gives NaN."""
+    separator = f"(?:[{thousands}]|{_GAP})"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+)"
+    number = f"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[-+]?[0-9]+)?{_GAP}?%?"
+    digits = texts.where(texts.str.fullmatch(number)).str.replace(f"{separator}|%", "", regex=True)
+    values = digits.str.replace(decimal, ".").astype("float64[pyarrow]")
+    return values.to_numpy(float, na_value=np.nan) / np.where(texts.str.endswith("%"), 100, 1)
+
+
+def _has_points(texts: pd.Series, mark: str | None) -> bool:
+    """Whether nothing speaks against a decimal point, which programs write in any country."""
+    # Whatever writes 15 without decimals would not write 1.2 as 1.200.
+    is_grouped = texts.str.fullmatch(r".*\.\d\d0").any() and texts.str.fullmatch(r"-?\d+").any()
+    return not (mark == UNSURE or is_grouped or texts.str.contains(",").any())
+
+
+def _refuse(cells: pd.Series, source: object, problem: str, end: str = ".") -> None:
+    if len(cells):
+        place = f", {cells.index.name} {cells.index[0]}" if cells.index.name else ""
+        value = repr(str(cells.iloc[0])[:60])
+        raise InputError(f"{source}{place}: the column {cells.name!r} {problem.format(value)}{end}")

@@ -108,7 +108,7 @@ def test_a_new_dataset_gets_the_fast_encoder_and_a_published_city_the_papers(alb
 def test_names_tell_local_weights_from_a_revision():
     Path("w").write_text("weights")
     local = names.encoder_name("hf-hub:org/name@v2", Path("w"))
-    assert names.encoder_name("hf-hub:org/name@v2", None) == names.architecture(local)
+    assert names.encoder_name("hf-hub:org/name@v2", None) == names.architecture(local, Path("w"))
     assert local == names.encoder_name(local, Path("w")) == "hf-hub:org/name@v2@9a129038d9a0"
     assert names.default_encoder(Path("w")) == cities.ENCODER
     with pytest.raises(puelvis.InputError, match="--weights"):

@@ -27,7 +27,8 @@ def embed(
     Args:
         dataset: A folder with a table of user, item and photo, or that table. A photo is a URL,
             or a path that starts from the folder.
-        encoder: "fast", "accurate", or a timm model. Default: the dataset's own, or "fast".
+        encoder: "fast", "accurate", "siglip", which knows words, or a timm model. Default: the
+            dataset's own, or "fast".
         weights: A file or folder of the encoder's weights, in place of the model hub.
         replace: Compute all vectors anew. The old files are kept beside the new ones.
         accelerator: Where the encoder runs. "fast" always takes the CPU.

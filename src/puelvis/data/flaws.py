@@ -16,6 +16,7 @@ from puelvis.core.arrays import BoolArray
 SIDE = 256
 """The thumbnail's shorter side."""
 _FREQUENCIES = np.cos(np.outer(np.arange(1, 9), np.arange(32) + 0.5) * np.pi / 32)
+_EVEN_FREQUENCIES = np.cos(np.outer(np.arange(2, 24, 2), np.arange(64) + 0.5) * np.pi / 64)
 
 Grey = NDArray[np.int16]
 
@@ -25,6 +26,8 @@ class Inspection(NamedTuple):
     """Tiny, flat, screenshot, dark, washed out or blurred; or "" for an ordinary photo."""
     hash: int
     """64 bits, few of which change when the picture is resized or saved again."""
+    turned: int
+    """Likewise, and none of which change when it is turned by right angles or mirrored."""
 
 
 def inspect(picture: Image.Image) -> Inspection:
@@ -32,7 +35,7 @@ def inspect(picture: Image.Image) -> Inspection:
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
     thumbnail = picture.convert("L").resize(size, Image.Resampling.HAMMING, reducing_gap=3)
     is_tiny = min(size) < 64 or size[0] * size[1] < 120**2
-    return Inspection("tiny" if is_tiny else _flaw(thumbnail), _hash(thumbnail))
+    return Inspection("tiny" if is_tiny else _flaw(thumbnail), _hash(thumbnail), _turned(thumbnail))
 
 
 def _hash(thumbnail: Image.Image) -> int:
@@ -41,6 +44,14 @@ def _hash(thumbnail: Image.Image) -> int:
         _FREQUENCIES @ np.asarray(thumbnail.resize((32, 32), Image.Resampling.BOX)) @ _FREQUENCIES.T
     )
     return int.from_bytes(np.packbits(waves > np.median(waves)).tobytes())
+
+
+def _turned(thumbnail: Image.Image) -> int:
+    """Mirroring leaves the even waves alone, and a quarter turn only swaps across for down."""
+    pixels = np.asarray(thumbnail.resize((64, 64), Image.Resampling.BILINEAR))
+    waves = _EVEN_FREQUENCIES @ pixels @ _EVEN_FREQUENCIES.T
+    both = (waves + waves.T)[np.triu_indices(len(waves))][:64]
+    return int.from_bytes(np.packbits(both > np.median(both)).tobytes())
 
 
 def _flaw(thumbnail: Image.Image) -> str:

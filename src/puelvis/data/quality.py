@@ -1,8 +1,8 @@
-"""What `embed` noted of each photo: its flaw, its perceptual hash, and which bytes it read."""
+"""What `embed` noted of each photo: what its pixels tell, and which bytes it read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pyarrow
 from puelvis.core.errors import InputError, brief
 from puelvis.io.files import atomic, check_format
 
-FORMAT = 1
+FORMAT = 2
 FILE = "quality.parquet"
 SAME_SHOT = 8
 """Two hashes that differ in at most so many bits are of one shot."""
@@ -28,15 +28,43 @@ class Quality(NamedTuple):
     """Of the file's size and times, which spares reading it while they stay."""
     redirect: int = 0
     """Equal for URLs that were redirected to one picture; 0 for all others."""
+    turned: int = 0
+    """A perceptual hash that turning the photo by right angles, or mirroring it, leaves alone."""
+    width: int = 0
+    """Of the upright photo. Format 1 has nothing from `turned` on, which a 0 here tells."""
+    height: int = 0
+    colourfulness: float = np.nan
+    detail: float = np.nan
+    subject_x: float = np.nan
+    """The centre of the subject, as a share of the width."""
+    subject_y: float = np.nan
 
 
-_TYPES = dict.fromkeys(Quality._fields, np.uint64) | {"photo": "str", "flaw": "str"}
+_TYPES: dict[str, Any] = {
+    name: {str: "str", int: np.uint64, float: np.float32}[kind]
+    for name, kind in Quality.__annotations__.items()
+} | {"width": np.int32, "height": np.int32}
+_UNKNOWN = Quality("", "", 0)._asdict()
 
 
 def quality_table(rows: Iterable[Quality] = ()) -> pd.DataFrame:
     # Through objects, since pandas would otherwise take large hashes for floats.
     table = pd.DataFrame(list(rows), columns=Quality._fields, dtype=object)
     return table.astype(_TYPES).set_index("photo")
+
+
+def completed(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
+    """Make a table of stored columns, with those that an earlier format lacked as unknown."""
+    table = pd.DataFrame(dict(columns))
+    table = table.assign(**{k: v for k, v in Quality._field_defaults.items() if k not in table})
+    return table[list(Quality._fields)].astype(_TYPES).set_index("photo")
+
+
+def quality_of(table: pd.DataFrame, photos: pd.Index) -> pd.DataFrame:
+    """Return a row for each of the photos, with "", 0 and NaN for those not measured."""
+    return pd.DataFrame(
+        {n: table[n].reindex(photos, fill_value=_UNKNOWN[n]) for n in table}
+    ).astype(table.dtypes)
 
 
 def read_quality(folder: Path) -> pd.DataFrame:
@@ -48,7 +76,7 @@ def read_quality(folder: Path) -> pd.DataFrame:
         with path.open("rb") as file:
             table = pd.read_parquet(file)
         check_format(table.attrs, FORMAT, path)
-        return table[list(Quality._fields)].astype(_TYPES).set_index("photo")
+        return completed(table)
     except (pyarrow.ArrowException, OSError, KeyError) as error:
         raise InputError(
             f"{path} is damaged, or not from `puelvis embed`: {brief(error)} Move it away, and "

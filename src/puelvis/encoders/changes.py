@@ -26,12 +26,17 @@ def stamp(path: Path) -> int:
     return (status.st_size % 2**30 + 1) << 32 | zlib.crc32(times)
 
 
-def replaced_files(folder: Path, quality: pd.DataFrame) -> tuple[list[str], pd.Series]:
+def replaced_files(
+    folder: Path, quality: pd.DataFrame, addresses: pd.Series
+) -> tuple[list[str], pd.Series]:
     """Return the photos whose bytes have changed, and new stamps for those only touched."""
     touched = []
-    for photo, old_checksum, old_stamp in quality[["checksum", "stamp"]].itertuples():
+    files = quality.loc[quality["stamp"] > 0, ["checksum", "stamp"]]
+    for photo, old_checksum, old_stamp, address in files.assign(
+        at=addresses[files.index]
+    ).itertuples():
         with suppress(OSError):  # A file that has gone keeps its vector.
-            if old_stamp and (path := photo_file(folder, photo)) and stamp(path) != old_stamp:
+            if (path := photo_file(folder, address)) and stamp(path) != old_stamp:
                 touched.append((photo, path, old_checksum))
 
     def new_stamp(task: tuple[str, Path, int]) -> tuple[str, int]:

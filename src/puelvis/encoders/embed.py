@@ -1,6 +1,7 @@
 """Brings a dataset's vectors and quality up to date with its photos."""
 
 import logging
+import shutil
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from puelvis.core.errors import InputError, some
 from puelvis.core.progress import Progress
 from puelvis.data.features import read_listing
 from puelvis.data.folder import wanted_encoder
+from puelvis.data.quality import FILE as QUALITY
 from puelvis.data.quality import read_quality, write_quality
 from puelvis.data.triads import read_triads, require_table
 from puelvis.encoders import names
@@ -22,7 +24,7 @@ from puelvis.encoders.download import Downloader
 from puelvis.encoders.encoder import load_encoder
 from puelvis.encoders.options import Downloading, Embedding
 from puelvis.encoders.pipeline import Pipeline, Reading
-from puelvis.encoders.result import UNREADABLE, Embedded
+from puelvis.encoders.result import FLAWED, UNREADABLE, Embedded
 from puelvis.encoders.shards import Shards
 from puelvis.encoders.stored import WORK, Stored, finish_merge
 from puelvis.io.images import is_url, photo_file
@@ -39,18 +41,30 @@ def embed_dataset(
     """Encode the photos that are new or replaced, and measure those not yet measured."""
     source = require_table(path)
     folder, (table, data_rows) = source.parent, read_triads(source, table_options)
-    photos = pd.Index(_sampled(table, options.sample_users)["photo"].drop_duplicates())
+    wanted = _sampled(table, options.sample_users).drop_duplicates("photo")
+    addresses = pd.Series(wanted.get("address", wanted["photo"]).array, wanted["photo"].array)
     try:
         with FileLock(folder / WORK / "lock", blocking=False):
             finish_merge(folder)
+            _sweep(folder)
             name = _encoder_for(folder, options)
             shards = Shards(folder / WORK, name)
             stored = (
                 Stored(folder) if options.replace else Stored.find(folder, table, data_rows, shards)
             )
-            return _Update(folder, name, stored, shards, options, downloading).run(photos)
+            return _Update(folder, name, stored, shards, options, downloading).run(addresses)
     except Timeout as error:
         raise InputError(f"Another `embed` is working on {folder}. Wait for it.") from error
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the scratch files of a run that was killed. Others may be writing beside ours."""
+    ours = "features.npy", "features.json", QUALITY, UNREADABLE, FLAWED
+    leftovers = [path for name in ours for path in folder.glob(f".*.partial.{name}")]
+    for pattern in (".*.partial.*", "*/.*.partial.*", "cache/*.partial"):
+        leftovers += (folder / WORK).glob(pattern)
+    for path in leftovers:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
@@ -94,20 +108,25 @@ class _Update:
         is_known = self.stored.is_ours or self.name in (*names.OURS, names.PLAIN_RESNET)
         return self.name not in names.UNNAMED and (is_known or self.stored.rows.empty)
 
-    def run(self, photos: pd.Index) -> Embedded:
+    def run(self, addresses: pd.Series) -> Embedded:
+        """`addresses` holds each photo's URL or path, by its id."""
+        photos = addresses.index
         quality = _latest(read_quality(self.folder), *self.shards.quality)
         has_vector = photos.isin(self.stored.rows.index) | photos.isin(self.shards.photos)
         missing = photos[~has_vector].tolist()
         source = self.name or "an unknown encoder"
         log.info(f"{has_vector.sum():,} of {len(photos):,} photos have a vector from {source}.")
-        replaced, unmeasured = self._outdated(photos[has_vector], quality)
+        replaced, unmeasured = self._outdated(addresses[has_vector], quality)
         outdated = replaced if self.can_encode else []
         to_encode = {*outdated, *(() if self.name in names.UNNAMED else missing)}
 
         shards_before = len(self.shards.quality)
-        failures = self._read(photos[photos.isin([*to_encode, *replaced, *unmeasured])], to_encode)
+        to_read = addresses[photos.isin([*to_encode, *replaced, *unmeasured])]
+        failures = self._read(to_read, to_encode)
         quality = _latest(quality, *self.shards.quality[shards_before:])
-        quality = with_placeholders(quality.drop(failures, errors="ignore"))
+        # A photo that was only to be measured more fully keeps what was known of it.
+        untrue = list(failures.keys() & {*to_encode, *replaced})
+        quality = with_placeholders(quality.drop(untrue, errors="ignore"))
         if unread := failures.keys() - to_encode:
             log.warning(f"Could not measure {len(unread):,} photos. They keep their vectors.")
         failures = {photo: why for photo, why in failures.items() if photo in to_encode}
@@ -137,32 +156,36 @@ class _Update:
             )
         return result
 
-    def _outdated(self, photos: pd.Index, quality: pd.DataFrame) -> tuple[list[str], list[str]]:
-        """Return which photos were replaced, and which have pixels that were never measured.
+    def _outdated(self, addresses: pd.Series, quality: pd.DataFrame) -> tuple[list[str], list[str]]:
+        """Return which photos were replaced, and which have pixels that are not fully measured.
 
         The stamps of files that were only touched are renewed in `quality`.
         """
-        replaced, stamps = replaced_files(self.folder, quality[quality.index.isin(photos)])
+        known = quality[quality.index.isin(addresses.index)]
+        replaced, stamps = replaced_files(self.folder, known, addresses)
         quality.loc[stamps.index, "stamp"] = stamps
-        unknown = photos[~photos.isin(quality.index)]
-        files = {photo: path for photo in unknown if (path := photo_file(self.folder, photo))}
+        unmeasured = addresses[~addresses.index.isin(known.index[known["width"] > 0])]
+        urls = [photo for photo, address in unmeasured.items() if is_url(address)]
+        paths = unmeasured.drop(urls).items()
+        files = {photo: file for photo, path in paths if (file := photo_file(self.folder, path))}
         if self.stored.is_ours and self.can_encode:
-            replaced += newer_files(files, self.folder / "features.npy")
+            unknown = {photo: file for photo, file in files.items() if photo not in known.index}
+            replaced += newer_files(unknown, self.folder / "features.npy")
         if replaced:
             remedy = "" if self.can_encode else " Their vectors are not ours: compute them again."
             log.warning(
                 f"The files of {len(replaced):,} photos have changed ({some(replaced)}).{remedy}"
             )
-        return replaced, [*files, *filter(is_url, unknown)]
+        return replaced, [*files, *urls]
 
-    def _read(self, photos: pd.Index, to_encode: set[str]) -> dict[str, str]:
+    def _read(self, addresses: pd.Series, to_encode: set[str]) -> dict[str, str]:
         """Add to the shards every few seconds. Return why some photos failed."""
         encoder = None
         if to_encode and self.name:
             encoder = load_encoder(self.name, self.options.weights, self.options.accelerator)
         downloader = Downloader(self.downloading, self.folder / WORK / "cache")
-        pipeline = Pipeline(self.folder, downloader, encoder, to_encode)
-        progress = Progress("Embedding" if encoder else "Measuring", len(photos))
+        pipeline = Pipeline(self.folder, addresses.to_dict(), downloader, encoder, to_encode)
+        progress = Progress("Embedding" if encoder else "Measuring", len(addresses))
         failures: dict[str, str] = {}
         unsaved: list[Reading] = []
         saved_at = time.monotonic()
@@ -174,7 +197,7 @@ class _Update:
                 )
             unsaved.clear()
 
-        with closing(pipeline.run(photos.tolist(), self.options.batch_size)) as batches:
+        with closing(pipeline.run(self.options.batch_size)) as batches:
             try:
                 for batch in batches:
                     unsaved += batch

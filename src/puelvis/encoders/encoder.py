@@ -14,6 +14,7 @@ from puelvis.encoders.base import Encoder
 from puelvis.encoders.names import (
     ACCURATE,
     FAST,
+    SIGLIP,
     UNNAMED,
     architecture,
     encoder_name,
@@ -49,12 +50,20 @@ def load_encoder(name: str, weights: Path | None = None, accelerator: str = "aut
 
     if name == ACCURATE:
         return torch_encoders.AccurateEncoder(weights, accelerator)
+    if name == SIGLIP:
+        return torch_encoders.SiglipEncoder(weights, accelerator)
     if is_plain_resnet(name, weights):
         return torch_encoders.PlainResnetEncoder(weights, accelerator)
-    return torch_encoders.TimmEncoder(architecture(name), weights, accelerator)
+    return torch_encoders.TimmEncoder(architecture(name, weights), weights, accelerator)
 
 
 _loaded, _loading = lru_cache(maxsize=1)(load_encoder), threading.Lock()
+
+
+def shared_encoder(name: str, weights: Path | None) -> Encoder:
+    """Return the one encoder that this process keeps on the CPU."""
+    with _loading:
+        return _loaded(name, weights, "cpu")
 
 
 def encode_photos(
@@ -71,8 +80,7 @@ def encode_photos(
         raise InputError(
             "This model was not trained on the vectors of a named encoder. Give vectors."
         )
-    with _loading:
-        encoder = _loaded(name, weights, "cpu")
+    encoder = shared_encoder(name, weights)
     prepared = []
     for number, photo in enumerate(photos):
         try:

@@ -6,20 +6,22 @@ from pathlib import Path
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import sha256
 from puelvis.data import cities
-from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, weights_file
+from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP_IMAGE, weights_file
 
 FAST = "resnet18-stages-v1"
 ACCURATE = "dinov2-stages-v1"
+SIGLIP = "siglip-stages-v1"
 PLAIN_RESNET = "resnet18.a1_in1k"
 """A name of timm's that needs no timm."""
-OURS = {FAST: RESNET18, ACCURATE: DINOV2_SMALL}
-STAGES = {FAST: (64, 64, 128, 256, 512), ACCURATE: (384,) * 7}
+OURS = {FAST: RESNET18, ACCURATE: DINOV2_SMALL, SIGLIP: SIGLIP_IMAGE}
+STAGES = {FAST: (64, 64, 128, 256, 512), ACCURATE: (384,) * 7, SIGLIP: (768,) * 4}
 UNNAMED = (None, "synthetic")
 """What stands for vectors that no encoder can add to."""
 
-_LATEST = {"fast": FAST, "accurate": ACCURATE}
-# Any other ending is a revision on the hub, which is timm's to read.
+_LATEST = {"fast": FAST, "accurate": ACCURATE, "siglip": SIGLIP}
 _CHECKSUM = re.compile(r"@([0-9a-f]{12})$")
+_ON_THE_HUB = re.compile(r"hf[-_]hub:([^@]+)(?:@[^@]+)?")
+"""A repository, and perhaps a revision, which may look like a checksum."""
 
 
 def encoder_name(name: str, weights: Path | None) -> str:
@@ -27,20 +29,27 @@ def encoder_name(name: str, weights: Path | None) -> str:
     name = _LATEST.get(name, name.removeprefix("timm/"))
     if name in OURS:
         return name
-    found = f"{architecture(name)}@{sha256(weights_file(weights))[:12]}" if weights else None
-    if _CHECKSUM.search(name) and name != found:
+    ending = f"@{sha256(weights_file(weights))[:12]}" if weights else ""
+    if ending and name.endswith(ending):
+        return name
+    if _CHECKSUM.search(name) and not _ON_THE_HUB.fullmatch(name):
         raise InputError(
             f"The encoder {name} has local weights. Name that same file with --weights."
         )
-    return found or name
+    return name + ending
 
 
-def architecture(name: str) -> str:
-    return _CHECKSUM.sub("", name)
+def architecture(name: str, weights: Path | None) -> str:
+    """Return what timm calls the model of a stored name."""
+    return _CHECKSUM.sub("", name) if weights else name
+
+
+def hub_repository(architecture: str) -> str | None:
+    return match[1] if (match := _ON_THE_HUB.fullmatch(architecture)) else None
 
 
 def is_plain_resnet(name: str, weights: Path | None) -> bool:
-    return architecture(name) == PLAIN_RESNET and (not weights or RESNET18.is_in(weights))
+    return architecture(name, weights) == PLAIN_RESNET and (not weights or RESNET18.is_in(weights))
 
 
 def default_encoder(weights: Path | None) -> str:

@@ -12,7 +12,9 @@ class Embedding(Section):
     """Which photos to encode, and with what."""
 
     encoder: str | None = Field(
-        None, description="fast, accurate, or a timm model. Default: the dataset's own, or fast."
+        None,
+        description="fast, accurate, siglip (knows words), or a timm model. Default: the "
+        "dataset's own, or fast.",
     )
     weights: Path | None = Field(None, description="A file or folder of the encoder's weights.")
     sample_users: int | None = Field(None, ge=1, description="Embed only this many users' photos.")

@@ -1,7 +1,7 @@
 """From photos to their quality and vectors: downloading, decoding and encoding all at once."""
 
 import hashlib
-from collections.abc import Container, Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from puelvis.data.quality import Quality
 from puelvis.encoders.base import Encoder
 from puelvis.encoders.changes import checksum, stamp
 from puelvis.encoders.download import Download, Downloader
+from puelvis.encoders.pixels import composition
 from puelvis.encoders.threads import cores, in_threads
 from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file
 
@@ -34,15 +35,18 @@ class Reading(NamedTuple):
 
 class Pipeline(NamedTuple):
     folder: Path
+    addresses: Mapping[str, str]
+    """The photos to read, each with its URL or path."""
     downloader: Downloader
     encoder: Encoder | None
     to_encode: Container[str]
     """The other photos are only measured."""
 
-    def run(self, photos: Sequence[str], batch_size: int) -> Generator[list[Reading], None, None]:
+    def run(self, batch_size: int) -> Generator[list[Reading], None, None]:
         """Yield batches in any order. Only a few are in memory at a time."""
+        photos = list(self.addresses)
         sources = (source for source in map(self._fetch, photos))
-        if any(map(is_url, photos)):
+        if any(map(is_url, self.addresses.values())):
             sources = in_threads(self._fetch, photos, self.downloader.limits.connections, cores())
         decoded = in_threads(self._decode, sources, cores(), batch_size)
         batches: Iterator[list[Reading]] = iter(lambda: list(islice(decoded, batch_size)), [])
@@ -54,10 +58,10 @@ class Pipeline(NamedTuple):
                 self.downloader.stopped.set()
 
     def _fetch(self, photo: str) -> tuple[str, _Source]:
-        if not is_url(photo):
-            return photo, photo_file(self.folder, photo) or UnreadablePhoto("no such file")
+        if not is_url(address := self.addresses[photo]):
+            return photo, photo_file(self.folder, address) or UnreadablePhoto("no such file")
         try:
-            return photo, self.downloader.fetch(photo, fresh=photo in self.to_encode)
+            return photo, self.downloader.fetch(address, fresh=photo in self.to_encode)
         except UnreadablePhoto as error:
             return photo, error
 
@@ -72,9 +76,11 @@ class Pipeline(NamedTuple):
             content = source if isinstance(source, Path) else source.data
             picture = open_image(content, (encoder or Encoder).side)
         except (UnreadablePhoto, OSError) as error:
-            self.downloader.forget(photo)
+            self.downloader.forget(self.addresses[photo])
             return Reading(photo, str(error))
-        quality = Quality(photo, *inspect(picture), *origin)
+        flaw, pixels, turned = inspect(picture)
+        size = picture.info.get("full_size", picture.size)
+        quality = Quality(photo, flaw, pixels, *origin, turned, *size, *composition(picture))
         return Reading(photo, "", quality, encoder.prepare(picture) if encoder else None)
 
     def _encode(self, batch: list[Reading]) -> list[Reading]:

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray
 from puelvis.core.hashing import digest
-from puelvis.data.quality import Quality, quality_table
+from puelvis.data.quality import Quality, completed, quality_table
 from puelvis.io.files import atomic, check_format
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Shards:
@@ -57,8 +56,8 @@ class Shards:
         self.photos += stored["photos"].tolist()
         self.width = stored["vectors"].shape[-1] or self.width
         if "quality.photo" in stored:  # The first release measured nothing.
-            columns = {name: stored[f"quality.{name}"] for name in Quality._fields}
-            self.quality.append(pd.DataFrame(columns).set_index("photo"))
+            columns = {k.partition(".")[2]: stored[k] for k in stored if k.startswith("quality.")}
+            self.quality.append(completed(columns))
 
     def vectors(self, chosen: BoolArray) -> Iterator[FloatArray]:
         """Yield the vectors of the chosen ones among `photos`."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,18 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError, brief, some
 from puelvis.encoders.base import Encoder
-from puelvis.encoders.networks import MEAN, SPREAD
+from puelvis.encoders.hub import check_reachable
+from puelvis.encoders.names import hub_repository
+from puelvis.encoders.networks import MEAN, SPREAD, siglip
 from puelvis.encoders.networks.dinov2 import Dinov2
 from puelvis.encoders.networks.resnet_float import FloatResnet
-from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, weights_file
+from puelvis.encoders.weights import (
+    DINOV2_SMALL,
+    RESNET18,
+    SIGLIP_IMAGE,
+    PublishedWeights,
+    weights_file,
+)
 
 
 class _TorchEncoder(Encoder):
@@ -28,6 +37,10 @@ class _TorchEncoder(Encoder):
     def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
         batch = torch.from_numpy(np.stack(prepared)).to(self.device).permute(0, 3, 1, 2)
         return self._forward(batch).float().cpu().numpy()
+
+    def _tensors(self, published: PublishedWeights, copy: Path | None) -> dict[str, Tensor]:
+        arrays = published.load(copy)
+        return {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
 
     @abstractmethod
     def _forward(self, pictures: Tensor) -> Tensor:
@@ -41,11 +54,7 @@ class AccurateEncoder(_TorchEncoder):
 
     def __init__(self, weights: Path | None, accelerator: str) -> None:
         super().__init__(accelerator)
-        tensors = {
-            name: torch.from_numpy(array).to(self.device)
-            for name, array in DINOV2_SMALL.load(weights).items()
-        }
-        self._network = Dinov2(tensors, self.SIDE, self.DEPTHS)
+        self._network = Dinov2(self._tensors(DINOV2_SMALL, weights), self.SIDE, self.DEPTHS)
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
         size = (self.SIDE, self.SIDE)
@@ -53,6 +62,31 @@ class AccurateEncoder(_TorchEncoder):
 
     def _forward(self, pictures: Tensor) -> Tensor:
         return torch.cat(self._network(pictures), 1)
+
+
+class SiglipEncoder(_TorchEncoder):
+    """SigLIP on the whole photo: the mean patch at a few depths, and the text-aligned vector."""
+
+    DEPTHS = (1, 3, 6)
+    side = 2 * siglip.SIDE
+
+    def __init__(
+        self, weights: Path | None, accelerator: str, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__(accelerator)
+        dtype = dtype or siglip.fastest_type(self.device)
+        self._network = siglip.ImageTower(self._tensors(SIGLIP_IMAGE, weights), dtype, self.DEPTHS)
+
+    @staticmethod
+    def prepare(picture: Image.Image) -> np.ndarray:
+        size = (siglip.SIDE, siglip.SIDE)
+        return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+
+    def _forward(self, pictures: Tensor) -> Tensor:
+        # On a CPU, a few photos for each core keep the values in its caches.
+        at_once = len(pictures) if pictures.is_cuda else 4 * torch.get_num_threads()
+        parts = (self._network(part / 127.5 - 1) for part in pictures.split(at_once))
+        return torch.cat([torch.cat(stages, 1) for stages in parts])
 
 
 class PlainResnetEncoder(_TorchEncoder):
@@ -87,10 +121,18 @@ class TimmEncoder(_TorchEncoder):
             which = f"with the weights in {weights} " if weights else ""
             raise InputError(
                 f"The encoder {architecture} {which}is not built in, so it needs timm: pip install "
-                f'".[photos]" in a clone. `--encoder fast` and `accurate` do not. ({brief(error)})'
+                f'".[photos]" in a clone. The built-in encoders do not. ({brief(error)})'
             ) from error
         if ":" not in architecture and not timm.is_model(architecture):
-            raise InputError(f"timm has no model {architecture!r}. Ours are fast and accurate.")
+            raise InputError(
+                f"timm has no model {architecture!r}. Ours are fast, accurate and siglip."
+            )
+        if repository := hub_repository(architecture):
+            check_reachable(repository)
+        elif not weights and ":" not in architecture:
+            with suppress(RuntimeError):  # An unknown tag gets its message below.
+                if repository := timm.get_pretrained_cfg_value(architecture, "hf_hub_id"):
+                    check_reachable(repository)
         try:
             model = _timm_model(timm, architecture, weights and weights_file(weights))
         except Exception as error:

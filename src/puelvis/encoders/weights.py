@@ -1,79 +1,96 @@
 """The published weights that our encoders are fixed to, from the model hub or a local copy."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors import safe_open
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError
+from puelvis.encoders.hub import WeightsUnavailable, hub_file
 
-_FILE = "model.safetensors"
+FILE = "model.safetensors"
 Weights = dict[str, FloatArray]
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedWeights:
     repository: str
     revision: str
     checksum: str
     """Of the tensors outside the head, so that it outlives saving them again."""
+    prefix: str = ""
+    """Where the file holds several networks, what this one's keys start with."""
 
     def load(self, copy: Path | None = None) -> Weights:
-        path = weights_file(copy) if copy else self._download()
-        weights = _read(path)
-        if _checksum(weights) != self.checksum:
-            raise InputError(
-                f"{path} does not hold the published weights of {self.repository}: it is damaged, "
-                f"or its keys or values differ. Use that repository's {_FILE}. For weights of "
-                "your own, name their timm model with --encoder."
-            )
-        return weights
+        path = weights_file(copy) if copy else self.download()
+        weights = self._read(path)
+        if _checksum(weights) == self.checksum:
+            return weights
+        if not copy:
+            raise self.discard(path)
+        raise InputError(
+            f"{path} does not hold the published weights of {self.repository}: it is damaged, "
+            f"or its keys or values differ. Use that repository's {FILE}. For weights of "
+            "your own, name their timm model with --encoder."
+        )
 
     def is_in(self, copy: Path) -> bool:
-        return _checksum(_read(weights_file(copy))) == self.checksum
+        return _checksum(self._read(weights_file(copy))) == self.checksum
 
-    def _download(self) -> Path:
-        from huggingface_hub import hf_hub_download
+    def download(self, name: str = FILE) -> Path:
+        return hub_file(self.repository, self.revision, name)
 
+    def discard(self, download: Path) -> WeightsUnavailable:
+        """Remove a damaged download, such as a proxy's page, so that the next try fetches anew."""
+        download.unlink(missing_ok=True)
+        return WeightsUnavailable(
+            f"The {download.name} that came for {self.repository} was damaged, and is removed from "
+            "the cache. Try again, or fetch it elsewhere and name it with --weights."
+        )
+
+    def _read(self, path: Path) -> Weights:
+        """Return no tensors for a file of another format, which cannot be a published one."""
         try:
-            return Path(hf_hub_download(self.repository, _FILE, revision=self.revision))
-        except Exception as error:
-            raise InputError(
-                f"Cannot get the weights of {self.repository} from the model hub: {brief(error)} "
-                f"Fetch its {_FILE} elsewhere, and name that file with --weights."
-            ) from error
+            with safe_open(path, "numpy") as file:
+                keys = [key for key in file.offset_keys() if key.startswith(self.prefix)]
+                return {key.removeprefix(self.prefix): file.get_tensor(key) for key in keys}
+        except OSError:
+            raise
+        except Exception:
+            return {}
 
 
-RESNET18 = Published(
+RESNET18 = PublishedWeights(
     "timm/resnet18.a1_in1k",
     "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "0198ec1ffd915990175d393959993a3a7a3ca85266ee2c46fab61be8eba7457f",
 )
-DINOV2_SMALL = Published(
+DINOV2_SMALL = PublishedWeights(
     "facebook/dinov2-small",
     "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "3a697b872089933d345fd71087af86e85ff31886cf1e2654763dc1884ef2af27",
 )
+SIGLIP_IMAGE = PublishedWeights(
+    "google/siglip-base-patch16-224",
+    "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "e42157687c0ec3ce8db5a4b686c6fd45d5d459252ddc89b6f1e83d72d8a99660",
+    "vision_model.",
+)
+SIGLIP_TEXT = replace(
+    SIGLIP_IMAGE,
+    checksum="f06e5b30a9be32347d1e67d67f448192c1d65943eea1b9f4a683b641121c1a0b",
+    prefix="text_model.",
+)
 
 
 def weights_file(path: Path) -> Path:
-    file = path / _FILE if path.is_dir() else path
+    file = path / FILE if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"--weights: {file} does not exist.")
     return file
-
-
-def _read(path: Path) -> Weights:
-    """Return no tensors for a file of another format, which cannot be a published one."""
-    try:
-        return load_file(path)
-    except OSError:
-        raise
-    except Exception:
-        return {}
 
 
 def _checksum(weights: Weights) -> str:

@@ -1,0 +1,81 @@
+"""What is known of each photo apart from its vector, for picks to use.
+
+Appeal and the chance of a person are linear heads on the stored vectors, so a dataset gains them
+without being embedded again. `experiments/figures/fit_heads.py` fits them.
+"""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import load_file
+from scipy.special import expit
+
+from puelvis.core.arrays import FloatArray, spans
+from puelvis.data.dataset import Dataset
+from puelvis.data.features import CHUNK, Features
+from puelvis.data.quality import quality_of, read_quality
+from puelvis.encoders.names import FAST, PLAIN_RESNET
+
+HEADS = Path(__file__).with_name("heads.safetensors")
+_MEASURED = ["flaw", "hash", "turned", "checksum", "width", "height", "subject_x", "subject_y"]
+
+
+def photo_attributes(dataset: Dataset) -> pd.DataFrame:
+    """Return a row for each photo, in the dataset's order.
+
+    flaw, pixels (the perceptual hash), turned, checksum, width, height, subject_x, subject_y
+        As `data.quality.Quality` has them: "", 0 or NaN where the photo was not measured.
+    colour
+        Colourfulness and detail, with a mean of 0 and a deviation of 1 over ordinary photos.
+    appeal
+        On the same scale: the encoder's head and `colour`, or the one of them that there is.
+    person
+        The chance that the photo is mainly of a person; NaN under an encoder without a head.
+    """
+    measured = quality_of(read_quality(dataset.folder), dataset.photo_ids)
+    colour = colour_scores(measured)
+    content, person = head_scores(dataset.encoder, dataset.features).T
+    return (
+        measured[_MEASURED]
+        .rename(columns={"hash": "pixels"})
+        .reset_index(drop=True)
+        .assign(colour=colour, appeal=appeal(dataset.encoder, content, colour))
+        .assign(person=expit(person))
+    )
+
+
+def colour_scores(measured: pd.DataFrame) -> FloatArray:
+    """Their roots are taken, so that a garish or busy picture cannot outweigh all else."""
+    weights = _heads()["colour"]
+    return np.sqrt(measured[["colourfulness", "detail"]].to_numpy()) @ weights[:-1] + weights[-1]
+
+
+def head_scores(encoder: str | None, features: Features) -> FloatArray:
+    """Return (photos, 2): the appeal of the content, and the log odds of a person."""
+    scores = np.full((len(features.rows), 2), np.nan, np.float32)
+    weights = _heads().get(f"{encoder}/heads")
+    if weights is not None and len(weights) == features.width + 1:
+        for span in spans(len(scores), CHUNK):
+            scores[span] = head_inputs(encoder, features[span]) @ weights[:-1] + weights[-1]
+    return scores
+
+
+def head_inputs(encoder: str | None, vectors: FloatArray) -> FloatArray:
+    """A ResNet's channels are skewed, and their roots are much less so."""
+    return np.sqrt(vectors.clip(0)) if encoder in (FAST, PLAIN_RESNET) else vectors
+
+
+def appeal(encoder: str | None, content: FloatArray, colour: FloatArray) -> FloatArray:
+    """A part that is missing counts as average, so that all photos share one scale."""
+    if np.isnan(content).all():
+        return colour
+    # A head was fitted on ordinary photos, and may say anything of a drawing or a scan.
+    parts = np.stack([content.clip(-4, 3), np.nan_to_num(colour)], 1)
+    return parts @ _heads()[f"{encoder}/mix"]
+
+
+@cache
+def _heads() -> dict[str, FloatArray]:
+    return load_file(HEADS)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from puelvis.cli.flags import AsJson, DatasetPath, emit, with_settings
+from puelvis.cli.flags import AsJson, DatasetPath, emit, keywords, with_settings
 from puelvis.core.settings import Protocol, Settings
 from puelvis.io.options import TableOptions
 
@@ -17,20 +17,9 @@ def info(
     dataset: DatasetPath, protocol: Protocol, table_options: TableOptions, as_json: AsJson = False
 ) -> None:
     """Describe a dataset and its split."""
-    from puelvis.data.folder import load_dataset
-    from puelvis.data.split import count_leaks, describe, make_split
+    from puelvis.api import datasets
 
-    data = load_dataset(dataset, table_options)
-    split = make_split(data, protocol)
-    about = {
-        "identical_vectors": count_leaks(data, split),
-        "synthetic": data.synthetic,
-        "encoder": data.encoder,
-        "fingerprint": data.fingerprint,
-        "split_fingerprint": split.fingerprint,
-    }
-    drawn = data.negatives.counts(data.user) if data.negatives else {}
-    emit(as_json, describe(data, split) | drawn | about)
+    emit(as_json, datasets.info(dataset, **keywords(protocol, table_options)))
 
 
 def synth(
@@ -42,17 +31,9 @@ def synth(
     as_json: AsJson = False,
 ) -> None:
     """Write a synthetic dataset shaped like one of the paper's cities."""
-    from puelvis.data.synthetic import synthesise
+    from puelvis.api import datasets
 
-    counts = synthesise(out, like, scale, seed, pictures=pictures)
-    result = {
-        "path": str(out),
-        "synthetic": True,
-        "users": counts.users,
-        "items": counts.items,
-        "photos": counts.photos,
-    }
-    emit(as_json, result)
+    emit(as_json, datasets.synth(out, like=like, scale=scale, seed=seed, pictures=pictures))
 
 
 def import_(
@@ -61,9 +42,9 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Turn a city in either published layout into a dataset folder."""
-    from puelvis.data.folder import import_city
+    from puelvis.api import datasets
 
-    counts = import_city(source, out)
+    counts = datasets.import_(source, out)
     text = f"Wrote {counts['photos']:,} photos to {out}."
     if not counts["has_features"]:
         text += f" They have no vectors yet: run `puelvis embed {out}`."
@@ -72,7 +53,7 @@ def import_(
             f" Kept the authors' {counts['published_negatives']:,} negatives, of which "
             f"{counts['own_photo_negatives']:,} are the user's own photos."
         )
-    emit(as_json, {"path": str(out), **counts}, text)
+    emit(as_json, counts, text)
 
 
 @with_settings(only=("sampler", "seed", "percentile"))
@@ -85,15 +66,10 @@ def negatives(
     as_json: AsJson = False,
 ) -> None:
     """Export a sampler's negatives of train + validation, for any other model."""
-    from puelvis.data.folder import dataset_files, load_dataset
-    from puelvis.io.export import check_csv_output
-    from puelvis.io.files import check_output
-    from puelvis.sampling.negatives import export_negatives
+    from puelvis.api import datasets
 
-    check_output(out, *dataset_files(dataset))
-    check_csv_output(out, "user,item,photo,negative\n")
-    data = load_dataset(dataset, table_options)
-    emit(as_json, {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)})
+    options = keywords(settings, protocol, table_options)
+    emit(as_json, datasets.negatives(dataset, out=out, **options))
 
 
 COMMANDS = [info, synth, import_, negatives]

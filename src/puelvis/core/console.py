@@ -56,6 +56,8 @@ def guarded(work: Callable[[], object]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
+        # A half-written file fails once more when it is collected, which needs no traceback.
+        sys.unraisablehook = lambda _: None
         log.error(str(error) if error.errno in _USERS_TO_FIX else f"{brief(error)} {_GO_ON}")
         return 2 if error.errno in _USERS_TO_FIX else 1
     except Exception as error:

@@ -1,5 +1,6 @@
 """Opens and writes datasets on disk."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from puelvis.core.errors import InputError
 from puelvis.data import cities, credits, negatives, quality, tripadvisor
 from puelvis.data.cities import is_raw_city
 from puelvis.data.dataset import Dataset
-from puelvis.data.features import write_features
+from puelvis.data.features import Features, write_features
 from puelvis.data.sources import FORMAT, Origin, prepared_city, read_note, read_source
 from puelvis.data.triads import PARTS, require_table
 from puelvis.io.files import new_folder, write_json
@@ -54,7 +55,7 @@ def import_city(source: Path, out: Path) -> dict[str, int]:
         raise InputError(f"{source} does not exist.")
     with new_folder(out) as folder:
         if pickles := tripadvisor.find_prepared(source):
-            return _write_prepared(load_dataset(pickles), folder)
+            return _import_prepared(pickles, folder)
         if reviews := tripadvisor.find_raw(source):
             table = tripadvisor.read_raw(reviews)
             write_triads(folder, table, "own")
@@ -65,11 +66,14 @@ def import_city(source: Path, out: Path) -> dict[str, int]:
         )
 
 
-def _write_prepared(city: Dataset, folder: Path) -> dict[str, int]:
+def _import_prepared(pickles: Path, folder: Path) -> dict[str, int]:
+    city = load_dataset(pickles)
     assert city.part is not None
     write_triads(folder, city.triads().assign(split=np.take(PARTS, city.part)), "published")
     vectors = city.features.chunks(np.arange(len(city)))
     write_features(folder, vectors, city.photo_ids.tolist(), city.features.width, city.encoder)
+    # The tables of negatives are large too, so the vectors leave memory before those are read.
+    city = replace(city, features=Features(np.empty((0, 0)), city.features.rows))
     counts = {"photos": len(city), "has_features": True}
     if city.negatives:
         city.negatives.write(folder / negatives.FILE)

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from zoneinfo import available_timezones
 
 import pandas as pd
 
@@ -16,7 +17,22 @@ _LONGEST = 100
 _UNIX_FROM = 1e8
 _SPANISH = "ene feb mar abr may jun jul ago sep oct nov dic".split()  # noqa: SIM905
 _ENGLISH = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+# Only the abbreviations that mean one thing: CST, IST and BST each mean several.
+_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "WET": 0}
+_ZONES |= {"WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "JST": 9, "KST": 9}
+_ZONES |= {"SGT": 8, "HKT": 8, "AEST": 10, "AEDT": 11, "BRT": -3}
+_WITH_REGION = r"^(.*\d) ([A-Z][a-z]+/[\w/-]+)$"
+_WRAPPED = r'^/Date\((-?\d+).*|^ISODate\("(.*)"\)$'
+"""By .NET, and by MongoDB."""
 _REWRITES = {
+    # A zone's name after its offset, as JavaScript, Go and Java add it.
+    r"([+-]\d\d:?\d\d|Z) ?(?:\(.*|\[.*|[A-Z]{3,5}$|[+-]\d+$)": r"\1",
+    # The lenient parser would read GMT+9 as POSIX does: nine hours behind.
+    r"(?i)(?:GMT|UTC) ?\+": "+",
+    r"(?i)(?:GMT|UTC) ?-": "-",
+    r"[ -](\d\d)\.(\d\d)\.(\d\d)(\.\d+|$| )": r" \1:\2:\3\4",  # Oracle and DB2.
+    r"(\d:\d\d:\d\d):(\d{3})": r"\1.\2",  # SQL Server.
+    **{rf" {zone}\b": f" {hours:+03}00" for zone, hours in _ZONES.items()},
     r"^(\d{4}):(\d\d):(\d\d)": r"\1-\2-\3",  # As cameras write it.
     r"^(\d{4})年(\d+)月(\d+)日": r"\1-\2-\3",
     # The lenient parser would take these for January, or for a day and a month the other way round.
@@ -32,6 +48,7 @@ def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") 
     """Return UTC times, NaT where a row has no date. The index of `texts` numbers the lines."""
     spelt = texts[~texts.str.lower().isin(_NO_DATE)].dropna().str.slice(0, _LONGEST)
     place = f"{source}, {texts.index.name or 'line'}"
+    spelt = spelt.str.replace(_WRAPPED, r"\1\2", regex=True)
     distinct = spelt.drop_duplicates()
     is_number = distinct.str.fullmatch(_NUMBER)
     written = _year_first(distinct[~is_number], order, place)
@@ -84,13 +101,26 @@ def _from_words(texts: pd.Series) -> pd.Series:
     rest = texts[dates.isna() & texts.str.contains(r"\d{4}|\d[ -][A-Za-z]{3,9}[ -]\d\d")]
     for pattern, plain in _REWRITES.items():
         rest = rest.str.replace(pattern, plain, regex=True)
+    local = rest.str.extract(_WITH_REGION)
     with warnings.catch_warnings(action="ignore"):
-        lenient = pd.to_datetime(rest, format="mixed", utc=True, errors="coerce")
-    return dates.fillna(lenient.dt.as_unit("us"))
+        lenient = pd.to_datetime(local[0].fillna(rest), format="mixed", utc=True, errors="coerce")
+    lenient = lenient.dt.as_unit("us")
+    for region, times in lenient.groupby(local[1]):
+        lenient[times.index] = _from_region(times, str(region))
+    return dates.fillna(lenient)
+
+
+def _from_region(times: pd.Series, region: str) -> pd.Series:
+    """Take times for those on the clocks of a region such as Asia/Tokyo."""
+    if region not in available_timezones():
+        return times.mask(times.notna())
+    is_summer = [True] * len(times)  # Of the hour that comes twice.
+    local = times.dt.tz_localize(None).dt.tz_localize(region, is_summer, "shift_forward")
+    return local.dt.tz_convert("UTC")
 
 
 def _from_numbers(texts: pd.Series) -> pd.Series:
-    """Tell years, day numbers, 20241231 and Unix times of any unit apart by their size."""
+    """Tell years, two kinds of day number, 20241231 and Unix times apart by their size."""
     numbers = texts.str.replace(",", ".").astype(float)
     if numbers.abs().median() >= _UNIX_FROM:
         # Among Unix times, 86,400 is a camera whose clock was reset, and no day in 2136.
@@ -109,6 +139,7 @@ def _from_numbers(texts: pd.Series) -> pd.Series:
     kinds = [
         digits(within(1900, 2200), "%Y"),
         pd.to_datetime(within(10_000, 99_999), unit="D", origin="1899-12-30").dt.round("ms"),
+        pd.to_datetime(within(2.42e6, 2.5e6), unit="D", origin="julian").dt.round("s"),  # SQLite's.
         digits(within(19_000_101, 22_001_231), "%Y%m%d"),
         *(unix(per_second) for per_second in (1, 1e3, 1e6, 1e9)),
         digits(within(1.9e13, 2.2e13), "%Y%m%d%H%M%S"),

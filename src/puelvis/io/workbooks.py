@@ -80,9 +80,12 @@ def write_workbook(table: pd.DataFrame, path: Path) -> None:
                 f"A workbook cannot hold the {name} {bad.iloc[0][:60]!r}: it has a control "
                 "character, or is too long. Write .csv or .parquet."
             )
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+    # In memory, since an archive that fails on a full disk fails once more when it is collected.
+    book = io.BytesIO()
+    with pd.ExcelWriter(book, engine="openpyxl") as writer:
         table.to_excel(writer, index=False, sheet_name="picks")
         for row in writer.sheets["picks"].iter_rows():
             for cell in row:
                 if cell.data_type in ("f", "e"):  # openpyxl took this text for a formula or error.
                     cell.data_type = "s"
+    path.write_bytes(book.getvalue())

@@ -1,0 +1,87 @@
+"""`puelvis.info`, `synth`, `import_` and `negatives`: making and describing datasets."""
+
+from pathlib import Path
+from typing import Any
+
+from puelvis.core.section import sort_keywords
+from puelvis.core.settings import Protocol, Settings
+from puelvis.data.dataset import Dataset
+from puelvis.data.folder import dataset_files, import_city, load_dataset
+from puelvis.data.split import count_leaks, describe, make_split
+from puelvis.data.synthetic import synthesise
+from puelvis.io.export import check_csv_output
+from puelvis.io.files import check_output
+from puelvis.io.options import TableOptions
+
+
+def info(dataset: Dataset | str | Path, **options: Any) -> dict[str, Any]:
+    """Count a dataset's users, items and photos, and the parts of its split.
+
+    Args:
+        dataset: A `Dataset`, a dataset's folder or table, or a published city.
+        **options: Any flag of `puelvis info`, such as `holdout="latest"` or `user_column="member"`.
+    """
+    protocol, table_options = sort_keywords(options, Protocol, TableOptions)
+    data = _opened(dataset, table_options)
+    split = make_split(data, protocol)
+    about = {
+        "identical_vectors": count_leaks(data, split),
+        "synthetic": data.synthetic,
+        "encoder": data.encoder,
+        "fingerprint": data.fingerprint,
+        "split_fingerprint": split.fingerprint,
+    }
+    drawn = data.negatives.counts(data.user) if data.negatives else {}
+    return describe(data, split) | drawn | about
+
+
+def synth(
+    out: str | Path, *, like: str, scale: float = 1.0, seed: int = 0, pictures: bool = False
+) -> dict[str, Any]:
+    """Write a synthetic dataset shaped like one of the paper's cities, and return its counts.
+
+    Args:
+        out: The folder to create.
+        like: "gijon", "barcelona", "madrid", "newyork", "paris" or "london".
+        scale: The share of that city's size.
+        seed: The seed of the generator.
+        pictures: Draw a simple picture for each photo.
+    """
+    counts = synthesise(Path(out).expanduser(), like, scale, seed, pictures=pictures)
+    sizes = {"users": counts.users, "items": counts.items, "photos": counts.photos}
+    return {"path": str(out), "synthetic": True, **sizes}
+
+
+def import_(source: str | Path, out: str | Path) -> dict[str, Any]:
+    """Turn a city in either published layout into a dataset folder, and return its counts.
+
+    Args:
+        source: The unzipped city, prepared or raw. A raw one needs `embed` next.
+        out: The folder to create.
+    """
+    return {"path": str(out), **import_city(Path(source).expanduser(), Path(out).expanduser())}
+
+
+def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any) -> dict[str, Any]:
+    """Write a sampler's negatives of train + validation, and return the sampler's diagnostics.
+
+    Args:
+        dataset: A `Dataset`, a dataset's folder or table, or a published city.
+        out: The CSV file to write, with the columns user, item, photo and negative.
+        **options: Any flag of `puelvis negatives`, such as `sampler="pu"` or `percentile=20`.
+    """
+    from puelvis.sampling.negatives import export_negatives  # The others here need no torch.
+
+    settings, protocol, table_options = sort_keywords(options, Settings, Protocol, TableOptions)
+    out = Path(out).expanduser()
+    if not isinstance(dataset, Dataset):
+        check_output(out, *dataset_files(Path(dataset).expanduser()))
+    check_csv_output(out, "user,item,photo,negative")
+    data = _opened(dataset, table_options)
+    return {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)}
+
+
+def _opened(dataset: Dataset | str | Path, table_options: TableOptions) -> Dataset:
+    if isinstance(dataset, Dataset):
+        return dataset
+    return load_dataset(Path(dataset).expanduser(), table_options)

@@ -1,4 +1,6 @@
+import base64
 import html
+import io
 import re
 import subprocess
 import threading
@@ -6,12 +8,14 @@ from pathlib import Path
 
 import pytest
 from builders import random_triads, save_model, write_dataset
+from PIL import ExifTags, Image
 from servers import png
 
-from puelvis import Explainer
+from puelvis import Explainer, InputError
+from puelvis.api.inspect import diff, gallery
 from puelvis.data.folder import load_dataset
+from puelvis.reports.commands import quoted
 from puelvis.reports.gallery.album import Album
-from puelvis.reports.gallery.page import quoted
 from puelvis.saved import edits
 
 
@@ -105,6 +109,70 @@ def test_photos_are_downloaded_side_by_side():
         all_asked.wait()
         return png()
 
-    album = Album([random_triads(0).assign(folder=".")], None, download)
-    shown = [album.show(url) for url in urls]
+    album = Album([random_triads(0, photos=8).assign(folder=".", photo=urls)], None, download)
+    shown = [album.tile(url) for url in urls]
     assert all(one.image.startswith("data:image/jpeg") for one in shown)
+
+
+def pictures_in(page):
+    found = re.findall(r'<img class="picture[^"]*" src="data:[^,]*,([^"]*)', page)
+    return [Image.open(io.BytesIO(base64.b64decode(data))) for data in found]
+
+
+def test_no_hidden_photo_is_anywhere_in_a_page(cli):
+    table = random_triads(0).assign(status=["approved", "rejected"] * 120)
+    strict, lax = model_of(table, "strict"), model_of(table, "lax")
+    assert cli("update", strict, "strict-data", "--show-if", "status=approved").status == 0
+    rejected = set(table["photo"][1::2])
+    assert rejected & set(re.findall(r"p\d{5}", page_of(cli, lax)))
+    diff(lax, strict, out="d.html")
+    pages = [page_of(cli, *models) for models in ([strict], [lax, strict], [strict, lax])]
+    for page in (*pages, Path("d.html").read_text()):
+        shown = set(re.findall(r"p\d{5}", page))
+        assert len(shown) > 30 and not shown & rejected
+    assert "pu rejects" in pages[0]
+
+
+def test_a_picture_is_upright_and_tells_no_place():
+    table = random_triads(0, photos=30, users=4, items=2)
+    model, exif = model_of(table, "m"), Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = 6, "SECRET"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitude] = 43.0, 32.0, 0.0
+    for photo in table["photo"]:
+        Image.new("RGB", (60, 40)).save(f"m-data/{photo}", "JPEG", exif=exif, comment="SECRET")
+    pictures = pictures_in(gallery(model, out="g.html").read_text())
+    assert {picture.size for picture in pictures} == {(40, 60)}
+    assert not any(one.getexif() or b"SECRET" in one.fp.getvalue() for one in pictures)
+
+
+def test_the_functions_take_one_or_many_and_a_model_in_memory():
+    explainer = Explainer.load(model_of(random_triads(0), "m"))
+    page = gallery(explainer, out="g.html", user=12, item=["2", "3"], variety=0).read_text()
+    assert re.findall(r"<h2>(\w+, for \w+)", page) == ["2, for 12", "3, for 12"]
+    assert picks_in(page) == []  # No command could reach that model.
+    assert diff(explainer, "m", max_changed=0).passed
+    with pytest.raises(InputError, match="variety"):
+        gallery("m", out="g.html", varietty=0)
+
+
+def test_a_diff_names_old_and_new_and_counts_each_cause():
+    table = random_triads(0)
+    old, new = model_of(table[:200], "before"), model_of(table[40:], "after")
+    found = diff(old, new, max_changed=0.01, out="d.html")
+    page, pairs = Path("d.html").read_text(), found.pairs
+    changed = pairs[pairs["old"] != pairs["new"]]
+    is_gone = changed["old"].isin(table["photo"][:40])
+    is_new = changed["new"].isin(table["photo"][200:]) & ~is_gone
+    counts = [is_gone.sum(), is_new.sum(), len(changed) - is_gone.sum() - is_new.sum()]
+    assert list(map(int, re.findall(r"</th><td>(\d+)</td>", page))) == counts
+    assert len(set(re.findall(r'class="cause">([^<]*)', page))) == 3
+    for words in (
+        f"diff: {len(changed)} of {len(pairs)} first picks changed",
+        f"12 of {len(changed)} changes",
+        "--max-changed allows",
+    ):
+        assert words in page
+    assert re.search(r"Old: [^<]*\(before\)", page) and re.search(r"New: [^<]*\(after\)", page)
+    assert (found.passed, "pu-elvis gallery" in page) == (False, False)
+    diff(old, old, out="d.html")
+    assert f"0 of {len(pairs)} first picks" in Path("d.html").read_text()

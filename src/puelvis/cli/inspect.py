@@ -1,4 +1,4 @@
-"""The commands that look into saved models: at their picks, differences and accuracy."""
+"""The commands that show saved models' picks, and how they differ."""
 
 import logging
 from pathlib import Path
@@ -6,10 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from puelvis.cli.flags import AsJson, K, ModelOrUri, PhotoFolder, emit, with_settings
+from puelvis.cli.flags import AsJson, K, ModelOrUri, PhotoFolder, emit, keywords, with_settings
 from puelvis.io.options import TableOptions
 from puelvis.picks.options import Picking
-from puelvis.saved.sources import is_registered, local_model
 
 log = logging.getLogger(__name__)
 
@@ -35,26 +34,20 @@ def gallery(
     as_json: AsJson = False,
 ) -> None:
     """Write one self-contained page of explanations, to look at."""
-    from puelvis.explainer import Explainer
-    from puelvis.reports.gallery import gather, page
+    from puelvis.api.inspect import gallery
 
-    page.check_page(out)
-    explainers = [Explainer.load(local_model(model)) for model in models]
-    loaded = [explainer.model for explainer in explainers]
-    pairs = gather.choose_pairs(loaded, user or [], item or [], count)
-    users = [user for user, _ in pairs]
-    judged = gather.samplers_view(loaded, users, sampler or [], dataset, photos, table_options)
-    with gather.album_of(loaded, photos) as album:
-        page.write_gallery(
-            gather.labelled(models, explainers),
-            pairs,
-            album,
-            out,
-            k=k,
-            picking=picking,
-            edited=gather.short_name(models[-1]),
-            judged=judged,
-        )
+    gallery(
+        models,
+        out=out,
+        user=user or (),
+        item=item or (),
+        count=count,
+        k=k,
+        sampler=sampler or (),
+        dataset=dataset,
+        photos=photos,
+        **keywords(picking, table_options),
+    )
     emit(as_json, {"path": str(out)}, f"Gallery: {out}")
 
 
@@ -71,43 +64,31 @@ def diff(
         Path | None,
         Option(help="A table of user and item, such as real traffic.", show_default="a sample"),
     ] = None,
-    out: Annotated[Path | None, Option(help="Write a gallery of changed picks here.")] = None,
+    out: Annotated[Path | None, Option(help="Write a page of the changes here.")] = None,
     count: Annotated[int, Option(min=1, help="Changes to show in it.")] = 12,
     photos: PhotoFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """The share of first picks that differ between two models."""
-    from puelvis.api.inputs import read_pairs
-    from puelvis.evaluation.diff import diff
-    from puelvis.explainer import Explainer
-    from puelvis.reports.gallery import gather, page
+    from puelvis.api.inspect import diff
 
-    if out:
-        page.check_page(out)
-    explainers = [Explainer.load(local_model(model)) for model in (old, new)]
-    found = diff(explainers[0], explainers[1], read_pairs(pairs, table_options) if pairs else None)
-    summary = f"{found.changed:.1%} of {len(found.pairs):,} first picks changed."
-    if out:
-        with gather.album_of([explainer.model for explainer in explainers], photos) as album:
-            page.write_gallery(
-                gather.labelled([old, new], explainers),
-                found.examples(count),
-                album,
-                out,
-                k=3,
-                picking=Picking(),
-                # A rule must go to the copy that is served, and a candidate's is not.
-                edited=gather.short_name(old if is_registered(new) else new),
-                judged={},
-                summary=summary,
-            )
-    is_synthetic = explainers[1].model.about["synthetic"]
-    emit(
-        as_json,
-        found.figures() | {"synthetic": is_synthetic} | ({"gallery": str(out)} if out else {}),
+    found = diff(
+        old,
+        new,
+        max_changed=max_changed,
+        pairs=pairs,
+        out=out,
+        count=count,
+        photos=photos,
+        **keywords(table_options),
     )
-    if max_changed is not None and not found.changed <= max_changed:
-        log.error(f"{summary} That is more than --max-changed {max_changed:g}.")
+    page = {"gallery": str(out)} if out else {}
+    emit(as_json, found.figures() | {"synthetic": found.synthetic} | page)
+    if not found.passed:
+        log.error(
+            f"{found.changed:.1%} of {len(found.pairs):,} first picks changed. That is more than "
+            f"--max-changed {max_changed:g}."
+        )
         raise Exit(1)
 
 

@@ -9,19 +9,33 @@ from puelvis.core.errors import InputError
 from puelvis.explainer import Explainer
 
 PAIRS = 5000
+CAUSES = {
+    "old_pick_gone": "The old pick was removed or hidden",
+    "new_photo_first": "A photo that the old model did not show comes first",
+    "reordered": "Both models show both photos, in another order",
+}
 
 
 @dataclass(frozen=True)
 class Diff:
+    """The first picks of two models, pair by pair."""
+
     pairs: pd.DataFrame
     """user, item, the `old` and the `new` first pick, and whether the user's photos are `same`."""
     changes: pd.Series
     """For each pair, what became of its first pick; empty where it stayed."""
     visitors_changed: float
+    synthetic: bool
+    max_changed: float | None = None
 
     @property
     def changed(self) -> float:
         return float((self.changes != "").mean())
+
+    @property
+    def passed(self) -> bool:
+        """Whether no larger a share has changed than `max_changed` allows."""
+        return self.max_changed is None or self.changed <= self.max_changed
 
     def figures(self) -> dict[str, float]:
         """Return shares of the pairs. The last three are causes, which add up to `changed`."""
@@ -31,18 +45,21 @@ class Diff:
             "changed": self.changed,
             "changed_for_unchanged_users": float(is_changed[self.pairs["same"]].mean()),
             "changed_for_visitors": self.visitors_changed,
-            **{cause: float((self.changes == cause).mean()) for cause in _CAUSES},
+            **{cause: float((self.changes == cause).mean()) for cause in CAUSES},
         }
 
-    def examples(self, count: int) -> list[tuple[str, str]]:
-        chosen = self.pairs[self.changes != ""].drop_duplicates("user")[:count]
-        return list(zip(chosen["user"], chosen["item"], strict=True))
+    def examples(self, count: int) -> pd.DataFrame:
+        """Return some changed pairs with their `cause`: every cause, and many users, first."""
+        changed = self.pairs.assign(cause=self.changes)[self.changes != ""]
+        changed = changed.assign(repeat=changed.groupby(["cause", "user"]).cumcount())
+        changed = changed.sort_values("repeat", kind="stable")
+        turn = changed.groupby("cause").cumcount().to_numpy()
+        return changed.iloc[np.argsort(turn, kind="stable")[:count]].drop(columns="repeat")
 
 
-_CAUSES = ("old_pick_gone", "new_photo_first", "reordered")
-
-
-def diff(old: Explainer, new: Explainer, asked: pd.DataFrame | None = None) -> Diff:
+def compare_picks(
+    old: Explainer, new: Explainer, asked: pd.DataFrame | None, max_changed: float | None
+) -> Diff:
     """Compare first picks on some pairs: by default, a fixed sample of the old model's.
 
     An item that the new model lacks counts as changed, so that losing items cannot pass a gate.
@@ -60,9 +77,11 @@ def diff(old: Explainer, new: Explainer, asked: pd.DataFrame | None = None) -> D
         (pairs["old"] != "") & ~_is_listed(new, pairs["old"]),
         (pairs["new"] != "") & ~_is_listed(old, pairs["new"]),
     ]
-    changes = pd.Series(np.select(causes, ["", *_CAUSES[:2]], _CAUSES[2]), pairs.index)
+    *named, other = CAUSES
+    changes = pd.Series(np.select(causes, ["", *named], other), pairs.index)
     visits = pairs[["item"]].assign(user="")
-    return Diff(pairs, changes, float((_first(old, visits) != _first(new, visits)).mean()))
+    visitors_changed = float((_first(old, visits) != _first(new, visits)).mean())
+    return Diff(pairs, changes, visitors_changed, new.model.about["synthetic"], max_changed)
 
 
 def _sample(catalogue: pd.DataFrame) -> pd.DataFrame:

@@ -4,6 +4,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from puelvis.reports.commands import photo_argument
+
 _TEMPLATES = Environment(
     loader=PackageLoader("puelvis.reports"),
     autoescape=True,
@@ -11,6 +13,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters |= {"argument": photo_argument, "commas": "{:,}".format}
 
 
 def render(template: str, **values: Any) -> str:

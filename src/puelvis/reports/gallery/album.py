@@ -1,33 +1,43 @@
 """Photos as a page shows them: small, embedded, and with their author's credit."""
 
 import base64
+import logging
+import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
+from puelvis.core.errors import some
 from puelvis.core.progress import Progress
 from puelvis.data.credits import Credit, credits_in
-from puelvis.io.images import UnreadablePhoto, as_jpeg, is_url, open_image, photo_file
+from puelvis.encoders.download import Downloader
+from puelvis.encoders.options import Downloading
+from puelvis.io.images import UnreadablePhoto, is_url, photo_file, rendered
 
-_THUMBNAIL = 248
-AT_ONCE = 16
+log = logging.getLogger(__name__)
+
+Box = tuple[float, float, float, float]
+_SIDE = 280
+_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Shown:
+class Tile:
     photo: str
+    crop: Box | None
     caption: str
     credit: Credit | None
-    reason: "Shown | None"
+    reason: "Tile | None"
     album: "Album" = field(repr=False)
 
     @property
     def image(self) -> str | None:
-        return self.album.images().get(self.photo)
+        return self.album.images()[self.photo, self.crop]
 
 
 class Album:
@@ -39,31 +49,35 @@ class Album:
         moved_to: Path | None,
         download: Callable[[str], bytes],
     ) -> None:
-        listed = pd.concat([table[["photo", "folder"]] for table in catalogues])
-        self._folders = listed.drop_duplicates("photo", keep="last").set_index("photo")["folder"]
+        columns = ["photo", "folder", "address"]
+        listed = pd.concat([table.reindex(columns=columns, fill_value="") for table in catalogues])
+        self._listed = listed.drop_duplicates("photo", keep="last").set_index("photo")
         self._moved_to, self._download = moved_to, download
-        self._wanted: dict[str, Path] = {}
-        self._images: dict[str, str | None] = {}
+        self._wanted: dict[tuple[str, Box | None], tuple[Path, str]] = {}
+        self._images: dict[tuple[str, Box | None], str | None] = {}
         self._decoding = threading.Semaphore(2)
 
     @property
     def missing(self) -> list[str]:
-        return sorted(photo for photo, image in self.images().items() if image is None)
+        return sorted({photo for (photo, _), image in self.images().items() if image is None})
 
-    def show(self, photo: str, caption: str = "", reason: str | None = None) -> Shown:
-        folder = self._moved_to or Path(self._folders.get(photo, "."))
-        if photo not in self._images:
-            self._wanted[photo] = folder
-        because = None if reason is None else self.show(reason)
-        return Shown(photo, caption, credits_in(folder).get(photo), because, self)
+    def tile(
+        self, photo: str, caption: str = "", reason: str | None = None, crop: Box | None = None
+    ) -> Tile:
+        home, address = self._listed.loc[photo]
+        folder = self._moved_to or Path(home)
+        if (photo, crop) not in self._images:
+            self._wanted[photo, crop] = folder, address or photo
+        because = None if reason is None else self.tile(reason)
+        return Tile(photo, crop, caption, credits_in(folder).get(photo), because, self)
 
-    def images(self) -> dict[str, str | None]:
-        """Return each shown photo as a data URL; None where it cannot be read."""
+    def images(self) -> dict[tuple[str, Box | None], str | None]:
+        """Return each photo and crop as a data URL; None where it cannot be read."""
         if self._wanted:
             wanted, self._wanted = self._wanted, {}
-            progress, pool = Progress("Photos", len(wanted), every=2), ThreadPoolExecutor(AT_ONCE)
+            progress, pool = Progress("Photos", len(wanted), every=2), ThreadPoolExecutor(_AT_ONCE)
             try:
-                reading = {pool.submit(self._read, *entry): entry[0] for entry in wanted.items()}
+                reading = {pool.submit(self._read, *at, key[1]): key for key, at in wanted.items()}
                 for read in as_completed(reading):
                     self._images[reading[read]] = read.result()
                     progress.advance()
@@ -71,11 +85,27 @@ class Album:
                 pool.shutdown(wait=False, cancel_futures=True)
         return self._images
 
-    def _read(self, photo: str, folder: Path) -> str | None:
+    def _read(self, folder: Path, address: str, crop: Box | None) -> str | None:
         try:
-            source = self._download(photo) if is_url(photo) else photo_file(folder, photo)
+            source = self._download(address) if is_url(address) else photo_file(folder, address)
+            if not source:
+                return None
             with self._decoding:
-                jpeg = source and as_jpeg(open_image(source, _THUMBNAIL), _THUMBNAIL)
+                picture, kind = rendered(source, _SIDE, _SIDE, crop, fit=True)
         except UnreadablePhoto:
             return None
-        return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode() if jpeg else None
+        return f"data:{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+@contextmanager
+def album_of(catalogues: Sequence[pd.DataFrame], moved_to: Path | None) -> Iterator[Album]:
+    """Yield an album of the catalogues' photos, and say afterwards which could not be read."""
+    with tempfile.TemporaryDirectory() as cache:
+        limits = Downloading(timeout=5, retries=1, cache_mb=0, per_host=_AT_ONCE)
+        yield (album := Album(catalogues, moved_to, Downloader(limits, Path(cache)).get))
+    if album.missing:
+        log.warning(
+            f"{len(album.missing):,} photos could not be read and show as their id "
+            f"({some(album.missing)}). If they have moved, give --photos DIR: the folder where "
+            "those paths start."
+        )

@@ -1,24 +1,39 @@
-"""A self-contained page of explanations, to compare models by eye."""
+"""Self-contained pages of picks, to compare models by eye: the gallery, and a diff."""
 
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.explainer import Answer, Explainer
+from puelvis.evaluation.diff import CAUSES, Diff
+from puelvis.explainer import Answer, Explainer, Pick
 from puelvis.io.files import write_text
-from puelvis.moderation.takedowns import Takedowns
-from puelvis.picks.options import Picking
-from puelvis.reports.gallery.album import Album, Shown
+from puelvis.reports.commands import avoid_command
+from puelvis.reports.gallery.album import Album, Tile, album_of
 from puelvis.reports.gallery.negatives import Judged
 from puelvis.reports.pages import render
+from puelvis.reports.results import Method
+from puelvis.saved.sources import is_registered
 
 _OWN = 11
+
+
+class Column(NamedTuple):
+    """One model of a page."""
+
+    explainer: Explainer
+    address: str | None
+    """A folder or a registered model. None for one in memory, which no command can edit."""
+
+    @property
+    def label(self) -> str:
+        """Name the model without saying where it lies, since a page gets mailed."""
+        settings, address = self.explainer.model.scorer.settings, self.address
+        if address and not is_registered(address) and Path(address).is_absolute():
+            address = Path(address).name
+        return str(Method(settings.model, settings.sampler)) + (f" ({address})" if address else "")
 
 
 def check_page(out: Path) -> None:
@@ -34,83 +49,115 @@ def check_page(out: Path) -> None:
     raise InputError(f"--out {out} is no page. A gallery is HTML: name a file that ends in .html.")
 
 
-def write_gallery(
-    explainers: Mapping[str, Explainer],
-    pairs: Sequence[tuple[str, str]],
-    album: Album,
-    out: Path,
-    *,
-    k: int,
-    picking: Picking,
-    edited: str,
-    judged: Mapping[str, Mapping[str, Judged]],
-    summary: str = "",
-) -> None:
-    """`edited` names the model in the command that ticking picks gives."""
-    models = [explainer.model for explainer in explainers.values()]
-    taken_down = Takedowns(frozenset().union(*(model.takedowns.marks for model in models)))
-    # An older model still holds what a newer one has taken down, and the page must not.
-    gone = {
-        photo
-        for listed in (
-            model.catalogue for model in models if model.takedowns.marks != taken_down.marks
-        )
-        for photo in listed["photo"][taken_down.bars(listed["photo"], listed["author"])]
-    }
+def hidden_photos(columns: Sequence[Column]) -> set[str]:
+    """Return what any of the models hides, so that it does not show through another."""
+    hidden: set[str] = set()
+    models = [column.explainer.model for column in columns]
+    for model in models:
+        listed = model.catalogue
+        is_hidden = (listed["avoided"] | ~listed["allowed"]).to_numpy()
+        for other in models:
+            if other is not model:
+                is_hidden = is_hidden | other.takedowns.bars(listed["photo"], listed["author"])
+        hidden.update(listed["photo"][is_hidden])
+    return hidden
 
-    def show(photo: str, caption: str = "", reason: str | None = None) -> Shown | None:
-        return (
-            None
-            if photo in gone
-            else album.show(photo, caption, None if reason in gone else reason)
-        )
 
-    def own(user: str) -> dict[str, Any]:
-        catalogue = models[-1].catalogue
-        mine = _spread(catalogue[catalogue["author"] == user])
-        shown = list(map(show, mine["photo"][:_OWN], mine["item"][:_OWN]))
-        return {"user": user, "total": len(mine), "own": shown}
+class _Cards:
+    """Lays picks out for the templates. Every tile passes here, and none shows a hidden photo."""
 
-    def column(label: str, answer: Answer) -> dict[str, Any]:
+    def __init__(self, columns: Sequence[Column], album: Album, hidden: set[str]) -> None:
+        self._columns, self._album, self._hidden = columns, album, hidden
+
+    def own(self, user: str) -> dict[str, Any]:
+        catalogue = self._columns[-1].explainer.model.catalogue
+        mine = catalogue[catalogue["author"] == user]
+        mine = mine[~mine["photo"].map(self._hidden.__contains__).astype(bool)]
+        # One photo of each review comes first, to show the breadth of the user's taste.
+        first = mine.iloc[np.argsort(mine.groupby("item").cumcount().to_numpy(), kind="stable")]
+        tiles = list(map(self._album.tile, first["photo"][:_OWN], first["item"][:_OWN]))
+        return {"user": user, "total": len(mine), "own": tiles}
+
+    def picks(self, pairs: Sequence[Any], k: int, options: Mapping[str, Any]) -> list[Any]:
+        answers = [column.explainer.answer(pairs, k, **options) for column in self._columns]
+        return [
+            self.own(user) | {"item": item, "columns": list(map(self._column, by_model))}
+            for (user, item, *_), *by_model in zip(pairs, *answers, strict=True)
+        ]
+
+    def negatives(self, user: str, by_sampler: Mapping[str, Judged]) -> dict[str, Any]:
+        tile = self._album.tile
+        samplers = {
+            name: (list(map(tile, accepted)), list(map(tile, rejected)), share)
+            for name, (accepted, rejected, share) in by_sampler.items()
+        }
+        return self.own(user) | {"samplers": samplers}
+
+    def _column(self, answer: Answer) -> dict[str, Any]:
         is_personal = any(pick.personalised for pick in answer.picks)
         note = answer.status if not answer.picks else "" if is_personal else "not personalised"
-        photos = [show(p.photo, f"{n}. {p.why}", p.reason) for n, p in enumerate(answer.picks, 1)]
-        return {"label": label, "note": note, "photos": photos}
+        tiles = [self._tile(rank, pick) for rank, pick in enumerate(answer.picks, 1)]
+        return {"note": note, "tiles": tiles}
 
-    answers = [each.answer(pairs, k, **picking.given()) for each in explainers.values()]
-    cards = [
-        own(user) | {"item": item, "columns": list(map(column, explainers, by_model))}
-        for (user, item), *by_model in zip(pairs, *answers, strict=True)
-    ]
-    verdicts = [
-        own(user)
-        | {
-            "samplers": {
-                name: (list(map(show, yes)), list(map(show, no)), share)
-                for name, (yes, no, share) in by_sampler.items()
-            }
-        }
-        for user, by_sampler in judged.items()
-    ]
-    page = render(
-        "gallery.html",
-        cards=cards,
-        verdicts=verdicts,
-        summary=summary,
-        synthetic=any(model.about["synthetic"] for model in models),
-        edited=edited,
-        quoted=quoted,
-    )
+    def _tile(self, rank: int, pick: Pick) -> Tile | None:
+        if pick.photo in self._hidden:
+            return None
+        reason = None if pick.reason in self._hidden else pick.reason
+        return self._album.tile(
+            pick.photo, f"{rank}. {pick.why}", reason, getattr(pick, "crop", None)
+        )
+
+
+def write_gallery(
+    out: Path,
+    columns: Sequence[Column],
+    pairs: Sequence[tuple[str, str]],
+    *,
+    k: int,
+    options: Mapping[str, Any],
+    hidden: set[str],
+    judged: Mapping[str, Mapping[str, Judged]],
+    moved_to: Path | None,
+) -> None:
+    labels = [column.label for column in columns]
+    if len(set(labels)) < len(labels):
+        labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
+    with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
+        cards = _Cards(columns, album, hidden)
+        page = render(
+            "gallery.html",
+            cards=cards.picks(pairs, k, options),
+            negatives=[cards.negatives(*entry) for entry in judged.items()],
+            options=options,
+            **_about(columns, labels),
+        )
     write_text(out, page)
 
 
-def _spread(photos: pd.DataFrame) -> pd.DataFrame:
-    """Put one photo of each review first, to show the breadth of a user's taste."""
-    return photos.iloc[np.argsort(photos.groupby("item").cumcount().to_numpy(), kind="stable")]
+def write_diff(
+    out: Path, old: Column, new: Column, found: Diff, count: int, moved_to: Path | None
+) -> None:
+    examples = found.examples(count)
+    counts = found.changes.value_counts()
+    with album_of([column.explainer.model.catalogue for column in (old, new)], moved_to) as album:
+        pairs = list(zip(examples["user"], examples["item"], strict=True))
+        cards = _Cards([old, new], album, hidden_photos([old, new])).picks(pairs, 3, {})
+        page = render(
+            "diff.html",
+            cards=[
+                card | {"cause": CAUSES[cause]}
+                for card, cause in zip(cards, examples["cause"], strict=True)
+            ],
+            found=found,
+            causes={words: int(counts.get(cause, 0)) for cause, words in CAUSES.items()},
+            **_about([old, new], [f"Old: {old.label}", f"New: {new.label}"]),
+        )
+    write_text(out, page)
 
 
-def quoted(word: str) -> str:
-    """Quote for a POSIX shell. Control characters are spelt out, as a terminal would obey them."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+def _about(columns: Sequence[Column], labels: Sequence[str]) -> dict[str, Any]:
+    return {
+        "labels": labels,
+        "commands": [column.address and avoid_command(column.address) for column in columns],
+        "synthetic": any(column.explainer.model.about["synthetic"] for column in columns),
+    }

@@ -1,0 +1,135 @@
+"""`puelvis.gallery` and `puelvis.diff`: look at saved models' picks, and at what differs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from puelvis.api.inputs import read_pairs
+from puelvis.core.errors import InputError
+from puelvis.core.section import sort_keywords
+from puelvis.evaluation.diff import Diff, compare_picks
+from puelvis.explainer import Explainer
+from puelvis.io.options import TableOptions
+from puelvis.picks.options import Picking
+from puelvis.reports.gallery.negatives import samplers_view
+from puelvis.reports.gallery.page import (
+    Column,
+    check_page,
+    hidden_photos,
+    write_diff,
+    write_gallery,
+)
+from puelvis.reports.gallery.pairs import choose_pairs
+from puelvis.saved.sources import local_model
+
+Model = str | Path | Explainer
+
+
+def gallery(
+    models: Model | Sequence[Model],
+    *,
+    out: str | Path,
+    user: str | Sequence[str] = (),
+    item: str | Sequence[str] = (),
+    count: int = 6,
+    k: int = 5,
+    sampler: str | Sequence[str] = (),
+    dataset: str | Path | None = None,
+    photos: str | Path | None = None,
+    **options: Any,
+) -> Path:
+    """Write one self-contained page of picks, and return its path.
+
+    A photo that any of the models hides is left out of the whole page.
+
+    Args:
+        models: One or more, shown side by side: folders, `models:/` addresses or explainers.
+        out: The HTML file to write.
+        user: The users to show. "" is a visitor. Default: the `count` with the most reviews.
+        item: The items to show. Default: for each user, a popular one that is new to them.
+        k: Photos for each user and item.
+        sampler: Those whose accepted and rejected negatives a second view shows.
+        dataset: The dataset, for that view, if it has moved.
+        photos: Where the photos' paths start, if they have moved.
+        **options: The options of `Explainer.explain`, such as `aspect="16:9"`, and those for
+            reading the dataset's table.
+    """
+    picking, table_options = sort_keywords(options, Picking, TableOptions)
+    check_page(out := Path(out))
+    _check_count(count)
+    if not (columns := [_column(model) for model in _listed(models)]):
+        raise InputError("Give the gallery a model to show.")
+    loaded, hidden = [column.explainer.model for column in columns], hidden_photos(columns)
+    pairs = choose_pairs(loaded, _listed(user), _listed(item), count)
+    users, moved_to = list(dict.fromkeys(user for user, _ in pairs)), _path(photos)
+    judged = samplers_view(
+        loaded, users, _listed(sampler), hidden, _path(dataset), moved_to, table_options
+    )
+    write_gallery(
+        out,
+        columns,
+        pairs,
+        k=k,
+        options=picking.given(),
+        hidden=hidden,
+        judged=judged,
+        moved_to=moved_to,
+    )
+    return out
+
+
+def diff(
+    old: Model,
+    new: Model,
+    *,
+    max_changed: float | None = None,
+    pairs: str | Path | pd.DataFrame | None = None,
+    out: str | Path | None = None,
+    count: int = 12,
+    photos: str | Path | None = None,
+    **options: Any,
+) -> Diff:
+    """Compare two models' first picks. The result says how many `changed`, and why.
+
+    Args:
+        old: A folder, a `models:/` address or an explainer; and so is `new`.
+        max_changed: The largest share of changes with which the result has `passed`.
+        pairs: A table of user and item, such as real traffic. Default: a sample of 5,000.
+        out: An HTML file to write, with the figures and `count` of the changes.
+        photos: Where the photos' paths start, if they have moved.
+        **options: Those for reading the table, such as `user_column="visitor"`.
+    """
+    (table_options,) = sort_keywords(options, TableOptions)
+    if max_changed is not None and not 0 <= max_changed <= 1:
+        raise InputError(f"--max-changed {max_changed} is no share from 0 to 1.")
+    _check_count(count)
+    if out:
+        check_page(Path(out))
+    if isinstance(pairs, str | Path):
+        pairs = read_pairs(Path(pairs), table_options)
+    before, after = _column(old), _column(new)
+    found = compare_picks(before.explainer, after.explainer, pairs, max_changed)
+    if out:
+        write_diff(Path(out), before, after, found, count, _path(photos))
+    return found
+
+
+def _column(model: Model) -> Column:
+    if isinstance(model, Explainer):
+        return Column(model, None)
+    return Column(Explainer.load(local_model(model)), str(model))
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if pd.api.types.is_list_like(given) else [given]
+
+
+def _path(given: str | Path | None) -> Path | None:
+    return None if given is None else Path(given)
+
+
+def _check_count(count: int) -> None:
+    if count < 1:
+        raise InputError(f"--count {count} would show nothing. Give 1 or more.")

@@ -29,6 +29,14 @@ def test_a_licence_is_a_link_or_a_name(written, name, link):
     assert (credit.licence, credit.licence_name, credit.licence_url) == (written, name, link)
 
 
+def test_a_missing_column_goes_by_its_documented_name():
+    Path("attribution.csv").write_text("photo,source\np.jpg,https://site.example\n")
+    with pytest.raises(InputError, match="has no 'author' column"):
+        read_credits(Path())
+    Path("attribution.csv").write_text("photo,credit\np.jpg,Ann\n")
+    assert read_credits(Path())["p.jpg"].author == "Ann"
+
+
 def test_a_credit_holds_no_script_and_no_colour_code():
     write("\x1b[32mAnn\xa0Lee\x1b[0m", "javascript:go()", "javascript:go()")
     assert read_credits(Path()) == {"p.jpg": ("Ann Lee", "", "javascript go()")}

@@ -9,6 +9,7 @@ from builders import random_triads, random_vectors, triads, write_dataset
 from puelvis import InputError
 from puelvis.data.cities import CITIES
 from puelvis.data.dataset import Dataset
+from puelvis.api import datasets
 from puelvis.data.folder import load_dataset
 from puelvis.data.synthetic import synthesise
 
@@ -138,3 +139,12 @@ def test_synth_is_seeded_and_overwrites_nothing(cli):
     assert a == b != c
     assert cli("synth", "a", "--like", "paris").refused("already exists")
     assert cli("synth", "d", "--like", "gijn").refused("Did you mean 'gijon'")
+
+
+def test_each_command_is_a_function(cli):
+    made = datasets.synth("town", like="gijon", scale=0.02)
+    about = datasets.info(load_dataset(Path("town")), holdout="latest")
+    assert about == cli("info", "town", "--holdout", "latest", "--json").json
+    assert about["photos"] == made["photos"]
+    written = datasets.negatives("town", out="n.csv", sampler="random")
+    assert len(Path("n.csv").read_text().splitlines()) == written["negatives"] + 1

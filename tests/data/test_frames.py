@@ -11,6 +11,7 @@ from builders import random_triads, random_vectors, write_dataset
 
 from puelvis import InputError
 from puelvis.data.dataset import Dataset
+from puelvis.data.quality import Quality, quality_table, write_quality
 
 TABLE, VECTORS = random_triads(0), random_vectors(240)
 FRAMES = {
@@ -131,3 +132,11 @@ def test_a_subset_is_the_dataset_of_those_rows(share):
 def test_a_subset_needs_a_mask(mask):
     with pytest.raises(InputError, match="True or False for each"):
         Dataset.from_frame(TABLE, VECTORS).subset(mask)
+
+
+def test_only_a_folder_has_what_embed_measured():
+    folder = write_dataset("site", TABLE)
+    write_quality(folder, quality_table([Quality("p00003", "dark", 1), Quality("gone", "", 2)]))
+    assert Dataset.load(folder).attributes["flaw"].to_dict() == {"p00003": "dark"}
+    Path("quality.parquet").write_text("of some other program")
+    assert Dataset.from_frame(TABLE, VECTORS).attributes.empty

@@ -70,3 +70,25 @@ def test_an_undated_photo_is_never_the_latest():
     for seed in range(5):
         split = make_split(dataset, Protocol(holdout="latest", split_seed=seed))
         assert np.array_equal(split.refit.held_out, [1])
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("Tue Mar 05 2024 12:00:00 GMT+0900", "Tue Mar 05 2024 12:00:00 GMT+0900 (日本標準時)"),
+        *("Mon Mar 04 2024 22:00:00 GMT-0500 (EST)", "March 5, 2024 at 12:00:00\u202fPM UTC+9"),
+        *("2024-03-05 08:30:00 GMT+5:30", "Tue Mar 05 12:00:00 JST 2024", "2024-03-05 04:00 CET"),
+        *("2024-03-05 12:00:00 +0900 JST", "2024-03-05 12:00:00+09", "2024-03-05 03:00:00 UTC"),
+        *("2024-03-05T12:00:00+09:00[Asia/Tokyo]", "2024-03-04 22:00:00 America/New_York"),
+        *("/Date(1709607600000+0900)/", 'ISODate("2024-03-05T03:00:00Z")', "2460374.625"),
+        *("05-MAR-24 12.00.00.000000 PM +09:00", "Mar  5 2024  3:00:00:000AM"),
+    ],
+)
+def test_one_moment_as_programs_write_it(spelling):
+    assert parse(spelling) == [pd.Timestamp("2024-03-05 03:00")]
+
+
+@pytest.mark.parametrize("zone", ["CST", "IST", "Middle/Earth"])
+def test_a_zone_is_never_guessed(zone):
+    with pytest.raises(InputError, match="not a date"):
+        parse(f"2024-03-05 12:00:00 {zone}")

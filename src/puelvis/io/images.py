@@ -137,12 +137,6 @@ def image_type(path: Path) -> str | None:
     return None
 
 
-def as_jpeg(image: Image.Image, side: int) -> bytes:
-    """Shrink a picture to fit a square."""
-    image.thumbnail((side, side))
-    return _saved(image, "JPEG", quality=85)[0]
-
-
 @contextmanager
 def _opened(source: bytes | Path) -> Iterator[Image.Image]:
     file = io.BytesIO(source) if isinstance(source, bytes) else source
@@ -172,9 +166,10 @@ def _decoded(
     try:
         image.load()
     except OSError:
-        if not (_is_jpeg(image) and (mended := _unended(image, _bytes(source), at_least))):
+        is_unended = _is_jpeg(image) and not (jpeg := _bytes(source)).endswith(_JPEG_END)
+        if not (is_unended and (mended := _with_end(image, jpeg, at_least))):
             raise
-        image = mended
+        return open_image(mended, at_least)
     turn, transform = _turn(image), to_srgb(image)
     if image.format in _ANIMATED and getattr(image, "is_animated", False):
         image = _telling_frame(image)
@@ -205,21 +200,21 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _unended(image: Image.Image, jpeg: bytes, at_least: int | None) -> Image.Image | None:
-    """Decode a JPEG that lacks its end marker, as some phones' panoramas do, if nothing more.
+def _with_end(image: Image.Image, jpeg: bytes, at_least: int | None) -> bytes | None:
+    """Complete a JPEG that lacks its end marker and nothing more, as some phones' panoramas do.
 
     Its pixels are all there if it makes no difference what follows them.
     """
-    is_progressive, checksums = image.info.get("progressive"), set()
+    jpeg, is_progressive, checksums = jpeg.removesuffix(b"\xff"), "progressive" in image.info, set()
     for filler in _FILLERS:
         end = filler + _JPEG_END if is_progressive else filler
-        image = Image.open(io.BytesIO(jpeg.removesuffix(b"\xff") + end), formats=["JPEG"])
+        image = Image.open(io.BytesIO(jpeg + end), formats=["JPEG"])
         if at_least and not is_progressive:  # The later scans show only at full size.
             image.draft("RGB", (at_least, at_least))
         image.load()
         strips = (image.crop((0, y, image.width, y + 64)) for y in range(0, image.height, 64))
         checksums.add(tuple(zlib.crc32(strip.tobytes()) for strip in strips))
-    return image if len(checksums) == 1 else None
+    return jpeg + _JPEG_END if len(checksums) == 1 else None
 
 
 def _telling_frame(animation: Image.Image) -> Image.Image:
@@ -229,9 +224,9 @@ def _telling_frame(animation: Image.Image) -> Image.Image:
         small = frame.resize((64, 64), Image.Resampling.NEAREST)
         return sum(ImageStat.Stat(_in_srgb(small, _white_level(small), None)).stddev)
 
-    frames = min(_MAX_FRAMES, MAX_PIXELS // (animation.width * animation.height))
-    if animation.width * animation.height > _HUGE:
+    if (pixels := animation.width * animation.height) > _HUGE:
         return animation
+    frames = min(_MAX_FRAMES, MAX_PIXELS // pixels)
     first = best = animation.copy()
     most = contrast(first)
     with suppress(Exception):  # The frames before a damaged one are of use.

@@ -7,9 +7,9 @@ import pytest
 from builders import random_triads, random_vectors, triads, write_dataset
 
 from puelvis import InputError
+from puelvis.api import datasets
 from puelvis.data.cities import CITIES
 from puelvis.data.dataset import Dataset
-from puelvis.api import datasets
 from puelvis.data.folder import load_dataset
 from puelvis.data.synthetic import synthesise
 
@@ -146,5 +146,5 @@ def test_each_command_is_a_function(cli):
     about = datasets.info(load_dataset(Path("town")), holdout="latest")
     assert about == cli("info", "town", "--holdout", "latest", "--json").json
     assert about["photos"] == made["photos"]
-    written = datasets.negatives("town", out="n.csv", sampler="random")
+    written = datasets.negatives("town", out="n.csv", sampler="uniform")
     assert len(Path("n.csv").read_text().splitlines()) == written["negatives"] + 1

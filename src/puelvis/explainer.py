@@ -1,11 +1,11 @@
 """Answers the question: which photos of this item, for this user?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from itertools import repeat
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, Self, Unpack
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,22 @@ from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, UnknownError
-from puelvis.io.ids import match_ids
+from puelvis.data.features import first_unusable
+from puelvis.io.frames import as_pandas
+from puelvis.io.ids import as_text, match_ids
+from puelvis.picks.batches import answered
 from puelvis.picks.index import Index
-from puelvis.picks.picker import STATUSES, Picker
-from puelvis.picks.queries import Keywords, encode, query_of
-from puelvis.picks.reasons import in_words
+from puelvis.picks.pipeline import STATUSES, Pipeline
+from puelvis.picks.prior import fixed_parts
+from puelvis.picks.request import Given, Pairs, Request
+from puelvis.picks.signals.query import Queries
+from puelvis.picks.tables import own_options, picks_table
 from puelvis.saved import storage
 from puelvis.saved.heritage import replace_model
+from puelvis.saved.model import SavedModel, check_encoder
+from puelvis.saved.sources import local_model
+
+Pair = tuple[str, str] | tuple[str, str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,15 @@ class Pick:
     """The user's own or liked photo that is most like this one; "given:0" is the first given."""
     why: str = ""
     """Why it was chosen, as a sentence."""
+    propensity: float | None = None
+    """For a first pick, the chance that it had of being first."""
+    match: float | None = None
+    """With a `query`, from 0 to 1. Above 0.5, the photo counts as a match."""
+    width: int | None = None
+    height: int | None = None
+    """In pixels, upright, where `embed` measured them."""
+    crop: tuple[float, float, float, float] | None = None
+    """With an `aspect`: left, top, right and bottom, as shares of the upright photo."""
 
 
 class Answer(NamedTuple):
@@ -43,21 +61,21 @@ class Answer(NamedTuple):
 class Explainer:
     """A saved model, ready to answer. It does not change once loaded, so threads may share it."""
 
-    def __init__(self, model: storage.SavedModel) -> None:
+    def __init__(self, model: SavedModel) -> None:
         self.model, self.index = model, Index(model)
-        self._picker = Picker(model, self.index)
-        words = partial(in_words, flaws=self.index.flaws, boost_column=model.policy.boost_column)
-        self._why = cache(words)
+        self._pipeline = Pipeline(model, self.index)
+        self._stages: dict[str, Any] = {stage.name: stage for stage in self._pipeline.stages}
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
-        return cls(storage.load(Path(folder)))
+        """Open a model's folder, or an address in MLflow's registry such as models:/site@live."""
+        return cls(storage.load(local_model(folder)))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Save to a new folder, or over a model, whose takedowns and rules then carry over."""
+        """Save to a new folder, or over a model, whose moderation then carries over."""
         replace_model(self.model, Path(folder))
 
-    def __reduce__(self) -> tuple[type[Self], tuple[storage.SavedModel]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[SavedModel]]:
         return type(self), (self.model,)
 
     def __repr__(self) -> str:
@@ -73,6 +91,19 @@ class Explainer:
         """The name of the encoder whose vectors this model understands, where it is known."""
         return self.model.encoder
 
+    @property
+    def topics(self) -> list[str]:
+        """The names that `query` takes."""
+        return list(self.model.topics)
+
+    @property
+    def words(self) -> Queries:
+        return self._stages["query"].queries
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        return {name: self._stages[name].default for name in ("personal", "variety")}
+
     def explain(
         self,
         user: str,
@@ -81,103 +112,159 @@ class Explainer:
         *,
         vectors: ArrayLike | None = None,
         encoder: str | None = None,
-        **picking: Unpack[Keywords],
+        **options: Any,
     ) -> list[Pick]:
         """Return the item's k best photos for the user, their own left out.
 
-        An unknown user gets the visitor's order, unless `vectors` or `liked` tell of their taste.
+        An unknown user gets the visitor's order, unless the request tells of their taste.
 
         Args:
             vectors: Photos that the user took, encoded. Name their `encoder` to have it checked.
-            personal: From the visitor's order (0) to the model's score alone (1).
-            variety: How far to spread the picks over views and authors, from 0 to 1.
-            exclude: Photos not to return.
-            among: The only photos to return.
-            liked: Catalogue photos that the user liked.
+            **options: The flags of `puelvis explain`, such as `history`, `query` and `aspect`.
         """
-        (answer,) = self.answer([(user, item)], k, vectors=vectors, encoder=encoder, **picking)
+        (answer,) = self.answer([(user, item)], k, vectors=vectors, encoder=encoder, **options)
         if answer.status == "unknown item":
             raise unknown_item(item)
         return answer.picks
 
     def answer(
         self,
-        pairs: Sequence[tuple[str, str]],
+        pairs: Sequence[Pair],
         k: int = 3,
         *,
         vectors: ArrayLike | None = None,
         encoder: str | None = None,
-        **picking: Unpack[Keywords],
+        **options: Any,
     ) -> list[Answer]:
-        """Do as `explain` for each (user, item), with a status. It is the quick way to a page."""
-        index, why = self.index, self._why
-        query = query_of(self.model, index, k, picking, vectors, encoder)
-        users = np.array([index.user_number(user) for user, _ in pairs], int)
-        items = np.array([index.item_number(item) for _, item in pairs], int)
-        picks, is_personal, status = self._picker.lists(users, items, query)
-        reasons = index.photos[np.maximum(picks.reasons, -1)]
-        if query.given:
-            is_given = picks.reasons < -1
-            reasons[is_given] = [f"given:{-2 - n}" for n in picks.reasons[is_given]]
-        columns = index.photos[picks.photos], picks.scores, reasons, picks.grounds
-        lists = zip(*(part.tolist() for part in (is_personal, status, *columns)), strict=True)
-        return [
-            Answer(
-                [
-                    Pick(photo, score, personalised, reason, why(grounds))
-                    for photo, score, reason, grounds in zip(*parts, strict=True)
-                    if photo is not None
-                ],
-                STATUSES[number],
-            )
-            for personalised, number, *parts in lists
-        ]
+        """Do as `explain` for each (user, item), with a status. It is the quick way to a page.
 
-    def explain_many(
-        self, pairs: pd.DataFrame, k: int = 3, **picking: Unpack[Keywords]
-    ) -> pd.DataFrame:
-        """Explain each row of `user` and `item`. A pair without photos keeps one row, with why.
-
-        Returns user, item, rank, photo, score, personalised, reason, status and why, in the order
-        asked, indexed by the pair's position. The keywords of `explain` hold for every pair.
+        A pair may bring options of its own, as (user, item, {"aspect": "1:1"}).
         """
-        query = query_of(self.model, self.index, k, picking)
+        given = None if vectors is None else self._given(vectors, encoder)
+        requests = [Request(self.index, self._pipeline.options, k, options, given)]
+        if max(map(len, pairs), default=2) > 2:
+            owns: list[Any] = [(*pair, {})[2] or {} for pair in pairs]
+            distinct = {repr(own): own for own in owns}
+            made = {key: requests[0].but(own) for key, own in distinct.items()}
+            requests = [made[repr(own)] for own in owns]
+        picks, is_personal, status = answered(self._pipeline, requests, self._numbered(pairs))
+
+        photos, why = self.index.photos, self._pipeline.why
+        reasons = photos[np.maximum(picks["reason"], -1)]
+        if given:
+            is_given = picks["reason"] < -1
+            reasons[is_given] = [f"given:{-2 - n}" for n in picks["reason"][is_given]]
+        columns = [photos[picks["photo"]], picks["score"], reasons, picks["why"]]
+        further = [_listed(picks.get(name)) for name in _FURTHER]
+        lists = zip(*(c.tolist() for c in (is_personal, status, *columns)), *further, strict=False)
+        answers = []
+        for personalised, number, *parts, explored, match, width, height, crop in lists:
+            found: list[Pick] = []
+            propensity = next(iter(explored)) or 1.0
+            for photo, score, reason, bits, *rest in zip(*parts, match, width, height, crop):  # noqa: B905
+                if photo is not None:
+                    found.append(
+                        Pick(photo, score, personalised, reason, why[bits], propensity, *rest)
+                    )
+                    propensity = None
+            answers.append(Answer(found, STATUSES[number]))
+        return answers
+
+    def explain_many(self, pairs: Any, k: int = 3, **options: Any) -> pd.DataFrame:
+        """Explain each row of a frame of `user` and `item`. A pair without photos keeps one row.
+
+        The options hold for every pair, unless a column of an option's name gives the row its own.
+        Returns user, item, rank, the fields of `Pick`, status, and the photo's credit, source and
+        licence. The rows are in the order asked, and indexed by the pair's position.
+        """
+        request, pairs = Request(self.index, self._pipeline.options, k, options), as_pandas(pairs)
         if missing := {"user", "item"} - set(pairs.columns):
             raise InputError(f"The pairs have no {min(missing)!r} column.")
         ids, numbers = {}, []
         for kind, known in (("user", self.index.user_ids), ("item", self.index.item_ids)):
             ids[kind] = match_ids(pairs[kind].reset_index(drop=True), known, kind)
             numbers.append(known.get_indexer(ids[kind]))
-        picks, is_personal, status = self._picker.lists(numbers[0], numbers[1], query)
+        which, distinct = own_options(pairs, self._pipeline)
+        requests = [request.but(own) for own in distinct]
+        if len(requests) > 1:
+            requests = [requests[number] for number in which.tolist()]
+        asked = Pairs(numbers[0], numbers[1], np.arange(len(pairs)), ids["user"].tolist())
+        lists = answered(self._pipeline, requests, asked)
+        names = self.model.catalogue["photo"].array
+        return picks_table(pd.DataFrame(ids), lists, self._pipeline, names)
 
-        pair, place = np.nonzero((picks.photos >= 0) | (np.arange(picks.photos.shape[1]) == 0))
-        photos, scores, reasons, grounds = (part[pair, place] for part in picks)
-        found, names = photos >= 0, self.model.catalogue["photo"].array
-        kind, kinds = pd.factorize(grounds)
-        words = pd.array([self._why(grounds) for grounds in kinds.tolist()], dtype="str")
-        return (
-            pd.DataFrame(ids)
-            .iloc[pair]
-            .assign(
-                rank=pd.arrays.IntegerArray(place + 1, mask=~found),
-                photo=names.take(photos, allow_fill=True),
-                score=np.where(found, scores, np.nan),
-                personalised=is_personal[pair] & found,
-                reason=names.take(reasons, allow_fill=True),
-                status=pd.array(STATUSES, dtype="str").take(status[pair]),
-                why=words.take(np.where(found, kind, -1), allow_fill=True),
-            )
-        )
+    def parts(self, user: str, item: str, **options: Any) -> pd.DataFrame:
+        """Return what each stage adds to the score of each of the item's photos.
+
+        The parts are measured from the item's median, so a positive one helps the photo.
+        """
+        pair = self._numbered([(user, item)])
+        if pair.items[0] < 0:
+            raise unknown_item(item)
+        request = Request(self.index, self._pipeline.options, 1, options)
+        photos = self.index.by_item[pair.items[0]]
+        changes = self._pipeline.changes(request, pair)
+        parts = fixed_parts(self.model).iloc[photos].set_axis(self.index.photos[photos])
+        parts = parts.assign(**{n: parts.get(n, 0) + change for n, change in changes.items()})
+        return parts - parts.median()
 
     def score(self, user: str, vectors: ArrayLike) -> FloatArray:
         """Score one item's candidates, shape (n, features), for the user. Higher is better.
 
-        This is the model's own score: no rule, policy or other step of a pick touches it.
+        This is the model's own score: no stage of the pipeline touches it.
         """
-        candidates = torch.from_numpy(encode(self.model, self.index, vectors).encoded)[None]
+        candidates = torch.from_numpy(self._encoded(vectors).encoded)[None]
         mask = torch.ones(candidates.shape[:2], dtype=torch.bool)
         users = np.array([self.index.user_number(user)])
         return self.index.batch_scorer.score(users, candidates, mask)[0].numpy()
+
+    def _numbered(self, pairs: Sequence[Pair]) -> Pairs:
+        index, names = self.index, [as_text(pair[0]).strip() for pair in pairs]
+        users = [index.user_number(name) for name in names]
+        items = np.array([index.item_number(pair[1]) for pair in pairs], int)
+        names = [index.users[n] if n >= 0 else name for n, name in zip(users, names, strict=True)]
+        return Pairs(np.array(users, int), items, np.arange(len(pairs)), names)
+
+    def _given(self, vectors: ArrayLike, encoder: str | None) -> Given:
+        check_encoder(self.model.encoder, encoder)
+        given = self._encoded(vectors)
+        if not self.model.scorer.reads_history:
+            raise InputError(
+                f"The model {self.model.name} cannot use a user's photos at query time. Train with "
+                "--model taste, or name catalogue photos as `liked`."
+            )
+        return given
+
+    @torch.no_grad()
+    def _encoded(self, vectors: ArrayLike) -> Given:
+        model = self.model
+        try:
+            with np.errstate(over="ignore"):
+                matrix = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
+        except (ValueError, TypeError) as error:
+            raise InputError("The vectors must be rows of numbers, all of one length.") from error
+        if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] != model.features:
+            raise InputError(
+                f"The vectors have shape {matrix.shape}, but this model takes (n, "
+                f"{model.features}), from the encoder {model.encoder or 'of its training'}."
+            )
+        if problem := first_unusable(matrix):
+            raise InputError(f"Vector {problem[0]} {problem[1]}.")
+        encoded = model.scorer.encode(torch.from_numpy(matrix)).numpy()
+        if model.projection:
+            return Given(encoded, model.projection.of(matrix))
+        return Given(encoded, self.index.embeddings_from_encoded(encoded))
+
+
+_FURTHER = ("propensity", "match", "width", "height", "crop")
+_NONES = repeat(repeat(None))
+
+
+def _listed(column: np.ndarray | None) -> Any:
+    """Return a column's rows, with None for what no stage has filled in."""
+    if column is None:
+        return _NONES
+    return (column if column.dtype == object else np.where(np.isnan(column), None, column)).tolist()
 
 
 def unknown_item(item: str) -> UnknownError:

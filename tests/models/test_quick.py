@@ -9,7 +9,7 @@ from builders import dataset_of, random_triads, random_vectors, trained
 
 from puelvis import Users
 from puelvis.models import MODELS, quick, taste
-from puelvis.models.quick import Candidates, quick_scorer
+from puelvis.models.quick import ItemPhotos, quick_scorer
 
 
 @torch.no_grad()
@@ -21,7 +21,7 @@ def assert_equal_scores(scorer, photos, sizes=(7, 1, 30)):
     history, means = encoded(scorer, photos, 1), encoded(scorer, photos, 2) / 3
     lists = [encoded(scorer, size, size) for size in sizes]
     fast = quick_scorer(scorer)
-    items = [Candidates(candidates, fast.terms(candidates)) for candidates in lists]
+    items = [ItemPhotos(candidates, fast.terms(candidates)) for candidates in lists]
     found = fast.score(fast.profile(3, history, means), items)
 
     real = torch.ones(1, photos, dtype=torch.bool)
@@ -71,7 +71,7 @@ def test_a_subclass_keeps_its_own_score(fitted):
 def test_a_long_history_never_meets_a_large_item_all_at_once(fitted):
     history, candidates = encoded(fitted, 4000, 1), encoded(fitted, 20_000, 2)
     fast = quick_scorer(fitted)
-    item = Candidates(candidates, fast.terms(candidates))
+    item = ItemPhotos(candidates, fast.terms(candidates))
     tracemalloc.start()
     fast.score(fast.profile(-1, history, 0 * history), [item])
     peak = tracemalloc.get_traced_memory()[1]

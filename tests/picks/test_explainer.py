@@ -194,7 +194,7 @@ def test_a_failed_save_leaves_the_old_model(copy_of, city, monkeypatch):
     before = json.loads((model / "manifest.json").read_text())
 
     def full_disk(*arguments, **options):
-        raise OSError("No projection left on device")
+        raise OSError("No space left on device")
 
     monkeypatch.setattr(pd.DataFrame, "to_parquet", full_disk)
     with pytest.raises(OSError, match="No space"):

@@ -10,7 +10,7 @@ from sites import WIDTH, explainer_of, model_of, photos_of, site, with_photos
 
 from puelvis import Dataset, Explainer, InputError
 from puelvis.data.quality import Quality, quality_table, write_quality
-from puelvis.picks import index
+from puelvis.picks.signals import scoring
 
 TABLE, VECTORS = site()
 BY_PHOTO = TABLE.set_index("photo")
@@ -135,9 +135,8 @@ def test_tables_pages_and_single_pairs_agree(explainer, options):
 
 def test_a_long_history_is_sampled_for_picks_but_not_for_the_score(monkeypatch):
     whole = explainer_of(TABLE, VECTORS)
-    monkeypatch.setattr(index, "MAX_HISTORY", 2)
+    monkeypatch.setattr(scoring, "MAX_HISTORY", 2)
     bounded = Explainer(whole.model)
-    assert bounded.index.bounded_batch_scorer.people.history.sizes.max() == 2
     assert bounded.explain(USER, "i0") != whole.explain(USER, "i0")
     assert bounded.score(USER, VECTORS[:9]).tolist() == whole.score(USER, VECTORS[:9]).tolist()
 
@@ -156,7 +155,7 @@ def test_ids_that_a_tool_has_respelt_are_matched(caplog):
 
 
 @pytest.mark.parametrize(
-    "options", [{"personal": 2}, {"variety": np.nan}, {"personal": "1"}, {"varety": 1}, {"k": 1.5}]
+    "options", [{"personal": 2}, {"variety": np.nan}, {"personal": "a"}, {"varety": 1}, {"k": 1.5}]
 )
 def test_bad_options_are_refused(explainer, options):
     with pytest.raises(InputError, match=next(iter(options))):

@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 
@@ -119,12 +119,13 @@ def _flag(section: type[Section], name: str, defaults: Mapping[str, str]) -> ins
     field = section.model_fields[name]
     # A training setting's default depends on the model and the data.
     is_fixed = section is not Settings or name in ("model", "sampler", "seed")
-    default = str(field.default) if is_fixed and field.default is not None else False
+    default = str(field.default) if is_fixed and field.default not in (None, "", []) else False
     default = defaults.get(name, default)
     panel = _PANELS.get(section.__name__, section.__name__)
-    return _option(
-        name, field.annotation, field.description, show_default=default, rich_help_panel=panel
-    )
+    # A list's entries are text on the command line, whatever else Python may give.
+    is_listed = section.__name__ == "Picking" and get_origin(field.annotation) is list
+    kind = list[str] if is_listed else field.annotation
+    return _option(name, kind, field.description, show_default=default, rich_help_panel=panel)
 
 
 def _option(name: str, kind: Any, description: str | None, **more: Any) -> inspect.Parameter:

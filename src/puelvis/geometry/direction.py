@@ -26,17 +26,14 @@ def learn(
     """
     examples, kept = unit(projection.content(examples)), unit(projection.content(kept))
     content = projection.content(catalogue)
-    # A kind of photo shows in the loud directions, so the whitening is undone on this side.
-    loudness = 1 / np.linalg.norm(projection.content(projection.matrix).astype(float), axis=0).clip(
-        1e-30
-    )
-    loudness /= loudness.max()
+    # A kind of photo shows in the wide directions, so the whitening is undone on this side.
+    spreads = projection.spreads
     mean = examples.mean(0)
     others = (examples.sum(0) - examples) / (len(examples) - 1) if len(examples) > 1 else examples
 
     def with_shift(shift: FloatArray) -> tuple[FloatArray, float, FloatArray]:
-        direction = unit((mean + shift) * loudness)
-        unseen = np.vecdot(examples, unit((others + shift) * loudness)).mean()
+        direction = unit((mean + shift) * spreads)
+        unseen = np.vecdot(examples, unit((others + shift) * spreads)).mean()
         # The kind itself swells the upper half, so the spread is taken from the lower.
         low, usual = np.quantile(found := cosines(content, direction), [0.16, 0.5])
         line = usual + max(_LEAST_DEVIATIONS * (usual - low), _SHARE_OF_THE_WAY * (unseen - usual))
@@ -50,3 +47,16 @@ def learn(
     if len(surest := content[found > max(line, float(np.quantile(found, 1 - _SUREST)))]):
         direction, line, _ = with_shift(2 * away + unit(surest.mean(0)) * np.linalg.norm(mean))
     return projection.to_encoder(direction), line
+
+
+def prompt(words: str) -> str:
+    return words if words.startswith("a photo") else f"a photo of {words}"
+
+
+def learn_words(
+    projection: Projection, words: FloatArray, catalogue: FloatArray
+) -> tuple[FloatArray, float]:
+    """Do as `learn`, from the vector of a text, which lies in the encoder's last stage."""
+    direction = unit(projection.inverse[:, -len(words) :] @ words)
+    low, usual = np.quantile(cosines(projection.content(catalogue), direction), [0.16, 0.5])
+    return projection.to_encoder(direction), float(usual + 2.5 * (usual - low))

@@ -1,14 +1,20 @@
-"""Looks: short vectors that say how alike two photos are, whatever the model."""
+"""Embeddings: short vectors that say how alike two photos are, whatever the model."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from puelvis.core.arrays import FloatArray, Groups, IntArray
-from puelvis.data.features import Features
-from puelvis.geometry.vectors import chunks, gather
+from puelvis.core.arrays import FloatArray, Groups, IntArray, spans
 
+if TYPE_CHECKING:
+    from puelvis.data.features import Features
+
+BLOCK = 2048
+"""Photos compared at a time."""
 _CONTENT_WIDTH, _DETAIL_WIDTH = 128, 64
 _DETAIL_SHARE = 0.4
 _SAMPLE = 8192
@@ -16,7 +22,7 @@ _SPARE_AXES, _ROUNDS = 32, 3
 _ORDINARY = 0.995
 _ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
 NEIGHBOUR, _SHOT_SHARE = 5, 0.3
-"""Two photos are one shot within this share of the usual gap to the fifth nearest by others.
+"""Two photos are near-duplicates within this share of the usual gap to the fifth nearest by others.
 
 The very nearest would not do: on a messy site it is often a copy.
 """
@@ -44,10 +50,10 @@ def beyond_chance(share: float, width: int) -> float:
 
 @dataclass(frozen=True)
 class Projection:
-    """Maps vectors to embeddings: first what a photo shows, then the detail that tells shots apart.
+    """Maps vectors to embeddings: what a photo shows, then the detail that tells copies apart.
 
-    Content is whitened, or else a few directions would decide every similarity, and all photos
-    of people agree. Detail is the encoder's early stages, or else what the content leaves over.
+    Content is whitened, or else a few directions of high variance would decide every similarity.
+    Detail is the encoder's early stages, or else what the content leaves over.
     """
 
     mean: FloatArray
@@ -56,7 +62,7 @@ class Projection:
     content_width: int
     takes_root: bool
     same_shot: float
-    """The similarity above which two photos are one shot, whatever lies around them."""
+    """The similarity above which two photos are near-duplicates, whatever lies around them."""
     photos: int
     """How many photos the catalogue had at the fit."""
 
@@ -64,7 +70,7 @@ class Projection:
     def fit(cls, features: Features, item: IntArray, author: IntArray, keys: IntArray) -> Self:
         """`keys` are hashes of the photos' ids, so that a few more photos change no sample much."""
         shuffled = np.argsort(keys)
-        sample = gather(features, np.sort(shuffled[:_SAMPLE])).numpy()
+        sample = features[np.sort(shuffled[:_SAMPLE])]
         # Pooled ReLU features are bursty, like counts. Their square root evens them out.
         takes_root = bool(sample.min() >= 0)
         sample = np.sqrt(sample) if takes_root else sample
@@ -77,7 +83,7 @@ class Projection:
         by_item, nearest = Groups.by(item[shuffled], shuffled, int(item.max()) + 1), []
         for number in dict.fromkeys(item[shuffled[:_ITEMS_COMPARED]].tolist()):
             photos = by_item[number][:_PHOTOS_COMPARED]
-            embeddings = projection.of(gather(features, photos).numpy())
+            embeddings = projection.of(features[photos])
             is_other = author[photos, None] != author[photos]
             near = np.sort(np.where(is_other, similarity(embeddings, embeddings), -np.inf), axis=1)
             rank = is_other.sum(1).clip(1, NEIGHBOUR)
@@ -89,7 +95,7 @@ class Projection:
 
     @property
     def _parts(self) -> list[tuple[slice, float]]:
-        """The columns of each part of a look, and its length."""
+        """The columns of each part of an embedding, and its length."""
         if self.content_width == self.matrix.shape[1]:
             return [(slice(None), 1)]
         content, detail = slice(self.content_width), slice(self.content_width, None)
@@ -100,8 +106,8 @@ class Projection:
 
         Only photos far unlike all those of the fit stay longer. Shortened, they would all be alike.
         """
-        evened = np.sqrt(np.maximum(vectors, 0)) if self.takes_root else vectors
-        embeddings = (evened - self.mean) @ self.matrix
+        rooted = np.sqrt(np.maximum(vectors, 0)) if self.takes_root else vectors
+        embeddings = (rooted - self.mean) @ self.matrix
         for columns, length in self._parts:
             part = embeddings[:, columns]
             part *= length / np.sqrt(np.vecdot(part, part)).clip(1e-12, 1)[:, None]
@@ -109,17 +115,28 @@ class Projection:
 
     def of_all(self, features: Features) -> FloatArray:
         embeddings = np.empty((len(features.rows), self.matrix.shape[1]), np.float32)
-        for span, vectors in chunks(features, np.arange(len(embeddings))):
-            embeddings[span] = self.of(vectors.numpy())
+        for span in spans(len(embeddings), BLOCK):
+            embeddings[span] = self.of(features[span])
         return embeddings
 
     def content(self, embeddings: FloatArray) -> FloatArray:
         """Return the part that says what the photos show, uncopied and so shorter than 1."""
-        return embeddings[:, : self.content_width]
+        return embeddings[..., : self.content_width]
+
+    @cached_property
+    def spreads(self) -> FloatArray:
+        """How far photos spread along each axis of content before whitening; the widest is 1."""
+        spreads = 1 / np.linalg.norm(self.content(self.matrix).astype(float), axis=0).clip(1e-30)
+        return (spreads / spreads.max()).astype(np.float32)
+
+    @cached_property
+    def inverse(self) -> FloatArray:
+        """Maps content back to the encoder's vectors, less their mean."""
+        return np.linalg.pinv(self.content(self.matrix).astype(float))
 
     def to_encoder(self, direction: FloatArray) -> FloatArray:
         """Express a direction of content in the encoder's terms, which outlive this fit."""
-        return direction @ np.linalg.pinv(self.content(self.matrix).astype(float))
+        return direction @ self.inverse
 
     def from_encoder(self, direction: FloatArray) -> FloatArray:
         return unit(direction @ self.content(self.matrix))

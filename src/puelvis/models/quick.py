@@ -18,7 +18,7 @@ _FEW = 6
 """So many products with a vector cost less than one with a matrix, for which BLAS copies both."""
 
 
-class Candidates(NamedTuple):
+class ItemPhotos(NamedTuple):
     """One item's photos, at least one, in float32."""
 
     encoded: FloatArray
@@ -44,7 +44,7 @@ class QuickScorer:
         return Users(torch.tensor([index]), photos, mask, means)
 
     @torch.no_grad()
-    def score(self, profile: Any, items: Sequence[Candidates]) -> FloatArray:
+    def score(self, profile: Any, items: Sequence[ItemPhotos]) -> FloatArray:
         """Return the scores of each item's photos, back to back. A page is best one call."""
         lists = (torch.tensor(item.encoded)[None] for item in items)
         scores = [
@@ -80,7 +80,7 @@ class _QuickTaste(QuickScorer):
             return _Profile(photos, _of_length(item_means, self._focus))
         return _Profile(photos, None)
 
-    def score(self, profile: _Profile, items: Sequence[Candidates]) -> FloatArray:
+    def score(self, profile: _Profile, items: Sequence[ItemPhotos]) -> FloatArray:
         nearness, bias = np.concatenate([item.terms for item in items]).T
         if not len(profile.photos):
             return bias
@@ -99,7 +99,7 @@ class _QuickTaste(QuickScorer):
         return np.log(peaks) * (self._scale / self._sharpness) + bias
 
 
-def _dots(photos: FloatArray, items: Sequence[Candidates], ends: list[int]) -> FloatArray:
+def _dots(photos: FloatArray, items: Sequence[ItemPhotos], ends: list[int]) -> FloatArray:
     """Return (photos, all the items' candidates)."""
     dots = np.empty((len(photos), ends[-1]), np.float32)
     lists = zip(items, [0, *ends], ends, strict=False)
@@ -113,7 +113,7 @@ def _dots(photos: FloatArray, items: Sequence[Candidates], ends: list[int]) -> F
     return dots
 
 
-def _weights(profile: _Profile, items: Sequence[Candidates], sizes: IntArray) -> FloatArray:
+def _weights(profile: _Profile, items: Sequence[ItemPhotos], sizes: IntArray) -> FloatArray:
     """Return (photos, items): how much each of the user's photos counts for each item."""
     if profile.items is None:
         return np.full((len(profile.photos), len(items)), 1 / len(profile.photos), np.float32)

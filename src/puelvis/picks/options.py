@@ -1,24 +1,27 @@
-"""What a caller may ask of a list of picks."""
+"""What a caller may ask of a list of picks: the options that the stages declare, together."""
 
-from pydantic import Field
+from collections.abc import Iterable
+from functools import cache
 
 from puelvis.core.section import Section
+from puelvis.picks.stage import Stage
+from puelvis.picks.stages import DEFAULT
 
-PERSONAL = 0.5
-VARIETY = 0.5
+
+def _sections(stages: Iterable[type[Stage]]) -> tuple[type[Section], ...]:
+    # pydantic lists the fields of the last base first.
+    return tuple(dict.fromkeys(s.Options for s in stages if s.Options is not Section))[::-1]
 
 
-class Picking(Section):
-    """How to get from scores to picks. What is left out takes the model's default."""
+class Picking(*_sections(DEFAULT)):  # type: ignore[misc]
+    """How to get from an item's photos to picks. What is left out takes the model's default."""
 
-    personal: float | None = Field(
-        None, ge=0, le=1, description="From the visitor's order (0) to the model's score alone (1)."
-    )
-    variety: float | None = Field(
-        None, ge=0, le=1, description="How far to spread the picks over views and authors, 0 to 1."
-    )
-    exclude: list[str] = Field([], description="A photo not to return. Repeat for more.")
-    among: list[str] | None = Field(None, description="Return only these photos. Repeat for more.")
-    liked: list[str] = Field(
-        [], description="A catalogue photo that the user liked. Repeat for more."
-    )
+
+@cache
+def options_of(stages: tuple[type[Stage], ...]) -> type[Section]:
+    """Return `Picking`, with the options of any signals from the site's own code."""
+    own = [section for section in _sections(stages) if not issubclass(Picking, section)]
+    return type("Picking", (*own, Picking), {}) if own else Picking
+
+
+PERSONAL = VARIETY = 0.5

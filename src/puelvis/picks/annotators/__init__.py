@@ -1,0 +1,1 @@
+"""Stages that add a field to each pick."""

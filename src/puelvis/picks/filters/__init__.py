@@ -1,0 +1,1 @@
+"""Stages that decide which candidates a list may hold."""

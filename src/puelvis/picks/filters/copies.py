@@ -1,0 +1,62 @@
+"""Leaves out copies of the user's own photos, also those that were uploaded to another item."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.picks.filters.near_duplicates import are_turned_copies
+from puelvis.picks.own_photos import OwnPhotos
+from puelvis.picks.stage import Filter
+
+if TYPE_CHECKING:
+    from puelvis.picks.candidates import Candidates
+    from puelvis.picks.index import Index
+
+_CELLS_AT_ONCE = 2**20
+
+
+class Copies(Filter):
+    """Copies are rare, so only the picks are checked, and all candidates once one turns up."""
+
+    name = "copies"
+
+    def load(self, index: Index) -> bool:
+        projection, turned = self.model.projection, index.column("turned")
+        self._same_shot = projection.same_shot if projection else np.inf
+        self._turned = turned if turned.any() else None
+        return True
+
+    def filter(self, candidates: Candidates) -> None:
+        candidates.own = OwnPhotos.of(candidates, self.model.projection is not None)
+        if "explore" in candidates.request.names:  # A propensity must count on no second try.
+            self._drop_all(candidates, candidates.own)
+
+    def rejects_picks(self, candidates: Candidates) -> bool:
+        own, photos = candidates.own, candidates.picks["photo"]
+        assert own
+        candidates.nearest_own = own.nearest(candidates.index.embeddings(photos))
+        is_copy = self._copies(photos, candidates.nearest_own[1], own)
+        if not np.count_nonzero(is_copy):
+            return False
+        is_copy &= candidates.is_allowed.take(candidates.cells) & candidates.is_pick
+        if not is_copy.any():
+            return False
+        self._drop_all(candidates, own)
+        candidates.is_allowed.put(candidates.cells[is_copy], False)  # Whatever rounding says.
+        return True
+
+    def _drop_all(self, candidates: Candidates, own: OwnPhotos) -> None:
+        near = own.nearest(candidates.index.embeddings(candidates.photos))[1]
+        candidates.is_allowed = candidates.is_allowed & ~self._copies(candidates.photos, near, own)
+
+    def _copies(self, photos: IntArray, near: FloatArray, own: OwnPhotos) -> BoolArray:
+        is_copy = near > self._same_shot
+        if self._turned is not None and own.photos.size:
+            is_hashed = own.photos >= 0 if own.is_real is None else own.is_real & (own.photos >= 0)
+            theirs = self._turned.take(own.photos, mode="clip") * is_hashed
+            for span in spans(theirs.shape[1], _CELLS_AT_ONCE // photos.size):
+                is_copy |= are_turned_copies(self._turned.take(photos), theirs[:, span]).any(2)
+        return is_copy

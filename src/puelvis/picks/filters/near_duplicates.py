@@ -1,0 +1,129 @@
+"""Groups an item's bursts, crops and re-uploads, and leaves out the user's own with theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
+from puelvis.picks.stage import Filter
+
+if TYPE_CHECKING:
+    from puelvis.picks.candidates import Candidates
+    from puelvis.picks.precompute import Items
+
+_NEIGHBOUR_SHARE = 0.55
+"""A group reaches this share of the gap to a photo's own fifth nearest by others."""
+_MAX_REACH = 2.0
+"""As a multiple of the gap within which any two photos are near-duplicates."""
+_HASHED_REACH = 0.8
+_SAME_BITS, _SAME_TURNED_BITS = 8, 4
+_CELL, _CELLS_EACH = 256, 4
+_LINKS_EACH = 4
+
+
+class NearDuplicates(Filter):
+    name = "near_duplicates"
+
+    def precompute(self, items: Items) -> None:
+        duplicates, projection = items.writable("duplicates", np.int32(0)), self.model.projection
+        for item in items:
+            if projection is None:
+                duplicates[item.photos] = np.arange(len(item.photos))
+                continue
+            photos = Photos(item.embeddings, item["author"], item["pixels"], item["turned"])
+            duplicates[item.photos] = groups(photos, projection.same_shot)
+
+    def filter(self, candidates: Candidates) -> None:
+        is_own = candidates.is_real ^ candidates.is_others
+        if np.count_nonzero(is_own):
+            candidates.is_allowed = candidates.is_allowed & ~with_duplicates(candidates, is_own)
+
+
+def with_duplicates(candidates: Candidates, chosen: BoolArray) -> BoolArray:
+    """Widen a choice of candidates to their whole groups."""
+    group = candidates.groups[2]
+    lists, places = chosen.nonzero()
+    is_chosen = np.zeros((len(group), group.max() + 1), bool)
+    is_chosen[lists, group[lists, places]] = True
+    return is_chosen[np.arange(len(group))[:, None], group]
+
+
+class Photos(NamedTuple):
+    embeddings: FloatArray
+    author: IntArray
+    pixels: IntArray
+    """A perceptual hash of 64 bits, or 0 where unknown."""
+    turned: IntArray
+    """Another, which a turn by 90 degrees does not change."""
+
+
+def groups(photos: Photos, same_shot: float) -> IntArray:
+    """Number the photos so that near-duplicates share a number, which is below their count."""
+    group, links = np.arange(len(photos.author)), []
+    for cell in _cells(photos.embeddings):
+        is_same = _same(Photos._make(column[cell] for column in photos), 1 - same_shot)
+        if np.count_nonzero(is_same) > len(cell):
+            # A few links join a photo to its group. A flood of copies would have millions.
+            is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_EACH
+            links.append(cell[np.argwhere(is_same)])
+    if links:
+        one, other = np.concatenate(links).T
+        while (group[one] != group[other]).any():
+            ends = group[one], group[other]
+            np.minimum.at(group, np.maximum(*ends), np.minimum(*ends))
+            while (group[group] != group).any():
+                group = group[group]
+    return group
+
+
+def are_turned_copies(hashes: IntArray, others: IntArray) -> BoolArray:
+    """Compare (..., n) with (..., m)."""
+    return _are_close(hashes, others, _SAME_TURNED_BITS)
+
+
+def _are_close(hashes: IntArray, others: IntArray, bits: int) -> BoolArray:
+    hashes, others = hashes[..., None], others[..., None, :]
+    return (np.bitwise_count(hashes ^ others) <= bits) & (hashes != 0) & (others != 0)
+
+
+def _same(photos: Photos, least: float) -> BoolArray:
+    """A crop may lie further from its original than two red apples do from each other.
+
+    What tells it is that nothing else lies near, so each photo's reach goes by its neighbours.
+    """
+    gaps = 1 - similarity(photos.embeddings, photos.embeddings)
+    is_same = gaps < least
+    if np.count_nonzero(gaps < _MAX_REACH * least) > len(gaps) > NEIGHBOUR:
+        others = np.where(photos.author[:, None] != photos.author, gaps, np.inf)
+        others.partition(NEIGHBOUR - 1, axis=1)
+        width = photos.embeddings.shape[1]
+        reach = beyond_chance(_NEIGHBOUR_SHARE, width) * others[:, NEIGHBOUR - 1]
+        root = np.sqrt(np.where(reach < np.inf, reach.clip(least, _MAX_REACH * least), least))
+        is_same = gaps < root[:, None] * root
+    if photos.pixels.any():
+        # Plain pictures share their hashes by chance, so the embeddings must not be far apart.
+        is_same |= _are_close(photos.pixels, photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)
+    if photos.turned.any():
+        is_same |= are_turned_copies(photos.turned, photos.turned)
+    return is_same
+
+
+def _cells(embeddings: FloatArray) -> Iterator[IntArray]:
+    """Yield overlapping sets of photos, such that two near ones nearly always share one."""
+    if len(embeddings) <= BLOCK:
+        yield np.arange(len(embeddings))
+        return
+    centres = embeddings[: _CELLS_EACH * len(embeddings) // _CELL][:BLOCK]
+    nearest = [
+        np.argpartition(embeddings[span] @ centres.T, -_CELLS_EACH)[:, -_CELLS_EACH:].copy()
+        for span in spans(len(embeddings), BLOCK)
+    ]
+    cell = np.concatenate(nearest).ravel()
+    members = np.argsort(cell, kind="stable") // _CELLS_EACH
+    for photos in np.split(members, np.cumsum(np.bincount(cell))[:-1]):
+        # The parts of a crowded cell share one photo, through which a flood of copies is joined.
+        yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, BLOCK))

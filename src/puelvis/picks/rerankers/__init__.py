@@ -1,0 +1,1 @@
+"""Stages that change the order that the scores give."""

@@ -1,0 +1,129 @@
+"""Prefers photos that match the shelf or the search: a topic's name, or free words."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.section import Section
+from puelvis.geometry.direction import cosines, learn_words, prompt
+from puelvis.picks.request import Id
+from puelvis.picks.stage import Signal
+
+if TYPE_CHECKING:
+    from puelvis.core.arrays import FloatArray
+    from puelvis.picks.candidates import Candidates
+    from puelvis.picks.index import Index
+    from puelvis.saved.model import SavedModel
+
+T = TypeVar("T")
+
+_QUERIES_KEPT, _SAMPLE = 4096, 4096
+
+
+class Query(Signal):
+    name = "query"
+    words = ("matches the search",)
+    weight: float = 6.0
+    softness: float = 0.05
+    """The cosine above a topic's threshold at which `match` is 0.73."""
+
+    class Options(Section):
+        query: Id = Field(
+            "",
+            max_length=200,
+            description="The shelf or the search: a topic's name, or with siglip any words.",
+        )
+
+    def load(self, index: Index) -> bool:
+        self.queries = Queries(self.model)
+        return True
+
+    def score(self, candidates: Candidates) -> None:
+        if not (query := candidates.options.query.strip()):
+            return
+        direction, threshold = self.queries.prepare(query)
+        above = (cosines(candidates.content, direction) - threshold) / (2 * self.softness)
+        # Below the threshold nothing is added, so a place without a match keeps its usual cover.
+        sureness = np.tanh(above, dtype=float)
+        part = np.maximum(sureness, 0) * (self.weight * candidates.spread)
+        candidates.score = candidates.score + part
+        candidates.columns["match"] = (1 + sureness) / 2
+        candidates.say(self, sureness > 0)
+
+
+class _Recent(OrderedDict):
+    """A cache that drops what was used longest ago. No lock is held while a value is made."""
+
+    _lock = threading.Lock()
+
+    def of(self, key: object, make: Callable[[], T]) -> T:
+        found = make() if (found := self.get(key)) is None else found
+        with self._lock:
+            self[key] = found
+            self.move_to_end(key)
+            if len(self) > _QUERIES_KEPT:
+                self.popitem(last=False)
+        return found
+
+
+_ENCODED_WORDS = _Recent()
+"""It outlives a model, so that a server does not encode its searches again after each edit."""
+
+
+class Queries:
+    """The direction and the threshold of each topic, and of the latest free words."""
+
+    weights: Path | None = None
+    """A local file of the encoder's weights."""
+
+    def __init__(self, model: SavedModel) -> None:
+        self._model, self._known = model, _Recent()
+        self._names = {_plain(name): name for name in model.topics}
+
+    def is_ready(self, query: str) -> bool:
+        """Whether `prepare` would return or refuse without encoding any words."""
+        from puelvis.encoders.words import knows_words
+
+        key, encoder = _plain(query), self._model.encoder
+        is_known = not key or key in self._names or (encoder, key) in _ENCODED_WORDS
+        return is_known or not knows_words(encoder)
+
+    def prepare(self, query: str) -> tuple[FloatArray, float]:
+        """New words take a fraction of a second, during which other queries are not held up."""
+        return self._known.of(query, lambda: self._learnt(query))
+
+    def _learnt(self, query: str) -> tuple[FloatArray, float]:
+        from puelvis.encoders.words import encode_words, knows_words
+
+        model, projection, key = self._model, self._model.projection, _plain(query)
+        direction: Any
+        if projection and key in self._names:
+            direction, threshold = model.topics.get(query) or model.topics[self._names[key]]
+        elif projection and model.embeddings is not None and knows_words(model.encoder):
+            words = _ENCODED_WORDS.of(
+                (model.encoder, key),
+                lambda: encode_words(model.encoder, [prompt(key)], self.weights)[0],
+            )
+            rows = model.catalogue["row"].to_numpy()
+            sample = model.embeddings[rows[:: len(rows) // _SAMPLE + 1]]
+            direction, threshold = learn_words(projection, words, sample)
+        elif model.topics:
+            raise unknown_name("topic", query, model.topics)
+        else:
+            raise InputError(
+                f"The model has no topic {query!r}. Teach it with `puelvis topic`. Free words need "
+                "photos that were embedded with --encoder siglip."
+            )
+        return projection.from_encoder(np.asarray(direction)).astype(np.float32), threshold
+
+
+def _plain(query: str) -> str:
+    return " ".join(query.casefold().split())

@@ -1,0 +1,80 @@
+"""The built-in stages, and the list of them that a model holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from puelvis.core import plugins
+from puelvis.picks.annotators.reason import Reason
+from puelvis.picks.annotators.size import Size
+from puelvis.picks.filters.copies import Copies
+from puelvis.picks.filters.exclude import Exclude
+from puelvis.picks.filters.moderation import Moderation
+from puelvis.picks.filters.near_duplicates import NearDuplicates
+from puelvis.picks.rerankers.explore import Explore
+from puelvis.picks.rerankers.fallback import Fallback
+from puelvis.picks.rerankers.last import Last
+from puelvis.picks.rerankers.page_variety import PageVariety
+from puelvis.picks.rerankers.pins import Pins
+from puelvis.picks.rerankers.variety import Variety
+from puelvis.picks.signals.appeal import Appeal
+from puelvis.picks.signals.boost import Boost
+from puelvis.picks.signals.crowd import Crowd
+from puelvis.picks.signals.feedback import Feedback
+from puelvis.picks.signals.history import History
+from puelvis.picks.signals.personal import Personal
+from puelvis.picks.signals.query import Query
+from puelvis.picks.signals.recency import Recency
+from puelvis.picks.signals.shape import Shape
+from puelvis.picks.signals.typicality import Typicality
+from puelvis.picks.stage import Signal, Stage
+
+if TYPE_CHECKING:
+    from puelvis.saved.model import SavedModel
+
+DEFAULT: list[type[Stage]] = [
+    *(Moderation, Exclude, NearDuplicates, Copies),
+    *(Personal, History, Query, Shape, Feedback, Appeal, Typicality, Boost, Recency),
+    *(Last, Pins, Fallback, PageVariety, Explore, Variety),
+    *(Reason, Size),
+]
+"""The stages of a new model. They run in this order, and `why` names them in it."""
+BUILT_IN: dict[str, type[Stage]] = {stage.name: stage for stage in (*DEFAULT, Crowd)}
+
+
+def default_stages() -> tuple[dict[str, Any], ...]:
+    """Spell out every setting, so that later defaults never change a saved model's answers."""
+    return tuple({"stage": stage.name, **plugins.own_defaults(stage)} for stage in DEFAULT)
+
+
+def stages_of(model: SavedModel) -> list[Stage]:
+    """Make the model's stages. The signals of the site's own code follow the built-in ones."""
+    from puelvis.compat.stages import old_stages
+
+    listed = model.stages or old_stages(bool(model.projection))
+    stages = [_made(model, BUILT_IN, Stage, stored) for stored in listed]
+    own = [_made(model, {}, Signal, signal_of(text)) for text in model.policy.signal]
+    end = max(n for n, stage in enumerate(stages) if isinstance(stage, Signal)) + 1
+    return [*stages[:end], *own, *stages[end:]]
+
+
+def signal_of(text: str) -> dict[str, Any]:
+    """Read `module:Class` or `module:Class:WEIGHT`."""
+    name, _, weight = text.rpartition(":")
+    return {"stage": name, "weight": weight} if ":" in name else {"stage": text}
+
+
+def _made(
+    model: SavedModel, known: Mapping[str, type[Stage]], base: type, stored: Mapping[str, Any]
+) -> Stage:
+    settings, kind = dict(stored), base.__name__.lower()
+    stage = plugins.find(kind, settings.pop("stage"), known, base)(model)
+    plugins.configure(stage, kind, settings)
+    if isinstance(stage.words, str):
+        stage.words = [stage.words]
+    return stage
+
+
+def label(stage: Stage) -> str:
+    return stage.name or type(stage).__name__

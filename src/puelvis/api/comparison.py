@@ -1,21 +1,27 @@
-"""`benchmark` and `compare`."""
+"""`benchmark`, `compare` and `check_samplers`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
+from puelvis.data.dataset import Dataset
 from puelvis.io.options import TableOptions
 from puelvis.reports.folder import check_folder
 from puelvis.reports.report import Benchmark
 from puelvis.studies.compare import Comparison, Tested, compare_runs
 from puelvis.studies.discovery import Source, find_sources
-from puelvis.studies.methods import Entry, Models, Part, choose_methods
+from puelvis.studies.methods import Entry, Models, Part, asked_for, choose_methods
 from puelvis.studies.plan import Plan, run_untracked
+from puelvis.studies.premise import measure_premise
+from puelvis.studies.ratings import read_ratings
 from puelvis.training.result import Result
 
 Runs = Result | str | Sequence[Result | str]
@@ -104,6 +110,60 @@ def compare(first: Runs, second: Runs) -> Comparison:
     (`on_runs`), and none on the methods.
     """
     return compare_runs(_tested(first), _tested(second))
+
+
+def check_samplers(
+    dataset: Dataset | str | Path,
+    ratings: pd.DataFrame | str | Path,
+    *,
+    samplers: Part | Sequence[Part] | None = None,
+    uploads: int | Sequence[int] = (1, 2, 5, 10, 20),
+    favourites: float = 0.3,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Measure whether samplers keep the photos that a person likes out of their negatives.
+
+    >>> check_samplers("photos", "ratings.csv", samplers=["pu", Mine], uploads=[2, 10])
+
+    Each person is given some of their favourites as simulated uploads. Each sampler is fitted to
+    those, and judges the other photos that the person rated. No model is trained.
+
+    Args:
+        dataset: The rated photos: a `Dataset`, or its folder.
+        ratings: A table or its file, with `user`, `photo` and `rating`. Higher is better.
+        samplers: Names or classes; pu by default.
+        uploads: The lengths of history to try. One that nobody has enough favourites for is
+            left out.
+        favourites: The share of each person's ratings, from the top, that are favourites.
+        vary: Lists of values by setting, as for `benchmark`.
+        **settings: `seed`, `percentile`, a sampler's own in `set={"sampler.NAME": value}`, and
+            the options for reading the ratings, such as `user_column`.
+
+    Returns:
+        A row for each `sampler` and number of `uploads`, with the `people` who took part and the
+        share of their other photos that was `rejected`. `favourites_before` and `favourites_after`
+        are the favourites' share of all those photos, and of the accepted ones.
+        `favourites_removed` and `negatives_lost` are the rejected shares of a person's favourites
+        and of their other photos. `advantage` is the first minus the second, with a 95% interval
+        over people from `low` to `high`: 0 for a blind rule, and 1 for a perfect one. A photo
+        with a weight counts as accepted by that much.
+    """
+    asked, table_options = sort_keywords(settings, Settings, TableOptions)
+    lengths = sorted(set(np.ravel(uploads).tolist()))
+    if not lengths or not all(isinstance(length, int) and length > 0 for length in lengths):
+        raise InputError(f"uploads must be whole numbers of 1 or more, not {uploads}.")
+    if not 0 < favourites < 1:
+        raise InputError(f"favourites is a share between 0 and 1, such as 0.3, not {favourites}.")
+    if not samplers and "sampler" not in {*asked.given(), *(vary or ())}:
+        samplers = "pu"
+    # Any trained model would do: it only carries the sampler's settings.
+    methods, _, _ = choose_methods("elvis", samplers, vary or {}, None, asked)
+    named = {", ".join([m.sampler, *m.variation]): asked_for(m, asked) for m in methods}
+    photos = dataset if isinstance(dataset, Dataset) else Dataset.load(dataset)
+    source = Path(ratings).expanduser() if isinstance(ratings, str | Path) else ratings
+    rated = read_ratings(source, photos, favourites, table_options)
+    return measure_premise(photos, rated, named, lengths, asked.seed)
 
 
 def _tested(side: Runs) -> list[Tested]:

@@ -49,7 +49,7 @@ class Candidates:
         self.is_others = self.is_real & (self.groups[0] != pairs.users[:, None])
         self.score = prior.take(self.photos)
         self.is_shown = self.is_wanted = self.is_allowed = self.is_real
-        """What moderation leaves; of that, what the caller does; and of that, what all filters do."""
+        """What moderation leaves; of that, what the caller does; of that, what all filters do."""
         self.is_forced: BoolArray | None = None
         """Candidates that a reranker lets in although they are not allowed."""
         self.said: dict[tuple[Stage, int], BoolArray] = {}

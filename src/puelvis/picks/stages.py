@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from puelvis.core import plugins
@@ -57,6 +57,14 @@ def stages_of(model: SavedModel) -> list[Stage]:
     own = [_made(model, {}, Signal, signal_of(text)) for text in model.policy.signal]
     end = max(n for n, stage in enumerate(stages) if isinstance(stage, Signal)) + 1
     return [*stages[:end], *own, *stages[end:]]
+
+
+def check_signals(texts: Iterable[str]) -> None:
+    """Refuse a `--signal` that cannot be loaded, before any work is spent."""
+    for settings in map(signal_of, texts):
+        plugins.checked(
+            "signal", plugins.find("signal", settings.pop("stage"), {}, Signal), settings
+        )
 
 
 def signal_of(text: str) -> dict[str, Any]:

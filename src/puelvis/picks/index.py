@@ -14,6 +14,7 @@ from puelvis.io.ids import as_text, match_id
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
 from puelvis.picks.request import MAX_HISTORY as MAX_HISTORY
 from puelvis.picks.signals.shape import crop_boxes
+from puelvis.picks.subjects import Subjects
 
 if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel
@@ -92,6 +93,11 @@ class Index:
         """Return the part of the embeddings that says what the photos show."""
         projection, embeddings = self._model.projection, self.embeddings(photos)
         return projection.content(embeddings) if projection else embeddings
+
+    @cached_property
+    def subjects(self) -> Subjects:
+        projection = self._model.projection
+        return Subjects(self, projection.spreads if projection else None)
 
     def crop(self, photo: str, aspect: float) -> tuple[float, float, float, float] | None:
         """Return the box of this width over height that keeps the subject, if the size is known."""

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field
 
 from puelvis.core.section import Section
-from puelvis.geometry.projection import unit
 from puelvis.picks.stage import Reranker
 
 if TYPE_CHECKING:
@@ -39,8 +38,8 @@ class PageVariety(Reranker):
         )
 
     def rerank(self, candidates: Candidates) -> None:
-        projection, pairs, scores = self.model.projection, candidates.pairs, candidates.open_scores
-        subjects = unit(candidates.content * (np.sqrt(projection.spreads) if projection else 1))
+        pairs, scores = candidates.pairs, candidates.open_scores
+        subjects = candidates.index.subjects.of(candidates.content)
         costs = np.broadcast_to(candidates.spread, (len(scores), 1))[:, 0]
         costs = costs * (self.cost * candidates.options.page_variety)
         is_settled = np.zeros(len(scores), bool)

@@ -10,7 +10,6 @@ from pydantic import Field
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.section import Section
-from puelvis.geometry.projection import unit
 from puelvis.picks.request import AS_IDS, MAX_HISTORY, Id, Request
 from puelvis.picks.stage import STANDS_OUT, Signal
 
@@ -33,13 +32,15 @@ class History(Signal):
 
     name = "history"
     words = ("like places they have looked at", "like what they liked")
-    weight: float = 4.0
+    weight: float = 32.0
     liked_weight: float = 1.0
     """A liked photo counts as so many visits."""
-    doubt: float = 1.0
+    doubt: float = 3.0
     """So many visits to nothing in particular are added, so that one stray item does little."""
-    threshold: float = 1.0
+    threshold: float = 0.5
     """In standard deviations of the catalogue. A card without such a photo keeps its cover."""
+    beside_query: float = 0.25
+    """What is left of the weight during a search, which says more surely what they want."""
 
     class Options(Section):
         history: Annotated[list[str | Visit], AS_IDS] = Field(
@@ -49,14 +50,12 @@ class History(Signal):
         )
 
     def load(self, index: Index) -> bool:
-        projection = self.model.projection
-        self._spreads = projection.spreads if projection else np.float32(1)
-
         @lru_cache(_ITEMS_KEPT)
         def subject(item: int) -> FloatArray:
             photos = index.only_shown(index.by_item[item])
-            photos = photos[:: len(photos) // _PHOTOS_READ + 1]
-            return unit(index.content(photos).sum(0) * self._spreads)
+            return index.subjects.of(
+                index.content(photos[:: len(photos) // _PHOTOS_READ + 1]).sum(0)
+            )
 
         self._subject = subject
         return True
@@ -65,32 +64,37 @@ class History(Signal):
         return "history" in options or ("liked" in options and self.liked_weight > 0)
 
     def score(self, candidates: Candidates) -> None:
-        request = candidates.request
+        request, subjects = candidates.request, candidates.index.subjects
         if request.options.personal == 0:
             return
-        direction, strength, is_visits = request.once(self, lambda: self._interest(request))
+        common, strength, has_visits = request.once(self, lambda: self._interest(request))
         if strength:
-            above = np.maximum(candidates.content @ direction - self.threshold, 0)
-            part = np.tanh(above / 2) * (2 * strength * self.weight)
-            candidates.score = candidates.score + part * candidates.spread
-            candidates.say(self, part > 2 * STANDS_OUT, 0 if is_visits else 1)
-            candidates.is_personal = np.ones(len(part), bool)
+            strength *= self.weight * (self.beside_query if "query" in request.names else 1)
+            direction, mean = subjects.scaled(subjects.axes @ common)
+            above = np.maximum(candidates.content @ direction - (mean + self.threshold), 0)
+            candidates.score = candidates.score + above * (strength * candidates.spread)
+            candidates.say(self, above > max(STANDS_OUT, 1 / strength), 0 if has_visits else 1)
+            candidates.is_personal = np.ones(len(above), bool)
 
     def _interest(self, request: Request) -> tuple[FloatArray, float, bool]:
-        """Return what the visits have in common, how surely, and whether there are any."""
+        """Return the subject that the visits share, how surely, and whether there are any."""
         index, weight_of = request.index, dict[int, float]()
         for visit in request.options.history[-MAX_HISTORY:]:
             item, weight = (visit, 1) if isinstance(visit, str) else (visit.item, visit.weight)
             if weight and (number := index.item_number(item)) >= 0:
                 weight_of[number] = weight_of.get(number, 0) + weight
-        liked = request.liked if self.liked_weight else request.liked[:0]
-        if not (weight_of or len(liked)):
+        subjects, weights = [*map(self._subject, weight_of)], [*weight_of.values()]
+        if self.liked_weight and len(liked := request.liked):
+            subjects += [*index.subjects.of(index.content(liked))]
+            weights += [self.liked_weight] * len(liked)
+        if not weights:
             return np.empty(0), 0, False
-        subjects = np.vstack([*map(self._subject, weight_of), index.content(liked) * self._spreads])
-        weights = np.array([*weight_of.values(), *[self.liked_weight] * len(liked)], np.float32)
+        shares = np.array(weights) / sum(weights)
+        common = shares @ np.array(subjects)
         # However large its weight, one item is one piece of evidence.
-        weights /= max(weights.max(), 1)
-        common = weights @ unit(subjects)
-        length = float(np.linalg.norm(common))
-        direction = unit(common) * np.float32(len(common) ** 0.5)
-        return direction, length / (weights.sum() + self.doubt), bool(weight_of)
+        evidence = min(1 / (shares @ shares), sum(weights))
+        return (
+            common,
+            (common @ common) * (evidence / (evidence + self.doubt)) ** 2,
+            bool(weight_of),
+        )

@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_QUERIES_KEPT, _SAMPLE = 4096, 4096
+_QUERIES_KEPT = 4096
 
 
 class Query(Signal):
     name = "query"
     words = ("matches the search",)
-    weight: float = 6.0
-    softness: float = 0.05
-    """The cosine above a topic's threshold at which `match` is 0.73."""
+    weight: float = 8.0
+    slack: float = 0.15
+    """In standard deviations: how far below a topic's threshold a photo starts to gain."""
 
     class Options(Section):
         query: Id = Field(
@@ -43,20 +43,19 @@ class Query(Signal):
         )
 
     def load(self, index: Index) -> bool:
-        self.queries = Queries(self.model)
+        self.queries = Queries(self.model, index)
         return True
 
     def score(self, candidates: Candidates) -> None:
         if not (query := candidates.options.query.strip()):
             return
         direction, threshold = self.queries.prepare(query)
-        above = (cosines(candidates.content, direction) - threshold) / (2 * self.softness)
-        # Below the threshold nothing is added, so a place without a match keeps its usual cover.
-        sureness = np.tanh(above, dtype=float)
-        part = np.maximum(sureness, 0) * (self.weight * candidates.spread)
+        above = (candidates.content @ direction - threshold).astype(float)
+        # Further below, nothing is added, so a place without a match keeps its usual cover.
+        part = np.maximum(above + self.slack, 0) * (self.weight * candidates.spread)
         candidates.score = candidates.score + part
-        candidates.columns["match"] = (1 + sureness) / 2
-        candidates.say(self, sureness > 0)
+        candidates.columns["match"] = (1 + np.tanh(above)) / 2
+        candidates.say(self, above > 0)
 
 
 class _Recent(OrderedDict):
@@ -79,13 +78,13 @@ _ENCODED_WORDS = _Recent()
 
 
 class Queries:
-    """The direction and the threshold of each topic, and of the latest free words."""
+    """Gives a query's direction of content and its threshold, in standard deviations."""
 
     weights: Path | None = None
     """A local file of the encoder's weights."""
 
-    def __init__(self, model: SavedModel) -> None:
-        self._model, self._known = model, _Recent()
+    def __init__(self, model: SavedModel, index: Index) -> None:
+        self._model, self._index, self._known = model, index, _Recent()
         self._names = {_plain(name): name for name in model.topics}
 
     def is_ready(self, query: str) -> bool:
@@ -104,17 +103,18 @@ class Queries:
         from puelvis.encoders.words import encode_words, knows_words
 
         model, projection, key = self._model, self._model.projection, _plain(query)
-        direction: Any
+        subjects = self._index.subjects
         if projection and key in self._names:
-            direction, threshold = model.topics.get(query) or model.topics[self._names[key]]
-        elif projection and model.embeddings is not None and knows_words(model.encoder):
+            stored, threshold = model.topics.get(query) or model.topics[self._names[key]]
+            plain = projection.from_encoder(np.array(stored))
+            direction = subjects.axes @ (plain / projection.spreads @ subjects.axes)
+        elif projection and knows_words(model.encoder):
             words = _ENCODED_WORDS.of(
                 (model.encoder, key),
                 lambda: encode_words(model.encoder, [prompt(key)], self.weights)[0],
             )
-            rows = model.catalogue["row"].to_numpy()
-            sample = model.embeddings[rows[:: len(rows) // _SAMPLE + 1]]
-            direction, threshold = learn_words(projection, words, sample)
+            encoders, threshold = learn_words(projection, words, subjects.sample)
+            plain = direction = projection.from_encoder(encoders)
         elif model.topics:
             raise unknown_name("topic", query, model.topics)
         else:
@@ -122,7 +122,8 @@ class Queries:
                 f"The model has no topic {query!r}. Teach it with `puelvis topic`. Free words need "
                 "photos that were embedded with --encoder siglip."
             )
-        return projection.from_encoder(np.asarray(direction)).astype(np.float32), threshold
+        found, (direction, mean) = cosines(subjects.sample, plain), subjects.scaled(direction)
+        return direction, mean + float((threshold - found.mean()) / (found.std() + 1e-9))
 
 
 def _plain(query: str) -> str:

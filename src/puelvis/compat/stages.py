@@ -5,7 +5,13 @@ from typing import Any
 from puelvis.picks.stages import default_stages
 
 _FORMAT_2: dict[str, dict[str, Any]] = {
-    "personal": {"default": 0.5, "suits_well": 2.0, "standardises_prior": True},
+    "personal": {
+        "default": 0.5,
+        "suits_well": 2.0,
+        "suits_well_per_doubling": 2.0,
+        "straight_from": 8.0,
+        "standardises_prior": True,
+    },
     "history": {"liked_weight": 0.0},
     "typicality": {"weight": 1.0, "full_from_authors": 0},
     "appeal": {"weight": 0.0},

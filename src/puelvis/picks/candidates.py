@@ -73,6 +73,25 @@ class Candidates:
         is_open = self.is_allowed if self.is_forced is None else self.is_allowed | self.is_forced
         return np.where(is_open, self.score, -np.inf)
 
+    @property
+    def contenders(self) -> BoolArray:
+        """The best of each list, and the candidates that a reranker may put in its place.
+
+        Nothing replaces a pin, nothing from the end of the list moves up, and under a search a
+        match is replaced only by another.
+        """
+        scores = self.open_scores
+        best, is_open = (np.arange(len(scores)), scores.argmax(1)), scores > -np.inf
+        if self.is_last is not None:
+            is_open &= ~self.is_last
+        if self.is_forced is not None:
+            is_open &= ~self.is_forced.any(1, keepdims=True)
+        if "match" in self.columns:
+            is_match = self.columns["match"] > 0.5
+            is_open &= is_match | ~is_match[best][:, None]
+        is_open[best] = True
+        return is_open
+
     def force(self, chosen: BoolArray) -> None:
         self.is_forced = chosen if self.is_forced is None else self.is_forced | chosen
 

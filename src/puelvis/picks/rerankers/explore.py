@@ -57,14 +57,8 @@ class Explore(Reranker):
         candidates.columns["propensity"] = chances
 
     def chances(self, candidates: Candidates) -> FloatArray:
-        scores = candidates.open_scores
-        best = np.arange(len(scores)), scores.argmax(1)
-        is_open = scores > -np.inf
-        if candidates.is_last is not None:
-            is_open &= ~candidates.is_last
-        if candidates.is_forced is not None:
-            is_open &= ~candidates.is_forced.any(1, keepdims=True)
-        is_open[best] = True
+        is_open = candidates.contenders
+        best = np.arange(len(is_open)), candidates.open_scores.argmax(1)
         variances = self._variances.take(candidates.photos)
         behind = (candidates.score[best][:, None] - candidates.score) / candidates.spread
         behind /= np.sqrt(variances + variances[best][:, None] + 1e-9)

@@ -22,12 +22,10 @@ class PageVariety(Reranker):
 
     name = "page_variety"
     words = ("unlike the covers before it",)
-    cost: float = 6.0
-    """At a `page_variety` of 1, the most that a photo pays, in standard deviations."""
-    threshold: float = 0.1
-    """Covers that are less similar than this do not count."""
-    saturates_at: float = 1.0
-    """The sum of similarities at which a photo pays three quarters of the cost."""
+    cost: float = 72.0
+    """At a `page_variety` of 1: a photo's cost, for its mean similarity to the earlier covers."""
+    first_cards: float = 2.0
+    """So many blank covers are added to those before a card, so the first cards pay less."""
 
     class Options(Section):
         page_variety: float = Field(
@@ -38,22 +36,17 @@ class PageVariety(Reranker):
         )
 
     def rerank(self, candidates: Candidates) -> None:
-        pairs, scores = candidates.pairs, candidates.open_scores
+        pairs, scores = candidates.pairs, np.where(candidates.contenders, candidates.score, -np.inf)
         subjects = candidates.index.subjects.of(candidates.content)
         costs = np.broadcast_to(candidates.spread, (len(scores), 1))[:, 0]
-        costs = costs * (self.cost * candidates.options.page_variety)
-        is_settled = np.zeros(len(scores), bool)
-        if candidates.is_forced is not None:
-            is_settled = candidates.is_forced.any(1)
+        costs = costs * (self.cost * candidates.options.page_variety**2)
         firsts = scores.argmax(1)
         for n, place in enumerate(pairs.places.tolist()):
             covers = candidates.request.page.setdefault((self, pairs.user_ids[place]), {})
             while covers and next(reversed(covers)) >= place:  # Left by an earlier try.
                 covers.popitem()
-            if covers and not is_settled[n]:
-                before = list(islice(reversed(covers.values()), _CARDS_IN_VIEW))
-                alike = np.maximum(subjects[n] @ np.array(before).T - self.threshold, 0).sum(1)
-                firsts[n] = (scores[n] - costs[n] * np.tanh(alike / self.saturates_at)).argmax()
-            if scores[n, firsts[n]] > -np.inf:
-                covers[place] = subjects[n, firsts[n]].copy()
+            if before := list(islice(reversed(covers.values()), _CARDS_IN_VIEW)):
+                alike = subjects[n] @ np.add.reduce(before) / (len(before) + self.first_cards)
+                firsts[n] = (scores[n] - costs[n] * alike).argmax()
+            covers[place] = subjects[n, firsts[n]].copy()
         candidates.say(self, candidates.put_first(firsts))

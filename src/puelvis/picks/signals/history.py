@@ -33,12 +33,12 @@ class History(Signal):
     name = "history"
     words = ("like places they have looked at", "like what they liked")
     weight: float = 32.0
-    liked_weight: float = 1.0
+    liked_weight: float = 2.0
     """A liked photo counts as so many visits."""
     doubt: float = 3.0
     """So many visits to nothing in particular are added, so that one stray item does little."""
-    threshold: float = 0.5
-    """In standard deviations of the catalogue. A card without such a photo keeps its cover."""
+    threshold: float = 1.5
+    """In standard deviations, and divided by the visits: how well a photo must match to gain."""
     beside_query: float = 0.25
     """What is left of the weight during a search, which says more surely what they want."""
 
@@ -67,17 +67,23 @@ class History(Signal):
         request, subjects = candidates.request, candidates.index.subjects
         if request.options.personal == 0:
             return
-        common, strength, has_visits = request.once(self, lambda: self._interest(request))
-        if strength:
-            strength *= self.weight * (self.beside_query if "query" in request.names else 1)
+        common, visits, has_items = request.once(self, lambda: self._interest(request))
+        if visits:
+            strength = float(
+                self.weight * (common @ common) * (visits / (visits + self.doubt)) ** 2
+            )
+            strength *= self.beside_query if "query" in request.names else 1
+            threshold = self.threshold / min(visits, self.doubt)
             direction, mean = subjects.scaled(subjects.axes @ common)
-            above = np.maximum(candidates.content @ direction - (mean + self.threshold), 0)
+            above = np.maximum(candidates.content @ direction - (mean + threshold), 0)
             candidates.score = candidates.score + above * (strength * candidates.spread)
-            candidates.say(self, above > max(STANDS_OUT, 1 / strength), 0 if has_visits else 1)
+            candidates.say(
+                self, above > max(STANDS_OUT, 1 / (strength + 1e-9)), 0 if has_items else 1
+            )
             candidates.is_personal = np.ones(len(above), bool)
 
     def _interest(self, request: Request) -> tuple[FloatArray, float, bool]:
-        """Return the subject that the visits share, how surely, and whether there are any."""
+        """Return the mean subject, the effective number of visits, and whether any is an item."""
         index, weight_of = request.index, dict[int, float]()
         for visit in request.options.history[-MAX_HISTORY:]:
             item, weight = (visit, 1) if isinstance(visit, str) else (visit.item, visit.weight)
@@ -92,9 +98,5 @@ class History(Signal):
         shares = np.array(weights) / sum(weights)
         common = shares @ np.array(subjects)
         # However large its weight, one item is one piece of evidence.
-        evidence = min(1 / (shares @ shares), sum(weights))
-        return (
-            common,
-            (common @ common) * (evidence / (evidence + self.doubt)) ** 2,
-            bool(weight_of),
-        )
+        visits = min(float(1 / (shares @ shares)), sum(weights))
+        return common, visits + max(self.liked_weight - 1, 0) * len(request.liked), bool(weight_of)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from puelvis.picks.index import Index
     from puelvis.picks.precompute import Items
 
-_STEEPEST = 8.0
+_MAX_SHORTFALL = 8.0
 _SHARPNESS = 8
 _CELLS_AT_ONCE = 2**22
 _CLEARLY = 1.0
@@ -30,6 +30,10 @@ class Personal(Signal):
     default: float = 0.5
     suits_well: float = 2.0
     """In standard deviations of the model's score. Suiting even better gains little."""
+    suits_well_per_doubling: float = 0.35
+    """The best of few photos cannot stand out far, so that level rises with the item's size."""
+    straight_from: float = 1.5
+    """So far below that level, the cost of suiting badly stops getting steeper."""
     standardises_prior: bool = False
     """With it, the smallest differences within an item count as much as large ones."""
 
@@ -56,6 +60,8 @@ class Personal(Signal):
 
         model, policy = self.model, self.model.policy
         self._scoring = Scoring(model, index)
+        rising = self.suits_well_per_doubling * np.log2(index.by_item.sizes + 1)
+        self._suits_well = np.minimum(rising, self.suits_well)[:, None]
         if not (model.projection or policy.boosts or policy.half_life or model.learnt):
             self.default = 1  # Its prior is only a mean of the same scores.
         return True
@@ -104,8 +110,10 @@ class Personal(Signal):
         # Suiting badly costs much, and suiting even better gains little. So the model's score sorts
         # the list, while the prior decides among the photos at its top.
         bend = min(1.0, 2 * (1 - personal))
-        shortfall = np.expm1(np.minimum(bend * (self.suits_well - suiting), _STEEPEST)) / bend
-        gain = self.suits_well - shortfall - prior
+        level = self._suits_well.take(candidates.pairs.items, axis=0)
+        short = np.minimum(bend * (level - suiting), _MAX_SHORTFALL)
+        curved = np.minimum(short, self.straight_from)
+        gain = level - (np.exp(curved) * (short - curved + 1) - 1) / bend - prior
         candidates.score = prior + gain * share(evidence, personal)
         return (gain > 0) & (suiting > _CLEARLY)
 

@@ -90,6 +90,9 @@ class Settings(Section):
     )
     user_start: float = Field(0.0, description="Added to each user's initial embedding.")
     sparse_updates: bool = Field(True, description="Update only the users of each batch.")
+    precision: Literal["32-true", "bf16-mixed"] = Field(
+        "32-true", description="bf16-mixed trains faster on hardware that has bfloat16."
+    )
     stages: tuple[int, ...] = Field((), exclude_if=lambda stages: not stages)
     """The dataset's `Features.stages`, where it has several. It is no flag."""
 

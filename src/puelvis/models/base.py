@@ -83,3 +83,7 @@ class Scorer(nn.Module, PlugIn, ABC):
         `mask` is false for padding, which must not affect the other scores. Do not write to the
         tensors: rows may share their memory.
         """
+
+    def score_rows(self, users: Users, encoded: Tensor, rows: Tensor, mask: Tensor) -> Tensor:
+        """Score a training batch, whose (batch, candidates) are `rows` of (photos, width)."""
+        return self.score(users, nn.functional.embedding(rows, encoded), mask)

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from puelvis.core.settings import Settings
 from puelvis.models.base import Users
-from puelvis.models.kernels import rectified_dots
+from puelvis.models.kernels import dots, kept, linear, rectified_dots
 from puelvis.models.projections import Projections, xavier
+
+_FAR = 3e4
+"""Beyond any unit's input, and within the range of float16."""
 
 
 class Elvis(Projections):
@@ -45,8 +47,20 @@ class Elvis(Projections):
         return linear(self.drop(self.project(vectors).relu()), photo_half)
 
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
-        user_half = self.hidden.weight[:, : self.settings.dim]
-        user = linear(self.drop(self.users(users.index).relu()), user_half, self.hidden.bias)
+        user = self._user_half(users)
         # Dropping a hidden unit is dropping its output weight, which is the far smaller tensor.
         weights = self.drop(self.output.weight.expand_as(user))
-        return rectified_dots(candidates, user, weights) + self.output.bias
+        return dots((candidates + user[:, None]).relu_(), weights) + self.output.bias
+
+    def score_rows(self, users: Users, encoded: Tensor, rows: Tensor, mask: Tensor) -> Tensor:
+        if type(self).score is not Elvis.score or not encoded.is_cpu:
+            return super().score_rows(users, encoded, rows, mask)
+        user, rate = self._user_half(users), self.settings.dropout * self.training
+        if rate:  # A unit that is pushed far below the ReLU's zero is dropped.
+            user = user.add(kept(user, rate).sub_(1), alpha=_FAR)
+        weight = self.output.weight[0] / (1 - rate)
+        return rectified_dots(encoded, rows, user, weight) + self.output.bias
+
+    def _user_half(self, users: Users) -> Tensor:
+        weight = self.hidden.weight[:, : self.settings.dim]
+        return linear(self.drop(self.users(users.index).relu()), weight) + self.hidden.bias

@@ -8,6 +8,7 @@ from puelvis.data.train import Train
 from puelvis.geometry.style import Stages
 from puelvis.geometry.vectors import mean_and_spread
 from puelvis.models.base import Scorer
+from puelvis.models.kernels import dropout, linear
 
 
 class Projections(Scorer):
@@ -33,22 +34,13 @@ class Projections(Scorer):
             self.mean, self.spread = mean_and_spread(train)
 
     def project(self, vectors: Tensor) -> Tensor:
-        if self.stages:
-            return self.photos(self.stages(vectors))
-        # Standardising the narrow output is the same, and spares a pass over the wide input.
-        weight = self.photos.weight
-        shift = self.photos.bias - weight @ (self.mean / self.spread)
-        return torch.addmm(shift, vectors, weight.T, alpha=1 / float(self.spread))
+        vectors = self.stages(vectors) if self.stages else vectors
+        # Scaling the narrow output is the same, and spares a pass over the wide input.
+        projected = linear(vectors, self.photos.weight, self.mean)
+        return self.photos.bias.add(projected, alpha=1 / float(self.spread))
 
     def drop(self, values: Tensor) -> Tensor:
         return dropout(values, self.settings.dropout * self.training)
-
-
-def dropout(values: Tensor, rate: float) -> Tensor:
-    """Dropout from uniform numbers, which a CPU draws several times faster than Bernoulli's."""
-    if not rate:
-        return values
-    return values * torch.rand(values.shape, device=values.device).ge_(rate).div_(1 - rate)
 
 
 def xavier(layer: nn.Linear) -> nn.Linear:

@@ -18,7 +18,7 @@ from puelvis.geometry.style import Style
 from puelvis.geometry.vectors import evened, is_never_negative, unit
 from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
-from puelvis.models.projections import dropout
+from puelvis.models.kernels import dropout
 
 CELLS_AT_ONCE = 2**23
 """Similarities held at a time. A longer history is read in parts."""

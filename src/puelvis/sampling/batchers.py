@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.core.settings import Settings
@@ -31,10 +32,9 @@ class Draw:
         """
         candidates = np.column_stack([self.positives, self.negatives])
         mask = candidates >= 0
-        photos, index = np.unique(
-            np.where(mask, candidates, candidates[:, :1]), return_inverse=True
-        )
-        return photos, index, mask
+        filled = np.where(mask, candidates, candidates[:, :1])
+        index, photos = pd.factorize(filled.ravel(), sort=True)
+        return photos, index.reshape(mask.shape), mask
 
 
 class Batcher(ABC):

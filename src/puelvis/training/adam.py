@@ -50,4 +50,4 @@ class LazyAdam(torch.optim.Optimizer):
             beta1=0.9, beta2=0.999, lr=lr, weight_decay=0, eps=1e-8, maximize=False,
         )  # fmt: skip
         for tensor, rows, part in to_write_back:
-            tensor.index_put_((rows,), part)
+            tensor.index_copy_(0, rows, part)

@@ -150,6 +150,10 @@ class PhotoDataModule(pl.LightningDataModule):
         if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
             self._on_device = mapped(self.train.features, lambda vectors: vectors.to(device))
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        is_there = device.type == "cpu"  # Finding that out costs Lightning 1% of a step.
+        return batch if is_there else super().transfer_batch_to_device(batch, device, index)
+
     def teardown(self, stage: str) -> None:
         self._on_device = None
 

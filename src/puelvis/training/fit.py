@@ -76,6 +76,7 @@ def fit(
         trainer = _trainer(
             hardware or Hardware(),
             max_epochs=epochs,
+            precision=settings.precision,
             callbacks=[callback for callback in callbacks if callback],
             logger=watchers.logger(data.phase) if watchers.logger else False,
             # A model that reads the user's photos is of use untrained, and training may harm it.

@@ -9,7 +9,6 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 from torch.optim.lr_scheduler import LambdaLR
 
 from puelvis.core.errors import InputError
@@ -201,7 +200,7 @@ class RankingModule(pl.LightningModule):
             users = Users(batch.users, no_photos, batch.history_mask, no_photos)
         else:
             users = self._histories.users(batch.users, batch.history, batch.history_mask)
-        scores = self.scorer.score(users, embedding(batch.candidates, encoded), batch.mask)
+        scores = self.scorer.score_rows(users, encoded, batch.candidates, batch.mask)
         if not batch.has_negatives:  # A plain weighted mean would divide by zero.
             return 0 * scores[:, 0].sum()
         loss = self.loss(scores[:, 0], scores[:, 1:].where(batch.mask[:, 1:], 0), batch.weights)

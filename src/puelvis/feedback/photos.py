@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel
 
 _SAMPLE = 2048
-_LEADING_AXES = 8
+_LEADING_AXES, _DETAIL = 4, 0.5
 
 
 def places_of(model: "SavedModel", keys: IntArray) -> IntArray:
@@ -39,9 +39,10 @@ def axis_weights(model: "SavedModel") -> FloatArray:
     The embeddings are whitened. A taste is likelier to lie along the axes that came first, so a
     hundred choices go much further if those count for more.
     """
-    assert model.projection and model.embeddings is not None
+    if model.projection is None or model.embeddings is None:
+        return np.zeros(0, np.float32)
     width, content = model.embeddings.shape[1], model.projection.content_width
     ranks = np.append(np.arange(content), np.arange(width - content))
-    shares = 1 / (ranks + _LEADING_AXES)
+    shares = np.where(np.arange(width) < content, 1, _DETAIL) / (ranks + _LEADING_AXES)
     sample = model.embeddings[:: max(len(model.embeddings) // _SAMPLE, 1)]
     return np.sqrt(shares / shares.sum() / (sample.var(0) + 1e-3 / width)).astype(np.float32)

@@ -1,0 +1,148 @@
+"""Estimates, from a log of other covers, the click rate that a policy would have had.
+
+An impression counts by its importance weight: the chance that the policy shows its photo, over
+the chance that the log did. Everything here is plain arrays.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from puelvis.core.arrays import FloatArray, IntArray
+
+Z = 1.959964
+"""Standard errors on either side of a 95% interval."""
+_ITEM_CLICKS = 5
+"""So many clicks at the site's rate are added to an item's, to predict its own."""
+_TIGHTER = 0.9
+_UNSEEN_BY_CHANCE = 3
+"""Standard errors by which the mean weight may fall short of 1."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Impressions:
+    """A row is one impression, or `count` alike."""
+
+    item: IntArray
+    count: FloatArray
+    clicks: FloatArray
+    visitor: IntArray
+    """Rows with the same number are one person's, and do not count as independent."""
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.count.sum())
+
+    @cached_property
+    def rate(self) -> float:
+        """With half a click more, so that a log without clicks has intervals too."""
+        return (float(self.clicks.sum()) + 0.5) / (self.total + 1)
+
+    @cached_property
+    def item_rates(self) -> FloatArray:
+        """Predict each impression from the item's others: (without its click, with its click)."""
+        clicks, count = (np.bincount(self.item, v)[self.item] for v in (self.clicks, self.count))
+        count = count - 1 + _ITEM_CLICKS / self.rate
+        return np.array([clicks + _ITEM_CLICKS, clicks - 1 + _ITEM_CLICKS]) / count
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A policy's click rate, and what each row adds to its error."""
+
+    value: float
+    errors: FloatArray
+    """Shape (2, rows): for an impression without a click, and for one with."""
+    shares: FloatArray
+    """What one impression of each row counts. All add up to 1."""
+    unseen: float
+    """The share of the policy's covers that the log had no chance to show."""
+
+
+def judge(log: Impressions, weights: FloatArray, doubly_robust: bool) -> Judged:
+    """Return the self-normalised estimate. A doubly robust one first takes out items' rates."""
+    mass = float(log.count @ weights)
+    if not mass:
+        return Judged(np.nan, np.zeros((2, len(weights))), weights, 1.0)
+    shares, outcomes = weights / mass, np.array([log.count - log.clicks, log.clicks])
+    predicted = log.item_rates if doubly_robust else np.zeros((2, 1))
+    surprise = np.array([[0.0], [1.0]]) - predicted
+    usual = float((outcomes * predicted).sum()) / log.total
+    lift = float((outcomes * surprise).sum(0) @ shares)
+    errors = shares * (surprise - lift)
+    if doubly_robust:  # An item's own clicks move its prediction, which this accounts for.
+        errors = errors + (predicted - usual) / log.total
+        errors = errors + _through_items(log, shares) * surprise
+    mean = mass / log.total
+    noise = np.sqrt(_variance(log, np.array([weights - mean] * 2) / log.total))
+    is_short = mean < 1 - _UNSEEN_BY_CHANCE * noise - 1e-9
+    return Judged(float(np.clip(usual + lift, 0, 1)), errors, shares, (1 - mean) * is_short)
+
+
+def _through_items(log: Impressions, shares: FloatArray) -> FloatArray:
+    """Return how much each impression counts by way of the predictions for its item."""
+    count = np.bincount(log.item, log.count)
+    missing = count / log.total - np.bincount(log.item, log.count * shares)
+    return (missing / (count - 1 + _ITEM_CLICKS / log.rate))[log.item]
+
+
+def is_tighter_doubly_robust(log: Impressions, weights: FloatArray) -> bool:
+    plain, robust = (judge(log, weights, choice) for choice in (False, True))
+    # With covers unseen, the plain estimate is also over other items than the log's.
+    return plain.unseen > 0 or _variance(log, robust.errors) < _TIGHTER * _variance(
+        log, plain.errors
+    )
+
+
+def estimate(log: Impressions, policy: Judged) -> Estimate:
+    """Return Wilson's interval, for as many plain impressions as would be equally sure."""
+    if policy.unseen > 0.5:
+        return Estimate(np.nan, np.nan, np.nan)
+    rate = max(policy.value, log.rate)
+    variance = _cautious_variance(log, policy.errors, policy.shares, rate)
+    low, high = wilson(policy.value, max(rate * (1 - rate), 1e-9) / variance)
+    slack = policy.unseen * rate  # Unseen covers may get no clicks, or twice the others'.
+    return Estimate(policy.value, max(low - slack, 0), min(high + slack, 1))
+
+
+def difference(log: Impressions, policy: Judged, other: Judged) -> Estimate:
+    """Where both show the same cover, their errors cancel."""
+    if max(policy.unseen, other.unseen) > 0.5:
+        return Estimate(np.nan, np.nan, np.nan)
+    rate, gap = max(policy.value, other.value, log.rate), policy.value - other.value
+    shares = policy.shares - other.shares
+    margin = Z * np.sqrt(_cautious_variance(log, policy.errors - other.errors, shares, rate))
+    margin += (policy.unseen + other.unseen) * rate
+    return Estimate(gap, gap - margin, gap + margin)
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    centre = share + Z**2 / (2 * count)
+    margin = Z * np.sqrt(share * (1 - share) / count + (Z / (2 * count)) ** 2)
+    scale = 1 + Z**2 / count
+    return max(float(centre - margin) / scale, 0), min(float(centre + margin) / scale, 1)
+
+
+def _variance(log: Impressions, errors: FloatArray) -> float:
+    """Return the variance of a sum over impressions, by visitor where that is larger."""
+    outcomes = np.array([log.count - log.clicks, log.clicks])
+    single = log.count == 1
+    by_visitor = np.bincount(log.visitor[single], (outcomes * errors).sum(0)[single])
+    squares = (outcomes * errors**2).sum(0)
+    return float(max(squares[single].sum(), by_visitor @ by_visitor) + squares[~single].sum())
+
+
+def _cautious_variance(
+    log: Impressions, errors: FloatArray, shares: FloatArray, rate: float
+) -> float:
+    """A few heavy impressions without a click look certain, so clicks are expected of them."""
+    expected = min(rate, 0.5) * (1 - min(rate, 0.5)) * float(log.count @ shares**2)
+    return max(_variance(log, errors), 0.8 * expected, 1e-30)

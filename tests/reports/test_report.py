@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from builders import ranked_cases
 from matplotlib.figure import Figure
@@ -18,13 +19,14 @@ from puelvis import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
 from puelvis.evaluation.metrics import summarise
+from puelvis.evaluation.paired import Estimate
 from puelvis.reports import lettering
 from puelvis.reports.charts import style
 from puelvis.reports.folder import check_folder
 from puelvis.reports.paper import published_for
 from puelvis.reports.report import Benchmark
-from puelvis.reports.results import City, Method, Run
-from puelvis.reports.summaries import table3
+from puelvis.reports.results import DatasetResults, FailedRun, Method, Run
+from puelvis.reports.summaries import interval, number, table3
 from puelvis.reports.table import Table
 
 RANDOM = Method("random")
@@ -43,11 +45,19 @@ def run(worst, seed, users):
 
 def city(name, worst, seeds=5, users=80):
     runs = {m: [run(rank, seed, users) for seed in range(seeds)] for m, rank in worst.items()}
-    return City(name, False, defaultdict(int, test_photos=users), defaultdict(str), results=runs)
+    return DatasetResults(
+        name, False, defaultdict(int, test_photos=users), defaultdict(str), results=runs
+    )
 
 
-def report(*cities, baseline=None):
-    return Benchmark(cities, Protocol(), baseline)
+def report(*cities, baseline=None, varied=()):
+    return Benchmark(cities, Protocol(), baseline, varied=varied)
+
+
+def svg_texts(page):
+    images = re.findall(r'src="data:image/svg\+xml;base64,(.*?)"', page.read_text())
+    trees = (ElementTree.fromstring(base64.b64decode(image)) for image in images)
+    return [{text.strip() for text in tree.itertext()} for tree in trees]
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +132,90 @@ def test_the_papers_table_has_the_best_in_bold_and_marks():
     ]
 
 
+def test_the_papers_table_has_each_interval_below_its_mean():
+    found = report(city("c", {UNIFORM: 20, PU: 8}))
+    shown = re.findall(r"\[(\.\d+),\\,(\.\d+)\]", found.latex())
+    ends = [found.summary[[f"{name}_low", f"{name}_high"]] for name in ("auc", "ndcg_at_10")]
+    assert np.array(shown, float) == pytest.approx(np.vstack(ends), abs=5e-4)
+
+
+@pytest.mark.parametrize("worst", [{RANDOM: 39, UNIFORM: 40, PU: 38}, {UNIFORM: 40, PU: 39}])
+def test_where_nothing_beats_chance_nothing_wins(worst):
+    found = report(city("flat", worst, users=30), city("fine", {UNIFORM: 20, PU: 8}))
+    assert found.summary.query("city == 'flat'")["auc"].between(0.45, 0.56).all()
+    (warning,) = found.as_dict()["warnings"]
+    assert warning.startswith("Nothing beat chance in flat")
+    assert not re.search(r"textbf.*&", found.latex())
+    assert found.latex().count("textbf") == 2
+    folder = found.save("out").parent
+    files = (folder / name for name in ("index.html", "table.md", "table.tex", "paper.tex"))
+    for text in (str(found), found._repr_html_(), *(path.read_text() for path in files)):
+        assert "Nothing beat chance in flat" in text
+
+
+def test_being_ahead_of_what_is_worse_than_chance_is_no_win():
+    town = city("c", {UNIFORM: 5, PU: 40})
+    for seed in town.results[UNIFORM]:
+        seed.cases["above"] = 39 - seed.cases["above"]
+    assert report(town).answer[0].startswith("PU beat non-PU in 0 of 1 city")
+
+
+def test_commands_are_code_and_addresses_are_links():
+    town = replace(city("c", {UNIFORM: 20}), synthetic=True, notes=["Run `puelvis tune <b>`."])
+    town.failures.append(FailedRun('See https://a.example/x?y&z="1". Try `this`.', PU, 0))
+    page = report(town).save("out").read_text()
+    assert "`" not in page
+    assert "<code>puelvis tune &lt;b&gt;</code>" in page
+    assert '<a href="https://zenodo.org/record/5644892">' in page
+    assert "http" not in re.sub(r"<a href=\"[^\"]*\">[^<]*</a>", "", page)
+
+
+def test_what_rounds_to_zero_has_no_minus():
+    assert interval(Estimate(-1e-4, -0.01, -0.0, 1), "+.3f") == "+0.000 [-0.010, +0.000]"
+    assert (number(-1e-9), number(-1e-9, ".1%")) == ("0.000", "0.0%")
+
+
+def swept(setting, values):
+    methods = {replace(PU, varied=((setting, value),)): 10 + n for n, value in enumerate(values)}
+    town = city("c", {RANDOM: 40, UNIFORM: 20} | methods, seeds=2)
+    for n, method in enumerate(methods):
+        for seed in town.results[method]:
+            seed.diagnostics.update(rejected=n / 10 * (setting == "percentile"), masked=0.5)
+    return report(town, varied=[setting])
+
+
+def test_the_rejected_share_is_in_the_results():
+    found = swept("percentile", [0.0, 50.0])
+    rows = pd.read_csv(found.save("out").with_name("results.csv")).query("metric == 'rejected'")
+    assert rows.groupby("varied")["value"].agg(list).to_dict() == {
+        "percentile=0.0": [0, 0],
+        "percentile=50.0": [0.1, 0.1],
+    }
+    assert found.summary["rejected"].tolist()[2:] == [0, 0.1]
+
+
+def test_a_varied_setting_is_plotted_and_the_old_plot_goes():
+    def plots():
+        return {path.stem for path in Path("out/figures").glob("*-by-*")}
+
+    auc, *_ = svg_texts(swept("percentile", [50.0, 0.0, 10.0]).save("out"))
+    assert {"percentile", "AUC", "0", "10", "50", "elvis + pu", "elvis + uniform"} < auc
+    assert plots() == {f"{name}-by-percentile" for name in ("auc", "ndcg_at_10", "rejected")}
+
+    Path("out/figures/auc-by-lr.pdf").write_text("mine")
+    auc, *_ = svg_texts(swept("batching", ["paper", "blocked"]).save("out"))
+    assert {"batching", "paper", "blocked"} < auc
+    assert plots() == {"auc-by-batching", "ndcg_at_10-by-batching", "auc-by-lr"}
+    with pytest.raises(InputError, match="auc-by-lr"):
+        check_folder(Path("out"), ["lr"])
+
+
+def test_a_varied_loss_is_plotted_too():
+    town = city("c", {replace(UNIFORM, loss=loss): 20 for loss in ("bce", "bpr")}, seeds=1)
+    auc, *_ = svg_texts(report(town, varied=["loss"]).save("out"))
+    assert {"loss", "bce", "bpr", "elvis + uniform"} < auc
+
+
 @pytest.mark.parametrize("name", ["table.md", "table.tex", "paper.tex"])
 def test_each_table_carries_its_note(saved, name):
     text = (saved / name).read_text()
@@ -142,14 +236,9 @@ def test_the_tables_and_figures_compile(saved):
 
 
 def test_each_figure_is_a_pdf_too_and_names_its_methods(saved):
-    images = re.findall(
-        r'src="data:image/svg\+xml;base64,(.*?)"', (saved / "index.html").read_text()
-    )
+    images = svg_texts(saved / "index.html")
     assert [path.read_bytes()[:4] for path in saved.glob("figures/*")] == [b"%PDF"] * len(images)
-    texts = {
-        text.strip() for text in ElementTree.fromstring(base64.b64decode(images[0])).itertext()
-    }
-    assert {"elvis + published", "random", ODD.replace("\n", r"\n")} < texts
+    assert {"elvis + published", "random", "_PU & $", ODD.replace("\n", r"\n")} < images[0]
 
 
 def test_many_methods_are_told_apart():
@@ -194,7 +283,7 @@ def test_the_first_releases_report_is_known_as_ours():
 
 
 def test_published_figures_stand_only_beside_the_papers_city_and_protocol():
-    gijon = City("any name", statistics=CITIES["gijon"]._asdict())
+    gijon = DatasetResults("any name", statistics=CITIES["gijon"]._asdict())
     last = table3(gijon, "recall", published_for(gijon, Protocol())).rows[-1]
     assert (last[0], *last[-2:]) == ("PU-ELVis (in the paper)", "0.541", "+2.06")
     assert published_for(gijon, Protocol(min_user_photos=1)) is None

@@ -1,5 +1,6 @@
 """`benchmark`, `compare` and `check_samplers`."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,11 +20,15 @@ from puelvis.reports.report import Benchmark
 from puelvis.studies.compare import Comparison, Tested, compare_runs
 from puelvis.studies.discovery import Source, find_sources
 from puelvis.studies.methods import Entry, Models, Part, asked_for, choose_methods
-from puelvis.studies.plan import Plan, run_untracked
+from puelvis.studies.plan import BenchmarkPlan
 from puelvis.studies.premise import measure_premise
 from puelvis.studies.ratings import read_ratings
+from puelvis.studies.runner import Runner
 from puelvis.training.result import Result
 
+log = logging.getLogger(__name__)
+
+UPLOADS = (1, 2, 5, 10, 20)
 Runs = Result | str | Sequence[Result | str]
 
 
@@ -77,7 +82,7 @@ def benchmark(
     device_for(device.accelerator)
     methods, on_published, reference = choose_methods(models, samplers, vary or {}, baseline, asked)
     if out is not None:
-        check_folder(Path(out))
+        check_folder(Path(out), vary or ())
 
     folder = None if data_dir is None else Path(data_dir)
     sources = [cities] if isinstance(cities, Source) else list(cities)
@@ -86,15 +91,19 @@ def benchmark(
             sources, folder, samples=samples, scratch=None if track else Path(scratch)
         )
         hardware = Hardware.of(device.given())
-        plan = Plan(named, methods, on_published, seeds, asked, protocol, table_options, hardware)
+        plan = BenchmarkPlan(
+            named, methods, on_published, seeds, asked, protocol, table_options, hardware
+        )
         if track:
             from puelvis.studies.benchmark import run_tracked
 
             done = run_tracked(plan, storage=storage, workers=workers, tuned=tuned)
         else:
-            done = run_untracked(plan)
+            done = Runner(plan).run()
 
-    found = Benchmark(done, protocol, reference, unused)
+    found = Benchmark(done, protocol, reference, unused, list(vary or ()))
+    for warning in found.warnings:
+        log.warning(warning)
     if out is not None and any(city.results for city in done):
         found.save(out)
     return found
@@ -117,7 +126,7 @@ def check_samplers(
     ratings: pd.DataFrame | str | Path,
     *,
     samplers: Part | Sequence[Part] | None = None,
-    uploads: int | Sequence[int] = (1, 2, 5, 10, 20),
+    uploads: int | Sequence[int] = UPLOADS,
     favourites: float = 0.3,
     vary: Mapping[str, Sequence[Any]] | None = None,
     **settings: Any,

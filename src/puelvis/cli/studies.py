@@ -9,6 +9,7 @@ from puelvis.cli.flags import (
     UI_HINT,
     AsJson,
     DataDir,
+    DatasetPath,
     Samples,
     Storage,
     Workers,
@@ -21,6 +22,9 @@ from puelvis.core.settings import Device, Protocol, Settings
 from puelvis.io.options import TableOptions
 
 RunIds = Annotated[str, Argument(help="A run's id, or one id per seed joined by commas.")]
+Vary = Annotated[
+    list[str] | None, Option(help="SETTING=a,b,c makes a method of each value. Repeat for more.")
+]
 
 
 @with_settings(defaults={"model": "elvis", "sampler": "uniform pu"})
@@ -46,10 +50,7 @@ def benchmark(
         list[str] | None,
         Option(help="Samplers.", show_default="uniform pu; on a published city, published too"),
     ] = None,
-    vary: Annotated[
-        list[str] | None,
-        Option(help="SETTING=a,b,c makes a method of each value. Repeat for more."),
-    ] = None,
+    vary: Vary = None,
     baseline: Annotated[
         str | None, Option(help="The method that all are compared with, such as elvis+pu.")
     ] = None,
@@ -99,6 +100,40 @@ def compare(first: RunIds, second: RunIds, as_json: AsJson = False) -> None:
     emit(as_json, found.as_dict(), str(found))
 
 
+@with_settings(only=("seed", "percentile"))
+def check_samplers(
+    dataset: DatasetPath,
+    ratings: Annotated[Path, Argument(help="A table of user, photo and rating. Higher is better.")],
+    settings: Settings,
+    table_options: TableOptions,
+    samplers: Annotated[
+        list[str] | None, Option(help="Samplers, or module:Class.", show_default="pu")
+    ] = None,
+    uploads: Annotated[
+        list[int] | None, Option(help="Lengths of history.", show_default="1 2 5 10 20")
+    ] = None,
+    favourites: Annotated[
+        float, Option(help="The share of a person's ratings that are favourites.")
+    ] = 0.3,
+    vary: Vary = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure whether samplers keep the photos that people rated highly out of their negatives."""
+    from puelvis.api import comparison
+    from puelvis.reports.summaries import premise
+
+    found = comparison.check_samplers(
+        dataset,
+        ratings,
+        samplers=samplers,
+        uploads=uploads or comparison.UPLOADS,
+        favourites=favourites,
+        vary=_varied(vary or []),
+        **keywords(settings, table_options),
+    )
+    emit(as_json, found.to_dict("records"), premise(found).plain())
+
+
 def _varied(flags: list[str]) -> dict[str, list[str]]:
     varied: dict[str, list[str]] = {}
     for flag in flags:
@@ -110,4 +145,4 @@ def _varied(flags: list[str]) -> dict[str, list[str]]:
     return varied
 
 
-COMMANDS = [benchmark, compare]
+COMMANDS = [benchmark, compare, check_samplers]

@@ -26,6 +26,8 @@ MEASURES: dict[str, Callable[[Ranks], Tensor]] = {
 }
 JUDGED = ("auc", "ndcg_at_10")
 """The measures that get a verdict."""
+PERSONAL = "personal_gap"
+"""The AUC for the true user, minus that for a wrong one."""
 
 # A small sample that happens to hold no hit in the top 10 looks certain. One in forty holds none
 # where 3.7 are due, and a verdict takes 2.24 standard errors. So a standard error is never below
@@ -88,6 +90,21 @@ class Side(NamedTuple):
 def values(runs: Sequence[pd.DataFrame], measure: str, prefix: str = "") -> FloatArray:
     """Return shape (seeds, cases), for runs that ranked the same cases."""
     return np.stack([MEASURES[measure](Ranks.of(run, prefix)).numpy() for run in runs])
+
+
+def interval(side: Side, measure: str, average: str = "case") -> Estimate:
+    """Estimate one method's mean in one of MEASURES, or in PERSONAL."""
+    if measure == PERSONAL:
+        gap = side.values("auc") - side.values("auc", "wrong_")
+        return estimates([gap], side.runs[0], average)[0].within(-1, 1)
+    return estimates([side.values(measure)], side.runs[0], average, measure)[0].within(0, 1)
+
+
+def beat_chance(sides: Sequence[Side], average: str = "case") -> list[bool]:
+    """Say for each method whether its AUC is above 0.5, allowing for how many were tried."""
+    found = [estimates([side.values("auc") - 0.5], side.runs[0], average)[0] for side in sides]
+    adjusted = holm([estimate.p for estimate in found])
+    return [e.mean > 0 and p < LEVEL for e, p in zip(found, adjusted, strict=True)]
 
 
 def estimates(

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation import paired
-from puelvis.evaluation.paired import JUDGED, MEASURES, Difference, Estimate, Side
+from puelvis.evaluation.paired import JUDGED, MEASURES, PERSONAL, Difference, Estimate, Side
 from puelvis.reports.pairs import chosen_pairs, families, paper_pairs
-from puelvis.reports.results import City, Method, Pair
+from puelvis.reports.results import DatasetResults, Method, Pair
 from puelvis.sampling.diagnostics import history_band
-
-PERSONAL = "personal"
 
 Intervals = dict[Method, dict[str, Estimate]]
 Differences = dict[Pair, dict[str, Difference]]
@@ -20,19 +19,30 @@ Differences = dict[Pair, dict[str, Difference]]
 
 @dataclass(frozen=True)
 class Analysis:
-    city: City
+    city: DatasetResults
     users: int
     """Those with a case that counts."""
     intervals: Intervals
-    """Each of MEASURES, and PERSONAL: the AUC for the true user minus that for a wrong one."""
+    """Each of MEASURES, and PERSONAL."""
+    above_chance: set[Method]
+    """The methods whose AUC is significantly above 0.5."""
     on_paper: Differences
     """The pairs that answer the paper's questions, whatever the baseline."""
     differences: Differences
     by_history: dict[str, tuple[int, Intervals]]
     """For each band of history length, its number of cases and each method's intervals."""
 
+    @property
+    def warning(self) -> str | None:
+        if self.above_chance or all(method.model == "random" for method in self.intervals):
+            return None
+        return (
+            f"Nothing beat chance in {self.city.label}: no method's AUC is significantly above "
+            "0.5, so none is a winner. More epochs or more test cases may change that."
+        )
 
-def analyse(city: City, protocol: Protocol, baseline: Method | None = None) -> Analysis:
+
+def analyse(city: DatasetResults, protocol: Protocol, baseline: Method | None = None) -> Analysis:
     cases, methods = city.cases, list(city.results)
     counted = cases["counted"]
 
@@ -42,7 +52,7 @@ def analyse(city: City, protocol: Protocol, baseline: Method | None = None) -> A
     def intervals(rows: pd.Series, measures: Sequence[str]) -> Intervals:
         sides = {method: side(rows, method) for method in methods}
         return {
-            method: {name: _interval(runs, name, protocol.average) for name in measures}
+            method: {name: paired.interval(runs, name, protocol.average) for name in measures}
             for method, runs in sides.items()
         }
 
@@ -57,10 +67,13 @@ def analyse(city: City, protocol: Protocol, baseline: Method | None = None) -> A
     # The filter on history is lifted here, or every band but the last would be empty.
     eligible = cases["candidates"] >= protocol.min_candidates
     bands = history_band(cases["history"].to_numpy())
+    tried = [method for method in methods if method.model != "random"]
+    beat_chance = paired.beat_chance([side(counted, m) for m in tried], protocol.average)
     return Analysis(
         city,
         cases["user"][counted].nunique(),
         intervals(counted, [*MEASURES, PERSONAL]),
+        set(compress(tried, beat_chance)),
         judge(paper_pairs(methods)),
         judge(chosen_pairs(methods, baseline)),
         {
@@ -69,10 +82,3 @@ def analyse(city: City, protocol: Protocol, baseline: Method | None = None) -> A
             if (rows := eligible & (bands == band)).any()
         },
     )
-
-
-def _interval(side: Side, measure: str, average: str) -> Estimate:
-    if measure == PERSONAL:
-        gap = side.values("auc") - side.values("auc", "wrong_")
-        return paired.estimates([gap], side.runs[0], average)[0].within(-1, 1)
-    return paired.estimates([side.values(measure)], side.runs[0], average, measure)[0].within(0, 1)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from puelvis.evaluation.paired import Difference
 from puelvis.reports.analysis import Analysis
 from puelvis.reports.pairs import QUESTIONS, paper_pairs
-from puelvis.reports.results import City, Method, Pair
+from puelvis.reports.results import Method, Pair
 
-Findings = list[tuple[City, dict[str, Difference]]]
+Findings = list[tuple[Analysis, dict[str, Difference]]]
 
 
-class Answer(NamedTuple):
+class Conclusion(NamedTuple):
     headline: str
     detail: str
 
@@ -20,16 +20,16 @@ class Answer(NamedTuple):
         return f"{self.headline}. {self.detail}"
 
 
-def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) -> list[Answer]:
+def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) -> list[Conclusion]:
     """Say where PU won, and where each method beat the baseline, of so many cities in all."""
     on_paper: dict[Pair, Findings] = defaultdict(list)
     on_baseline: dict[Pair, Findings] = defaultdict(list)
     for analysis in analyses:
         for pair, found in analysis.on_paper.items():
-            on_paper[pair].append((analysis.city, found))
+            on_paper[pair].append((analysis, found))
         for pair, found in analysis.differences.items():
             if baseline and not paper_pairs(pair):
-                on_baseline[pair].append((analysis.city, found))
+                on_baseline[pair].append((analysis, found))
     return [
         *(
             _answer(*QUESTIONS[a.sampler, b.sampler], findings, cities, f"{a} against {b}")
@@ -39,24 +39,28 @@ def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) 
     ]
 
 
-def _answer(first: str, second: str, findings: Findings, cities: int, which: str = "") -> Answer:
-    outcomes = Counter(_outcome(found) for _, found in findings)
+def _answer(
+    first: str, second: str, findings: Findings, cities: int, which: str = ""
+) -> Conclusion:
+    outcomes = Counter(_outcome(*finding) for finding in findings)
     headline = f"{first} beat {second} in {outcomes.pop('won', 0)} of {_cities(len(findings))}"
     remarks = [f"It {outcome} in {count}." for outcome, count in sorted(outcomes.items())]
-    if synthetic := sum(city.synthetic for city, _ in findings):
+    if synthetic := sum(analysis.city.synthetic for analysis, _ in findings):
         headline += " (synthetic)" if synthetic == len(findings) else f" ({synthetic} synthetic)"
     if any(d.doubt == "one seed" for _, found in findings for d in found.values()):
         headline += ", in these runs"
         remarks.append("One seed gives no verdict on the method.")
     if missing := cities - len(findings):
         remarks.append(f"{_cities(missing)} had no runs of this pair.")
-    return Answer(headline, " ".join([f"That is {which}.", *remarks] if which else remarks))
+    return Conclusion(headline, " ".join([f"That is {which}.", *remarks] if which else remarks))
 
 
-def _outcome(found: dict[str, Difference]) -> str:
+def _outcome(analysis: Analysis, found: dict[str, Difference]) -> str:
     verdicts = {difference.on_runs for difference in found.values()} - {"inconclusive"}
     if any(difference.doubt == "too few users" for difference in found.values()):
         return "had too few users"
+    if verdicts and not analysis.above_chance:
+        return "differed, with neither above chance,"
     if len(verdicts) == 1:
         return "won" if "better" in verdicts else "lost"
     return "won one measure and lost the other" if verdicts else "was inconclusive"

@@ -2,48 +2,65 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from puelvis.compat.reports_0_1 import UNSIGNED
 from puelvis.core.errors import InputError
 from puelvis.io.files import atomic
 
 FIGURES = ("recall", "ndcg", "recall-gain", "ndcg-gain")
+PLOTTED = ("auc", "ndcg_at_10", "rejected")
+"""What is drawn against each setting that is varied."""
 SIGNATURE = "Written by pu-elvis"
 
-# By what each file is known as ours. The first release signed only the page.
+_FIGURE = rf"/Creator \({SIGNATURE}"
+# By what each file is known as ours.
 _MARKS = {
     "index.html": "<title>pu-elvis benchmark",
     "results.csv": r"\Acity,synthetic,model,sampler,protocol,batching,split_seed,seed,metric,k,",
-    "table.md": rf"\A\| city \| method \| cases \| seeds \||{SIGNATURE}",
-    "table.tex": rf"\A.*\n\\hline\ncity & method & cases & seeds &|{SIGNATURE}",
+    **{name: f"{SIGNATURE}|{start}" for name, start in UNSIGNED.items()},
     "paper.tex": SIGNATURE,
-    **{f"figures/{name}.pdf": rf"/Creator \({SIGNATURE}" for name in FIGURES},
+    **{f"figures/{name}.pdf": _FIGURE for name in FIGURES},
 }
 
 
-def check_folder(out: Path) -> None:
-    """Refuse a folder in which a report would overwrite someone's file."""
+def check_folder(out: Path, varied: Iterable[str] = ()) -> None:
+    """Refuse a folder in which a report that varies these settings would overwrite a file."""
+    plots = [f"figures/{measure}-by-{name}.pdf" for name in varied for measure in PLOTTED]
+    _check(out, [*_MARKS, *plots])
+
+
+def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
+    """Replace the report. A figure that only the old one had goes with it."""
+    _check(out, [*_MARKS, *files])
+    plots = (
+        f"figures/{path.name}"
+        for measure in PLOTTED
+        for path in out.glob(f"figures/{measure}-by-*.pdf")
+    )
+    stale = {*_MARKS, *(name for name in plots if _is_ours(out, name))} - files.keys()
+    for name, content in files.items():
+        with atomic(out / name) as scratch:
+            scratch.write_bytes(content)
+    for name in stale:
+        (out / name).unlink(missing_ok=True)
+
+
+def _check(out: Path, names: Iterable[str]) -> None:
     for folder in (*out.parents, out, out / "figures"):
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Name another folder with --out.")
     if not os.access(next(f for f in (out, *out.parents) if f.exists()), os.W_OK):
         raise InputError(f"Cannot write to {out}. Name another folder with --out.")
-    for name, mark in _MARKS.items():
-        path = out / name
-        if path.exists() and not (path.is_file() and re.search(mark.encode(), path.read_bytes())):
+    for name in names:
+        if (out / name).exists() and not _is_ours(out, name):
             raise InputError(
-                f"{path} is no part of a pu-elvis report, and would be overwritten. Move it, or "
-                "name another folder with --out."
+                f"{out / name} is no part of a pu-elvis report, and would be overwritten. Move it, "
+                "or name another folder with --out."
             )
 
 
-def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
-    """Replace the report. A figure that only the old one had goes with it."""
-    check_folder(out)
-    for name in _MARKS:
-        if name in files:
-            with atomic(out / name) as scratch:
-                scratch.write_bytes(files[name])
-        else:
-            (out / name).unlink(missing_ok=True)
+def _is_ours(out: Path, name: str) -> bool:
+    path, mark = out / name, _MARKS.get(name, _FIGURE)
+    return path.is_file() and bool(re.search(mark.encode(), path.read_bytes()))

@@ -8,15 +8,16 @@ import pandas as pd
 from puelvis.core.settings import Protocol
 from puelvis.evaluation.paired import MEASURES, Difference
 from puelvis.reports.analysis import Analysis
-from puelvis.reports.results import City, Method
+from puelvis.reports.results import DatasetResults, Method
 
 RESULT_COLUMNS = [
     *("city", "synthetic", "model", "sampler", "protocol", "batching", "split_seed", "seed"),
     *("metric", "k", "value", "run_id", "method", "loss", "varied", "error"),
 ]
+_OF_SAMPLER = ("rejected", "weight")
 
 
-def identity(city: City, method: Method) -> dict[str, Any]:
+def identity(city: DatasetResults, method: Method) -> dict[str, Any]:
     return {
         "city": city.name,
         "synthetic": city.synthetic,
@@ -40,10 +41,10 @@ def difference_fields(difference: Difference) -> dict[str, Any]:
     }
 
 
-def results(cities: Sequence[City], protocol: Protocol) -> pd.DataFrame:
+def results(cities: Sequence[DatasetResults], protocol: Protocol) -> pd.DataFrame:
     """One row per run, metric and k, and one with an `error` for each run that failed."""
 
-    def about(city: City, method: Method) -> dict[str, Any]:
+    def about(city: DatasetResults, method: Method) -> dict[str, Any]:
         split = {"protocol": protocol.name, "split_seed": protocol.split_seed}
         return identity(city, method) | split | {"varied": ",".join(method.variation) or None}
 
@@ -53,15 +54,16 @@ def results(cities: Sequence[City], protocol: Protocol) -> pd.DataFrame:
             for run in runs:
                 row = about(city, method)
                 row |= {name: getattr(run, name) for name in ("seed", "run_id", "batching", "loss")}
-                for name, value in run.metrics.items():
+                of_sampler = {n: v for n, v in run.diagnostics.items() if n.startswith(_OF_SAMPLER)}
+                for name, value in (run.metrics | of_sampler).items():
                     metric, _, k = name.partition("_at_")
                     rows.append(
                         row | {"metric": metric, "k": int(k) if k else None, "value": value}
                     )
         rows += [
-            about(city, gap.method) | {"seed": gap.seed, "error": gap.reason}
-            for gap in city.gaps
-            if gap.method
+            about(city, failure.method) | {"seed": failure.seed, "error": failure.reason}
+            for failure in city.failures
+            if failure.method
         ]
     return pd.DataFrame(rows, columns=RESULT_COLUMNS).astype({"k": "Int64"})
 
@@ -75,6 +77,7 @@ def summary(analyses: Sequence[Analysis]) -> pd.DataFrame:
             for name in MEASURES
             for suffix, part in (("", "mean"), ("_low", "low"), ("_high", "high"))
         }
+        | {"rejected": analysis.city.mean(method, "rejected")}
         for analysis in analyses
         for method, found in analysis.intervals.items()
     )

@@ -1,4 +1,4 @@
-"""The table for a paper: methods by datasets, with the best in bold and marks of significance."""
+"""The table for a paper: methods by datasets, with intervals and marks of significance."""
 
 from collections.abc import Sequence
 from itertools import count, product
@@ -8,7 +8,14 @@ from puelvis.core.settings import Protocol
 from puelvis.evaluation.paired import JUDGED
 from puelvis.reports.analysis import Analysis
 from puelvis.reports.results import Method
-from puelvis.reports.summaries import CORRECTION, TITLES, doubts_note, protocol_note
+from puelvis.reports.summaries import (
+    CORRECTION,
+    TITLES,
+    doubts_note,
+    number,
+    protocol_note,
+    warnings_note,
+)
 from puelvis.reports.table import Table, latex_text
 
 
@@ -30,26 +37,24 @@ def paper_tables(analyses: Sequence[Analysis], protocol: Protocol, baseline: Met
         else "Pairs are tested within each model, and between the models' plain methods"
     )
     note = latex_text(
-        f"Seeds: {' or '.join(map(str, seeds))}. The best is in bold. Superscripts name the rows "
-        f"that a method beats. {scope}. {CORRECTION}{doubts_note(compared)} "
-        + protocol_note(protocol)
+        f"Seeds: {' or '.join(map(str, seeds))}. Below each mean is its 95% interval. The best is "
+        "in bold, if its AUC is significantly above chance. Superscripts name the rows that a "
+        f"method beats. {scope}. {CORRECTION}{doubts_note(compared)} "
+        f"{protocol_note(protocol)}{warnings_note(analyses)}"
     )
     note += r" $^\dagger$Synthetic data." * any(city.synthetic for city in cities)
 
     tables = []
     for measure in JUDGED:
-        rows = [
-            [
-                letter,
-                latex_text(str(method)),
-                *(_cell(a, method, measure, letters) for a in analyses),
-            ]
-            for method, letter in letters.items()
-        ]
+        rows = []
+        for method, letter in letters.items():
+            means = (_cell(analysis, method, measure, letters) for analysis in analyses)
+            rows.append([letter, latex_text(str(method)), *means])
+            rows.append(["", "", *(_interval(analysis, method, measure) for analysis in analyses)])
         # Marks follow the digits, which line up only on the left.
         tabular = Table(["", "method", *header], rows, len(header) + 2).spelt("latex_raw", str)
         tables.append(
-            f"\\begin{{table}}\n\\centering\\small\n{tabular}\n"
+            f"\\begin{{table}}\n\\centering\\small\\setlength{{\\tabcolsep}}{{3pt}}\n{tabular}\n"
             f"\\caption{{Mean test {TITLES[measure]}. {note}}}\n\\end{{table}}\n"
         )
     return "\n".join(tables)
@@ -67,4 +72,14 @@ def _cell(analysis: Analysis, method: Method, measure: str, letters: dict[Method
         if winner == method and found[measure].verdict == verdict
     )
     marks = f"\\textsuperscript{{{','.join(beaten)}}}" if beaten else ""
-    return (f"\\textbf{{{shown}}}" if means[method] == max(means.values()) else shown) + marks
+    is_best = means[method] == max(means.values()) and method in analysis.above_chance
+    return (f"\\textbf{{{shown}}}" if is_best else shown) + marks
+
+
+def _interval(analysis: Analysis, method: Method, measure: str) -> str:
+    if method not in analysis.intervals:
+        return ""
+    found = analysis.intervals[method][measure]
+    # Without the leading zeros, six datasets fit the width of a page.
+    low, high = (number(end).removeprefix("0") for end in (found.low, found.high))
+    return f"{{\\scriptsize[{low},\\,{high}]}}"

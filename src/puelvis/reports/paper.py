@@ -7,7 +7,7 @@ import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
-from puelvis.reports.results import City
+from puelvis.reports.results import DatasetResults
 
 
 def table3() -> pd.DataFrame:
@@ -20,7 +20,7 @@ def average_improvement(pu: np.ndarray, uniform: np.ndarray) -> float:
     return float(100 * (pu.sum() / uniform.sum() - 1)) if uniform.sum() else np.nan
 
 
-def published_for(city: City, protocol: Protocol) -> pd.DataFrame | None:
+def published_for(city: DatasetResults, protocol: Protocol) -> pd.DataFrame | None:
     """Return the city's rows of Table III, if its counts and the protocol are the paper's."""
     if city.synthetic or protocol.but(split_seed=0).model_dump() != Protocol().model_dump():
         return None

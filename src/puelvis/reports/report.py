@@ -1,8 +1,8 @@
 """A benchmark's outcome: its tables, its answer, and the report that holds them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from puelvis.reports.folder import SIGNATURE, write_folder
 from puelvis.reports.latex import paper_tables
 from puelvis.reports.pages import render
 from puelvis.reports.paper import published_for
-from puelvis.reports.results import City, Method
-from puelvis.reports.table import Table, one_line
+from puelvis.reports.results import DatasetResults, Method
+from puelvis.reports.table import Table, html_prose, one_line
 
 
 class Benchmark:
@@ -30,12 +30,13 @@ class Benchmark:
 
     def __init__(
         self,
-        cities: Sequence[City],
+        cities: Sequence[DatasetResults],
         protocol: Protocol,
         baseline: Method | None = None,
         left_out: Sequence[str] = (),
+        varied: Sequence[str] = (),
     ) -> None:
-        self._left_out = left_out
+        self._left_out, self._varied = left_out, varied
         self._cities, self._protocol, self._baseline = cities, protocol, baseline
         self._analyses = [analyse(city, protocol, baseline) for city in cities if city.results]
         self._answers = answers(self._analyses, len(cities), baseline)
@@ -47,9 +48,14 @@ class Benchmark:
         """In how many cities PU won, and each method beat the baseline."""
         return [str(answer).strip() for answer in self._answers]
 
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each city in which nothing beat chance."""
+        return [analysis.warning for analysis in self._analyses if analysis.warning]
+
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row per city and method: the test means, with their 95% intervals."""
+        """A row per city and method: the test means, their 95% intervals, and `rejected`."""
         return frames.summary(self._analyses)
 
     @cached_property
@@ -65,7 +71,11 @@ class Benchmark:
     @property
     def gaps(self) -> dict[str, list[str]]:
         """For each city that lacks runs, the reasons."""
-        return {city.name: [str(gap) for gap in city.gaps] for city in self._cities if city.gaps}
+        return {
+            city.name: [str(failure) for failure in city.failures]
+            for city in self._cities
+            if city.failures
+        }
 
     def latex(self) -> str:
         """Return the tables of methods by datasets, as in paper.tex."""
@@ -85,6 +95,7 @@ class Benchmark:
             "report": self.report and str(self.report),
             "results": self.report and str(self.report.with_name("results.csv")),
             "answer": self.answer,
+            "warnings": self.warnings,
             "runs": runs,
             "differences": self.differences.to_dict("records"),
             "gaps": self.gaps,
@@ -92,14 +103,19 @@ class Benchmark:
 
     def save(self, out: str | Path) -> Path:
         """Write the report into a folder, and return its page."""
-        from puelvis.reports.charts import charts
+        from puelvis.reports.charts import charts, charts_against
 
         if not self._analyses:
             raise InputError("No run has finished, so there is nothing to report.")
-        drawn = dict(charts([analysis.city for analysis in self._analyses]))
+        along_k = dict(charts(self._analyses))
+        plots = {name: dict(charts_against(name, self._analyses)) for name in self._varied}
+        drawn = along_k | {name: chart for each in plots.values() for name, chart in each.items()}
         tables, signed = self._tables(), f"{SIGNATURE} {__version__}"
+        tables[0] = replace(
+            tables[0], note=tables[0].note + summaries.warnings_note(self._analyses)
+        )
         texts = {
-            "index.html": self._page({name: chart.data_uri for name, chart in drawn.items()}),
+            "index.html": self._page(charts=along_k, plots=plots),
             "results.csv": to_csv(self.results),
             "table.md": "\n".join(
                 [*(table.markdown() for table in tables), f"<!-- {signed} -->\n"]
@@ -117,12 +133,12 @@ class Benchmark:
         return "\n\n".join([*(table.plain() for table in self._tables()), lines]).rstrip()
 
     def _repr_html_(self) -> str:
-        lines = "".join(f"<p><b>{escape(line)}</b></p>" for line in self._lines())
+        lines = "".join(f"<p><b>{html_prose(line)}</b></p>" for line in self._lines())
         return lines + "".join(table.html() for table in self._tables())
 
     def _lines(self) -> list[str]:
-        gaps = [(city, gap) for city in self._cities for gap in city.gaps]
-        return [*self.answer, *(f"Gap in {city.label}: {gap.brief}" for city, gap in gaps)]
+        gaps = [f"Gap in {c.label}: {run.brief}" for c in self._cities for run in c.failures]
+        return [*self.warnings, *self.answer, *gaps]
 
     def _tables(self) -> list[Table]:
         main = summaries.main_table(self._cities, self._analyses, self._protocol)
@@ -133,7 +149,7 @@ class Benchmark:
         cities = (analysis.city for analysis in self._analyses)
         return summaries.differences(list(zip(cities, found, strict=True)), self._protocol)
 
-    def _page(self, charts: dict[str, str]) -> str:
+    def _page(self, **figures: Any) -> str:
         def others(*, with_chance: bool) -> Table:
             return self._table_of(
                 [
@@ -154,6 +170,8 @@ class Benchmark:
             cities=self._cities,
             left_out=self._left_out,
             answers=self._answers,
+            warnings=self.warnings,
+            prose=html_prose,
             samplers={method.sampler for method, _ in results},
             seeds=max(len(runs) for _, runs in results),
             where_to_get=WHERE_TO_GET if any(city.synthetic for city in self._cities) else None,
@@ -162,7 +180,7 @@ class Benchmark:
             against_chance=others(with_chance=True),
             main=summaries.main_table(self._cities, self._analyses, self._protocol),
             statistics=summaries.statistics(self._cities),
-            charts=charts,
+            **figures,
             sections=[self._section(analysis) for analysis in self._analyses],
         )
 

@@ -1,11 +1,12 @@
 """What a benchmark hands to its report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from puelvis.core.plugins import KINDS
 from puelvis.evaluation.expected import KS
 
 
@@ -42,6 +43,19 @@ class Method:
         """As --baseline takes it."""
         return ",".join(["+".join(self.parts), *self.variation])
 
+    def value_of(self, setting: str) -> Any:
+        """Return its value of a varied setting, or None where that does not apply to it."""
+        if setting in KINDS:
+            return getattr(self, setting) if self.is_trained else None
+        return dict(self.varied).get(setting)
+
+    def without(self, setting: str) -> "Method":
+        """Return what it shares with the methods that differ from it only in that setting."""
+        if setting in KINDS:
+            blank: dict[str, Any] = {setting: "none", "title": None}
+            return replace(self, **blank)
+        return replace(self, varied=tuple(pair for pair in self.varied if pair[0] != setting))
+
     def __str__(self) -> str:
         return ", ".join([self.title or " + ".join(self.parts), *self.variation])
 
@@ -62,7 +76,7 @@ class Run:
     diagnostics: dict[str, float]
 
 
-class Gap(NamedTuple):
+class FailedRun(NamedTuple):
     """Why a run is missing; or, without a method, the whole city."""
 
     reason: str
@@ -79,7 +93,9 @@ class Gap(NamedTuple):
 
 
 @dataclass
-class City:
+class DatasetResults:
+    """Every run of a benchmark on one dataset, which the report calls a city."""
+
     name: str
     synthetic: bool = False
     statistics: dict[str, int] = field(default_factory=dict)
@@ -88,7 +104,7 @@ class City:
     notes: list[str] = field(default_factory=list)
     """What was left unused and why, such as a search on another split."""
     results: dict[Method, list[Run]] = field(default_factory=dict)
-    gaps: list[Gap] = field(default_factory=list)
+    failures: list[FailedRun] = field(default_factory=list)
 
     @property
     def label(self) -> str:

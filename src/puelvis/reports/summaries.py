@@ -7,11 +7,11 @@ import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation.expected import KS
-from puelvis.evaluation.paired import FEWEST_USERS, JUDGED, MEASURES, Difference, Estimate
-from puelvis.reports.analysis import PERSONAL, Analysis, Differences
+from puelvis.evaluation.paired import FEWEST_USERS, JUDGED, MEASURES, PERSONAL, Difference, Estimate
+from puelvis.reports.analysis import Analysis, Differences
 from puelvis.reports.pairs import paper_pairs, sampler_pairs
 from puelvis.reports.paper import average_improvement
-from puelvis.reports.results import City
+from puelvis.reports.results import DatasetResults
 from puelvis.reports.table import Table
 
 TITLES = {
@@ -41,7 +41,8 @@ _OF_ONE_RUN = {"better": "this run is ahead", "worse": "this run is behind"}
 
 
 def number(value: float, layout: str = ".3f") -> str:
-    return "n/a" if math.isnan(value) else format(value, layout)
+    """Format a value. One that rounds to zero has no minus sign."""
+    return "n/a" if math.isnan(value) else format(value, layout.replace(".", "z."))
 
 
 def interval(estimate: Estimate, layout: str = ".3f") -> str:
@@ -75,7 +76,13 @@ def doubts_note(differences: Iterable[Difference]) -> str:
     return "".join(note for doubt, note in notes.items() if doubt in doubts)
 
 
-def main_table(cities: Sequence[City], analyses: Sequence[Analysis], protocol: Protocol) -> Table:
+def warnings_note(analyses: Iterable[Analysis]) -> str:
+    return "".join(f" {analysis.warning}" for analysis in analyses if analysis.warning)
+
+
+def main_table(
+    cities: Sequence[DatasetResults], analyses: Sequence[Analysis], protocol: Protocol
+) -> Table:
     rows, by_name = [], {analysis.city.name: analysis for analysis in analyses}
     for city in cities:
         for method, runs in city.results.items():
@@ -83,7 +90,7 @@ def main_table(cities: Sequence[City], analyses: Sequence[Analysis], protocol: P
             counts = (f"{n:,}" for n in (runs[0].metrics["cases"], analysis.users, len(runs)))
             found = (interval(analysis.intervals[method][name]) for name in MEASURES)
             rows.append([city.label, str(method), *counts, *found])
-        for missing in dict.fromkeys(gap.method for gap in city.gaps):
+        for missing in dict.fromkeys(failure.method for failure in city.failures):
             name = f"MISSING RUNS of {missing}" if missing else "MISSING RUNS"
             rows.append([city.label, name, *["-"] * (3 + len(MEASURES))])
     header = ["city", "method", "cases", "users", "seeds", *(TITLES[name] for name in MEASURES)]
@@ -91,7 +98,7 @@ def main_table(cities: Sequence[City], analyses: Sequence[Analysis], protocol: P
     return Table(header, rows, 2, note + protocol_note(protocol))
 
 
-def differences(found: Sequence[tuple[City, Differences]], protocol: Protocol) -> Table:
+def differences(found: Sequence[tuple[DatasetResults, Differences]], protocol: Protocol) -> Table:
     listed = [(city, *entry) for city, pairs in found for entry in pairs.items()]
     rows = [
         [city.label, *map(str, pair), *(cell for d in judged.values() for cell in judgement(d))]
@@ -106,7 +113,7 @@ def differences(found: Sequence[tuple[City, Differences]], protocol: Protocol) -
     return Table(["city", "method", "against", *measures], rows, 3, note + protocol_note(protocol))
 
 
-def statistics(cities: Sequence[City]) -> Table:
+def statistics(cities: Sequence[DatasetResults]) -> Table:
     rows = [
         [city.label, *(f"{city.statistics[name]:,}" for name in _STATISTICS)]
         for city in cities
@@ -116,7 +123,7 @@ def statistics(cities: Sequence[City]) -> Table:
     return Table(["city", *(name.replace("_", " ") for name in _STATISTICS)], rows, note=note)
 
 
-def table3(city: City, metric: str, in_the_paper: pd.DataFrame | None) -> Table:
+def table3(city: DatasetResults, metric: str, in_the_paper: pd.DataFrame | None) -> Table:
     """The paper's Table III for one city and metric, with its own figures where they compare."""
     curves = {str(method): city.curve(method, metric) for method in city.results}
     pairs = [*sampler_pairs(city.results), *paper_pairs(city.results)]
@@ -160,6 +167,8 @@ def controls(analysis: Analysis) -> Table:
     shares = {"fallback_share": "fell back", "rejected": "draws rejected", "masked": "slots masked"}
     if any(method.sampler == "published" for method in city.results):
         shares["own"] = "negatives by the user"
+    if any(city.mean(method, "weight") < 1 for method in city.results):
+        shares["weight"] = "mean weight of a draw"
     shares |= {"on_taste": "negatives on taste"} if city.synthetic else {}
     rows = [
         [
@@ -172,3 +181,28 @@ def controls(analysis: Analysis) -> Table:
         for method, runs in city.results.items()
     ]
     return Table(["method", "wrong user's AUC", "personal gap", *shares.values(), "epochs"], rows)
+
+
+def premise(found: pd.DataFrame) -> Table:
+    """The table of `check_samplers`."""
+    shares = {
+        "rejected": "rejected",
+        "favourites_before": "favourites before",
+        "favourites_after": "after",
+        "favourites_removed": "favourites removed",
+        "negatives_lost": "negatives lost",
+    }
+    rows = [
+        [
+            *(row["sampler"], str(row["uploads"]), f"{row['people']:,}"),
+            *(number(row[name], ".1%") for name in shares),
+            interval(Estimate(row["advantage"], row["low"], row["high"], math.nan), "+.3f"),
+        ]
+        for row in found.to_dict("records")
+    ]
+    note = (
+        "The uploads are simulated. Before and after are the hidden favourites' share of all draws "
+        "and of the accepted ones. The advantage is removed minus lost, with a 95% interval over "
+        "people: 0 for a blind rule, and 1 for a perfect one."
+    )
+    return Table(["sampler", "uploads", "people", *shares.values(), "advantage"], rows, note=note)

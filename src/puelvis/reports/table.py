@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 
+from markupsafe import Markup
 from tabulate import tabulate
 
 _LATEX = str.maketrans(
@@ -28,6 +29,18 @@ def one_line(text: str) -> str:
 
 def latex_text(text: str) -> str:
     return one_line(text).translate(_LATEX)
+
+
+def html_prose(text: str) -> Markup:
+    """Escape a message, and set its `commands` as code and its web addresses as links."""
+
+    def marked(part: str) -> Markup:
+        if part.startswith("`"):
+            return Markup("<code>{}</code>").format(part[1:-1])
+        return Markup('<a href="{0}">{0}</a>').format(part)
+
+    parts = re.split(r"""(`[^`]+`|https?://[^\s<>"'`]*[\w/])""", text)
+    return Markup().join(marked(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def _markdown_text(text: str) -> str:

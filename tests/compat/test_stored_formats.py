@@ -20,7 +20,7 @@ from puelvis.tracking.store import Store
 from puelvis.training.checkpoint import Checkpoint
 
 STORED = Path(__file__).parents[1] / "stored"
-ARCHIVES = sorted(STORED.glob("*.tar.xz"))
+ARCHIVES = sorted(STORED.glob("formats-*.tar.xz"))
 assert ARCHIVES
 
 
@@ -105,7 +105,7 @@ def test_what_came_with_the_second_release_opens(monkeypatch):
     assert Negatives.read(Path("others/negatives.parquet")).refit[1].tolist() == [0, 1]
     assert RankingModule.load_from_checkpoint("others/module.ckpt").scorer.users.embedding_dim == 8
     edited = Explainer.load("models/edited").model
-    assert ([rule.name for rule in edited.takedowns.rules], edited.policy.half_life) == (
+    assert ([*edited.record.rules], edited.policy.half_life) == (
         ["some"],
         90,
     )

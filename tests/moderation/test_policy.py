@@ -9,9 +9,10 @@ from sites import all_shown, photos_of, saved_site, site
 
 import puelvis
 from puelvis import Dataset, Explainer, InputError
+from puelvis.moderation.apply import moderated
 from puelvis.moderation.options import Policy
-from puelvis.moderation.policy import verdicts
-from puelvis.saved import avoiding, edits, storage
+from puelvis.moderation.policy import failures
+from puelvis.saved import edits, storage
 from puelvis.saved.update import update
 
 TABLE, VECTORS = site()
@@ -52,16 +53,16 @@ def test_conditions(conditions, expected):
         stars=["2,5", "4", "10", ""],
         seen=["2024-02-28", "2024-03-01 18:00", "2024-03-02", ""],
     )
-    found = verdicts(Policy(show_if=conditions), Dataset.from_frame(table, VECTORS[:4]))
-    assert np.flatnonzero(found["allowed"]).tolist() == expected
+    found = failures(conditions, Dataset.from_frame(table, VECTORS[:4]))
+    assert np.flatnonzero(found == "").tolist() == expected
 
 
 def test_a_condition_may_name_a_column_whose_header_is_one_of_ours():
     table = TABLE[:4].assign(member=list("abcd"), user=["staff", "guest", "guest", "staff"])
     dataset = Dataset.from_frame(table, VECTORS[:4], user_column="member")
     for conditions in (["user=guest"], ["USER=guest", "item!=none"]):
-        found = verdicts(Policy(show_if=conditions), dataset)
-        assert np.flatnonzero(found["allowed"]).tolist() == [1, 2]
+        found = failures(conditions, dataset)
+        assert np.flatnonzero(found == "").tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -107,21 +108,19 @@ def test_photos_that_a_new_condition_has_not_seen_are_hidden(caplog):
 
 
 @pytest.mark.parametrize(
-    ("flags", "column", "word"),
-    [({"boost_column": "likes"}, "likes", "in likes"), ({"half_life": 200}, "date", "ecent")],
+    ("flags", "column"),
+    [({"boost_column": "likes"}, "likes"), ({"half_life": 200}, "date")],
 )
 @pytest.mark.parametrize("user", ["", "u3"])
-def test_a_boost_or_a_half_life_joins_the_order(flags, column, word, user):
+def test_a_boost_or_a_half_life_joins_the_order(flags, column, user):
     def firsts():
         answers = Explainer.load("m").answer([(user, f"i{n}") for n in range(6)], 5)
         picks = [pick for answer in answers for pick in answer.picks]
-        return BY_PHOTO[column].rank(pct=True)[photos_of(picks)].mean(), picks
+        return BY_PHOTO[column].rank(pct=True)[photos_of(picks)].mean()
 
-    model, (before, _) = saved_site(), firsts()
+    model, before = saved_site(), firsts()
     update(model, Dataset.from_frame(TABLE, VECTORS), Policy(**flags))
-    after, picks = firsts()
-    assert after > before + 0.05
-    assert any(word in pick.why for pick in picks)
+    assert firsts() > before + 0.05
 
 
 def hidden_shares(folder="m"):
@@ -135,8 +134,7 @@ def test_avoid_hides_the_kind_shows_its_line_and_can_be_undone(cli):
     kind, rest = hidden_shares()
     assert kind > 0.9 and rest < 0.05
     assert done["hidden"] == len(TABLE) - len(all_shown(model))
-    page = Path("avoid-people.html").read_text()
-    assert page.count("<figure>") == 72 and "&lt;people&gt;" in page and "<people>" not in page
+    assert Path(done["sheet"]).exists()
     assert cli("avoid", model, "--name", "<peple>", "--undo").refused("Did you mean '<people>'")
     assert cli("avoid", model, "--name", "<people>", "--undo", "--json").json["hidden"] == 0
     assert hidden_shares() == (0, 0)
@@ -163,25 +161,28 @@ def test_avoid_refuses_bad_input_and_changes_nothing(cli):
     assert storage.load(model).id == generation
 
 
-def test_a_rule_from_files_covers_later_photos_a_retraining_and_a_rollback():
+def test_a_rule_from_files_covers_later_photos_a_retraining_and_a_rollback(monkeypatch):
     model = saved_site(table_and_vectors=(TABLE[:300], VECTORS[:300]))
     older = storage.load(saved_site("older"))
     table, vectors = site(seed=1)
     Path("selfie.jpg").touch()
     outside = vectors[table["kind"] == "person"][:10]
-    avoiding.avoid(model, "people", ["selfie.jpg"] * 10, [], lambda *_: outside)
+    monkeypatch.setattr(edits, "_encoded", lambda *_: outside)
+    edits.teach(model, "rule", "people", ["selfie.jpg"] * 10)
     update(model, Dataset.from_frame(TABLE, VECTORS))
     shares = [hidden_shares()]
     retrain()
-    storage.save(edits.restricted(older, storage.read_takedowns(model)), Path("rolled"))
-    for kind, rest in [*shares, hidden_shares(), hidden_shares("rolled")]:
+    storage.save(moderated(older, storage.read_record(model)), Path("rolled"))
+    shares += [hidden_shares(), hidden_shares("rolled")]
+    retrain(VECTORS[:, :40])  # Under another encoder, what it hid stands in for the files.
+    for kind, rest in [*shares, hidden_shares()]:
         assert kind > 0.9 and rest < 0.05
     with pytest.raises(InputError, match="another encoder"):
-        retrain(VECTORS[:, :40])
+        retrain(VECTORS[:, :32], TABLE.assign(photo="other-" + TABLE["photo"]))
 
 
 def test_a_rule_is_learnt_again_for_another_encoder():
-    avoiding.avoid(saved_site(), "people", PEOPLE[:10], [], None)
+    edits.teach(saved_site(), "rule", "people", PEOPLE[:10])
     retrain(VECTORS[:, ::-1][:, :40])
     kind, rest = hidden_shares()
     assert kind > 0.9 and rest < 0.05

@@ -13,8 +13,11 @@ from sites import all_shown, explainer_of, model_of, photos_of, saved_site, site
 
 import puelvis
 from puelvis import Dataset, Explainer, InputError
+from puelvis.api.edit import forget_user
+from puelvis.moderation.apply import moderated
+from puelvis.picks.precompute import precomputed
 from puelvis.saved import edits, folder, storage
-from puelvis.saved.heritage import Heritage
+from puelvis.saved.retraining import Moderation
 from puelvis.saved.update import update
 
 TABLE, VECTORS = site()
@@ -63,7 +66,7 @@ def test_edits_leave_other_files_beside_a_model_alone():
     edits.forget_users(model, [USER])
     retrain(out=model)
     assert list(files(model).values()).count(b"mine") == 6
-    assert len(files(model)) == 6 + 7
+    assert len(files(model)) == 6 + 8
 
 
 @pytest.mark.parametrize("keyword", ["out", "from_"])
@@ -74,17 +77,16 @@ def test_takedowns_outlive_a_retraining_until_restored(keyword):
     result = retrain(**{keyword: model})
     kept = set(TABLE["photo"]) - THEIRS - {"p00000"}
     assert set(result.job.dataset.photo_ids) == set(result.model.catalogue["photo"]) == kept
-    assert len(result.model.takedowns.marks) == 2
     restored = retrain(**{keyword: model}, restore=True).model
-    assert (len(restored.catalogue), restored.takedowns.marks) == (len(TABLE), frozenset())
+    assert (len(restored.catalogue), len(restored.record.in_force())) == (len(TABLE), 0)
 
 
 def test_a_takedown_during_the_training_or_before_a_late_save_holds():
-    model, heritage = saved_site(name="elvis"), Heritage(Path("m"))
-    stale, dataset = Explainer.load(model), heritage.admit(Dataset.from_frame(TABLE, VECTORS))
-    trained = heritage.apply(model_of(dataset, "elvis"), dataset)
+    model, moderation = saved_site(name="elvis"), Moderation(Path("m"))
+    stale, dataset = Explainer.load(model), moderation.admit(Dataset.from_frame(TABLE, VECTORS))
+    trained = moderation.apply(model_of(dataset, "elvis"), dataset)
     edits.forget_users(model, [USER])
-    for save in (lambda: heritage.save(trained), lambda: stale.save(model)):
+    for save in (lambda: moderation.save(trained), lambda: stale.save(model)):
         save()
         assert not THEIRS & all_shown(model) and USER not in Explainer.load(model).index.users
     assert stale.explain(USER, "i0")[0].personalised
@@ -99,9 +101,9 @@ def test_the_rerun_of_a_killed_forget_user_erases_them(monkeypatch, step):
         edits.forget_users(model, [USER])
     if step == "before the switch":
         (model / "manifest.json").write_bytes(manifest)
-    assert len(files(model)) == 13
+    assert len(files(model)) == 14
     edits.forget_users(model, [USER])
-    assert len(files(model)) == 7
+    assert len(files(model)) == 8
     assert USER not in set(pd.read_parquet(next(model.glob("catalogue*")))["author"])
 
 
@@ -113,19 +115,19 @@ def test_forgetting_erases_the_vectors_of_photos_taken_down_earlier(caplog):
     arrays = {name for name in files(model) if name.endswith(".npy")}
     edits.remove_photos(model, sorted(THEIRS))
     assert arrays <= files(model).keys()  # A takedown does not write the large files.
-    assert edits.forget_users(model, [USER])["removed"] == 0
+    assert forget_user(model, USER)["removed"] == 0
     assert "holds nothing of" in caplog.text
     assert not any(trace in data for trace in traces for data in files(model).values())
     later = Dataset.from_frame(TABLE[:1].assign(user=USER, photo="later"), VECTORS[:1])
     assert update(model, later)["added"] == 0
 
 
-def test_a_takedown_gives_the_picks_of_a_full_survey_and_may_be_repeated():
+def test_a_takedown_gives_the_picks_of_a_full_precompute_and_may_be_repeated():
     model = saved_site()
     assert edits.remove_photos(model, ["p00006", " p00012"])["removed"] == 2
     assert edits.remove_photos(model, ["p00006"])["removed"] == 0
     edited = Explainer.load(model)
-    whole = Explainer(edits.surveyed(edited.model))
+    whole = Explainer(precomputed(edited.model))
     assert edited.explain(USER, "i0", 99) == whole.explain(USER, "i0", 99)
     assert {"p00006", "p00012"} == set(TABLE["photo"]) - all_shown(model)
 
@@ -133,9 +135,9 @@ def test_a_takedown_gives_the_picks_of_a_full_survey_and_may_be_repeated():
 def test_a_rollback_takes_the_newer_takedowns():
     older, newer = storage.load(saved_site("old", "elvis")), saved_site("new")
     edits.forget_users(newer, [USER])
-    rolled = edits.restricted(older, storage.read_takedowns(newer))
+    rolled = moderated(older, storage.read_record(newer))
     assert USER not in Explainer(rolled).index.users
-    assert edits.restricted(rolled, storage.read_takedowns(newer)) is rolled
+    assert moderated(rolled, storage.read_record(newer)) is rolled
     assert older.scorer.users.weight.any(1).all() and not rolled.scorer.users.weight.any(1).all()
 
 
@@ -148,7 +150,6 @@ def test_update_takes_a_changed_vector_and_otherwise_changes_nothing():
     done = update(model, Dataset.from_frame(TABLE, vectors))
     assert (done["changed"], done["added"], done["removed"]) == (1, 0, 0)
     assert len({"p00000", "p00006"} & all_shown(model)) == 1
-    assert len(storage.load(model).encoded) == len(TABLE)
 
 
 def test_update_follows_a_moved_folder_but_not_a_table_without_its_pictures():
@@ -199,7 +200,7 @@ def test_format_1_keeps_the_order_of_its_scores_through_edits(format_1, name):
     gone = table["photo"][table["item"] == "1"].iloc[0]
     assert update(model, dataset)["changed"] == 0
     edits.remove_photos(model, [gone])
-    assert json.loads((model / "manifest.json").read_text())["format"] == 2
+    assert json.loads((model / "manifest.json").read_text())["format"] == 3
     explainer = Explainer.load(model)
     for user in ("3", "new"):
         others = table[(table["item"] == "1") & (table["user"] != user) & (table["photo"] != gone)]

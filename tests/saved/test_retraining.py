@@ -11,18 +11,14 @@ import pandas as pd
 import pytest
 import urllib3
 from builders import random_triads, random_vectors, save_model, write_dataset
-from fastapi.testclient import TestClient
 from PIL import Image
 from processes import ROOT
 from servers import started, until
 
-from puelvis import Explainer, InputError
+from puelvis import Explainer
 from puelvis.data.folder import load_dataset
 from puelvis.evaluation.unseen import evaluate
 from puelvis.saved import edits, storage
-from puelvis.serving.app import create_app
-from puelvis.tracking.mirror import Mirror
-from puelvis.tracking.registry import Registry
 
 LIVE = "models:/site@live"
 TRAIN = ["train", "site", "--model", "centroid", "--all-data", "--out", "m", "--register"]
@@ -113,91 +109,6 @@ def test_evaluate_finds_nothing_in_noise():
     found = evaluate(model, load_dataset(write_dataset("later", table, vectors)))
     assert len(found.cases) > 1000
     assert found.estimates()["auc"].mean == pytest.approx(0.5, abs=0.03)
-
-
-@pytest.fixture
-def registered(cli, store):
-    """Two versions of `site`. The second lacks a photo that was taken down."""
-    write_dataset("site", random_triads(0))
-    assert cli(*TRAIN, "site@live").status == 0
-    edits.remove_photos(Path("m"), ["p00000"])
-    assert cli(*TRAIN, "site@candidate").status == 0
-
-
-def holds(mirror):
-    model = storage.load(mirror.folder)
-    return model.about["version"], [
-        p in set(model.catalogue["photo"]) for p in ("p00000", "p00001")
-    ]
-
-
-def test_a_rollback_brings_back_no_photo_even_on_another_machine(cli, registered):
-    mirror = Mirror(LIVE)
-    mirror.sync()
-    assert holds(mirror) == ("site/1", [False, True])
-    assert cli("promote", "models:/site@candidate", "--alias", "live").status == 0
-    assert cli("remove-photo", LIVE, "p00001").status == 0
-    mirror.sync()
-    assert holds(mirror) == ("site/2", [False, False])
-    assert cli("promote", "models:/site/1", "--alias", "live").status == 0
-    for _ in range(2):
-        Mirror(LIVE).sync()
-        assert holds(mirror) == ("site/1", [False, False])
-        generation = storage.load(mirror.folder).id
-        mirror.sync()
-        assert storage.load(mirror.folder).id == generation
-        shutil.rmtree("mlruns/served")
-
-
-def test_a_user_is_forgotten_by_every_version_of_a_name(cli, registered):
-    assert cli("forget-user", "models:/site", "7").status == 0
-    for mirror in map(Mirror, (LIVE, "models:/site@candidate")):
-        mirror.sync()
-        authors = set(storage.load(mirror.folder).catalogue["author"])
-        assert authors == set(random_triads(0)["user"]) - {"7"}
-
-
-def test_a_version_that_restores_a_photo_shows_it_again(cli, registered):
-    mirror = Mirror(LIVE)
-    mirror.sync()
-    assert cli(*TRAIN, "site@live", "--restore").status == 0
-    mirror.sync()
-    assert holds(mirror) == ("site/3", [True, True])
-
-
-def test_a_rule_made_on_the_served_copy_outlasts_the_alias(cli, registered):
-    mirror = Mirror(LIVE)
-    mirror.sync()
-    ran = cli("avoid", LIVE, "p00002", "--name", "ugly")
-    assert (ran.status, "Other servers" in ran.err) == (0, True)
-    for version in ("site/2", "site/1"):
-        assert cli("promote", f"models:/{version}", "--alias", "live").status == 0
-        mirror.sync()
-        assert holds(mirror)[0] == version
-        assert not Explainer.load(mirror.folder).index.find("p00002").shown
-    asked = ["--item", random_triads(0)["item"][2], "--among", "p00002"]
-    assert "nothing left to show" in cli("explain", LIVE, *asked).err
-
-
-def test_the_last_copy_is_served_while_the_registry_is_down(cli, registered, monkeypatch):
-    def down(*arguments):
-        raise InputError("MLflow cannot be reached.")
-
-    mirror = Mirror(LIVE)
-    assert mirror.follow()
-    with monkeypatch.context() as outage:
-        outage.setattr(Registry, "resolve", down)
-        assert not Mirror(LIVE).follow()
-        client = TestClient(create_app(mirror.folder))
-        health = client.get("/health").json()
-        assert (health["status"], health["problem"]) == ("stale", "MLflow cannot be reached.")
-        assert client.get("/explain?item=1").json()["version"] == "site/1"
-        edits.remove_photos(mirror.folder, ["p00001"])
-        assert cli("serve", "models:/site@candidate").refused("cannot be reached")
-    assert cli("promote", "models:/site/2", "--alias", "live").status == 0
-    assert mirror.follow()
-    assert client.get("/health").json()["status"] == "ok"
-    assert holds(mirror) == ("site/2", [False, False])
 
 
 def test_serving_a_folder_imports_no_training_library():

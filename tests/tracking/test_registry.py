@@ -89,28 +89,21 @@ def test_an_alias_resolves_to_a_version_and_its_saved_model(store, saved_models)
     assert registry.resolve("models:/shop@live") == old == registry.resolve("models:/shop/1")
     assert registry.resolve("models:/shop/latest") == new
     registry.set_alias(new, "live")
-    folder = registry.fetch(registry.resolve("models:/shop@live"))
-    manifest = (saved_models("random") / "manifest.json").read_text()
-    assert (folder / "manifest.json").read_text() == manifest
-    shutil.rmtree("mlruns/artifacts")
-    assert Explainer.load(registry.fetch(new))
+    assert Explainer.load("models:/shop@live").model.name == "random"
+    shutil.rmtree("mlruns/artifacts/models")
+    assert Explainer.load("models:/shop/2")
     with pytest.raises(InputError, match="download models:/shop/1"):
-        registry.fetch(old)
+        Explainer.load("models:/shop/1")
     assert {path.name for path in Path().iterdir()} == {"mlruns"}
 
 
-def test_takedowns_stay_with_the_name(store, saved_models):
+def test_a_name_adopts_the_takedowns_of_each_model_registered_there(store, saved_models):
     whole = saved_models("centroid")
-    edited = Path(shutil.copytree(whole, "edited"))
-    edits.remove_photos(edited, storage.load(edited).catalogue["photo"][:1].tolist())
-    registry = Registry()
-    registry.register(logged(store, edited), "shop")
-    (mark,) = registry.removed("shop")
-    registry.take_down("shop", ["abc"])
-    registry.register(run_id := logged(store, whole), "shop")
-    assert registry.removed("shop") == {mark, "abc"}
-    registry.register(run_id, "shop", restore=True)
-    assert not registry.removed("shop")
+    edited, gone = Path(shutil.copytree(whole, "edited")), storage.load(whole).catalogue["photo"][0]
+    edits.remove_photos(edited, [gone])
+    for folder in (edited, whole):
+        Registry().register(logged(store, folder), "shop")
+    assert Explainer.load("models:/shop/2").index.find(gone) is None
 
 
 def test_what_cannot_be_registered_or_found_is_refused(store):
@@ -135,11 +128,11 @@ def test_models_follow_a_project_that_moves(store, saved_models, tmp_path, monke
     shutil.rmtree("mlruns/artifacts")
     monkeypatch.chdir(name)
     registry, moved = Registry(), Store()
-    assert Explainer.load(registry.fetch(registry.resolve("models:/shop@live")))
+    assert Explainer.load("models:/shop@live")
     for uri in (f"runs:/{run_id}/model", "models:/shop@live"):
         assert load(moved, uri).metadata.run_id == run_id
     registry.register(logged(moved, saved_models("centroid")), "shop")
-    assert Explainer.load(registry.fetch(registry.resolve("models:/shop/2")))
+    assert Explainer.load("models:/shop/2")
     assert {path.name for path in tmp_path.iterdir()} == {"mlruns", name}
     assert not (tmp_path / "mlruns/artifacts").exists()
 

@@ -18,8 +18,10 @@ from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.io.options import TableOptions
 from puelvis.moderation.options import Policy
+from puelvis.moderation.record import Record
 from puelvis.saved import storage
-from puelvis.saved.heritage import Heritage
+from puelvis.saved.folder import check_target
+from puelvis.saved.retraining import Moderation
 from puelvis.saved.sources import local_model
 from puelvis.studies.workspace import Workspace, as_interrupted
 from puelvis.training.fit import Watchers
@@ -48,10 +50,11 @@ def train(
 
     Args:
         dataset: A `Dataset`, or its folder.
-        out: Save the model in this folder. A model there passes on its takedowns, rules and policy.
+        out: Save the model in this folder. A model there passes on its moderation and its policy.
         all_data: Refit on every photo, and skip the test.
         from_: Go on from this model, with its settings too: a folder, or "models:/NAME@ALIAS".
-        register: Add the model to MLflow's registry, as "NAME" or "NAME@ALIAS".
+        register: Add the model to MLflow's registry, as "NAME" or "NAME@ALIAS". It obeys the
+            moderation of that name.
         restore: Bring back what was taken down from the older model.
         track: Record an MLflow run and keep checkpoints. Without it, only `out` is written.
         callbacks: Lightning callbacks of your own, for each phase of fitting.
@@ -69,16 +72,19 @@ def train(
     with_model(asked)
     device_for(hardware.accelerator, hardware.devices)
     if out:
-        storage.check_target(Path(out))
+        check_target(Path(out))
     older = local_model(str(from_)) if from_ else None
-    heritage = Heritage(Path(out) if out else None, older, policy, restore)
+    named = _record_of(register) if register else None
+    moderation = Moderation(Path(out) if out else None, older, policy, restore, named)
     watchers = Watchers(callbacks=callbacks)
 
     def plan() -> Job:
         is_loaded = isinstance(dataset, Dataset)
-        data = heritage.admit(dataset if is_loaded else load_dataset(Path(dataset), table_options))  # type: ignore[arg-type]
+        data = moderation.admit(
+            dataset if is_loaded else load_dataset(Path(dataset), table_options)
+        )  # type: ignore[arg-type]
         job = Job(data, make_split(data, protocol), asked, protocol, "test", hardware)
-        job = replace(job, goal="all-data" if all_data else "test", heritage=heritage)
+        job = replace(job, goal="all-data" if all_data else "test", heritage=moderation)
         return _going_on(job, older) if older else as_interrupted(job) if track else job
 
     if hardware.is_follower:
@@ -87,17 +93,25 @@ def train(
         return run(job, replace(watchers, folder=Workspace.of(job).folder if track else None))
     if track:
         name = dataset.name if isinstance(dataset, Dataset) else Path(dataset).name
-        result = _tracked(plan, name, watchers, bool(out), register, restore)
+        result = _tracked(plan, name, watchers, bool(out), register)
     else:
         _announce(job := plan())
         result = run(job, watchers)
         if out or older:  # The older model is read now, while it is sure to be there.
             model = result.model
         if out:
-            heritage.save(model)
+            moderation.save(model)
     for doubt in result.doubts():
         log.warning(doubt)
     return result
+
+
+def _record_of(target: str) -> Record:
+    from puelvis.tracking.registry import Registry
+    from puelvis.tracking.store import Store
+
+    registry = Registry(Store())
+    return registry.record(registry.check(target))
 
 
 def _going_on(job: Job, older: Path) -> Job:
@@ -117,20 +131,17 @@ def _tracked(
     watchers: Watchers,
     saves: bool,
     register: str | None,
-    restore: bool,
 ) -> Result:
     from puelvis.studies.tracked import failure_recorded, run_job
     from puelvis.tracking.registry import Registry
     from puelvis.tracking.store import Store
 
     store = Store(may_be_down=not register)
-    if register:
-        Registry(store).check(register)
     with failure_recorded(store, name):
         leaks = _announce(job := plan())
     result = run_job(job, store, {"identical_vectors": leaks}, watchers, saves=saves)
     if register:
-        version = Registry(store).register(result.run_id or "", register, restore=restore)
+        version = Registry(store).register(result.run_id or "", register, result.model.record)
         return replace(result, registered=version.uri)
     return result
 

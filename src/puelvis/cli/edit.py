@@ -1,9 +1,5 @@
-"""Commands that keep a saved model up to date."""
+"""The commands that change a saved model, or which version is served."""
 
-import logging
-import re
-import tempfile
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,32 +8,32 @@ from typer import Argument, Option
 from puelvis.cli.flags import (
     AsJson,
     DatasetPath,
-    ModelOrUri,
-    ModelPath,
     PhotoFolder,
     Weights,
     emit,
+    keywords,
     with_settings,
 )
-from puelvis.core.errors import InputError, some
 from puelvis.io.options import TableOptions
 from puelvis.moderation.options import Policy
-from puelvis.saved.sources import is_registered, local_model
 
-log = logging.getLogger(__name__)
-
-_NOT_REACHED = (
-    "This changed the saved model only. It did not reach the dataset, MLflow's artifacts, or any "
-    "copy or gallery made earlier; and the shared weights keep what they learnt until you retrain."
-)
-FolderOrName = Annotated[
-    str, Argument(help="A folder that `train --out` saved, or models:/NAME of the registry.")
+Model = Annotated[
+    str, Argument(help="A folder that `train --out` saved, models:/NAME or models:/NAME@ALIAS.")
 ]
+Photos = Annotated[list[str], Argument(help="The photos' ids, or their URLs.")]
+Examples = Annotated[
+    list[str] | None, Argument(help="About a dozen examples: catalogue ids, or files.")
+]
+Keep = Annotated[list[str] | None, Option(help="Counter-examples: photos of another kind.")]
+Text = Annotated[
+    list[str] | None, Option(help="Words for the kind of photo, under the encoder siglip.")
+]
+Undo = Annotated[bool, Option("--undo", help="Take that decision back.")]
 
 
 @with_settings()
 def update(
-    model: ModelPath,
+    model: Model,
     dataset: DatasetPath,
     table_options: TableOptions,
     policy: Policy,
@@ -48,115 +44,122 @@ def update(
     as_json: AsJson = False,
 ) -> None:
     """Give a saved model a dataset's new and changed photos, or a policy, without retraining."""
-    from puelvis.data.folder import load_dataset
-    from puelvis.saved.update import update
+    from puelvis.api.edit import update
 
-    data = load_dataset(dataset, table_options)
-    emit(as_json, update(model, data, policy, restore=restore, sync=sync))
+    done = update(model, dataset, restore=restore, sync=sync, **keywords(table_options, policy))
+    causes = {} if as_json else done.pop("new_hidden_by")
+    emit(as_json, done)
+    for cause, count in causes.items():
+        print(f"Of the new photos, {cause} hides {count:,}.")
 
 
-def remove_photo(
-    model: FolderOrName,
-    photos: Annotated[list[str], Argument(help="The photos' ids.")],
-    as_json: AsJson = False,
-) -> None:
+def remove_photo(model: Model, photos: Photos, undo: Undo = False, as_json: AsJson = False) -> None:
     """Take photos down from a saved model. They stay down when it is trained again."""
-    from puelvis.saved import edits
+    from puelvis.api.edit import remove_photo
 
-    emit(as_json, _take_down(model, photos, edits.remove_photos))
+    emit(as_json, remove_photo(model, photos, undo=undo))
 
 
 def forget_user(
-    model: FolderOrName,
+    model: Model,
     users: Annotated[list[str], Argument(help="The users' ids.")],
+    undo: Undo = False,
+    log: Annotated[
+        Path | None, Option(help="A folder of `serve --log`, to erase them from as well.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove users from a saved model, with their photos, vector and history."""
-    from puelvis.saved import edits
+    """Remove users from a saved model, with their photos, vector, feedback and clicks."""
+    from puelvis.api.edit import forget_user
 
-    emit(as_json, _take_down(model, users, edits.forget_users))
-
-
-def _take_down(
-    model: str,
-    ids: Sequence[str],
-    edit: Callable[[Path, Sequence[str]], dict[str, int]],
-) -> dict[str, int]:
-    from puelvis.saved import storage
-
-    if not is_registered(model):
-        done = edit(Path(model), ids)
-        log.info(_NOT_REACHED)
-        return done
-    from puelvis.tracking.registry import Registry
-
-    registry, name = Registry(), re.split("[@/]", model.removeprefix("models:/"))[0]
-    if not (versions := registry.versions(name)):
-        raise InputError(f"The registry has no model {name!r}.")
-    version = versions[-1] if model == f"models:/{name}" else registry.resolve(model)
-    # The edit of a throwaway copy checks and spells the ids, exactly as for a folder.
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = registry.fetch(version, Path(scratch))
-        before = storage.read_takedowns(folder).marks
-        done = edit(folder, ids)
-        registry.take_down(name, storage.read_takedowns(folder).marks - before)
-    log.info(
-        f"Every server of models:/{name} drops this, whichever version it serves. The versions' "
-        "own files in MLflow still hold it."
-    )
-    return done
+    emit(as_json, forget_user(model, users, undo=undo, log=log))
 
 
 def avoid(
-    model: ModelOrUri,
+    model: Model,
     name: Annotated[str, Option(help="What to call the rule. An existing one is taught more.")],
-    photos: Annotated[
-        list[str] | None, Argument(help="About ten examples: catalogue ids, or files.")
+    photos: Examples = None,
+    keep: Keep = None,
+    text: Text = None,
+    soft: Annotated[
+        bool | None, Option("--soft/--hard", help="Put such photos last, and hide none.")
     ] = None,
-    keep: Annotated[
-        list[str] | None, Option(help="Counter-examples: photos that may be shown.")
-    ] = None,
-    undo: Annotated[bool, Option("--undo", help="Lift the rule.")] = False,
+    undo: Undo = False,
     out: Annotated[
         Path | None,
         Option(help="The sheet of what lies on each side.", show_default="avoid-NAME.html"),
     ] = None,
     moved_to: PhotoFolder = None,
     weights: Weights = None,
+    check: Annotated[
+        str | None, Option(help="A page's code for its model. Another model is refused.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Never show photos like these. The rule covers later photos, and outlives a retraining."""
-    from puelvis.encoders.encoder import encode_photos
-    from puelvis.reports.sheet import sheet_path, write_sheet
-    from puelvis.saved import avoiding
+    from puelvis.api.edit import avoid
 
-    if undo == bool(photos or keep):
-        raise InputError("Give example photos, or else --undo.")
-    folder = local_model(model)
-    if is_registered(model):
-        log.warning(
-            f"This changes {folder}, the copy that is served from this folder. Other servers "
-            f"follow once you promote a model trained here with --from {model}."
-        )
+    done = avoid(
+        model,
+        photos or (),
+        name=name,
+        keep=keep or (),
+        text=text or (),
+        soft=soft,
+        undo=undo,
+        out=out,
+        moved_to=moved_to,
+        weights=weights,
+        check=check,
+    )
     if undo:
-        before, after = (int(m.catalogue["avoided"].sum()) for m in avoiding.undo(folder, name))
-        return emit(as_json, {"name": name, "restored": before - after, "hidden": after})
-    out = sheet_path(out, name)
-    ruled = avoiding.avoid(
-        folder, name, photos or [], keep or [], lambda by, files: encode_photos(by, weights, files)
-    )
-    verdicts = avoiding.verdicts(ruled, name)
-    hidden = int(verdicts["hides"].sum())
-    emptied = verdicts.groupby("item")["avoided"].all()
-    if len(emptied := emptied.index[emptied]):
-        log.warning(f"{len(emptied):,} items have nothing left to show ({some(emptied)}).")
-    write_sheet(out, name, ruled, verdicts, moved_to)
-    return emit(
-        as_json,
-        {"name": name, "hidden": hidden, "photos": len(verdicts), "sheet": str(out)},
-        f"The rule {name!r} hides {hidden:,} of {len(verdicts):,} photos "
-        f"({hidden / len(verdicts):.1%}). {out} shows both sides of its line.",
-    )
+        return emit(as_json, done)
+    count, does = (done["demoted"], "puts last") if "demoted" in done else (done["hidden"], "hides")
+    said = f"The rule {name!r} {does} {count:,} of {done['photos']:,} photos "
+    said += f"({count / done['photos']:.1%})."
+    said += f" {done['sheet']} shows both sides of its line." if done["sheet"] else ""
+    return emit(as_json, done, said)
 
 
-COMMANDS = [update, remove_photo, forget_user, avoid]
+def topic(
+    model: Model,
+    name: Annotated[str, Option(help="What to call the topic. An existing one is taught more.")],
+    photos: Examples = None,
+    keep: Keep = None,
+    text: Text = None,
+    undo: Undo = False,
+    weights: Weights = None,
+    as_json: AsJson = False,
+) -> None:
+    """Teach a topic, such as desserts, that a request can ask for with --query."""
+    from puelvis.api.edit import topic
+
+    given = {"keep": keep or (), "text": text or ()}
+    done = topic(model, photos or (), name=name, undo=undo, weights=weights, **given)
+    said = "The topic {name!r} is deleted." if undo else _MATCHES
+    emit(as_json, done, said.format_map(done))
+
+
+_MATCHES = "The topic {name!r} matches {matching:,} of {photos:,} photos, of {items:,} items."
+
+
+def pin(model: Model, photos: Photos, undo: Undo = False, as_json: AsJson = False) -> None:
+    """Make each photo the cover of its item, for everybody."""
+    from puelvis.api.edit import pin
+
+    emit(as_json, pin(model, photos, undo=undo))
+
+
+def promote(
+    model: Annotated[str, Argument(help="models:/NAME/VERSION, or models:/NAME@ALIAS.")],
+    alias: Annotated[str, Option(help="The alias that servers follow.")],
+    as_json: AsJson = False,
+) -> None:
+    """Point an alias at a registered version, which switches or rolls back its servers."""
+    from puelvis.api.edit import promote
+
+    moved = promote(model, alias)
+    emit(as_json, moved, "{alias} is {version}.".format_map(moved))
+
+
+COMMANDS = [update, remove_photo, forget_user, avoid, topic, pin, promote]

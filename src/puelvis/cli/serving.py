@@ -1,10 +1,10 @@
-"""The commands that serve a model, and that choose which."""
+"""The command that serves a model."""
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from puelvis.cli.flags import AsJson, ModelOrUri, PhotoFolder, Weights, emit
+from puelvis.cli.flags import ModelOrUri, PhotoFolder, Weights
 
 
 def serve(
@@ -26,19 +26,4 @@ def serve(
     serve(model, host, port, workers=workers, photos=photos, token=token or None, weights=weights)
 
 
-def promote(
-    model: Annotated[str, Argument(help="models:/NAME/VERSION, or models:/NAME@ALIAS.")],
-    alias: Annotated[str, Option(help="The alias that servers follow.")],
-    as_json: AsJson = False,
-) -> None:
-    """Point an alias at a registered version, which switches or rolls back its servers."""
-    from puelvis.tracking.registry import Registry
-
-    registry = Registry()
-    version = registry.resolve(model)
-    registry.set_alias(version, alias)
-    moved = {"alias": f"models:/{version.name}@{alias}", "version": version.uri}
-    emit(as_json, moved, "{alias} is {version}.".format_map(moved))
-
-
-COMMANDS = [serve, promote]
+COMMANDS = [serve]

@@ -7,7 +7,7 @@ import numpy as np
 
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.feedback.photos import axis_weights, is_showable, places_of
-from puelvis.moderation.takedowns import keys_of
+from puelvis.moderation.record import keys_of
 
 if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel

@@ -16,7 +16,7 @@ from puelvis.io.dates import parse_dates
 from puelvis.io.frames import is_frame
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
-from puelvis.moderation.takedowns import keys_of
+from puelvis.moderation.record import keys_of
 
 log = logging.getLogger(__name__)
 

@@ -49,6 +49,10 @@ class Policy(Section):
         """Each column and its weight. The catalogue holds their values as `boost_0`, and so on."""
         return [weighted(text) for text in self.boost_column]
 
+    def overridden_by(self, flags: "Policy") -> "Policy":
+        """Each flag that was given replaces its value here."""
+        return Policy(**self.model_dump() | flags.given())
+
 
 def weighted(text: str) -> tuple[str, float]:
     """Read NAME or NAME:WEIGHT."""

@@ -1,44 +1,54 @@
-"""Takes photos down and forgets users, without retraining."""
+"""Changes a saved model's decisions, in a folder or under a registered name."""
 
-import copy
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import BoolArray
+from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.data.dataset import Dataset
+from puelvis.geometry.direction import prompt
 from puelvis.io.ids import column_as_text, match_id, photo_ids
-from puelvis.moderation.takedowns import Takedowns, marks_of
+from puelvis.moderation.apply import moderated
+from puelvis.moderation.record import Kind, Record, keys_of
+from puelvis.moderation.rules import SUREST, Rule, Vectors, taught
 from puelvis.saved import storage
-from puelvis.saved.catalogue import surveyed
-from puelvis.saved.folder import locked, sweep
+from puelvis.saved.folder import locked, read_manifest, sweep
 from puelvis.saved.model import SavedModel, check_encoder
+from puelvis.saved.sources import Model, is_registered, local_model, publish, with_version
 
 log = logging.getLogger(__name__)
 
-Report = dict[str, int]
+Edit = tuple[SavedModel, SavedModel]
+"""The model as it was, and as it is."""
 
 
-def edit(
-    folder: Path, change: Callable[[SavedModel], SavedModel], *, keeps_arrays: bool = False
-) -> tuple[SavedModel, SavedModel]:
-    """Change the model in a folder, and return it as it was and as it is."""
-    storage.read_manifest(folder)
+def edit(model: Model, change: Callable[[SavedModel], SavedModel], *, check: bool = True) -> Edit:
+    """Change a model. An edit that leaves the large arrays alone need not `check` them."""
+    folder = local_model(with_version(model))
+    read_manifest(folder)
     with locked(folder):
-        sweep(folder, storage.read_manifest(folder))  # An earlier edit may have been killed.
-        before = storage.load(folder, check_arrays=not keeps_arrays)
+        sweep(folder, read_manifest(folder))  # An earlier edit may have been killed.
+        before = storage.load(folder, check_arrays=check)
         after = change(before)
         if after is not before:
-            storage.save(after, folder)
+            if is_registered(model):  # First, so that nothing seems done that MLflow refused.
+                publish(model, after.record.since(before.record))
+            after = replace(after, id=storage.save(after, folder))
     return before, after
 
 
-def report(before: SavedModel, after: SavedModel, added: int = 0) -> Report:
+def decide(model: Model, change: Callable[[SavedModel], Record]) -> Edit:
+    """Change a model's record, and make the model obey it."""
+    return edit(model, lambda before: moderated(before, change(before)), check=False)
+
+
+def counts(before: SavedModel, after: SavedModel, added: int = 0) -> dict[str, int]:
     return {
         "photos": len(after.catalogue),
         "items": after.catalogue["item"].nunique(),
@@ -47,55 +57,224 @@ def report(before: SavedModel, after: SavedModel, added: int = 0) -> Report:
     }
 
 
-def remove_photos(folder: Path, photos: Sequence[str]) -> Report:
-    """Only the catalogue is written anew. The photos' rows stay in the arrays, under no name."""
+def remove_photos(model: Model, photos: Sequence[str]) -> dict[str, int]:
+    """Their ids leave the files. Their rows stay in the arrays, under no name."""
 
-    def change(model: SavedModel) -> SavedModel:
-        ids = as_listed(photo_ids(pd.Series(photos, dtype="str")), model.catalogue["photo"])
-        gone = model.catalogue["photo"].isin(ids).to_numpy()
-        is_known = ids.isin(model.catalogue["photo"][gone]) | model.takedowns.covers("photo", ids)
+    def change(model: SavedModel) -> Record:
+        catalogue, record = model.catalogue, model.record
+        ids, places = find_photos(model, photos)
+        is_known = (places >= 0) | _are_down(record, ids)
         if not is_known.all():
-            raise UnknownError(
-                f"The model has no photo {some(ids[~is_known])}. Nothing was changed."
+            raise _unknown(ids[~is_known])
+        gone = catalogue.take(places[places >= 0])
+        record = record.with_takedowns(gone)
+        # The same picture may be another's honest upload, which is for a person to judge.
+        twins = catalogue[record.takes_down(catalogue) & ~catalogue["key"].isin(gone["key"])]
+        upload = pd.MultiIndex.from_frame(twins[["author", "item"]])
+        spared = twins[~upload.isin(pd.MultiIndex.from_frame(gone[["author", "item"]]))]
+        if len(spared):
+            log.warning(
+                f"The same picture is still shown as {some(spared['photo'])}, under another user "
+                "or item. Take that down too, unless it belongs there."
             )
-        marked = model.takedowns | Takedowns(frozenset(marks_of("photo", ids)))
-        return without(replace(model, takedowns=marked), gone) if gone.any() else model
+        return record.decide("photo", spared["key"], holds=False)
 
-    return report(*edit(folder, change, keeps_arrays=True))
+    return counts(*decide(model, change))
 
 
-def forget_users(folder: Path, users: Sequence[str]) -> Report:
-    """Erase the users' photos, ids and learnt vectors, and keep their later photos out."""
+def _are_down(record: Record, photos: pd.Series) -> np.ndarray:
+    return record.takes_down(photos.to_frame("photo"))
+
+
+def forget_users(model: Model, users: Sequence[str]) -> Edit:
+    """Erase the users' photos, ids, vectors and feedback, and keep their later photos out."""
 
     def change(model: SavedModel) -> SavedModel:
         known = pd.concat([model.catalogue["author"], model.users.dropna()])
-        ids = as_listed(pd.Series(users, dtype="str"), known)
+        ids = _as_listed(pd.Series(users, dtype="str"), known)
         if (ids == "").any():
             raise InputError("A user's id is blank. Nothing was changed.")
-        is_known = ids.isin(known[known.isin(ids)]) | model.takedowns.covers("author", ids)
+        is_known = ids.isin(known[known.isin(ids)]) | model.record.forgets(ids)
         if not is_known.all():
             log.warning(
-                f"The model holds nothing of {some(ids[~is_known])}; check the spelling. Any later "
-                "photos of theirs are kept out."
+                f"The model holds nothing of {some(ids[~is_known])} among its photos; check the "
+                "spelling. Any feedback of theirs is erased, and any later photos are kept out."
             )
-        marked = model.takedowns | Takedowns(frozenset(marks_of("author", ids)))
         # With no part kept, the rows of their photos that were taken down earlier go as well.
-        model = _without_ids(replace(model, takedowns=marked, stored={}), model.users.isin(ids))
-        return without(model, model.catalogue["author"].isin(ids).to_numpy())
+        return replace(moderated(model, model.record.with_forgotten(ids)), stored={})
 
-    return report(*edit(folder, change))
+    return edit(model, change)
 
 
-def restricted(model: SavedModel, takedowns: Takedowns) -> SavedModel:
-    """Apply another model's takedowns and rules as well. Nothing is written."""
-    both = model.takedowns | takedowns
-    if both == model.takedowns:
-        return model
-    new = Takedowns(both.marks - model.takedowns.marks)
-    model = _without_ids(replace(model, takedowns=both), new.covers("author", model.users))
-    is_forgotten = new.covers("author", model.catalogue["author"])
-    model = replace(model, stored={}) if is_forgotten.any() else model
-    return with_rules(without(model, is_forgotten | new.covers("photo", model.catalogue["photo"])))
+def lift_takedowns(model: Model, photos: Sequence[str] = (), users: Sequence[str] = ()) -> int:
+    """Let photos or users in again. Returns how many there were."""
+
+    def change(model: SavedModel) -> Record:
+        record, theirs = model.record, column_as_text(pd.Series(users, dtype="str"))
+        ids = find_photos(model, photos)[0]
+        lifted = record.without_takedowns(ids, theirs)
+        if len(others := ids[~_are_down(record, ids)]):
+            raise InputError(f"{some(others)} was not taken down. Nothing was changed.")
+        if len(others := theirs[~record.forgets(theirs)]):
+            raise InputError(f"{some(others)} was not forgotten. Nothing was changed.")
+        return lifted
+
+    decide(model, change)
+    return len({*photos, *users})
+
+
+def pin(model: Model, photos: Sequence[str], *, undo: bool = False) -> SavedModel:
+    def change(model: SavedModel) -> Record:
+        ids, places = find_photos(model, photos)
+        if undo and len(others := ids[~model.record.holds("pin", keys_of(ids))]):
+            raise InputError(f"{some(others)} is not pinned. Nothing was changed.")
+        if undo:
+            return model.record.undo("pin", keys_of(ids))
+        if (places < 0).any():
+            raise _unknown(ids[places < 0])
+        pinned = model.catalogue.take(places)
+        if len(hidden := pinned["photo"][~pinned["allowed"] | pinned["avoided"]]):
+            log.warning(f"{some(hidden)} is hidden, which outranks a pin. `puelvis why` says why.")
+        return model.record.decide("pin", pinned["key"])
+
+    return decide(model, change)[1]
+
+
+def teach(
+    model: Model,
+    kind: Kind,
+    name: str,
+    photos: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    *,
+    soft: bool | None = None,
+    weights: Path | None = None,
+) -> Edit:
+    """Make a rule or a topic, or teach the one of this name more. A photo may also be a file."""
+    from puelvis.encoders.words import encode_words
+
+    def change(before: SavedModel) -> Record:
+        if before.projection is None:
+            raise InputError(
+                f"{model} was trained by version 0.1, and cannot tell what photos are alike. "
+                "Train again into this folder: its takedowns carry over."
+            )
+        record, encoder = before.record, before.encoder
+        rule = (record.rules if kind == "rule" else record.topics).get(name)
+        if rule and not rule.fits(encoder, before.features):
+            rule = _for_another_encoder(rule, before)
+        rule = rule or Rule(name, encoder)
+        (hide, files), (spare, kept_files) = (_examples(before, p, weights) for p in (photos, keep))
+        if hide & spare:
+            raise InputError("A photo is both an example and one to --keep. Nothing was changed.")
+        rule = replace(
+            rule,
+            examples=tuple(sorted({*rule.examples} - spare | hide)),
+            kept=tuple(sorted({*rule.kept} - hide | spare)),
+            files=tuple(dict.fromkeys(rule.files + files)),
+            kept_files=tuple(dict.fromkeys(rule.kept_files + kept_files)),
+            texts=tuple(dict.fromkeys([*rule.texts, *texts])),
+            soft=rule.soft if soft is None else soft,
+        )
+        prompts = [prompt(text) for text in rule.texts]
+        words = encode_words(encoder, prompts, weights).mean(0) if prompts else None
+        rule = taught(rule, before, words)
+        # Only what a rule has hidden needs to be remembered in full.
+        rule = rule if kind == "rule" else replace(rule, matches=rule.matches[: 4 * SUREST])
+        return record.with_named(kind, name, rule.to_json())
+
+    return decide(model, change)
+
+
+def _for_another_encoder(rule: Rule, model: SavedModel) -> Rule:
+    """Its vectors and words mean nothing here, so its best matches become examples."""
+    surest = rule.matches[:SUREST] if rule.texts or rule.files else ()
+    examples = rule.examples + surest
+    return Rule(rule.name, model.encoder, examples=examples, kept=rule.kept, soft=rule.soft)
+
+
+def _examples(
+    model: SavedModel, photos: Sequence[str], weights: Path | None
+) -> tuple[set[int], Vectors]:
+    """Return the keys of those in the catalogue, and the vectors of the other files."""
+    places = find_photos(model, photos)[1]
+    files = [Path(photos[n]) for n in np.flatnonzero(places < 0).tolist()]
+    if unknown := [str(file) for file in files if not _is_file(file)]:
+        raise UnknownError(
+            f"The model has no photo {some(unknown)}, nor is that a file. Nothing was changed."
+        )
+    vectors = _encoded(model.encoder, weights, files).tolist() if files else []
+    keys = model.catalogue["key"].to_numpy()[places[places >= 0]]
+    return set(keys.tolist()), tuple(map(tuple, vectors))
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # An id may be too long for a file's name.
+        return False
+
+
+def _encoded(encoder: str | None, weights: Path | None, files: list[Path]) -> FloatArray:
+    from puelvis.encoders.encoder import encode_photos
+
+    return encode_photos(encoder, weights, files)
+
+
+def find_photos(model: SavedModel, photos: Sequence[str]) -> tuple[pd.Series, IntArray]:
+    """Return the photos' ids as the model spells them, and their places; -1 for one that it lacks.
+
+    A photo may also be named by its address, by a server's URL for it, or by the path of its file.
+    """
+    catalogue, listed = model.catalogue, pd.Index(model.catalogue["photo"])
+    ids = _as_listed(photo_ids(pd.Series(photos, dtype="str")), catalogue["photo"])
+    places = listed.get_indexer(ids)
+    missing = np.flatnonzero((places < 0) & ~_are_down(model.record, ids))
+    if len(missing):
+        folders = catalogue["folder"].unique()
+        addressed = catalogue[catalogue["address"] != ""]
+        by_address = dict(zip(_unsigned(addressed["address"]), addressed["photo"], strict=True))
+        by_address |= dict(zip(addressed["address"], addressed["photo"], strict=True))
+        for n in missing.tolist():
+            spellings = _spellings(ids[n], folders)
+            named = pd.Series([by_address.get(text, text) for text in spellings], dtype="str")
+            known = named[(listed.get_indexer(named) >= 0) | _are_down(model.record, named)]
+            ids[n] = known.iloc[0] if len(known) else ids[n]
+        places = listed.get_indexer(ids)
+    return ids, places
+
+
+def _unsigned(addresses: pd.Series) -> pd.Series:
+    """Drop each query, unless it is what tells two addresses apart."""
+    bare = addresses.str.replace(r"\?.*", "", regex=True)
+    return bare.where(~bare.duplicated(keep=False), addresses)
+
+
+def _spellings(photo: str, folders: Sequence[str]) -> list[str]:
+    """What else a text might name."""
+    found = [photo, photo.partition("?")[0]]
+    try:
+        # A proxy may serve us under any prefix, and an id may itself start with photos/.
+        parts = ("/" + urlsplit(photo).path.removeprefix("/")).split("/photos/", 1)
+        found += [unquote(rest) for rest in parts[1:] if photo.startswith(("/", "http"))]
+        path = Path(photo).resolve()
+    except (ValueError, OSError):
+        return found
+    return found + [path.relative_to(f).as_posix() for f in folders if path.is_relative_to(f)]
+
+
+def _as_listed(asked: pd.Series, known: pd.Series) -> pd.Series:
+    """Spell ids as the model does."""
+    ids = column_as_text(asked)
+    if ids.isin(known[known.isin(ids)]).all():
+        return ids
+    held = set(known.tolist())
+    return ids.map(lambda text: match_id(text, held))
+
+
+def _unknown(photos: pd.Series) -> UnknownError:
+    return UnknownError(f"The model has no photo {some(photos)}. Nothing was changed.")
 
 
 def check_features(model: SavedModel, dataset: Dataset) -> None:
@@ -107,43 +286,3 @@ def check_features(model: SavedModel, dataset: Dataset) -> None:
         )
     if model.encoder and not dataset.encoder:
         log.warning(f"{dataset.name} does not name its encoder. It must be {model.encoder}.")
-
-
-def as_listed(asked: pd.Series, known: pd.Series) -> pd.Series:
-    """Spell ids as the model does."""
-    ids = column_as_text(asked)
-    if ids.isin(known[known.isin(ids)]).all():
-        return ids
-    held = set(known.tolist())
-    return ids.map(lambda text: match_id(text, held))
-
-
-def without(model: SavedModel, gone: BoolArray) -> SavedModel:
-    """Drop photos from the catalogue, and survey their items again."""
-    if not gone.any():
-        return model
-    if gone.all():
-        raise InputError("That would leave the model without any photo. Delete its folder instead.")
-    left = replace(model, catalogue=model.catalogue[~gone].reset_index(drop=True))
-    return surveyed(left, model.catalogue["item"][gone])
-
-
-def with_rules(model: SavedModel) -> SavedModel:
-    """Mark the photos that any rule hides. One of another encoder hides only its examples."""
-    catalogue, projection, embeddings = model.catalogue, model.projection, model.embeddings
-    avoided = np.zeros(len(catalogue), bool)
-    for rule in model.takedowns.rules:
-        margins = np.full(len(catalogue), -np.inf)
-        if projection and embeddings is not None and rule.fits(model.encoder, model.features):
-            margins = rule.margins(projection, embeddings)[catalogue["row"].to_numpy()]
-        avoided |= rule.hides(margins, catalogue["key"].to_numpy())
-    return replace(model, catalogue=catalogue.assign(avoided=avoided))
-
-
-def _without_ids(model: SavedModel, forgotten: BoolArray | pd.Series) -> SavedModel:
-    if not forgotten.any():
-        return model
-    scorer = copy.deepcopy(model.scorer)
-    for table in scorer.user_tables(len(model.users)).values():
-        table.weight.data[np.flatnonzero(forgotten)] = 0
-    return replace(model, scorer=scorer, users=model.users.mask(forgotten), stored={})

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet
 from filelock import FileLock
 
+from puelvis.compat.model_files import format_1_files, format_1_leftovers
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, read_json
@@ -23,13 +23,6 @@ MANIFEST = "manifest.json"
 _LOCK = ".lock"
 _OUR_KEYS = {"written_by", "generation", "settings", "sha256", "about"}
 _NAME = re.compile(r"([a-z]+)-([0-9a-f]{8})([0-9a-f]{8})\.(json|npy|parquet|safetensors)")
-_FORMAT_1 = {
-    "weights": "safetensors",
-    "encoded": "safetensors",
-    "users": "parquet",
-    "catalogue": "parquet",
-}
-_FORMAT_1_COLUMNS = ["photo", "item", "author", "folder", "in_history", "crowd_score"]
 
 
 def new_generation() -> str:
@@ -52,11 +45,7 @@ def _is_ours(path: Path) -> bool:
 
 def files_of(manifest: Mapping[str, Any]) -> dict[str, str]:
     """Name the file of each part."""
-    return manifest.get("files") or _format_1_files(manifest["generation"])
-
-
-def _format_1_files(generation: str) -> dict[str, str]:
-    return {part: f"{part}-{generation}.{kind}" for part, kind in _FORMAT_1.items()}
+    return manifest.get("files") or format_1_files(manifest["generation"])
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -75,22 +64,26 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def check_target(folder: Path) -> dict[str, Any] | None:
-    """Refuse to save over anything but a model, or among other files. Return its manifest, if any.
+def found_manifest(folder: Path) -> dict[str, Any] | None:
+    """Return the manifest of any model here, even an edited one: training again repairs that."""
+    try:
+        manifest = read_json(folder / MANIFEST)
+    except (InputError, OSError):
+        return None
+    if not manifest.keys() >= _OUR_KEYS:
+        return None
+    check_format(manifest, FORMAT, folder)
+    return manifest
 
-    That manifest may have been edited: training again is how such a model is repaired.
-    """
+
+def check_target(folder: Path) -> dict[str, Any] | None:
+    """Refuse to save over anything but a model, or among other files. Return its manifest."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. A model is saved as a folder.")
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Cannot save to {folder}: {nearest} is not a folder that you may write.")
-    try:
-        manifest = read_json(folder / MANIFEST)
-    except (InputError, OSError):
-        manifest = {}
-    if manifest.keys() >= _OUR_KEYS:
-        check_format(manifest, FORMAT, folder)
+    if manifest := found_manifest(folder):
         return manifest
     for path in folder.glob("*"):
         if not (_is_ours(path) or (path.name == _LOCK and not path.stat().st_size)):
@@ -109,19 +102,9 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def format_1_generation(manifest: Mapping[str, Any] | None) -> str | None:
-    """Files of format 1 do not prove whose they are, so later manifests go on naming them."""
-    if manifest is None:
-        return None
-    return manifest.get("replaces") if "files" in manifest else manifest["generation"]
-
-
 def sweep(folder: Path, manifest: Mapping[str, Any] | None) -> None:
     """Delete those of our files that the manifest does not use. The caller holds the lock."""
-    generations = [path.stem[-8:] for path in folder.glob("catalogue-????????.parquet")]
-    older = {*filter(lambda name: _is_whole_format_1(folder, name), generations)}
-    older.add(format_1_generation(manifest) or "")
-    named = {name for generation in older - {""} for name in _format_1_files(generation).values()}
+    named = format_1_leftovers(folder, manifest)
     used = files_of(manifest).values() if manifest else ()
     for path in folder.iterdir():
         if path.name not in used and (path.name in named or _is_ours(path)):
@@ -129,13 +112,3 @@ def sweep(folder: Path, manifest: Mapping[str, Any] | None) -> None:
                 path.unlink()
             except PermissionError:  # Windows keeps a file for as long as any process maps it.
                 log.warning(f"{path} is in use, and still holds the old data. Run this again.")
-
-
-def _is_whole_format_1(folder: Path, generation: str) -> bool:
-    """Whether an edit by version 0.1 left this generation behind, when it was killed."""
-    paths = [folder / name for name in _format_1_files(generation).values()]
-    try:
-        columns = pyarrow.parquet.read_schema(paths[-1]).names
-    except (pyarrow.ArrowException, OSError):
-        return False
-    return columns == _FORMAT_1_COLUMNS and all(path.is_file() for path in paths)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,25 +15,34 @@ from puelvis.core.errors import InputError
 from puelvis.geometry.projection import Projection
 from puelvis.models.base import Scorer
 from puelvis.moderation.options import Policy
-from puelvis.moderation.takedowns import Takedowns
-from puelvis.picks.options import PERSONAL, VARIETY
+from puelvis.moderation.record import Record
+from puelvis.moderation.rules import Line
 
-Line = tuple[tuple[float, ...], float]
-"""A direction in the encoder's terms, and the cosine above which a photo is of that kind."""
+
+class Part(NamedTuple):
+    """A file of a saved model, and what was read from it."""
+
+    path: Path
+    checksum: str
+    value: Any
 
 
 @dataclass(frozen=True)
 class SavedModel:
     scorer: Scorer
     encoded: Tensor
-    """Indexed by the catalogue's `row`. A photo that was taken down may leave its row behind."""
+    """Indexed by the catalogue's `row`. A photo that was taken down may leave its row behind.
+
+    A large model of ids has it in half precision.
+    """
     catalogue: pd.DataFrame
     """A photo a row, sorted by item.
 
-    From the dataset: photo, item, author; the `folder` that its path starts from; whether it is
-    `in_history` of its author; its `flaw`; hashes of its id (`key`), `vector` and `pixels`.
-    From the policy and the rules: whether it is `allowed` or `avoided`; its `boost` and `time`.
-    From the survey of its item: its `typicality`, `view`, `shot`, and the scorer's `term_N`.
+    From the dataset: `photo`, `item`, `author`; its `address`, where that is not its id, and the
+    `folder` that a path starts from; whether it is `in_history` of its author, and was `trained`
+    on; hashes of its id (`key`) and `vector`; and its attributes, such as `flaw` and `appeal`.
+    From the record: whether it is `allowed`, `avoided` or `demoted`, and how lately `pinned`.
+    From the policy: its `time`, and each `boost_N`. The rest is what the stages precompute.
     """
     users: pd.Series
     """The id of each row of the scorer's table of users; null for a forgotten one."""
@@ -41,30 +51,34 @@ class SavedModel:
     about: dict[str, Any]
     """Where it came from: dataset, synthetic, run_id, trained_at."""
     projection: Projection | None = None
-    """None for a model trained by version 0.1, which keeps the plain order of its scores."""
+    """None for a model of format 1, which keeps the plain order of its scores."""
     embeddings: FloatArray | None = None
     """Indexed like `encoded`."""
-    takedowns: Takedowns = field(default_factory=Takedowns)
+    record: Record = field(default_factory=Record)
+    """The decisions that it obeys. Only `moderation.apply.moderated` changes them."""
     policy: Policy = field(default_factory=Policy)
     stages: tuple[dict[str, Any], ...] = ()
     """The pipeline of picks with its weights, so that later defaults never change the answers."""
+    rules: Mapping[str, Line] = field(default_factory=dict)
     topics: Mapping[str, Line] = field(default_factory=dict)
+    """Like `rules`: those of the record, as this model's encoder sees them."""
     learnt: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What was fitted to the feedback, beside the catalogue's `feedback` and `uncertainty`."""
     id: str = "unsaved"
     """The generation on disk. Every edit makes a new one."""
-    stored: Mapping[str, tuple[Path, str]] = field(default_factory=dict)
-    """The file and checksum of each large part that has not changed since it was loaded."""
+    stored: Mapping[str, Part] = field(default_factory=dict)
+    """The files that it was loaded from, so that a save writes only what has changed."""
 
     @property
     def name(self) -> str:
         return self.scorer.settings.model
 
     @property
-    def defaults(self) -> dict[str, float]:
-        """A model without embeddings goes by its score alone, until its policy asks for more."""
-        blends = self.projection or self.policy.boost_column or self.policy.half_life
-        return {"personal": PERSONAL if blends else 1, "variety": VARIETY if self.projection else 0}
+    def takedowns(self) -> Any:  # Goes once its readers have switched to `record`.
+        def bars(photos: pd.Series, authors: pd.Series) -> Any:
+            return self.record.bars(pd.DataFrame({"photo": photos, "author": authors}))
+
+        return SimpleNamespace(bars=bars, covers=lambda kind, ids: self.record.forgets(ids))
 
     @property
     def trained_at(self) -> float:

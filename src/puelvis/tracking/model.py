@@ -16,7 +16,7 @@ from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from puelvis.saved.storage import read_manifest
+from puelvis.saved.folder import read_manifest
 from puelvis.tracking.store import Store
 
 NAME = "model"
@@ -92,8 +92,9 @@ def _zipped_package() -> bytes:
 
 def _plug_in_files(saved: Path) -> list[Path]:
     """Return the file or package of each plug-in, with those beside it that it imports."""
-    settings = read_manifest(saved)["settings"]
-    named = (str(settings.get(kind)) for kind in ("model", "sampler", "loss"))
+    manifest = read_manifest(saved)
+    named = [str(manifest["settings"].get(kind)) for kind in ("model", "sampler", "loss")]
+    named += manifest.get("policy", {}).get("signal", [])
     modules = [name.partition(":")[0].removesuffix(".py") for name in named if ":" in name]
     homes = {}
     for module in modules:  # The list grows on the way.

@@ -80,8 +80,11 @@ class WarmStart:
     def apply(self, module: RankingModule) -> pl.Callback:
         """Give a new module the older weights. Return what holds the unchanged users still."""
         train = module.data.train
-        is_new = ~self._was_read[train.dataset_photos]
         # Photos that `update` added are in the catalogue, but were never trained on.
+        catalogue = self.older.catalogue
+        was_trained = self.dataset.photo_ids.isin(catalogue["photo"][catalogue["trained"]])
+        is_new = ~was_trained[train.dataset_photos]
+        # Format 2 did not note which photos those are, only how many.
         grown = 1 - self.older.about.get("trained_photos", len(train)) / len(train)
         module.shared_pace = max(float(is_new.mean()), grown)
         if module.shared_pace > _MUCH_NEW:

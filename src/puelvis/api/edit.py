@@ -1,0 +1,271 @@
+"""The functions that change a saved model. Each takes a folder, or an address of the registry."""
+
+import logging
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from puelvis.core.errors import InputError, some
+from puelvis.core.section import sort_keywords
+from puelvis.data.dataset import Dataset
+from puelvis.data.folder import load_dataset
+from puelvis.feedback.log import forget_in_log
+from puelvis.io.ids import as_text
+from puelvis.io.options import TableOptions
+from puelvis.moderation.apply import UNFORGOTTEN
+from puelvis.moderation.causes import verdicts
+from puelvis.moderation.options import Policy
+from puelvis.moderation.rules import margins
+from puelvis.saved import edits
+from puelvis.saved import update as updating
+from puelvis.saved.sources import Model, is_registered, name_of, noted_logs
+
+logger = logging.getLogger(__name__)
+
+Ids = str | int | PathLike[str] | Iterable[str | int | PathLike[str]]
+"""One id, or several."""
+Place = str | PathLike[str]
+
+
+def update(
+    model: Model,
+    dataset: Dataset | Place,
+    *,
+    restore: bool = False,
+    sync: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Give a saved model a dataset's new and changed photos, or a policy, without retraining.
+
+    Args:
+        model: A folder, or an address. There the result becomes the next version, and an alias in
+            the address moves to it. Mere verdicts of `show_if` make no version.
+        dataset: A `Dataset`, or its folder.
+        restore: Bring back what was taken down, too.
+        sync: Also drop what has left the table.
+        **options: The policy, such as `show_if`, and the flags for reading a table.
+
+    Returns:
+        How many `photos` and `items` it has; how many photos were `added`, `removed` and `changed`,
+        and are `hidden`; `new_hidden_by`, a count for each cause; and any version `registered`.
+    """
+    table_options, policy = sort_keywords(options, TableOptions, Policy)
+    if not isinstance(dataset, Dataset):
+        dataset = load_dataset(Path(dataset).expanduser(), table_options)
+    return updating.update(model, dataset, policy, restore=restore, sync=sync)
+
+
+def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, int]:
+    """Take photos down. They stay down after a retraining or a rollback, also under a new id.
+
+    Args:
+        model: A folder, or an address. There it holds for every version of the name.
+        photos: Their ids, their addresses, or the `url` that a server gave.
+        undo: Let them in again. A folder gets them back with its next `update`.
+
+    Returns:
+        How many `photos` and `items` are left and how many were `removed`, or else `restored`.
+    """
+    if undo:
+        return _lifted(model, edits.lift_takedowns(model, photos=_listed(photos, "photo")))
+    done = edits.remove_photos(model, _listed(photos, "photo"))
+    _say_how_far(model)
+    return done
+
+
+def forget_user(
+    model: Model, users: Ids, *, undo: bool = False, log: Place | None = None
+) -> dict[str, int]:
+    """Erase users' ids, photos, vectors, feedback and logged clicks, and keep their later ones out.
+
+    Args:
+        model: A folder, or an address. There it holds for every version of the name.
+        users: Their ids. A visitor who never uploaded can be forgotten too.
+        undo: Let their photos in again. Their feedback and clicks are gone for good.
+        log: A folder of `serve --log`. Those that this model was served with here are known.
+
+    Returns:
+        As `remove_photo` does, and the `impressions` that were erased where there is a log.
+    """
+    if undo:
+        return _lifted(model, edits.lift_takedowns(model, users=_listed(users, "user")))
+    if log and not Path(log).is_dir():
+        raise InputError(f"--log {log} is no folder. Nothing was changed.")
+    logs = [folder for folder in noted_logs(model) if folder.is_dir()] + (
+        [Path(log)] if log else []
+    )
+    before, after = edits.forget_users(model, _listed(users, "user"))
+    done = edits.counts(before, after)
+    if logs:
+        done["impressions"] = sum(forget_in_log(folder, after.record.forgets) for folder in logs)
+    _say_how_far(model)
+    if after.about.get(UNFORGOTTEN):
+        logger.info(
+            "The shared weights keep what they learnt from a forgotten user's photos. Only a "
+            "training without --from forgets that."
+        )
+    return done
+
+
+def avoid(
+    model: Model,
+    photos: Ids = (),
+    *,
+    name: str,
+    keep: Ids = (),
+    text: str | Iterable[str] = (),
+    soft: bool | None = None,
+    undo: bool = False,
+    out: Place | None = None,
+    moved_to: Place | None = None,
+    weights: Place | None = None,
+    check: str | None = None,
+) -> dict[str, Any]:
+    """Never show photos like these. The rule covers later photos, and outlives a retraining.
+
+    Args:
+        model: A folder, or an address. There it holds for every version of the name.
+        photos: About ten examples: ids of the catalogue, or files.
+        name: What to call the rule. One that exists is taught more.
+        keep: Counter-examples, which may be shown.
+        text: Words for the kind of photo, such as "a menu", under the encoder `siglip`.
+        soft: Put such photos last, and hide none. A rule stays soft or hard until told otherwise.
+        undo: Lift the rule.
+        out: The sheet that shows both sides of its line; avoid-NAME.html by default.
+        moved_to: Where the photos' paths start, if they have moved. Its flag is --photos.
+        weights: A local file of the encoder's weights.
+        check: A page's code for its model. Any other model is refused.
+
+    Returns:
+        How many of the `photos` the rule has `hidden` or `demoted`, and the `sheet` if written.
+    """
+    from puelvis.reports.commands import check_model
+    from puelvis.reports.sheet import lift_sheet, sheet_path, write_sheet
+
+    check_model(Path(model) if not is_registered(model) else str(model), check)
+    if undo:
+        before, after = edits.decide(model, lambda m: m.record.with_named("rule", name, None))
+        lift_sheet(_path(out), name, str(model))
+        were, are = (int(each.catalogue["avoided"].sum()) for each in (before, after))
+        return {"name": name, "restored": were - are, "hidden": are}
+    given = _listed(photos), _listed(keep), _listed(text)
+    if not any(given) and soft is None:
+        raise InputError("Give example photos or --text, or else --undo.")
+    sheet = sheet_path(_path(out), name)
+    after = edits.teach(model, "rule", name, *given, soft=soft, weights=_path(weights))[1]
+    rule, found = after.record.rules[name], verdicts(after, name)
+    caught = int(found["hides"].sum())
+    emptied = (found["hides"] | found["otherwise_hidden"]).groupby(found["item"]).all()
+    emptied &= found["hides"].groupby(found["item"]).any()
+    if not rule.soft and len(items := emptied.index[emptied]):
+        logger.warning(
+            f"{len(items):,} items have nothing left to show ({some(items)}). With --soft, the "
+            "rule would only put these photos last."
+        )
+    is_written = write_sheet(
+        sheet, name, after, found, str(model), _path(moved_to), rule.soft, rule.texts
+    )
+    return {
+        "name": name,
+        **({"hidden": 0, "demoted": caught} if rule.soft else {"hidden": caught}),
+        "photos": len(found),
+        "sheet": str(sheet) if is_written else None,
+    }
+
+
+def topic(
+    model: Model,
+    photos: Ids = (),
+    *,
+    name: str,
+    keep: Ids = (),
+    text: str | Iterable[str] = (),
+    undo: bool = False,
+    weights: Place | None = None,
+) -> dict[str, Any]:
+    """Teach a topic, such as "desserts", that a request can give as its `query`.
+
+    Args:
+        model: A folder, or an address. There it holds for every version of the name.
+        photos: About a dozen examples: ids of the catalogue, or files.
+        name: What to call the topic. One that exists is taught more.
+        keep: Counter-examples, which are not of the topic.
+        text: Words for it, such as "cakes and ice cream", under the encoder `siglip`.
+        undo: Delete the topic.
+        weights: A local file of the encoder's weights.
+
+    Returns:
+        How many of the `photos` are `matching`, and of how many `items`.
+    """
+    if undo:
+        edits.decide(model, lambda before: before.record.with_named("topic", name, None))
+        return {"name": name, "undone": True}
+    if not any(given := (_listed(photos), _listed(keep), _listed(text))):
+        raise InputError("Give example photos or --text, or else --undo.")
+    after = edits.teach(model, "topic", name, *given, weights=_path(weights))[1]
+    items = after.catalogue["item"][margins(after, after.topics[name]) >= 0]
+    photos_held = len(after.catalogue)
+    return {"name": name, "matching": len(items), "items": items.nunique(), "photos": photos_held}
+
+
+def pin(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, int]:
+    """Make each photo the cover of its item, for everybody. Moderation outranks a pin.
+
+    Args:
+        model: A folder, or an address. There it holds for every version of the name.
+        photos: Their ids. Of an item's pins, the latest comes first.
+        undo: Take the pins out.
+
+    Returns:
+        How many photos are now `pinned`, and of how many `items`.
+    """
+    catalogue = edits.pin(model, _listed(photos, "photo"), undo=undo).catalogue
+    items = catalogue["item"][catalogue["pinned"] > 0]
+    return {"pinned": len(items), "items": items.nunique()}
+
+
+def promote(model: str, alias: str) -> dict[str, str]:
+    """Point an alias at a registered version, which switches or rolls back its servers.
+
+    Args:
+        model: "models:/NAME/VERSION", or "models:/NAME@ALIAS".
+        alias: The alias that servers follow.
+
+    Returns:
+        The addresses of the `alias` and of the `version`.
+    """
+    from puelvis.tracking.registry import Registry
+
+    registry = Registry()
+    registry.set_alias(version := registry.resolve(str(model)), alias)
+    return {"alias": f"models:/{version.name}@{alias}", "version": version.uri}
+
+
+def _listed(ids: Ids | None, needed: str = "") -> list[str]:
+    each = () if ids is None else ids
+    each = each if isinstance(each, Iterable) and not isinstance(each, str | bytes) else [each]
+    found = [str(one) if isinstance(one, PathLike) else as_text(one) for one in each]
+    if needed and not found:
+        raise InputError(f"Name at least one {needed}.")
+    return found
+
+
+def _path(place: Place | None) -> Path | None:
+    return Path(place).expanduser() if place else None
+
+
+def _lifted(model: Model, count: int) -> dict[str, int]:
+    which = "A version that lacks the photos" if is_registered(model) else "The model"
+    logger.info(f"{which} gets them back with the next `update` or training.")
+    return {"restored": count}
+
+
+def _say_how_far(model: Model) -> None:
+    logger.info(
+        f"Every server of models:/{name_of(model)} drops this, whichever version it serves. The "
+        "versions' own files in MLflow still hold it."
+        if is_registered(model)
+        else "This changed the saved model only. It did not reach the dataset, MLflow's artifacts, "
+        "or any copy or gallery made earlier."
+    )

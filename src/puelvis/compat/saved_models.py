@@ -1,0 +1,91 @@
+"""Turns a saved model of format 1 or 2 into today's, as it is read. Its answers stay the same."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import safetensors.numpy
+
+from puelvis.compat.marks import as_keys
+from puelvis.compat.stages import old_stages
+from puelvis.core.arrays import FloatArray
+from puelvis.moderation.options import Policy
+from puelvis.moderation.record import Record, keys_of
+from puelvis.moderation.rules import line_for
+from puelvis.picks.precompute import precomputed
+from puelvis.saved.catalogue import BLANK, by_item
+from puelvis.saved.folder import files_of
+from puelvis.saved.model import SavedModel
+
+_COLUMNS = {"standing": "typicality", "view": "cluster", "shot": "duplicates", "boost": "boost_0"}
+
+
+def is_older(manifest: Mapping[str, Any]) -> bool:
+    return int(manifest.get("format", 1)) < 3
+
+
+def read_encoded(path: Path) -> FloatArray:
+    """Format 1 kept the encoded photos as tensors, those of a large model in half precision."""
+    return safetensors.numpy.load_file(path)["encoded"].astype(np.float32)
+
+
+def record_of(folder: Path, manifest: Mapping[str, Any]) -> Record:
+    """Gather the decisions, which lay in the manifest and the catalogue.
+
+    They had no times. That of the training, in milliseconds, puts them before any of today's,
+    which are in nanoseconds, and a later version's after an earlier one's.
+    """
+    at = int(manifest["about"].get("trained_at", 1) * 1000)
+    record = Record().decide("mark", as_keys(manifest["about"].get("removed", ())), at=1)
+    for rule in manifest.get("rules", ()):
+        name = rule["name"]
+        record = record.decide("rule", keys_of([name]), name, json.dumps(rule).encode(), at=at)
+    if conditions := Policy.of(manifest.get("policy", {})).show_if:
+        record = record.decide("condition", keys_of(conditions), conditions, at=at)
+        try:
+            photos = pd.read_parquet(folder / files_of(manifest)["catalogue"])
+        except (pyarrow.ArrowException, OSError):  # Training again repairs a damaged model.
+            return record
+        record = record.decide("rejected", photos["key"][~photos["allowed"]], at=at)
+    return record
+
+
+def upgraded(model: SavedModel, folder: Path, manifest: Mapping[str, Any]) -> SavedModel:
+    record, catalogue = record_of(folder, manifest), model.catalogue.rename(columns=_COLUMNS)
+    is_format_1 = "crowd_score" in catalogue
+    if is_format_1:
+        catalogue = _from_format_1(catalogue)
+    blanks = {name: blank for name, blank in BLANK.items() if name not in catalogue}
+    unused = [] if model.policy.boosts else catalogue.columns.intersection(["boost_0"])
+    kept = () if is_format_1 else model.stored.keys() - {"catalogue"}
+    about = {name: value for name, value in model.about.items() if name != "removed"}
+    fitting = [rule for rule in record.rules.values() if rule.fits(model.encoder, model.features)]
+    model = replace(
+        model,
+        catalogue=catalogue.assign(**blanks, trained=catalogue["in_history"]).drop(columns=unused),
+        about={"trained_at": model.stored["weights"].path.stat().st_mtime} | about,
+        record=record,
+        rules={rule.name: line for rule in fitting if (line := line_for(rule, model))},
+        stages=old_stages(model.projection is not None),
+        stored={part: model.stored[part] for part in kept},
+    )
+    if not is_format_1:
+        return model
+    terms = precomputed(model).catalogue.filter(like="term_")
+    return replace(model, catalogue=model.catalogue.assign(**terms))
+
+
+def _from_format_1(catalogue: pd.DataFrame) -> pd.DataFrame:
+    """It had no embeddings, so each photo is a cluster of its own, and has no duplicate."""
+    catalogue = by_item(
+        catalogue.rename(columns={"crowd_score": "typicality"}).assign(
+            row=np.arange(len(catalogue)), key=keys_of(catalogue["photo"])
+        )
+    )
+    place = catalogue.groupby("item").cumcount().astype(np.int32)
+    return catalogue.assign(cluster=place, duplicates=place)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import puelvis
-from puelvis.saved.catalogue import surveyed
+from puelvis.picks.precompute import precomputed
 
 SPLITS, USERS = 3, 200
 ORDERS = {
@@ -44,7 +44,7 @@ def authorship_auc(result: puelvis.Result, items: list[str]) -> dict[str, float]
     catalogue = result.model.catalogue
     is_test = ~catalogue["in_history"]
     renamed = catalogue.assign(author=catalogue["author"].mask(is_test, "?" + catalogue["author"]))
-    explainer = puelvis.Explainer(surveyed(replace(result.model, catalogue=renamed)))
+    explainer = puelvis.Explainer(precomputed(replace(result.model, catalogue=renamed)))
     dataset, seen = result.job.dataset, catalogue[~is_test]
     tests = catalogue[is_test & catalogue["item"].isin(items)]
     rows = []

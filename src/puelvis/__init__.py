@@ -7,17 +7,40 @@ from puelvis.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from puelvis.api.comparison import benchmark as benchmark
+    from puelvis.api.comparison import check_samplers as check_samplers
     from puelvis.api.comparison import compare as compare
+    from puelvis.api.datasets import import_ as import_
+    from puelvis.api.datasets import info as info
+    from puelvis.api.datasets import negatives as negatives
+    from puelvis.api.datasets import synth as synth
+    from puelvis.api.edit import avoid as avoid
+    from puelvis.api.edit import forget_user as forget_user
+    from puelvis.api.edit import pin as pin
+    from puelvis.api.edit import promote as promote
+    from puelvis.api.edit import remove_photo as remove_photo
+    from puelvis.api.edit import topic as topic
+    from puelvis.api.edit import update as update
     from puelvis.api.embedding import embed as embed
+    from puelvis.api.explain import explain as explain
+    from puelvis.api.explain import why as why
+    from puelvis.api.export import export as export
+    from puelvis.api.feedback import evaluate as evaluate
+    from puelvis.api.feedback import learn as learn
+    from puelvis.api.inspect import diff as diff
+    from puelvis.api.inspect import gallery as gallery
     from puelvis.api.search import tune as tune
+    from puelvis.api.serving import serve as serve
     from puelvis.api.training import train as train
+    from puelvis.api.ui import ui as ui
     from puelvis.core.errors import InputError as InputError
     from puelvis.data.dataset import Dataset as Dataset
+    from puelvis.evaluation.diff import Diff as Diff
     from puelvis.explainer import Explainer as Explainer
     from puelvis.explainer import Pick as Pick
     from puelvis.models.base import Scorer as Scorer
     from puelvis.models.base import Users as Users
     from puelvis.models.losses import Loss as Loss
+    from puelvis.picks.stage import Signal as Signal
     from puelvis.reports.report import Benchmark as Benchmark
     from puelvis.sampling.base import Sampler as Sampler
     from puelvis.studies.compare import Comparison as Comparison
@@ -27,28 +50,36 @@ if TYPE_CHECKING:
     from puelvis.training.result import Result as Result
 
 # Loaded on first use: most of them import torch, which the command line's help must not wait for.
-_HOMES = {
-    "Benchmark": "reports.report",
-    "Comparison": "studies.compare",
-    "Dataset": "data.dataset",
-    "Explainer": "explainer",
-    "InputError": "core.errors",
-    "Loss": "models.losses",
-    "PhotoDataModule": "training.datamodule",
-    "Pick": "explainer",
-    "RankingModule": "training.module",
-    "Result": "training.result",
-    "Sampler": "sampling.base",
-    "Scorer": "models.base",
-    "SearchResult": "studies.findings",
-    "Users": "models.base",
-    "benchmark": "api.comparison",
-    "compare": "api.comparison",
-    "embed": "api.embedding",
-    "train": "api.training",
-    "tune": "api.search",
+_NAMES = {
+    "api.comparison": "benchmark check_samplers compare",
+    "api.datasets": "import_ info negatives synth",
+    "api.edit": "avoid forget_user pin promote remove_photo topic update",
+    "api.embedding": "embed",
+    "api.explain": "explain why",
+    "api.export": "export",
+    "api.feedback": "evaluate learn",
+    "api.inspect": "diff gallery",
+    "api.search": "tune",
+    "api.serving": "serve",
+    "api.training": "train",
+    "api.ui": "ui",
+    "core.errors": "InputError",
+    "data.dataset": "Dataset",
+    "evaluation.diff": "Diff",
+    "explainer": "Explainer Pick",
+    "models.base": "Scorer Users",
+    "models.losses": "Loss",
+    "picks.stage": "Signal",
+    "reports.report": "Benchmark",
+    "sampling.base": "Sampler",
+    "studies.compare": "Comparison",
+    "studies.findings": "SearchResult",
+    "training.datamodule": "PhotoDataModule",
+    "training.module": "RankingModule",
+    "training.result": "Result",
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

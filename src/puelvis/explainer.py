@@ -24,10 +24,9 @@ from puelvis.picks.prior import fixed_parts
 from puelvis.picks.request import Given, Pairs, Request
 from puelvis.picks.signals.query import Queries
 from puelvis.picks.tables import own_options, picks_table
-from puelvis.saved import storage
-from puelvis.saved.heritage import replace_model
 from puelvis.saved.model import SavedModel, check_encoder
-from puelvis.saved.sources import local_model
+from puelvis.saved.retraining import replace_model
+from puelvis.saved.sources import load_model
 
 Pair = tuple[str, str] | tuple[str, str, Mapping[str, Any]]
 
@@ -69,7 +68,7 @@ class Explainer:
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Self:
         """Open a model's folder, or an address in MLflow's registry such as models:/site@live."""
-        return cls(storage.load(local_model(folder)))
+        return cls(load_model(folder))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Save to a new folder, or over a model, whose moderation then carries over."""

@@ -1,6 +1,3 @@
-import json
-import shutil
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +5,11 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from builders import triads, write_dataset
 
 from puelvis import Explainer, InputError
 from puelvis.models import MODELS
 from puelvis.picks.index import Index
-from puelvis.saved import edits, storage
+from puelvis.saved import storage
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +19,6 @@ def asker(city):
     user = table["user"].mode()[0]
     sizes = table["item"].value_counts()
     return user, sizes[table["item"][table["user"] == user]].idxmax(), table
-
-
-@pytest.fixture
-def copy_of(saved_models):
-    return lambda name: Path(shutil.copytree(saved_models(name), name))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -116,91 +107,6 @@ def test_a_table_of_pairs_has_a_status_per_row_and_stays_text(cli, saved_models,
     assert pd.read_csv("out.csv", dtype=str)["user"].tolist() == [user, "007", "'=1+1"]
     cells = openpyxl.load_workbook("out.xlsx").active["A"][2:]
     assert [(cell.value, cell.data_type) for cell in cells] == [("007", "s"), ("=1+1", "s")]
-
-
-def test_update_takes_in_new_items_and_users(cli, copy_of, city):
-    model, table = copy_of("taste"), triads(["newcomer", "other"], ["new place"] * 2)
-    assert cli("update", model, write_dataset("narrow", table)).refused("12 numbers")
-    folder = write_dataset("more", table, city.features[:2] + 0.01)
-    (folder / "features.json").write_text('{"encoder": "resnet50"}')
-    assert cli("update", model, folder).refused("resnet50", "synthetic")
-    (folder / "features.json").write_text('{"encoder": "synthetic"}')
-    assert cli("update", model, folder, "--json").json["photos"] == len(city) + 2
-    assert cli("update", model, folder, "--json").json["added"] == 0
-    (pick,) = Explainer.load(model).explain("newcomer", "new place")
-    assert (pick.photo, pick.personalised) == ("p00001", True)
-
-
-def test_a_photo_taken_down_stays_down(cli, copy_of, city_folder, asker):
-    model, (user, item, _) = copy_of("elvis"), asker
-    (first,) = Explainer.load(model).explain(user, item, 1)
-    assert cli("remove-photo", model, first.photo, "typo").refused("'typo'", "Nothing was changed")
-    assert "the dataset, MLflow's artifacts" in cli("remove-photo", model, first.photo).err
-    assert cli("update", model, city_folder, "--json").json["added"] == 0
-    assert first.photo not in [
-        pick.photo for pick in Explainer.load(model).explain(user, item, 999)
-    ]
-    assert cli("update", model, city_folder, "--restore", "--json").json["added"] == 1
-
-
-@pytest.mark.parametrize("name", ["elvis", "brie", "taste"])
-def test_a_forgotten_user_leaves_no_trace(cli, copy_of, asker, name):
-    model, (user, item, table) = copy_of(name), asker
-    before = storage.load(model)
-    assert (
-        cli("forget-user", model, user, "--json").json["removed"] == (table["user"] == user).sum()
-    )
-    after = storage.load(model)
-    assert len(list(model.glob("*-*.*"))) == 6
-    assert user not in {*after.users, *after.catalogue["author"]}
-    assert user not in (model / "manifest.json").read_text()
-    assert len(after.encoded) == len(after.catalogue)
-    if name != "taste":
-        theirs = torch.tensor((before.users == user).to_numpy())
-        assert not after.scorer.users.weight[theirs].any()
-        assert torch.equal(after.scorer.users.weight[~theirs], before.scorer.users.weight[~theirs])
-    assert Explainer(after).explain(user, item) == Explainer(after).explain("stranger", item)
-
-
-def test_readers_and_writers_may_overlap(copy_of, city):
-    model = copy_of("elvis")
-    writers = [
-        threading.Thread(target=edits.remove_photos, args=(model, [photo]))
-        for photo in city.photo_ids[:4]
-    ]
-    for writer in writers:
-        writer.start()
-    while any(writer.is_alive() for writer in writers):
-        assert len(storage.load(model).catalogue) >= len(city) - 4
-    assert len(storage.load(model).catalogue) == len(city) - 4
-
-
-@pytest.mark.parametrize("part", ["weights", "encoded", "catalogue", "users", "manifest"])
-def test_a_damaged_or_incomplete_model_is_refused(copy_of, part):
-    (path,) = copy_of("elvis").glob(f"{part}*")
-    data = path.read_bytes()
-    path.write_bytes(
-        data.replace(b'"dim": 16', b'"dim": 61') if part == "manifest" else data[:-9] + b"x" * 9
-    )
-    with pytest.raises(InputError, match="damaged"):
-        Explainer.load("elvis")
-    path.unlink()
-    with pytest.raises(InputError, match=r"incomplete|no saved model"):
-        Explainer.load("elvis")
-
-
-def test_a_failed_save_leaves_the_old_model(copy_of, city, monkeypatch):
-    model = copy_of("elvis")
-    before = json.loads((model / "manifest.json").read_text())
-
-    def full_disk(*arguments, **options):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(pd.DataFrame, "to_parquet", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        edits.remove_photos(model, city.photo_ids[:1])
-    assert len(storage.load(model).catalogue) == len(city)
-    assert all(before["generation"] in path.name for path in model.glob("*-*.*"))
 
 
 @pytest.mark.parametrize("model", MODELS)

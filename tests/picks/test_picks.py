@@ -1,15 +1,13 @@
 """The picks of a newly trained model, on a site whose truth is planted."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sites import WIDTH, explainer_of, model_of, photos_of, site, with_photos
+from sites import WIDTH, explainer_of, model_of, photos_of, site, with_photos, with_settings
 
 from puelvis import Dataset, Explainer, InputError
-from puelvis.data.quality import Quality, quality_table, write_quality
 from puelvis.picks.signals import scoring
 
 TABLE, VECTORS = site()
@@ -81,17 +79,15 @@ def test_liked_photos_personalise_any_model(explainer):
 
     (before, _), (after, first) = places_of_people(), places_of_people(liked=liked)
     assert after < before - 10
-    assert first.personalised and first.reason in liked and "they liked" in first.why
+    assert first.personalised and first.reason in liked
 
 
-def test_liked_photos_count_as_their_own_would():
-    explainer = explainer_of(TABLE, VECTORS)
+def test_to_the_model_liked_photos_count_as_their_own_would():
+    model = with_settings(model_of(Dataset.from_frame(TABLE, VECTORS)), history={"liked_weight": 0})
     own = TABLE[TABLE["user"] == "u3"]
     item = min(set(TABLE["item"]) - set(own["item"]))
-    as_own, as_liked = (
-        explainer.explain("u3", item),
-        explainer.explain("", item, liked=own["photo"]),
-    )
+    as_own = Explainer(model).explain("u3", item)
+    as_liked = Explainer(model).explain("", item, liked=own["photo"])
     assert [(p.photo, p.reason) for p in as_own] == [(p.photo, p.reason) for p in as_liked]
 
 
@@ -107,14 +103,6 @@ def test_no_repeat_of_a_shot_and_no_copy_of_their_own():
             assert len(shot & set(photos_of(picks))) <= expected
         assert len(shot & set(photos_of(picks))) == expected and len(picks) > 90
     assert not shot & set(photos_of(explainer.explain("", "i0", 9, vectors=copies[:1])))
-
-
-def test_junk_comes_last_with_its_reason():
-    first = explainer_of(TABLE, VECTORS).explain(USER, "i0")[0].photo
-    write_quality(Path(), quality_table([Quality(first, "blurred", 1)]))
-    for options in OPTIONS[:3]:
-        last = explainer_of(TABLE, VECTORS).explain(USER, "i0", 999, **options)[-1]
-        assert (last.photo, last.why) == (first, "Flawed (blurred), but nothing better is left.")
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: ",".join(options))

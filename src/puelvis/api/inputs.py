@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,14 @@ from puelvis.data.folder import dataset_files
 from puelvis.io.files import check_output
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
+from puelvis.picks.options import Picking
 from puelvis.saved.folder import MANIFEST, files_of, read_manifest
+from puelvis.saved.sources import is_registered
 
 
-def read_pairs(path: Path, table_options: TableOptions) -> pd.DataFrame:
-    """A blank user is a visitor without an account, and gets the non-personal order."""
-    return read_table(path, ["user", "item"], [], table_options)
+def read_pairs(source: Any, table_options: TableOptions) -> pd.DataFrame:
+    """A blank user is a visitor without an account. A column may hold each pair's own option."""
+    return read_table(source, ["user", "item"], ["k", *Picking.model_fields], table_options)
 
 
 def read_vectors(path: Path) -> tuple[FloatArray, str | None]:
@@ -32,10 +35,14 @@ def read_vectors(path: Path) -> tuple[FloatArray, str | None]:
     return vectors, read_listing(path.parent)[0] if path.name == "features.npy" else None
 
 
-def check_not_an_input(out: Path, model: Path, datasets: Iterable[str], *others: Path) -> None:
+def check_not_an_input(out: Path, model: object, datasets: Iterable[str], *others: object) -> None:
     """Refuse to write over a file of the model, of the datasets that it lists, or the `others`."""
-    inputs = [model / name for name in (MANIFEST, *files_of(read_manifest(model)).values())]
+    inputs = [other for other in others if isinstance(other, Path)]
+    if isinstance(model, str | Path) and not is_registered(model):
+        inputs += [
+            Path(model, n) for n in (MANIFEST, *files_of(read_manifest(Path(model))).values())
+        ]
     for folder in datasets:
         with suppress(InputError):  # The dataset need not be there any more.
             inputs += dataset_files(Path(folder))
-    check_output(out, *inputs, *others)
+    check_output(out, *inputs)

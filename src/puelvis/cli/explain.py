@@ -1,29 +1,14 @@
-"""The command that asks a saved model for picks."""
+"""The commands that ask a saved model for picks, and about one photo."""
 
-import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from puelvis.cli.flags import (
-    AsJson,
-    K,
-    ModelOrUri,
-    Weights,
-    emit,
-    with_settings,
-)
-from puelvis.core.errors import InputError, some
+from puelvis.cli.flags import AsJson, K, ModelOrUri, Weights, emit, keywords, with_settings
 from puelvis.io.options import TableOptions
 from puelvis.picks.options import Picking
-from puelvis.saved.sources import local_model
-
-if TYPE_CHECKING:
-    from puelvis.explainer import Explainer
-
-log = logging.getLogger(__name__)
 
 
 @with_settings()
@@ -42,7 +27,7 @@ def explain(
     ] = None,
     weights: Weights = None,
     pairs: Annotated[
-        Path | None, Option(help="A table of user and item, in place of one pair.")
+        Path | None, Option(help="A table of user and item, and perhaps each pair's options.")
     ] = None,
     out: Annotated[
         Path | None, Option(help="Write the pairs' picks as .csv, .parquet or .xlsx.")
@@ -50,74 +35,68 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """The best photos of an item for a user, or for each pair of a table."""
-    from puelvis.api.inputs import read_vectors
-    from puelvis.encoders.encoder import encode_photos
-    from puelvis.explainer import unknown_item
+    from puelvis.api.explain import explain, flat
+    from puelvis.io.export import to_csv
     from puelvis.reports.table import Table
 
-    if pairs and not (user or item or photo or vectors):
-        return _explain_pairs(local_model(model), pairs, table_options, k, picking, out, as_json)
-    if item is None or pairs or out or (photo and vectors):
-        raise InputError(
-            "Give --user and --item (and --photo or --vectors), or else --pairs (and --out)."
+    picks = explain(
+        model,
+        user=user,
+        item=item,
+        k=k,
+        photo=photo or (),
+        vectors=vectors,
+        weights=weights,
+        pairs=pairs,
+        out=out,
+        **keywords(picking, table_options),
+    )
+    if isinstance(picks, list):
+        rows = [[pick.photo, pick.reason or "", pick.why, f"{pick.score:.3f}"] for pick in picks]
+        table = Table(["photo", "like their own", "why", "score"], rows, 3)
+        emit(as_json, [asdict(pick) for pick in picks], table.plain())
+    elif out:
+        statuses = picks["status"][~picks.index.duplicated()]
+        emit(
+            as_json, {"path": str(out), "pairs": len(statuses), **statuses.value_counts().to_dict()}
         )
-    explainer = _load(local_model(model), picking)
-    given, encoder = read_vectors(vectors) if vectors else (None, None)
-    if photo:
-        given = encode_photos(explainer.encoder, weights, photo)
-    ((picks, status),) = explainer.answer(
-        [(user, item)], k, vectors=given, encoder=encoder, **picking.given()
-    )
-    if status == "unknown item":
-        raise unknown_item(item)
-    if not picks:
-        log.warning(f"{item!r} has {status}.")
-    elif user and picking.personal != 0 and not picks[0].personalised:
-        log.warning(f"The model knows nothing of the user {user!r}, so this order is not personal.")
-    rows = [[pick.photo, pick.reason or "", pick.why, f"{pick.score:.3f}"] for pick in picks]
-    return emit(
-        as_json,
-        [asdict(pick) for pick in picks],
-        Table(["photo", "like their own", "why", "score"], rows, 3).plain(),
-    )
-
-
-def _load(model: Path, picking: Picking) -> "Explainer":
-    from puelvis.explainer import Explainer
-
-    explainer = Explainer.load(model)
-    for flag in ("exclude", "among", "liked"):
-        if unknown := [p for p in getattr(picking, flag) or () if not explainer.index.find(p)]:
-            log.warning(f"--{flag}: the model has no photo {some(unknown)}.")
-    return explainer
-
-
-def _explain_pairs(
-    model: Path,
-    pairs: Path,
-    table_options: TableOptions,
-    k: int,
-    picking: Picking,
-    out: Path | None,
-    as_json: bool,
-) -> None:
-    from puelvis.api.inputs import check_not_an_input, read_pairs
-    from puelvis.io.export import check_suffix, to_csv, write_table
-
-    if out:
-        check_suffix(out)
-    asked, explainer = read_pairs(pairs, table_options), _load(model, picking)
-    if out:
-        check_not_an_input(out, model, explainer.index.folders, pairs)
-    picks = explainer.explain_many(asked, k, **picking.given())
-    statuses = picks["status"][~picks.index.duplicated()].value_counts().to_dict()
-    if out:
-        write_table(picks, out)
-        emit(as_json, {"path": str(out), "pairs": len(asked), **statuses})
     elif as_json:
         emit(as_json, picks.astype(object).where(picks.notna(), None).to_dict("records"))
     else:
-        print(to_csv(picks), end="")
+        print(to_csv(flat(picks)), end="")
 
 
-COMMANDS = [explain]
+@with_settings()
+def why(
+    model: ModelOrUri,
+    photo: Annotated[str, Argument(help="The photo's id.")],
+    picking: Picking,
+    user: Annotated[str, Option(help="Whose list to look at.", show_default="a visitor's")] = "",
+    weights: Weights = None,
+    as_json: AsJson = False,
+) -> None:
+    """Where a photo stands in its item's list, and why: what hides it, or each signal's part."""
+    from puelvis.api.explain import why
+
+    found = why(model, photo, user=user, weights=weights, **keywords(picking))
+    emit(as_json, found, _in_words(found))
+
+
+def _in_words(found: dict[str, Any]) -> str:
+    from puelvis.reports.table import Table
+
+    if found["rank"] is None:
+        return " ".join([f"{found['photo']} is not shown.", *found["hidden"]])
+    place = f"{found['photo']} is number {found['rank']:,} of {found['of']:,} for {found['item']}."
+    columns = {"this photo": found["parts"]}
+    if found["rank"] > 1:
+        columns[f"the cover, {found['cover']}"] = found["cover_parts"]
+    rows = [
+        [stage, *(f"{round(parts[stage], 2) + 0.0:+.2f}" for parts in columns.values())]
+        for stage in found["parts"]
+    ]
+    table = Table(["against the item's median", *columns], rows, 1)
+    return f"{place} {found['why']}\n\n{table.plain()}"
+
+
+COMMANDS = [explain, why]

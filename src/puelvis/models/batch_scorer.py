@@ -96,7 +96,7 @@ class BatchScorer:
         """Look up (batch, photos). Rows that are all alike share their memory."""
         if len(photos) > 1 and (photos == photos[0]).all():
             return self.gather(photos[:1]).expand(len(photos), -1, -1)
-        return embedding(self.tensor(photos), self.encoded)
+        return embedding(self.tensor(photos), self.encoded).float()
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.encoded.device)

@@ -29,7 +29,7 @@ class Histories:
     def of(cls, encoded: Tensor, user: IntArray, item: IntArray, seen: IntArray) -> Self:
         """Only the `seen` photos enter an item's mean, and only they are given one."""
         items = torch.tensor(item, device=encoded.device)
-        sums = encoded.new_zeros(int(item.max(initial=0)) + 1, encoded.shape[1])
+        sums = encoded.new_zeros(int(item.max(initial=0)) + 1, encoded.shape[1]).float()
         for span in spans(len(seen), CHUNK):
             sums.index_add_(0, items[seen[span]], encoded[seen[span]])
         sizes = np.bincount(item[seen], minlength=len(sums))
@@ -38,8 +38,8 @@ class Histories:
         )
         others = np.zeros(len(item))
         others[seen] = sizes[item[seen]] - own[review]
-        means = sums / encoded.new_tensor(sizes.clip(1))[:, None]
-        return cls(encoded, items, means, encoded.new_tensor(others / (others + _PRIOR_PHOTOS)))
+        means = sums / sums.new_tensor(sizes.clip(1))[:, None]
+        return cls(encoded, items, means, sums.new_tensor(others / (others + _PRIOR_PHOTOS)))
 
     def users(
         self, index: Tensor, photos: Tensor, mask: Tensor, asked: Tensor | None = None
@@ -52,4 +52,4 @@ class Histories:
         if asked is not None:
             trust = trust * (items != asked[:, None])
         means = embedding(items, self.item_means).mul_(trust[..., None])
-        return Users(index, embedding(photos, self.encoded), mask, means)
+        return Users(index, embedding(photos, self.encoded).float(), mask, means)

@@ -19,7 +19,7 @@ _FEW = 6
 
 
 class ItemPhotos(NamedTuple):
-    """One item's photos, at least one, in float32."""
+    """One item's photos, at least one."""
 
     encoded: FloatArray
     """Shape (photos, width)."""
@@ -46,7 +46,7 @@ class QuickScorer:
     @torch.no_grad()
     def score(self, profile: Any, items: Sequence[ItemPhotos]) -> FloatArray:
         """Return the scores of each item's photos, back to back. A page is best one call."""
-        lists = (torch.tensor(item.encoded)[None] for item in items)
+        lists = (torch.tensor(item.encoded).float()[None] for item in items)
         scores = [
             self._scorer.score(profile, photos, torch.ones(photos.shape[:2], dtype=torch.bool))[0]
             for photos in lists

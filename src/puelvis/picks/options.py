@@ -22,6 +22,3 @@ def options_of(stages: tuple[type[Stage], ...]) -> type[Section]:
     """Return `Picking`, with the options of any signals from the site's own code."""
     own = [section for section in _sections(stages) if not issubclass(Picking, section)]
     return type("Picking", (*own, Picking), {}) if own else Picking
-
-
-PERSONAL = VARIETY = 0.5

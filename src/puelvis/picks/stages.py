@@ -50,10 +50,7 @@ def default_stages() -> tuple[dict[str, Any], ...]:
 
 def stages_of(model: SavedModel) -> list[Stage]:
     """Make the model's stages. The signals of the site's own code follow the built-in ones."""
-    from puelvis.compat.stages import old_stages
-
-    listed = model.stages or old_stages(bool(model.projection))
-    stages = [_made(model, BUILT_IN, Stage, stored) for stored in listed]
+    stages = [_made(model, BUILT_IN, Stage, stored) for stored in model.stages]
     own = [_made(model, {}, Signal, signal_of(text)) for text in model.policy.signal]
     end = max(n for n, stage in enumerate(stages) if isinstance(stage, Signal)) + 1
     return [*stages[:end], *own, *stages[end:]]

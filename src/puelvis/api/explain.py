@@ -1,0 +1,160 @@
+"""`puelvis.explain` and `puelvis.why`: ask a saved model for picks, and about one photo."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
+from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.core.section import sort_keywords
+from puelvis.encoders.encoder import encode_photos
+from puelvis.explainer import Explainer, Pick, unknown_item
+from puelvis.io.export import check_suffix, write_table
+from puelvis.io.options import TableOptions
+from puelvis.moderation.causes import why_hidden
+from puelvis.picks.request import as_ids
+from puelvis.saved.edits import find_photos
+
+log = logging.getLogger(__name__)
+
+Model = str | Path | Explainer
+
+
+def explain(
+    model: Model,
+    *,
+    user: str = "",
+    item: str | None = None,
+    k: int = 3,
+    photo: str | Path | Sequence[str | Path] = (),
+    vectors: str | Path | ArrayLike | None = None,
+    weights: str | Path | None = None,
+    pairs: Any = None,
+    out: str | Path | None = None,
+    **options: Any,
+) -> list[Pick] | pd.DataFrame:
+    """Return an item's best photos for a user, or a table of them for each of some pairs.
+
+    It loads the model for this one call. For many calls, keep an `Explainer`.
+
+    Args:
+        model: A folder, a `models:/` address or an explainer.
+        photo: Files of photos that the user took.
+        vectors: Such photos, encoded: an array or a .npy file.
+        weights: A local file of the encoder's weights.
+        pairs: A file or a frame of `user` and `item`, whose further columns may hold options.
+        out: Also write the pairs' picks as .csv, .parquet or .xlsx.
+        **options: Those of `Explainer.explain`, and those for reading the table.
+    """
+    reading = {name: options.pop(name) for name in [*options] if TableOptions.takes(name)}
+    files = [Path(file) for file in ([photo] if isinstance(photo, str | Path) else photo)]
+    is_one_pair = bool(user or files) or item is not None or vectors is not None
+    is_table = pairs is not None and not is_one_pair
+    if not is_table and (
+        item is None or pairs is not None or out or (files and vectors is not None)
+    ):
+        raise InputError(
+            "Give --user and --item (and --photo or --vectors), or else --pairs (and --out)."
+        )
+    if out:
+        check_suffix(Path(out))
+    if is_table:
+        source = Path(pairs) if isinstance(pairs, str) else pairs
+        asked = read_pairs(source, *sort_keywords(reading, TableOptions))
+        explainer = _opened(model, weights, options)
+        if out:
+            check_not_an_input(Path(out), model, explainer.index.folders, source)
+        picks = explainer.explain_many(asked, k, **options)
+        if out:
+            write_table(picks if Path(out).suffix.lower() == ".parquet" else flat(picks), Path(out))
+        return picks
+
+    assert item is not None
+    explainer, encoder = _opened(model, weights, options), None
+    if files:
+        vectors = encode_photos(explainer.encoder, explainer.words.weights, files)
+    elif isinstance(vectors, str | Path):
+        vectors, encoder = read_vectors(Path(vectors))
+    (answer,) = explainer.answer([(user, item)], k, vectors=vectors, encoder=encoder, **options)
+    if answer.status == "unknown item":
+        raise unknown_item(item)
+    if not answer.picks:
+        log.warning(f"{item!r} has {answer.status}.")
+    elif user and options.get("personal") != 0 and not answer.picks[0].personalised:
+        log.warning(f"The model knows nothing of the user {user!r}, so this order is not personal.")
+    return answer.picks
+
+
+def flat(picks: pd.DataFrame) -> pd.DataFrame:
+    """Spell each crop as JSON, for a format without lists."""
+    return picks.assign(crop=picks["crop"].map(json.dumps, na_action="ignore"))
+
+
+def why(
+    model: Model, photo: str, *, user: str = "", weights: str | Path | None = None, **options: Any
+) -> dict[str, Any]:
+    """Tell where a photo stands among those of its item, for a user or for a visitor, and why.
+
+    Returns:
+        Its `item`; what has `hidden` it, as sentences; its `rank` (None if it is not in the list)
+        `of` so many; the list's `cover`; its `why`; and the `parts` that the stages add to its
+        score, beside the `cover_parts`. A part is measured from the item's median photo.
+    """
+    explainer = _opened(model, weights, options)
+    ids, places = find_photos(explainer.model, [photo])
+    index, photo, number = explainer.index, ids.iloc[0], int(places[0])
+    found = dict.fromkeys(["item", "rank", "of", "cover", "why"]) | {"parts": {}, "cover_parts": {}}
+    found = {"photo": photo, "hidden": why_hidden(explainer.model, photo), **found}
+    if not (listing := index.find(photo)):
+        if not found["hidden"]:
+            raise UnknownError(f"The model has no photo {photo!r}. `puelvis update` adds new ones.")
+        return found
+
+    picks = explainer.explain(user, listing.item, len(index.rows), **options)
+    ranks = {pick.photo: rank for rank, pick in enumerate(picks, 1)}
+    found |= {"item": listing.item, "rank": ranks.get(photo), "of": len(picks)}
+    parts = explainer.parts(user, listing.item, **options)
+    if picks:
+        found |= {"cover": picks[0].photo, "cover_parts": parts.loc[picks[0].photo].to_dict()}
+    if photo in ranks:
+        found |= {"why": picks[ranks[photo] - 1].why}
+    elif not found["hidden"]:
+        found["hidden"] = [_left_out(explainer, number, user, list(ranks), options)]
+    return found | ({"parts": parts.loc[photo].to_dict()} if listing.shown else {})
+
+
+def _left_out(
+    explainer: Explainer, number: int, user: str, listed: list[str], options: dict[str, Any]
+) -> str:
+    """Say why a list lacks a photo that the site does not hide."""
+    index, group = explainer.index, explainer.index.column("duplicates")
+    if index.author[number] == index.user_number(user):
+        return "It is the user's own photo."
+    for other in listed:
+        if group[index.photo_number(other)] == group[number]:
+            return f"It is a near-duplicate of {other!r}, which comes before it."
+    if options.get("exclude") or options.get("among") is not None:
+        return "--exclude or --among leaves it out, or it is a copy of the user's own photo."
+    return "It is a copy of the user's own photo."
+
+
+def _opened(model: Model, weights: str | Path | None, options: dict[str, Any]) -> Explainer:
+    """Load the model, and warn of ids in the options that it lacks."""
+    explainer = model if isinstance(model, Explainer) else Explainer.load(model)
+    if weights:
+        explainer.words.weights = Path(weights)
+    index = explainer.index
+    for flag in ("exclude", "among", "liked", "history"):
+        kind = "item" if flag == "history" else "photo"
+        number = index.item_number if flag == "history" else index.photo_number
+        ids = as_ids(options.get(flag))
+        if isinstance(ids, list):
+            options[flag] = ids  # An iterator can be read only once.
+            if unknown := [each for each in ids if isinstance(each, str) and number(each) < 0]:
+                log.warning(f"--{flag}: the model has no {kind} {some(unknown)}.")
+    return explainer

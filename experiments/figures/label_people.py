@@ -1,8 +1,10 @@
-"""Model-labels photos with DETR: the share of each picture that its largest person's box covers.
+"""Model-labels photos with DETR: how much of each a person fills, and where its subject is.
 
     python experiments/figures/label_people.py DATASET LABELS.csv
 
-It fills in the blank rows of LABELS.csv (photo, person), which `picks_snacks.py` lists. It needs
+It fills in the blank rows of LABELS.csv (photo, person), which `fit_heads.py` or `picks_snacks.py`
+lists. `person` is the share of the picture that the largest person's box covers. `left`, `top`,
+`right` and `bottom` enclose all things found, apart from furniture. It needs
 `pip install transformers timm`, and nothing of pu-elvis.
 """
 
@@ -12,22 +14,34 @@ from pathlib import Path
 import pandas as pd
 import torch
 from PIL import Image
-from transformers import DetrForObjectDetection, DetrImageProcessor
+from transformers import DetrForObjectDetection, DetrImageProcessorPil
 
 MODEL = "facebook/detr-resnet-50"
 SIZE = {"shortest_edge": 224, "longest_edge": 320}
 CONFIDENT = 0.7
+FURNITURE = ["dining table", "chair", "couch", "bed", "bench"]
+BOX = ["left", "top", "right", "bottom"]
 
 
 @torch.no_grad()
 def main(dataset: Path, path: Path) -> None:
-    labels = pd.read_csv(path, index_col="photo")["person"]
-    prepare = DetrImageProcessor.from_pretrained(MODEL, size=SIZE)
-    detr = DetrForObjectDetection.from_pretrained(MODEL).eval()
-    for photo in labels.index[labels.isna()]:
-        found = detr(**prepare(Image.open(dataset / photo).convert("RGB"), return_tensors="pt"))
-        is_person = found.logits[0].softmax(1)[:, detr.config.label2id["person"]] > CONFIDENT
-        labels[photo] = float((found.pred_boxes[0, :, 2:].prod(1) * is_person).max())
+    labels = pd.read_csv(path, index_col="photo").reindex(columns=["person", *BOX])
+    prepare = DetrImageProcessorPil.from_pretrained(MODEL, size=SIZE)
+    detr = DetrForObjectDetection.from_pretrained(MODEL, use_kernels=False).eval()
+    detr.to(memory_format=torch.channels_last).requires_grad_(False)
+    classes = detr.config.label2id
+    for photo in labels.index[labels["person"].isna()]:
+        inputs = prepare(Image.open(dataset / photo).convert("RGB"), return_tensors="pt")
+        with torch.autocast("cpu", enabled=torch.cpu.get_capabilities().get("avx512_bf16", False)):
+            found = detr(**inputs)
+        chances = found.logits[0].float().softmax(1)[:, :-1]
+        centres, sizes = found.pred_boxes[0].float().chunk(2, 1)
+        is_person = chances[:, classes["person"]] > CONFIDENT
+        labels.loc[photo, "person"] = float((sizes.prod(1) * is_person).max())
+        chances[:, [classes[name] for name in FURNITURE]] = 0
+        if (is_thing := chances.amax(1) > CONFIDENT).any():
+            ends = (centres - sizes / 2)[is_thing].amin(0), (centres + sizes / 2)[is_thing].amax(0)
+            labels.loc[photo, BOX] = torch.cat(ends).clamp(0, 1).tolist()
         labels.to_csv(scratch := path.with_suffix(".partial"), float_format="%.3f")
         scratch.replace(path)
 

@@ -71,6 +71,14 @@ def test_the_hash_outlives_saving_and_resizing_and_tells_shots_apart(photos):
     assert np.array_equal(same, np.eye(50))
 
 
+def test_the_turned_hash_outlives_turning_and_mirroring_too(photos):
+    turned = [photo.transpose(n % 7) for n, photo in enumerate(photos[:70])]
+    copies = [junk.resaved(junk.scaled(photo, 150), 50) for photo in turned]
+    hashes = [np.array([inspect(p).turned for p in ps], np.uint64) for ps in (photos[:70], copies)]
+    same = np.bitwise_count(hashes[0][:, None] ^ hashes[1]) <= SAME_SHOT
+    assert np.array_equal(same, np.eye(70))
+
+
 def test_quality_is_stored_exactly_and_a_newer_or_damaged_file_is_refused(monkeypatch):
     table = quality_table([Quality("=a", "", 2**64 - 1), Quality("007", "dark", 3)])
     write_quality(Path(), table)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from builders import random_vectors, triads
 from photo_host import photo_host, picture, saved
+from PIL import ExifTags, Image
 
 import puelvis
 from puelvis.core.hashing import digest
@@ -113,6 +114,12 @@ def test_names_tell_local_weights_from_a_revision():
     assert names.default_encoder(Path("w")) == cities.ENCODER
     with pytest.raises(puelvis.InputError, match="--weights"):
         names.encoder_name(local, None)
+    commit = "hf-hub:org/name@0123456789ab"
+    assert names.architecture(names.encoder_name(commit, None), None) == commit
+    assert names.architecture(names.encoder_name(commit, Path("w")), Path("w")) == commit
+    for weights in (None, Path("w")):
+        with pytest.raises(puelvis.InputError, match="that same file"):
+            names.encoder_name("resnet50@0123456789ab", weights)
 
 
 def test_embed_resumes_after_a_failure_in_the_middle(cli, album, monkeypatch):
@@ -164,6 +171,64 @@ def test_the_first_releases_unfinished_work_is_resumed(cli, album):
     np.savez(shard, format=1, photos=np.array(photos[5:]), vectors=vectors_of(photos[5:]))
     assert cli("embed", "d", "--json").json["embedded"] == 12
     assert_each_photo_has_its_own_vector(20)
+
+
+def test_an_earlier_releases_measurements_are_completed_without_encoding(cli, album, host):
+    with_urls(album, [f"{host.url}/gone/1"])
+    host.mended = True
+    assert cli("embed", "d", "--cache-mb", 0).status == 0
+    whole, host.mended = read_quality(Path("d")), False
+    old = whole[["flaw", "hash", "checksum", "stamp", "redirect"]].reset_index()
+    old.attrs = {"format": 1}
+    old.to_parquet("d/quality.parquet")
+    assert not read_quality(Path("d"))["width"].any()
+    assert cli("embed", "d", "--json").json["photos"] == Thumbnails.encoded == 20
+    completed = read_quality(Path("d"))
+    assert completed[1:].equals(whole[1:])
+    assert completed[["hash", "width"]][:1].to_numpy(object).tolist() == [[old["hash"][0], 0]]
+
+
+def test_a_photos_size_is_that_of_the_upright_original(album):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Path("d/p00000").write_bytes(saved(picture(0, (2400, 1200)), "JPEG", exif=exif))
+    Path("d/p00001").write_bytes(saved(Image.new("1", (60_000, 60))))
+    puelvis.embed("d")
+    sizes = read_quality(Path("d"))[["width", "height"]][:3]
+    assert sizes.to_numpy().tolist() == [[1200, 2400], [60_000, 60], [96, 64]]
+
+
+def test_new_signatures_on_the_addresses_download_nothing(album, host):
+    for signature in ("monday", "tuesday"):
+        urls = f"{host.url}/ok/" + album["photo"] + f"?signature={signature}"
+        album.assign(photo="id-" + album["photo"], url=urls).to_csv("d/triads.csv", index=False)
+        assert puelvis.embed("d", cache_mb=0).photos == 20
+    assert len(host.requests) == Thumbnails.encoded == 20
+    assert read_quality(Path("d")).index.tolist() == ("id-" + album["photo"]).tolist()
+
+
+def test_a_file_that_is_named_apart_from_its_id_is_seen_to_change(album):
+    album.assign(photo="id-" + album["photo"], path=album["photo"]).to_csv(
+        "d/triads.csv", index=False
+    )
+    assert puelvis.embed("d").embedded == 20
+    Path("d/p00003").write_bytes(saved(picture(99)))
+    assert [puelvis.embed("d").embedded for _ in range(2)] == [1, 0]
+
+
+def test_a_killed_runs_scratch_files_are_swept_and_no_others(album):
+    ours = [
+        ".0a1b2c3d.partial.quality.parquet",
+        ".0a1b2c3d.partial.flawed.csv",
+        ".embed/.0a1b2c3d.partial.ready/features.npy",
+        ".embed/pieces-0123/.0a1b2c3d.partial.00000000-0a1b2c3d.npz",
+        f".embed/cache/{'0' * 64}.partial",
+    ]
+    for name in [*ours, ".0a1b2c3d.partial.picks.csv"]:
+        Path("d", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("d", name).write_text("half")
+    puelvis.embed("d")
+    assert [path.name for path in Path("d").rglob("*partial*")] == [".0a1b2c3d.partial.picks.csv"]
 
 
 def test_replace_keeps_every_former_file(cli, album):

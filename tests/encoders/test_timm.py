@@ -1,6 +1,5 @@
 """Encoders that come from timm. Skipped without it."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +14,6 @@ from puelvis.encoders.names import PLAIN_RESNET
 from puelvis.encoders.torch_encoders import TimmEncoder
 
 pytestmark = pytest.mark.encoder
-
-
-@pytest.fixture(scope="module")
-def timm():
-    """A torchvision built for another torch fails only over two operators that timm never uses."""
-    if "+cpu" in torch.__version__:
-        for name in ("nms", "qnms"):
-            with suppress(RuntimeError):
-                torch.library.define(
-                    f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor"
-                )
-    return pytest.importorskip("timm")
 
 
 def vectors(encoder):

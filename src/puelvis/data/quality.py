@@ -35,6 +35,7 @@ class Quality(NamedTuple):
     height: int = 0
     colourfulness: float = np.nan
     detail: float = np.nan
+    contrast: float = np.nan
     subject_x: float = np.nan
     """The centre of the subject, as a share of the width."""
     subject_y: float = np.nan

@@ -15,7 +15,7 @@ from scipy.special import expit
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
-from puelvis.data.quality import quality_of, read_quality
+from puelvis.data.quality import quality_of
 from puelvis.encoders.names import FAST, PLAIN_RESNET
 
 HEADS = Path(__file__).with_name("heads.safetensors")
@@ -28,13 +28,13 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
     flaw, pixels (the perceptual hash), turned, checksum, width, height, subject_x, subject_y
         As `data.quality.Quality` has them: "", 0 or NaN where the photo was not measured.
     colour
-        Colourfulness and detail, with a mean of 0 and a deviation of 1 over ordinary photos.
+        Colourfulness, detail and contrast, with mean 0 and deviation 1 over ordinary photos.
     appeal
         On the same scale: the encoder's head and `colour`, or the one of them that there is.
     person
         The chance that the photo is mainly of a person; NaN under an encoder without a head.
     """
-    measured = quality_of(read_quality(dataset.folder), dataset.photo_ids)
+    measured = quality_of(dataset.attributes, dataset.photo_ids)
     colour = colour_scores(measured)
     content, person = head_scores(dataset.encoder, dataset.features).T
     return (
@@ -47,9 +47,13 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
 
 
 def colour_scores(measured: pd.DataFrame) -> FloatArray:
-    """Their roots are taken, so that a garish or busy picture cannot outweigh all else."""
     weights = _heads()["colour"]
-    return np.sqrt(measured[["colourfulness", "detail"]].to_numpy()) @ weights[:-1] + weights[-1]
+    return pixel_inputs(measured) @ weights[:-1] + weights[-1]
+
+
+def pixel_inputs(measured: pd.DataFrame) -> FloatArray:
+    """Roots are taken, so that a garish or busy picture cannot outweigh all else."""
+    return np.sqrt(measured[["colourfulness", "detail", "contrast"]].to_numpy())
 
 
 def head_scores(encoder: str | None, features: Features) -> FloatArray:

@@ -42,7 +42,7 @@ def embed_dataset(
     source = require_table(path)
     folder, (table, data_rows) = source.parent, read_triads(source, table_options)
     wanted = _sampled(table, options.sample_users).drop_duplicates("photo")
-    addresses = pd.Series(wanted.get("address", wanted["photo"]).array, wanted["photo"].array)
+    addresses = pd.Series(wanted["address"].array, wanted["photo"].array)
     try:
         with FileLock(folder / WORK / "lock", blocking=False):
             finish_merge(folder)

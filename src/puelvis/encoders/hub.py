@@ -48,7 +48,7 @@ def check_reachable(repository: str) -> None:
     """Fail early where another library is about to wait for a hub that does not answer."""
     from huggingface_hub import get_session, hf_hub_url
 
-    if not any(_snapshots(repository).glob("*/*")):
+    if not any(_snapshots(repository).glob("*/[!.]*")):
         try:
             get_session().head(hf_hub_url(repository, "config.json"), timeout=PATIENCE)
         except Exception as error:

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from puelvis.core.arrays import FloatArray
 
-_SIDE = 64
+_SIDE, _RIM = 64, 3
+_NOISE = 60
+"""The variance of colour below which differences mean nothing."""
 
 
 class Composition(NamedTuple):
@@ -15,6 +18,8 @@ class Composition(NamedTuple):
     """As Hasler and Süsstrunk define it, in levels of 255."""
     detail: float
     """The mean step in brightness between neighbouring pixels."""
+    contrast: float
+    """The standard deviation of the brightness."""
     subject_x: float
     subject_y: float
 
@@ -26,8 +31,33 @@ def composition(picture: Image.Image) -> Composition:
     spread, cast = np.hypot(*opponents.std((1, 2))), np.hypot(*opponents.mean((1, 2)))
     grey = (red + green + blue) / 3
     detail = (np.abs(np.diff(grey)).mean() + np.abs(np.diff(grey, axis=0)).mean()) / 2
-    return Composition(float(spread + 0.3 * cast), float(detail), *_subject(grey, opponents))
+    subject = _subject(np.stack([grey, *opponents]))
+    return Composition(spread + 0.3 * cast, detail, grey.std(), *subject)
 
 
-def _subject(grey: FloatArray, opponents: FloatArray) -> tuple[float, float]:
-    return np.nan, np.nan
+def _subject(colours: FloatArray) -> tuple[float, float]:
+    """Return the centre of what has edges, and colours unlike those at the picture's rim.
+
+    (3, _SIDE, _SIDE) -> shares of the width and of the height
+    """
+    edges = _halved(np.hypot(*np.gradient(colours, axis=(1, 2))).sum(0))
+    saliency = gaussian_filter(edges, 2) * gaussian_filter(_unlike_rim(_halved(colours)), 1)
+    weights = saliency**1.5 + 1e-3  # A blank picture gets its centre.
+    places = (np.arange(len(weights)) + 0.5) / len(weights)
+    return weights.sum(0) @ places / weights.sum(), weights.sum(1) @ places / weights.sum()
+
+
+def _unlike_rim(colours: FloatArray) -> FloatArray:
+    """Add up the Mahalanobis distances from each side's colours, but for the largest."""
+    distances = []
+    for side in (colours[:, :_RIM], colours[:, -_RIM:], colours[..., :_RIM], colours[..., -_RIM:]):
+        rim = side.reshape(3, -1)
+        steps = colours.reshape(3, -1) - rim.mean(1, keepdims=True)
+        distance = np.sqrt((np.linalg.inv(np.cov(rim) + _NOISE * np.eye(3)) @ steps * steps).sum(0))
+        distances.append(distance / max(distance.max(), 1))
+    return (np.sum(distances, 0) - np.max(distances, 0)).reshape(colours.shape[1:])
+
+
+def _halved(maps: FloatArray) -> FloatArray:
+    rows = maps[..., ::2, :] + maps[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4

@@ -121,7 +121,9 @@ def _in_bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
 def _split(weights: Weights, dtype: torch.dtype) -> tuple[Weights, list[_Layer]]:
     """Return the weights outside the layers, and the layers."""
     others = {name: weight for name, weight in weights.items() if not name.startswith("encoder.")}
-    return others, [_Layer(weights, f"encoder.layers.{n}", dtype) for n in range(_LAYERS)]
+    # Rounded to bytes, the first layer alone would cause two thirds of the error.
+    types = [torch.float32] + [dtype] * (_LAYERS - 1)
+    return others, [_Layer(weights, f"encoder.layers.{n}", kind) for n, kind in enumerate(types)]
 
 
 def _affine(weights: Weights, name: str) -> tuple[Tensor, Tensor]:
@@ -134,7 +136,7 @@ def _norm(tokens: Tensor, gain: Tensor | None = None, bias: Tensor | None = None
 
 def _gelu(inputs: Tensor) -> Tensor:
     """GELU's tanh form. A CPU computes it twice as fast through a sigmoid."""
-    if inputs.dtype != torch.float32 or inputs.is_cuda:
+    if inputs.dtype != torch.float32 or not inputs.is_cpu:
         return functional.gelu(inputs, approximate="tanh")
     slopes = torch.addcmul(_GELU_SLOPE, inputs, inputs, value=0.044715 * float(_GELU_SLOPE))
     return slopes.mul_(inputs).sigmoid_().mul_(inputs)

@@ -1,0 +1,119 @@
+"""The first download of an encoder's weights, from a stand-in for the hub."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hub_host import hub_host
+from huggingface_hub import constants
+from photo_host import picture
+
+from puelvis.encoders import hub, waiting
+from puelvis.encoders.hub import WeightsUnavailable, check_reachable, hub_file
+from puelvis.encoders.names import FAST, SIGLIP
+from puelvis.encoders.waiting import await_weights
+from puelvis.encoders.weights import RESNET18
+
+BODY = np.random.default_rng(0).bytes(300_000)
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path):
+    def start(manner, **options):
+        host = stack.enter_context(hub_host(manner, BODY, **options))
+        template = host.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", host.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        return host
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(waiting, "_fetches", {})
+    with ExitStack() as stack:
+        yield start
+
+
+def fetch():
+    return hub_file("org/name", "0" * 40, "file").read_bytes()
+
+
+@pytest.mark.parametrize("manner", ["hangs", "refuses", "breaks off", "stalls"])
+def test_a_failing_hub_gives_a_message_and_a_later_try_succeeds(cli, stand_in, monkeypatch, manner):
+    host = stand_in(manner)
+    Path("triads.csv").write_text("user,item,photo\nu,i,a.png\n")
+    picture().save("a.png")
+    with monkeypatch.context() as impatient:
+        impatient.setattr(hub, "PATIENCE", 0.3)
+        assert cli("embed", ".").refused("timm/resnet18.a1_in1k", "model hub", "--weights")
+    assert len(host.requests) <= 2
+    host.manner, host.resumes = "works", True
+    assert RESNET18.download().read_bytes() == BODY
+
+
+def test_a_download_goes_on_where_it_broke_off_and_is_made_once(stand_in):
+    host = stand_in("breaks off", resumes=True)
+    assert fetch() == fetch() == BODY
+    assert len(host.requests) == 3
+
+
+def test_a_hub_that_is_down_or_switched_off_is_named(stand_in, monkeypatch):
+    host = stand_in("works")
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(WeightsUnavailable, match=r"(?i)offline"):
+            fetch()
+    monkeypatch.setattr(hub, "PATIENCE", 0.3)
+    with pytest.raises(WeightsUnavailable, match="timed out"):
+        check_reachable("org/name")
+    host.shutdown()
+    host.socket.close()
+    with pytest.raises(WeightsUnavailable, match="org/name"):
+        fetch()
+
+
+def test_a_download_that_is_not_the_weights_is_not_kept(stand_in):
+    host = stand_in("works")
+    for _ in range(2):
+        with pytest.raises(WeightsUnavailable, match="damaged"):
+            RESNET18.load()
+    assert len(host.requests) == 2
+
+
+def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
+    host = stand_in("hangs")
+    for _ in range(3):
+        with pytest.raises(WeightsUnavailable, match="not yet"):
+            await_weights(FAST, seconds=0.05)
+    host.released.set()
+    await_weights(FAST, seconds=60)
+    await_weights(FAST, seconds=0)
+    assert len(host.requests) == 1
+
+    host.manner = "refuses"
+    with pytest.raises(WeightsUnavailable, match="503"):
+        await_weights(SIGLIP, seconds=60, words=True)
+    host.manner = "works"
+    await_weights(SIGLIP, seconds=60, words=True)
+    assert {Path(path).name for path in host.requests[-2:]} == {
+        "model.safetensors",
+        "tokenizer.json",
+    }
+
+
+@pytest.mark.slow
+def test_a_hanging_download_does_not_keep_a_process_alive(tmp_path):
+    code = (
+        "from puelvis.encoders import hub, names, waiting\n"
+        "hub.PATIENCE = 3600\n"
+        "waiting.await_weights(names.FAST, seconds=1)"
+    )
+    with hub_host("hangs") as host:
+        environment = os.environ | {"HF_ENDPOINT": host.url, "HF_HUB_CACHE": str(tmp_path)}
+        ended = subprocess.run(
+            [sys.executable, "-c", code], env=environment, capture_output=True, timeout=120
+        )
+    assert (ended.returncode, b"not yet come" in ended.stderr) == (1, True)

@@ -79,6 +79,8 @@ def test_truth_values_are_one_however_they_are_spelt(cells):
 def test_other_values_stay_apart():
     assert equals(column("Approved", "none", "-1", "10"), "approved").tolist() == [1, 0, 0, 0]
     assert equals(column("-1", "0", "1"), "true").tolist() == [False, False, True]
+    assert equals(column("ja", "si", "en"), "ja").tolist() == [True, False, False]
+    assert equals(column("en\xa0revisio\u0301n\u200b", "ok"), "En revisión").tolist() == [1, 0]
     assert [truth(text) for text in ("On", "0", "2", "")] == [True, False, None, None]
 
 

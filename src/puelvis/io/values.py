@@ -12,6 +12,7 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray
 from puelvis.core.errors import InputError
+from puelvis.io.ids import visible
 
 DECIMAL = "decimal"
 """The key in a table's `attrs` of its decimal mark: "." or "," if the user gave it, or UNSURE."""
@@ -25,7 +26,7 @@ _TRUE = "true t yes y on wahr verdadero verdadeiro vrai vero waar ja sí si oui 
 _FALSE = "false f no n off falsch falso faux onwaar nein non \x00 \\0"
 _TRUTHS = dict.fromkeys(_TRUE.split(), "1") | dict.fromkeys(_FALSE.split(), "0")
 _MARKS = {"good": "1", "bad": "0"}
-_GAP = "[ '\u2019\xa0\u202f]"
+_GAP = "[ '\u2019]"
 
 
 def blanks(column: pd.Series) -> BoolArray:
@@ -35,17 +36,20 @@ def blanks(column: pd.Series) -> BoolArray:
 
 def truth(text: str) -> bool | None:
     """Return what t, no, TRUE or 0 means; None for text that is no truth value."""
-    return {"1": True, "0": False}.get(_plain(pd.Series([text], dtype="str")).iloc[0])
+    return {"1": True, "0": False}.get(_plain(pd.Series([text])).replace(_TRUTHS).iloc[0])
 
 
 def equals(column: pd.Series, value: str) -> BoolArray:
     """Compare whatever the case and the spelling: 1, 1.0, true, t and yes are one value."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     texts = _plain(pd.Series([*distinct, value], dtype="str"))
-    same = (texts == texts.iloc[-1]).to_numpy()
-    if truth(value) and texts.isin(["-1", "0", ""]).iloc[:-1].all() and not value[0].isdigit():
-        same = same | (texts == "-1").to_numpy()  # Access writes true as -1.
-    return same[codes]
+    cells, asked = texts.iloc[:-1], texts.iloc[-1]
+    if asked in _TRUTHS and cells.isin(["-1", "0", ""]).all():
+        texts = texts.replace("-1", "1")  # Access writes true so.
+    # In a column of languages, ja is not si.
+    if asked in ("true", "false", "1", "0") or cells.isin([*_TRUTHS, "-1", "0", "1", ""]).all():
+        texts = texts.replace(_TRUTHS)
+    return (texts == texts.iloc[-1]).to_numpy()[codes]
 
 
 def numbers(column: pd.Series, source: object) -> FloatArray:
@@ -104,13 +108,16 @@ def as_list(cell: str) -> list[Any]:
 
 
 def _folded(column: pd.Series) -> pd.Series:
-    return column.astype("str").fillna("").str.strip().str.lower()
+    texts = column.astype("str").fillna("").str.strip().str.lower()
+    if (unusual := texts.str.contains("[^ -~]") & ~texts.isin(_TRUTHS)).any():
+        texts = texts.mask(unusual, visible(texts[unusual].str.normalize("NFKC")))
+    return texts
 
 
 def _plain(column: pd.Series) -> pd.Series:
     texts = _folded(column).str.replace(r"^(-?\d+)(?:\.0+|,00?)$", r"\1", regex=True)
     # Not "none" or "n/a", which a site may well use as a status.
-    return texts.replace(_TRUTHS | dict.fromkeys(["\\n", "null", "nan"], ""))
+    return texts.replace(["\\n", "null", "nan"], "")
 
 
 def _with_mark(texts: pd.Series, decimal: str, thousands: str) -> FloatArray:

@@ -12,6 +12,7 @@ from puelvis.cli import (
     edit,
     embedding,
     explain,
+    export,
     feedback,
     inspect,
     search,
@@ -34,7 +35,7 @@ app = typer.Typer(
 for _panel, _modules in {
     "Data": (datasets, embedding),
     "Experiments": (training, search, studies, ui),
-    "Picks": (explain, inspect, serving),
+    "Picks": (explain, export, inspect, serving),
     "Moderation and updates": (edit,),
     "Feedback": (feedback,),
 }.items():

@@ -76,6 +76,21 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def write_bytes(path: Path, data: bytes) -> bool:
+    """Return whether the file changed. One that holds the same keeps its time, for rsync's sake."""
+    if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return False
+    with atomic(path) as scratch:
+        scratch.write_bytes(data)
+    return True
+
+
+def sweep(folder: Path) -> None:
+    """Remove the scratch files that a killed process left. Hold the folder's lock meanwhile."""
+    for scratch in filter(Path.is_file, folder.glob("." + "[0-9a-f]" * 8 + ".partial.*")):
+        scratch.unlink()
+
+
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 

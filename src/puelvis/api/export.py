@@ -1,0 +1,40 @@
+"""`puelvis.export`: every item's covers as files, for a static site, a CDN or a mailing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from puelvis.core.errors import InputError
+from puelvis.explainer import Explainer
+from puelvis.reports.export import Exported, Size, export_covers
+
+
+def export(
+    model: str | Path,
+    *,
+    out: str | Path,
+    sizes: Sequence[str | tuple[int, int]],
+    k: int = 1,
+    query: str | None = None,
+    photos: str | Path | None = None,
+) -> Exported:
+    """Write the cover that a visitor would get for each item, in each size, and covers.csv.
+
+    A later call on the same folder writes only what has changed, and removes the files of earlier
+    calls that are no covers any more. It touches no other file.
+
+    Args:
+        model: A model's folder, or an address such as "models:/site@live".
+        out: The folder to write to.
+        sizes: Such as ["640x360", "400x400"]. Each size gets the photo that suits its shape.
+        k: Covers of each item.
+        query: A topic, or words, that the covers should show where they can.
+        photos: Where the photos' paths start, if they have moved.
+    """
+    asked = list(dict.fromkeys(map(Size.of, [sizes] if isinstance(sizes, str) else sizes)))
+    if not asked or k < 1:
+        raise InputError("Give at least one of --sizes, such as 640x360, and a -k of 1 or more.")
+    folder, moved_to = Path(out).expanduser(), Path(photos).expanduser() if photos else None
+    if folder.resolve().is_relative_to(Path(model).resolve()):
+        raise InputError(f"{folder} is part of the model, which is private. Name another folder.")
+    picking = {"query": query} if query else {}
+    return export_covers(Explainer.load(model), folder, asked, k, moved_to, **picking)

@@ -15,6 +15,7 @@ import pytest
 from puelvis import Dataset, InputError
 from puelvis.data.triads import read_triads
 from puelvis.io import tables
+from puelvis.io.dates import parse_dates
 from puelvis.io.ids import IDS, match_id
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import find_table, read_table
@@ -201,3 +202,20 @@ def test_lists_survive_every_format():
 def test_a_table_of_one_column():
     Path("t.csv").write_text("item\npizza\npasta\n")
     assert read_table(Path("t.csv"), ["item"], [], TableOptions())["item"].tolist()[1] == "pasta"
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.jsonl"])
+def test_a_long_log_is_read_compactly_to_the_same_values(name, monkeypatch):
+    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 9)
+    monkeypatch.setattr(tables, "_BLOCKS_TO_JOIN", 2)
+    times = pd.date_range("2024-03-05 12:00", periods=40, freq="min", tz="Asia/Tokyo")
+    log = pd.DataFrame({"photo": [f"p{n % 7}" for n in range(40)], "clicked": True, "time": times})
+    log.to_csv("t.csv", index=False)
+    log.to_parquet("t.parquet", row_group_size=6)
+    log.to_json("t.jsonl", orient="records", lines=True, date_format="iso")
+    asked = ["photo", "clicked"], ["time"], TableOptions()
+    table = read_table(Path(name), *asked, numeric=["clicked"], compact=True)
+    assert (table["photo"].tolist(), len(table["photo"].cat.categories)) == ([*log["photo"]], 7)
+    assert table["clicked"].sum() == 40
+    read = table["time"] if name == "t.parquet" else parse_dates(table["time"], None)
+    assert read.tolist() == pd.date_range("2024-03-05 03:00", periods=40, freq="min").tolist()

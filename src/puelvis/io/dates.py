@@ -2,9 +2,12 @@
 
 import logging
 import warnings
+from contextlib import suppress
 from zoneinfo import available_timezones
 
+import numpy as np
 import pandas as pd
+import pyarrow
 
 from puelvis.core.errors import InputError
 
@@ -46,13 +49,16 @@ _REWRITES = {
 
 def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") -> pd.Series:
     """Return UTC times, NaT where a row has no date. The index of `texts` numbers the lines."""
+    if (uniform := _uniform(texts)) is not None:
+        return uniform
     spelt = texts[~texts.str.lower().isin(_NO_DATE)].dropna().str.slice(0, _LONGEST)
     place = f"{source}, {texts.index.name or 'line'}"
     spelt = spelt.str.replace(_WRAPPED, r"\1\2", regex=True)
     distinct = spelt.drop_duplicates()
     is_number = distinct.str.fullmatch(_NUMBER)
     written = _year_first(distinct[~is_number], order, place)
-    read = pd.concat([_from_numbers(distinct[is_number]), _from_words(written)])
+    numbers = distinct[is_number].str.replace(",", ".").astype(float)
+    read = pd.concat([_from_numbers(numbers), _from_words(written)])
     by_text = read.reindex(distinct.index).dt.tz_localize(None).set_axis(distinct)
     dates = by_text.reindex(spelt).set_axis(spelt.index).reindex(texts.index)
 
@@ -70,6 +76,21 @@ def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") 
             "as undated, and so as the oldest."
         )
     return dates
+
+
+def _uniform(texts: pd.Series) -> pd.Series | None:
+    """Read a column in one step if all of it is ISO 8601 or whole numbers, as a long log's is."""
+    if texts.empty or texts.hasnans:
+        return None
+    for kind in (pyarrow.timestamp("us"), pyarrow.timestamp("us", "UTC"), pyarrow.int64()):
+        with suppress(pyarrow.ArrowInvalid):
+            pyarrow.array(texts[:100]).cast(kind)  # A cast that fails goes through every row first.
+            values = pd.Series(np.asarray(pyarrow.array(texts).cast(kind)), texts.index)
+            if values.dtype.kind == "M":
+                return values if values.min().year > 0 else None
+            dates = _from_numbers(values.astype(float)).dt.tz_localize(None)
+            return dates.reindex(texts.index) if len(dates) == len(texts) == dates.count() else None
+    return None
 
 
 def _year_first(texts: pd.Series, order: str | None, place: str) -> pd.Series:
@@ -119,9 +140,8 @@ def _from_region(times: pd.Series, region: str) -> pd.Series:
     return local.dt.tz_convert("UTC")
 
 
-def _from_numbers(texts: pd.Series) -> pd.Series:
+def _from_numbers(numbers: pd.Series) -> pd.Series:
     """Tell years, two kinds of day number, 20241231 and Unix times apart by their size."""
-    numbers = texts.str.replace(",", ".").astype(float)
     if numbers.abs().median() >= _UNIX_FROM:
         # Among Unix times, 86,400 is a camera whose clock was reset, and no day in 2136.
         numbers = numbers[numbers.abs() >= _UNIX_FROM]

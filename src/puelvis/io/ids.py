@@ -77,12 +77,14 @@ def column_as_text(column: pd.Series) -> pd.Series:
         codes, values = pd.factorize(column) if repeats else (np.arange(len(column)), column)
         texts = pd.array([*(as_text(value, 2**digits) for value in values), ""], "str")
         column = pd.Series(texts[codes], column.index)
-    return column.astype("str").fillna("").str.strip()
+    texts = column.astype("str")
+    return (texts.fillna("") if texts.hasnans else texts).str.strip()
 
 
 def photo_ids(photos: pd.Series) -> pd.Series:
     """Spell Windows paths with forward slashes, so that one photo has one id everywhere."""
-    return photos.str.replace("\\", "/", regex=False)
+    has_any = photos.str.contains("\\", regex=False).any()  # Spares a copy of millions of rows.
+    return photos.str.replace("\\", "/", regex=False) if has_any else photos
 
 
 def checked_ids(ids: pd.Series, source: object) -> pd.Series:

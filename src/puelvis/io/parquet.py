@@ -28,9 +28,16 @@ class ParquetTable:
     def read(self, columns: list[str]) -> pd.DataFrame:
         """Return some columns, with rows numbered from 1."""
         with self._damage_named():
-            table = self._parts.to_table(columns)
-        frame = from_arrow(table)
-        return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+            return _numbered(self._parts.to_table(columns), 0)
+
+    def blocks(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+        """Yield the same a part at a time. The first part has no rows."""
+        with self._damage_named():
+            scanner = self._parts.scanner(columns, batch_readahead=1, fragment_readahead=1)
+            yield _numbered(scanner.projected_schema.empty_table(), done := 0)
+            for batch in scanner.to_batches():
+                yield _numbered(pyarrow.table(batch), done)
+                done += len(batch)
 
     @contextmanager
     def _damage_named(self) -> Iterator[None]:
@@ -40,6 +47,11 @@ class ParquetTable:
             raise InputError(
                 f"{self.path} is not a whole Parquet table: {brief(error)} Save it again."
             ) from error
+
+
+def _numbered(table: pyarrow.Table, before: int) -> pd.DataFrame:
+    rows = pd.RangeIndex(before + 1, before + len(table) + 1, name="row")
+    return from_arrow(table).set_axis(rows)
 
 
 def _in_order(files: list[str], folder: Path) -> pyarrow.dataset.Dataset:

@@ -1,14 +1,17 @@
 """Reads a user's table, from a file or a DataFrame, and keeps every value as text."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
+from puelvis.core.arrays import spans
 from puelvis.core.errors import InputError, some
 from puelvis.io.cells import COMMAS, Row
 from puelvis.io.frames import as_pandas
@@ -27,12 +30,12 @@ _PACKED = ("", *COMPRESSIONS)
 JSON = tuple(kind + packed for kind in (".jsonl", ".ndjson", ".json") for packed in _PACKED)
 SUFFIXES = (*PARQUET, ".xlsx", *(k + packed for k in (".csv", ".tsv") for packed in _PACKED), *JSON)
 
-_PHOTOS = ["photo", "winner", "loser", "url"]
 _NULL = "\\N"
 """How MySQL, Hive and PostgreSQL's text format write that a cell has no value."""
 _DECORATION = re.compile(r"[-+=: ]*---[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*|\\\.")
 """The rules and the last line that a database's client prints around a table."""
 _CELLS_AT_ONCE = 500_000
+_BLOCKS_TO_JOIN = 10
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
@@ -55,6 +58,7 @@ def read_table(
     *,
     one_of: Sequence[Sequence[str]] = (),
     numeric: Sequence[str] = (),
+    compact: bool = False,
 ) -> pd.DataFrame:
     """Return the wanted columns that the table has, as text, indexed by line or row number.
 
@@ -65,28 +69,32 @@ def read_table(
         table_options: The user's flags.
         one_of: Sets of columns, of which it must have at least one in full.
         numeric: The columns to return as floats, with NaN for a blank.
+        compact: Return text as categoricals, and never hold all of it: for millions of rows.
+
+    A column `time` is never a categorical, and is datetimes in UTC if the source has it so.
     """
     wanted, name = Wanted(required, optional, table_options, one_of), name_of(source)
     mark: str | None = table_options.decimal
     if _is_parquet(source):
-        table = _read_parquet(source, wanted, numeric)
+        blocks = _parquet_blocks(source, wanted, numeric)
     elif (frame := _as_frame(source, table_options)) is not None:
         places = wanted.places(list(frame.columns), name)
-        table = _as_text(frame.iloc[:, list(places.values())], list(places), name, numeric)
+        blocks = (
+            _as_text(frame.iloc[span, list(places.values())], list(places), name, numeric)
+            for span in spans(max(len(frame), 1), _CELLS_AT_ONCE)
+        )
     else:
         (line, header), rows, way = wanted.find_header(source)
         places, mark = wanted.places(header, f"{source}, line {line}"), mark or _mark(way)
-        table = pd.concat(
+        blocks = (
             _as_text(pd.DataFrame(cells, lines, dtype="str"), list(places), name)
             for lines, cells in _blocks(source, header, rows, list(places.values()))
         )
+    checked = (_with_checked_ids(block, name) for block in blocks)
+    table = _compacted(checked) if compact else pd.concat(checked)
     table.attrs = {DECIMAL: mark} if mark else {}
     for column in table.columns.intersection(numeric):
         table[column] = numbers(table[column], name)
-    for column in table.columns.intersection([*IDS, "winner", "loser"]):
-        table[column] = checked_ids(table[column], name)
-    for column in table.columns.intersection(_PHOTOS):
-        table[column] = photo_ids(table[column])
     return table
 
 
@@ -120,6 +128,28 @@ def read_other_columns(source: Table, table_options: TableOptions) -> pd.DataFra
 def name_of(source: Table) -> str:
     """Return what messages call a table."""
     return str(source) if isinstance(source, Path) else "the frame"
+
+
+def _with_checked_ids(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    for column in table.columns.intersection([*IDS, "winner", "loser"]):
+        table[column] = checked_ids(table[column], source)
+    for column in table.columns.intersection(["photo", "winner", "loser", "url"]):
+        table[column] = photo_ids(table[column])
+    return table
+
+
+def _compacted(blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Join the blocks, and hold each distinct text once."""
+    coded: list[pyarrow.Table] = []
+    others = []
+    for block in blocks:
+        texts = block.select_dtypes("str").drop(columns="time", errors="ignore")
+        others.append(block.drop(columns=texts.columns))
+        coded.append(pyarrow.table({n: pyarrow.array(texts[n]).dictionary_encode() for n in texts}))
+        if len(coded) > _BLOCKS_TO_JOIN:
+            coded = [pyarrow.concat_tables(coded).unify_dictionaries().combine_chunks()]
+    table = pd.concat(others)
+    return table.join(pyarrow.concat_tables(coded).to_pandas().set_axis(table.index))
 
 
 def _mark(reading: str) -> str | None:
@@ -161,10 +191,12 @@ def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
 def _as_text(
     frame: pd.DataFrame, names: list[str], source: object, numeric: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """Name the columns and spell them as text, but for numbers that are wanted as such."""
+    """Name the columns and spell them as text, but for numbers and times wanted as such."""
     columns = {}
     for name, (_, column) in zip(names, frame.items(), strict=True):
-        if not (name in numeric and column.dtype.kind in "biuf"):
+        if name == "time" and column.dtype.kind == "M":
+            column = pd.to_datetime(column, utc=True).dt.tz_localize(None)
+        elif not (name in numeric and column.dtype.kind in "biuf"):
             try:
                 column = column_as_text(column)
             except UnicodeEncodeError as error:
@@ -181,18 +213,19 @@ def _whole_parquet(path: Path) -> pd.DataFrame:
     return parquet.read(parquet.header)
 
 
-def _read_parquet(path: Path, wanted: Wanted, numeric: Sequence[str]) -> pd.DataFrame:
+def _parquet_blocks(path: Path, wanted: Wanted, numeric: Sequence[str]) -> Iterator[pd.DataFrame]:
     from puelvis.io.parquet import ParquetTable
 
     parquet = ParquetTable(path)
     header = parquet.header + wanted.named(parquet.nested)
-    places = wanted.places(header, path)
-    table = _as_text(parquet.read([header[n] for n in places.values()]), [*places], path, numeric)
-    if len(blank := table.index[(table.isna() | table.isin([""])).all(axis="columns")]):
-        # As in a text file, a row with nothing in any column is no data row.
-        rest = parquet.read(parquet.header).loc[blank].astype(object).map(_cell_as_text)
-        table = table.drop(blank[(rest == "").all(axis="columns")])
-    return table
+    places, whole = wanted.places(header, path), cache(lambda: parquet.read(parquet.header))
+    for block in parquet.blocks([header[n] for n in places.values()]):
+        table = _as_text(block, list(places), path, numeric)
+        if len(blank := table.index[(table.isna() | (table == "")).all(axis="columns")]):
+            # As in a text file, a row with nothing in any column is no data row.
+            rest = whole().loc[blank].astype(object).map(_cell_as_text)
+            table = table.drop(blank[(rest == "").all(axis="columns")])
+        yield table
 
 
 def _blocks(

@@ -59,7 +59,7 @@ def numbers(column: pd.Series, source: object) -> FloatArray:
         _refuse(column[np.isinf(values)], source, "must hold numbers, not {}")
         return values
     codes, _ = pd.factorize(column, use_na_sentinel=False)
-    spelt = column.iloc[np.unique(codes, return_index=True)[1]]
+    spelt = column.drop_duplicates()
     texts = _folded(spelt).replace(_TRUTHS | _MARKS).str.replace("\u2212", "-")
     is_blank = texts.isin(BLANKS).to_numpy()
     point, comma = _with_mark(texts, ".", ","), _with_mark(texts, ",", ".")

@@ -55,7 +55,7 @@ def test_each_size_has_its_own_pick_cut_to_its_crop(model, cli):
     for row in table.itertuples():
         (pick,) = explainer.explain("", row.item, 1, aspect=row.size)
         cover, whole = Image.open(OUT / row.file), Image.open(Path("site", pick.photo))
-        expected = whole.crop(np.multiply(pick.crop, whole.size * 2)).resize(cover.size)
+        expected = whole.crop([*np.multiply(pick.crop, whole.size * 2)]).resize(cover.size)
         assert (row.photo, "{}x{}".format(*cover.size)) == (pick.photo, row.size)
         assert abs(np.asarray(cover, float) - np.asarray(expected)).mean() < 10
         assert row.credit == f"By {explainer.index.find(pick.photo).author}"

@@ -34,7 +34,7 @@ def export(
     if not asked or k < 1:
         raise InputError("Give at least one of --sizes, such as 640x360, and a -k of 1 or more.")
     folder, moved_to = Path(out).expanduser(), Path(photos).expanduser() if photos else None
-    if folder.resolve().is_relative_to(Path(model).resolve()):
+    if folder.resolve().is_relative_to(Path(model).expanduser().resolve()):
         raise InputError(f"{folder} is part of the model, which is private. Name another folder.")
     picking = {"query": query} if query else {}
     return export_covers(Explainer.load(model), folder, asked, k, moved_to, **picking)

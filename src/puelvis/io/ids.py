@@ -147,8 +147,8 @@ def warn_of_lookalikes(column: pd.Series, source: object) -> None:
         first, second = ids[alike.index[alike == alike.iloc[0]][:2]]
         log.warning(
             f"{source}: {len(alike):,} {column.name} ids differ from another only in case, spaces "
-            f"or spelling, such as {first!a} and {second!a}. Each counts as a {column.name} of "
-            "its own: spell them alike if they are one."
+            f"or spelling, such as {first!a} and {second!a}. Each counts as its own "
+            f"{column.name}: spell them alike if they are one."
         )
 
 

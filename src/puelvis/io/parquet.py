@@ -33,11 +33,13 @@ class ParquetTable:
     def blocks(self, columns: list[str]) -> Iterator[pd.DataFrame]:
         """Yield the same a part at a time. The first part has no rows."""
         with self._damage_named():
-            scanner = self._parts.scanner(columns, batch_readahead=1, fragment_readahead=1)
-            yield _numbered(scanner.projected_schema.empty_table(), done := 0)
-            for batch in scanner.to_batches():
-                yield _numbered(pyarrow.table(batch), done)
-                done += len(batch)
+            yield _numbered(self._parts.schema.empty_table().select(columns), done := 0)
+            # One scan of the whole would read far ahead of its reader.
+            for part in self._parts.get_fragments():
+                for rows in part.split_by_row_group(schema=self._parts.schema):
+                    table = rows.to_table(self._parts.schema, columns)
+                    yield _numbered(table, done)
+                    done += len(table)
 
     @contextmanager
     def _damage_named(self) -> Iterator[None]:

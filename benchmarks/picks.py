@@ -1,21 +1,30 @@
-"""What picks cost inside `Explainer`, in CPU seconds, on random vectors.
+"""What picks and edits of a saved model cost, on random vectors and a synthetic London.
 
-python benchmarks/picks.py [requests|takedown|giant]
+python benchmarks/picks.py record
+python benchmarks/picks.py requests|takedown|giant|london [--beside SRC]
+
+`--beside` names the `src` folder of another checkout, which is then measured too.
 """
 
+import json
+import os
 import resource
+import socket
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import chdir, redirect_stdout, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
-from common import machine
+from common import city, machine, parser
 
 import puelvis
-from puelvis.saved import edits
+from puelvis.cli.main import app
 
 RNG = np.random.default_rng(0)
 
@@ -24,6 +33,11 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.process_time()
     work(*arguments)
     return time.process_time() - start
+
+
+def command(*words: object) -> float:
+    with redirect_stdout(None):
+        return seconds(lambda: app(list(map(str, words)), standalone_mode=False))
 
 
 def trained(users: np.ndarray, items: np.ndarray, width: int, out: Path) -> pd.DataFrame:
@@ -61,9 +75,9 @@ def requests(out: Path) -> None:
 def takedown(out: Path) -> None:
     trained(RNG.integers(80_000, size=300_000), RNG.integers(6000, size=300_000), 256, out)
     print(f"load {seconds(puelvis.Explainer.load, out):.2f} s")
-    print(f"remove-photo {seconds(edits.remove_photos, out, ['7']):.2f} s")
+    print(f"remove-photo {command('remove-photo', out, 7):.2f} s")
     print(f"load again {seconds(puelvis.Explainer.load, out):.2f} s")
-    print(f"forget-user {seconds(edits.forget_users, out, ['7']):.2f} s")
+    print(f"forget-user {command('forget-user', out, 7):.2f} s")
 
 
 def giant(out: Path) -> None:
@@ -74,7 +88,79 @@ def giant(out: Path) -> None:
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 
+def record(out: Path) -> None:
+    """One more takedown, and a server's poll, before and after 100,000 takedowns."""
+    from puelvis.tracking.mirror import Mirror
+
+    table = trained(RNG.integers(30_000, size=120_000), np.arange(120_000) % 1000, 32, out)
+    dataset = puelvis.Dataset.from_frame(table, RNG.random((len(table), 32), np.float32))
+    with chdir(out.parent):
+        puelvis.train(dataset, model="centroid", all_data=True, register="site@live")
+        mirror = Mirror("models:/site@live")
+        for when, last in (("at first", 119_999), ("after 100,000", 119_990)):
+            for kind, model in (("a folder", out), ("a registered name", "models:/site@live")):
+                if when != "at first":
+                    puelvis.remove_photo(model, table["photo"][:100_000])
+                command("remove-photo", model, last)
+                more = command("remove-photo", model, last - 1)
+                print(f"{when}, one more takedown from {kind}: {more:.2f} s")
+            mirror.sync()
+            command("remove-photo", "models:/site@live", last - 2)
+            news, none = seconds(mirror.sync), seconds(mirror.sync)
+            print(f"{when}, a poll: {none:.3f} s, or with one takedown {news:.2f} s")
+
+
+def london(out: Path, folder: Path) -> None:
+    """An untrained `elvis` of all photos but one, which an `update` adds under a running server."""
+    dataset = puelvis.Dataset.load(folder)
+    new, older = (
+        dataset.triads().iloc[-1],
+        dataset.subset(np.arange(len(dataset)) < len(dataset) - 1),
+    )
+    puelvis.train(older, model="elvis", epochs=0, all_data=True, track=False, out=out)
+    before = {path.name: path.stat().st_size for path in out.iterdir()}
+    print(f"{len(older):,} photos, saved in {sum(before.values()) / 1e6:,.0f} MB")
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    serve = [sys.executable, "-m", "puelvis", "serve", out, "--port", str(port)]
+
+    def picks() -> list[str]:
+        url = f"http://127.0.0.1:{port}/explain?item={new['item']}&among={new['photo']}"
+        with suppress(OSError), urlopen(url, timeout=60) as answer:
+            return ["served", *(pick["photo"] for pick in json.load(answer)["photos"])]
+        return []
+
+    def wait_for(word: str) -> None:
+        while word not in picks():
+            if server.poll() is not None:
+                raise SystemExit("The server has ended.")
+            time.sleep(0.05)
+
+    with subprocess.Popen(serve, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for("served")
+            spent = command("update", out, folder)
+            wait_for(new["photo"])
+            delay = time.time() - (out / "manifest.json").stat().st_mtime
+        finally:
+            server.terminate()
+    before["manifest.json"] = 0
+    written = sum(path.stat().st_size - before.get(path.name, 0) for path in out.iterdir())
+    print(f"update with one new photo: {spent:.1f} CPU s, and writes {written / 1e6:,.2f} MB")
+    print(f"the server shows it {delay:.1f} s after the manifest was written")
+
+
 if __name__ == "__main__":
-    print(machine())
+    flags = parser(__doc__)
+    flags.add_argument("what", choices=["requests", "takedown", "giant", "record", "london"])
+    flags.add_argument("--beside", type=Path, help="The src folder of a checkout to compare with.")
+    given = flags.parse_args()
+    print(machine(), Path(puelvis.__file__).parent, sep="; ", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        {work.__name__: work for work in (requests, takedown, giant)}[sys.argv[1]](Path(scratch))
+        more = [city(given, "london")] if given.what == "london" else []
+        globals()[given.what](Path(scratch, "model"), *more)
+    if given.beside:
+        same = [given.what, "--scratch", given.scratch, "--scale", str(given.scale)]
+        other = os.environ | {"PYTHONPATH": str(given.beside.resolve())}
+        subprocess.run([sys.executable, __file__, *same], env=other, check=True)

@@ -186,3 +186,25 @@ def test_a_rule_is_learnt_again_for_another_encoder():
     retrain(VECTORS[:, ::-1][:, :40])
     kind, rest = hidden_shares()
     assert kind > 0.9 and rest < 0.05
+
+
+def test_a_value_that_never_occurs_is_warned_of(caplog):
+    dataset = Dataset.from_frame(TABLE[:2].assign(hidden=["t", "f"]), VECTORS[:2])
+    assert failures(["hidden!=true"], dataset).tolist() == ["hidden!=true", ""]
+    assert not caplog.text
+    failures(["status!=rejectd"], dataset)
+    assert "'rejectd' never occurs" in caplog.text and "'pending'" in caplog.text
+
+
+def test_several_boosts_each_have_their_weight(cli):
+    model, data = saved_site(), write_dataset("d", TABLE.assign(reports=NUMBER * 13 % 7), VECTORS)
+
+    def means(*boosts):
+        assert cli("update", model, data, *(f"--boost-column={b}" for b in boosts)).status == 0
+        picks = photos_of(Explainer.load(model).explain("", "i0", 10, variety=0))
+        number = TABLE.index[TABLE["photo"].isin(picks)].to_numpy()
+        return TABLE["likes"][number].mean(), (number * 13 % 7).mean()
+
+    plain, both, likes = means(""), means("likes:2", "reports:-2"), means("likes:9")
+    assert plain[0] < both[0] < likes[0] and both[1] < min(plain[1], likes[1]) - 1
+    assert "boost_1" not in storage.load(model).catalogue

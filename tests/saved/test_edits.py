@@ -226,3 +226,25 @@ def test_a_forgotten_user_cannot_take_the_last_photo():
     explainer_of(TABLE[:3].assign(user="only"), VECTORS[:3], "elvis").save("m")
     with pytest.raises(InputError, match="without any photo"):
         edits.forget_users(Path("m"), ["only"])
+
+
+def test_update_takes_in_new_items_and_users_of_the_same_encoder(cli):
+    data = write_dataset("d", TABLE, VECTORS)
+    (data / "features.json").write_text('{"encoder": "ours"}')
+    storage.save(model_of(Dataset.load(data)), model := Path("m"))
+    table = TABLE[:2].assign(user=["newcomer", "other"], item="new place", photo=["a", "b"])
+    assert cli("update", model, write_dataset("narrow", table)).refused("12 numbers")
+    folder = write_dataset("more", table, VECTORS[:2] + 0.01)
+    (folder / "features.json").write_text('{"encoder": "resnet50"}')
+    assert cli("update", model, folder).refused("resnet50", "ours")
+    (folder / "features.json").write_text('{"encoder": "ours"}')
+    assert cli("update", model, folder, "--json").json["photos"] == len(TABLE) + 2
+    (pick,) = Explainer.load(model).explain("newcomer", "new place")
+    assert (pick.photo, pick.personalised) == ("b", True)
+
+
+def test_update_from_another_folder_searches_for_no_id_that_is_no_file(monkeypatch):
+    storage.save(model_of(Dataset.load(write_dataset("first", TABLE, VECTORS))), Path("m"))
+    monkeypatch.setattr("puelvis.saved.update.photo_file", None)
+    update(Path("m"), Dataset.load(write_dataset("second", TABLE, VECTORS)))
+    assert Explainer.load("m").index.folders == [str(Path("second").resolve())]

@@ -11,7 +11,7 @@ from pathlib import Path
 import mlflow
 import pandas as pd
 import pytest
-from builders import save_model
+from builders import dataset_of, random_triads, save_model
 from mlflow.pyfunc.scoring_server import invocations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -78,6 +78,19 @@ def test_it_answers_as_the_saved_model_and_in_valid_json(store, saved_models, ci
     unknown = json.loads(served.response, parse_constant=pytest.fail)["predictions"][-1]
     assert [unknown[name] for name in ("rank", "photo", "score")] == [None] * 3
     assert unknown["status"] == "unknown item"
+
+
+def test_it_takes_ids_as_numbers_and_leaves_text_as_it_is(store):
+    table = random_triads(0).replace({"user": {"4": "007"}})
+    folder = save_model(dataset_of(table), "centroid", Path("m"))
+    model = load(store, f"runs:/{logged(store, folder)}/model")
+    for user in (3, "007"):
+        pairs = pd.DataFrame({"user": [user], "item": [1]})
+        expected = [pick.photo for pick in Explainer.load(folder).explain(str(user), "1")]
+        assert model.predict(pairs)["photo"].tolist() == expected
+        asked = json.dumps({"dataframe_records": pairs.to_dict("records")})
+        served = invocations(asked, "application/json", model, model.metadata.get_input_schema())
+        assert [row["photo"] for row in json.loads(served.response)["predictions"]] == expected
 
 
 def test_an_alias_resolves_to_a_version_and_its_saved_model(store, saved_models):

@@ -9,6 +9,7 @@ from builders import dataset_of, random_triads, random_vectors, write_dataset
 
 import puelvis
 from puelvis import Explainer, InputError
+from puelvis.api.edit import forget_user, update
 
 TABLE, VECTORS = random_triads(0, photos=300), random_vectors(300)
 TABLE.loc[295:, "user"] = ["newcomer", "newcomer", "newcomer", "3", "3"]
@@ -38,6 +39,27 @@ def test_only_users_with_new_photos_are_learnt_again(sparse):
     weights = [result.model.scorer.photos.weight for result in (older, newer)]
     steps = 3 * 5
     assert 0 < (weights[0] - weights[1]).abs().max() < steps * 1e-3 * 5 / 300
+
+
+def test_photos_that_an_update_added_are_learnt_too():
+    older = train(BEFORE, model="brie", dim=8, epochs=3, all_data=True, out="old")
+    update("old", AFTER)
+    before, after = rows_by_user(older), rows_by_user(train(AFTER, from_="old", all_data=True))
+    assert {user for user in after if after[user] != before.get(user)} == {"newcomer", "3"}
+
+
+def test_going_on_from_weights_that_saw_a_forgotten_user_is_said(caplog):
+    train(BEFORE, epochs=1, all_data=True, out="m")
+    forget_user("m", "3")
+    for options, is_said in [
+        ({"from_": "m"}, 1),
+        ({"from_": "m"}, 1),
+        ({}, 0),
+        ({"from_": "m"}, 0),
+    ]:
+        caplog.clear()
+        train(BEFORE, epochs=1, all_data=True, out="m", **options)
+        assert caplog.text.count("train once without --from") == is_said
 
 
 def test_without_new_photos_nothing_changes():

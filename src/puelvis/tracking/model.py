@@ -15,6 +15,7 @@ import mlflow
 from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
 
 from puelvis.saved.folder import read_manifest
 from puelvis.tracking.store import Store
@@ -25,6 +26,8 @@ REQUIRED = ("mlflow", "torch", "numpy", "pandas", "pyarrow", "pydantic", "safete
 """What explaining imports. Not pu-elvis: anyone could claim that name on an index."""
 _PACKAGE = Path(__file__).parents[1]
 _PAIR = [ColSpec("string", "user"), ColSpec("string", "item")]
+_ASKED = [ColSpec(AnyType(), "user"), ColSpec(AnyType(), "item")]
+"""Ids may come as numbers, which MLflow refuses to turn into text."""
 _PICK = [
     ColSpec("long", "rank", required=False),
     ColSpec("string", "photo", required=False),
@@ -33,7 +36,7 @@ _PICK = [
     ColSpec("string", "status"),
 ]
 _SIGNATURE = ModelSignature(
-    Schema([*_PAIR]), Schema([*_PAIR, *_PICK]), ParamSchema([ParamSpec("k", "long", 3)])
+    Schema([*_ASKED]), Schema([*_PAIR, *_PICK]), ParamSchema([ParamSpec("k", "long", 3)])
 )
 
 

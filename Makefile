@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 QUICK := --dim 64 --max-epochs 30
+AGAINST_LIBRARIES := tests/encoders/test_timm.py tests/encoders/test_siglip.py
 
 .PHONY: install photos demo test test-slow test-photos lint smoke
 
@@ -20,9 +21,10 @@ photos: .venv-photos/.installed
 	.venv-photos/bin/pip install --quiet --constraint .venv-photos/constraints.txt --editable ".[photos,serve]"
 	touch $@
 
-# timm alone, which the tests check our own encoders against.
+# timm and transformers alone, which the tests check our own encoders against.
 .venv/timm: .venv/.installed
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ timm==1.0.32 torchvision==0.28.0
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ timm==1.0.32 torchvision==0.28.0 \
+		transformers==5.27.1 regex sentencepiece
 	touch $@
 
 # Always on the small synthetic cities, whatever lies under data/.
@@ -45,8 +47,8 @@ test-slow: install
 	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 test-photos: .venv/timm
-	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder tests/encoders/test_timm.py
-	$(BIN)/pytest -m "encoder and not slow" --ignore tests/encoders/test_timm.py
+	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder $(AGAINST_LIBRARIES)
+	$(BIN)/pytest -m "encoder and not slow" $(addprefix --ignore=,$(AGAINST_LIBRARIES))
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,14 +7,12 @@ Settings were chosen on the part `choose`.
 
 import logging
 import sys
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from authorship import Authorship
 
 import puelvis
-from puelvis.picks.precompute import precomputed
 
 SPLITS, USERS = 3, 200
 ORDERS = {
@@ -35,34 +33,6 @@ def visitors_figures(lists: list[list[str]], judged: pd.DataFrame) -> pd.DataFra
     return pd.DataFrame(rows, columns=["P@3", "P@10", "views@10", "F1@10"])
 
 
-def authorship_auc(result: puelvis.Result, items: list[str]) -> dict[str, float]:
-    """Find each test photo in its author's own list, among other users' training photos.
-
-    Nobody is shown their own photo, so test photos go under another name. A photo that the list
-    leaves out, as a repeat, comes last.
-    """
-    catalogue = result.model.catalogue
-    is_test = ~catalogue["in_history"]
-    renamed = catalogue.assign(author=catalogue["author"].mask(is_test, "?" + catalogue["author"]))
-    explainer = puelvis.Explainer(precomputed(replace(result.model, catalogue=renamed)))
-    dataset, seen = result.job.dataset, catalogue[~is_test]
-    tests = catalogue[is_test & catalogue["item"].isin(items)]
-    rows = []
-    for photo, item, user in tests[["photo", "item", "author"]].to_numpy():
-        others = seen["photo"][(seen["item"] == item) & (seen["author"] != user)].tolist()
-        if len(others) < 9:
-            continue
-        among = [photo, *others]
-        scores = explainer.score(user, dataset.features[dataset.photo_ids.get_indexer(among)])
-        rows.append([np.mean(scores[1:] < scores[0])])
-        for options in list(ORDERS.values())[1:]:
-            picks = explainer.explain(user, item, len(among), among=among, **options)
-            shown = [pick.photo for pick in picks]
-            above = shown.index(photo) if photo in shown else (len(shown) + len(others)) / 2
-            rows[-1].append(1 - above / len(others))
-    return dict(zip(ORDERS, np.mean(rows, 0), strict=True))
-
-
 def main(folder: Path, part: str = "report") -> None:
     logging.getLogger("puelvis").setLevel(logging.ERROR)
     dataset = puelvis.Dataset.load(folder)
@@ -73,11 +43,10 @@ def main(folder: Path, part: str = "report") -> None:
         result = puelvis.train(dataset, track=False, min_user_photos=1, split_seed=seed)
         users = dataset.user_ids.to_series().sample(USERS, random_state=seed)
         pairs = pd.MultiIndex.from_product([users, items], names=["user", "item"]).to_frame(False)
-        for (name, options), auc in zip(
-            ORDERS.items(), authorship_auc(result, items).values(), strict=True
-        ):
+        cases = Authorship(result, items)
+        for name, options in ORDERS.items():
             firsts = result.explainer.explain_many(pairs, 1, **options)["photo"].dropna()
-            known.append((name, judged["relevant"][firsts].mean(), auc))
+            known.append((name, judged["relevant"][firsts].mean(), cases.auc(**options)))
 
     ranked = judged.sort_values("flickr_rank")
     lists = {"Flickr's order": [ranked.index[ranked["item"] == item].tolist() for item in items]}

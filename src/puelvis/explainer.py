@@ -263,7 +263,9 @@ def _listed(column: np.ndarray | None) -> Any:
     """Return a column's rows, with None for what no stage has filled in."""
     if column is None:
         return _NONES
-    return (column if column.dtype == object else np.where(np.isnan(column), None, column)).tolist()
+    if column.dtype != object:
+        column = np.where(np.isnan(column), np.array(None), column)
+    return column.tolist()
 
 
 def unknown_item(item: str) -> UnknownError:

@@ -108,8 +108,11 @@ def why(
     explainer = _opened(model, weights, options)
     ids, places = find_photos(explainer.model, [photo])
     index, photo, number = explainer.index, ids.iloc[0], int(places[0])
-    found = dict.fromkeys(["item", "rank", "of", "cover", "why"]) | {"parts": {}, "cover_parts": {}}
-    found = {"photo": photo, "hidden": why_hidden(explainer.model, photo), **found}
+    found: dict[str, Any] = {"photo": photo, "hidden": why_hidden(explainer.model, photo)}
+    found |= dict.fromkeys(["item", "rank", "of", "cover", "why"]) | {
+        "parts": {},
+        "cover_parts": {},
+    }
     if not (listing := index.find(photo)):
         if not found["hidden"]:
             raise UnknownError(f"The model has no photo {photo!r}. `puelvis update` adds new ones.")

@@ -60,6 +60,7 @@ _LISTS = (
     "--liked",
     "--history",
     "--sizes",
+    "--uploads",
 )
 
 

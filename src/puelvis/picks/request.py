@@ -76,9 +76,11 @@ class Request:
     ) -> None:
         if not isinstance(k, Integral) or k < 1:
             raise InputError(f"k is {k}. It must be a whole number, 1 or more.")
-        self.index, self.k, self.given = index, k, given
+        self.index: Index = index
+        self.k: int = k
+        self.given: Given | None = given
         self.options: Any = _checked(declared, options)
-        self.names = frozenset(
+        self.names: frozenset[str] = frozenset(
             name
             for name in options
             if getattr(self.options, name) != declared.model_fields[name].default
@@ -87,7 +89,7 @@ class Request:
         self.page: dict[Any, Any] = {}
         """Shared by all requests of one call, for stages that look across its pairs."""
         self._known: dict[Any, Any] = {}
-        self._asked = options
+        self._asked: Mapping[str, Any] = options
 
     def but(self, own: Mapping[str, Any]) -> Request:
         """Return the request of a pair that has options of its own."""
@@ -137,5 +139,5 @@ def _checked(declared: type[Section], options: Mapping[str, Any]) -> Section:
     except ValidationError as error:
         problem = error.errors()[-1]
         cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "It must")
-        name, value = problem["loc"][0], f"{problem['input']!r:.80}"
-        raise InputError(f"{name} is {value}. {cause.rstrip('.')}.") from error
+        fault = f"{problem['loc'][0]} is {problem['input']!r:.80}"
+        raise InputError(f"{fault}. {cause.rstrip('.')}.") from error

@@ -40,7 +40,7 @@ DEFAULT: list[type[Stage]] = [
     *(Reason, Size),
 ]
 """The stages of a new model. They run in this order, and `why` names them in it."""
-BUILT_IN: dict[str, type[Stage]] = {stage.name: stage for stage in (*DEFAULT, Crowd)}
+BUILT_IN: dict[str, type[Stage]] = {stage.name: stage for stage in DEFAULT} | {Crowd.name: Crowd}
 
 
 def default_stages() -> tuple[dict[str, Any], ...]:

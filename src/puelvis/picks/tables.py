@@ -20,6 +20,7 @@ from puelvis.picks.pipeline import STATUSES, Lists, Pipeline
 if TYPE_CHECKING:
     from puelvis.picks.index import Index
 
+_NONE = np.array(None)
 _OPTIONAL = {
     "propensity": float,
     "match": float,
@@ -93,7 +94,7 @@ def picks_table(ids: pd.DataFrame, lists: Lists, pipeline: Pipeline, names: Any)
     sentences = pd.array([pipeline.why[each] for each in bits.tolist()], dtype="str")
     picks["propensity"] = propensities(picks.get("propensity", np.nan), place)
     further = {
-        name: pd.array(np.where(is_found, picks.get(name), None), dtype=kind)
+        name: pd.array(np.where(is_found, picks.get(name, _NONE), _NONE), dtype=kind)
         for name, kind in _OPTIONAL.items()
     }
     return ids.iloc[pair].assign(

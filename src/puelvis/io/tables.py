@@ -147,9 +147,14 @@ def _compacted(blocks: Iterable[pd.DataFrame]) -> pd.DataFrame:
         others.append(block.drop(columns=texts.columns))
         coded.append(pyarrow.table({n: pyarrow.array(texts[n]).dictionary_encode() for n in texts}))
         if len(coded) > _BLOCKS_TO_JOIN:
-            coded = [pyarrow.concat_tables(coded).unify_dictionaries().combine_chunks()]
-    table = pd.concat(others)
-    return table.join(pyarrow.concat_tables(coded).to_pandas().set_axis(table.index))
+            coded = [_joined(coded)]
+    joined = _joined(coded)
+    pyarrow.default_memory_pool().release_unused()  # NumPy and pandas cannot use what it keeps.
+    return pd.concat(others).assign(**{n: joined[n].to_pandas().array for n in joined.column_names})
+
+
+def _joined(tables: list[pyarrow.Table]) -> pyarrow.Table:
+    return pyarrow.concat_tables(tables).unify_dictionaries().combine_chunks()
 
 
 def _mark(reading: str) -> str | None:

@@ -8,19 +8,19 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
-import uvicorn
+import urllib3
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from puelvis.core.network import listen
 from puelvis.io.images import open_image
-from puelvis.serving.routes import explain as explaining
-from puelvis.serving.server import SETTINGS
+from puelvis.serving import uploads
+from puelvis.serving.server import http_server
 
 
 @contextmanager
 def running(app):
-    server = uvicorn.Server(uvicorn.Config(app, **SETTINGS))
+    server = http_server(app)
     with listen("127.0.0.1", 0) as listener:
         server.address = listener.getsockname()
         server.url = "http://{}:{}/".format(*server.address)
@@ -54,7 +54,13 @@ def encode_by_colour(monkeypatch, vectors):
     def encode(name, weights, photos, names):
         return np.stack([vectors[open_image(photo, 32).getpixel((0, 0))[0]] for photo in photos])
 
-    monkeypatch.setattr(explaining, "encode_photos", encode)
+    monkeypatch.setattr(uploads, "encode_photos", encode)
+
+
+def ask(url, body=None, method=None, **headers):
+    """Each on a connection of its own."""
+    with urllib3.PoolManager(retries=False, timeout=120) as pool:
+        return pool.request(method or ("POST" if body else "GET"), url, json=body, headers=headers)
 
 
 def png(red=0, side=40):

@@ -15,6 +15,9 @@ OPERATIONS = [
     ("/explain", "POST"),
     ("/explain/batch", "POST"),
     ("/photos/{photo}", "GET"),
+    ("/events", "POST"),
+    ("/photos", "GET"),
+    ("/topics", "GET"),
     ("/items", "GET"),
     ("/users", "GET"),
     ("/users/photos", "GET"),
@@ -41,7 +44,9 @@ def test_the_document_is_valid_and_lists_every_route_and_refusal(served, saved_m
 @pytest.mark.parametrize(("path", "method"), OPERATIONS)
 def test_schemathesis_finds_no_fault(served, city, path, method):
     url, schema = served
-    modes = list(schemathesis.GenerationMode)[: 1 if path in ("/health", "/metrics") else 2]
+    modes = list(schemathesis.GenerationMode)[
+        : 1 if path in ("/health", "/metrics", "/topics") else 2
+    ]
     cases = st.one_of(schema[path][method].as_strategy(generation_mode=mode) for mode in modes)
     real = {"item": city.item_ids[0], "user": city.user_ids[0]}
 

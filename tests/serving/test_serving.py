@@ -3,19 +3,19 @@ import shutil
 import tarfile
 import time
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 from builders import random_triads, save_model, write_dataset
 from fastapi.testclient import TestClient
-from PIL import Image
+from PIL import ExifTags, Image
 from servers import base64_of, encode_by_colour, png, sample, until
 
 from puelvis import Explainer
 from puelvis.data.folder import load_dataset
 from puelvis.saved import edits
-from puelvis.serving import limits, schemas
+from puelvis.serving import calls, limits, schemas
 from puelvis.serving.app import create_app
-from puelvis.serving.routes import explain as explaining
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +37,11 @@ def photos_in(answer):
     return [photo["photo"] for photo in answer["photos"]]
 
 
+def picture(response):
+    assert response.status_code == 200, response.text
+    return Image.open(io.BytesIO(response.content))
+
+
 def test_explain_matches_the_library_and_its_urls_serve(client, pair, explainer, city_folder):
     answer = client.get("/explain", params=pair | {"k": 2}).json()
     picks = explainer.explain(**pair, k=2)
@@ -47,7 +52,7 @@ def test_explain_matches_the_library_and_its_urls_serve(client, pair, explainer,
     ]
     for key, photo in (("url", picks[0].photo), ("reason_url", picks[0].reason)):
         image = client.get(answer["photos"][0][key])
-        assert image.content == (city_folder / photo).read_bytes()
+        assert picture(image).tobytes() == Image.open(city_folder / photo).convert("RGB").tobytes()
         assert image.headers["content-type"] == "image/png"
         assert image.headers["cache-control"].startswith("max-age=60")
 
@@ -98,9 +103,8 @@ def test_what_is_ignored_is_named(client, pair):
 
 def test_spaces_around_ids_are_dropped(client, pair):
     padded = {name: f" {value} " for name, value in pair.items()}
-    assert (
-        client.get("/explain", params=padded).json() == client.get("/explain", params=pair).json()
-    )
+    one, other = (client.get("/explain", params=asked).json() for asked in (padded, pair))
+    assert one["photos"] == other["photos"]
 
 
 def test_a_batch_has_a_status_per_pair(client, pair):
@@ -111,8 +115,8 @@ def test_a_batch_has_a_status_per_pair(client, pair):
     assert client.post("/explain/batch", json={"pairs": []}).json()["results"] == []
 
 
-@pytest.mark.parametrize("microseconds", [1, 400])
-def test_slices_and_threads_give_the_same_answers(microseconds, client, pair, city, monkeypatch):
+@pytest.mark.parametrize("seconds", [1e-9, 1])
+def test_slices_and_threads_give_the_same_answers(seconds, client, pair, city, monkeypatch):
     pairs = [
         {"user": u, "item": i} for u, i in zip(city.user_ids[:30], city.item_ids, strict=False)
     ]
@@ -123,7 +127,8 @@ def test_slices_and_threads_give_the_same_answers(microseconds, client, pair, ci
         return [(row["user"], row["item"], photos_in(row)) for row in rows], photos_in(one)
 
     whole = ask()
-    monkeypatch.setattr(explaining, "_SLICE", microseconds)
+    monkeypatch.setattr(limits, "SMALL_PICKS", 0)
+    monkeypatch.setattr(calls, "SLICE_SECONDS", seconds)
     assert ask() == whole
     assert len(whole[0]) == len(pairs)
 
@@ -136,9 +141,10 @@ def test_a_visitor_may_bring_vectors_or_images(client, pair, city, monkeypatch):
 
     encode_by_colour(monkeypatch, city.features[:1])
     question = {"item": pair["item"], "images": [base64_of(png())]}
-    assert client.post("/explain", json=question).json() == answer
+    assert client.post("/explain", json=question).json()["photos"] == answer["photos"]
     question["images"].append(base64_of(b"notes"))
     assert "Cannot read image 1" in client.post("/explain", json=question).json()["detail"]
+    question["images"].pop()
     monkeypatch.setattr(limits, "MAX_OWN_PIXELS", 1000)
     assert "1,000 pixels" in client.post("/explain", json=question).json()["detail"]
 
@@ -146,13 +152,26 @@ def test_a_visitor_may_bring_vectors_or_images(client, pair, city, monkeypatch):
 @pytest.mark.parametrize(
     ("path", "body", "status", "why"),
     [
-        ("/explain?user=u", None, 422, "item"),
+        ("/explain?user=u", None, 422, "item is missing."),
         ("/explain?item_id=r01", None, 422, "Did you mean 'item'"),
         ("/explain?user=u&item=nowhere", None, 404, "nowhere"),
         ("/explain?item=%ED%A0%BD%00", None, 404, "no item"),
-        ("/explain?item=r01&k=0", None, 422, "k"),
+        ("/explain?item=r01&k=0", None, 422, "k must be 1 or more."),
         ("/explain?item=r01&k=1001", None, 422, "1000"),
-        ("/explain?item=r01&personal=nan", None, 422, "personal"),
+        ("/explain?item=r01&personal=nan", None, 422, "personal must be a number."),
+        ("/explain?item=r01&personal=2", None, 422, "personal must be 1 or less."),
+        ("/explain?item=r01&k=two", None, 422, "k must be a whole number."),
+        ("/explain", {"item": "r01", "vectors": "a"}, 422, "vectors must be a list."),
+        ("/explain", {"item": "r01", "liked": ["a"] * 1001}, 422, "liked may hold 1000 entries"),
+        ("/explain", {"item": "r01", "history": [{"weight": 1}]}, 422, "history.0.item is missing"),
+        ("/explain?item=r01&aspect=wide", None, 422, "such as 16:9"),
+        ("/explain?item=r01&query=cake", None, 422, "no topic 'cake'"),
+        ("/photos/a?aspect=0", None, 422, "such as 16:9"),
+        ("/explain", {"item": "r01", "varity": 1}, 422, "Did you mean 'variety'?"),
+        ("/explain", [1], 422, "The body must be an object"),
+        ("/explain/batch", {"pairs": [{"user": "u"}]}, 422, "pairs.0.item is missing."),
+        ("/events", [{"event": "click"}], 422, "0.impression is missing."),
+        ("/items?limit=0", None, 422, "limit must be 1 or more."),
         ("/explain", {"item": "r01", "vectors": [[1, 2]]}, 422, "1536"),
         ("/explain", {"item": "r01", "vectors": []}, 422, "1536"),
         ("/explain", {"item": "r01", "vectors": [[1], [1, 2]]}, 422, "one length"),
@@ -162,7 +181,7 @@ def test_a_visitor_may_bring_vectors_or_images(client, pair, city, monkeypatch):
         ("/explain/batch", {"pairs": [{"item": "r01"}] * 101, "k": 1000}, 422, "100,000"),
         ("/photos/triads.csv", None, 404, "catalogue"),
         ("/photos/photos%2F..%2Ftriads.csv", None, 404, "catalogue"),
-        ("/photos/a?w=0", None, 422, "w"),
+        ("/photos/a?w=0", None, 422, "w must be 1 or more."),
         ("/users/photos?user=nobody", None, 404, "nobody"),
     ],
 )
@@ -177,8 +196,11 @@ BODIES = {
     "no UTF-8": (b'{"item": "\xff"}', "Invalid JSON"),
     "deep": (b"[" * 100_000 + b"]" * 100_000, "recursion"),
     "many nulls": (b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 2**20), "1,000,000"),
-    "some nulls": (b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 9999), "vectors.0.0: "),
-    "many keys": (b"{%b}" % b",".join(b'"%d" :0' % n for n in range(30_001)), "30,000 keys"),
+    "some nulls": (
+        b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 9999),
+        "vectors.0.0 must",
+    ),
+    "many keys": (b"{%b}" % b",".join(b'"%d" :0' % n for n in range(200_001)), "0 keys"),
     "nothing": (b"", "Invalid JSON"),
 }
 
@@ -193,16 +215,16 @@ def test_an_odd_body_gets_one_short_error(client, kind):
 
 
 def test_a_large_body_is_refused_with_or_without_its_length(saved_models, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BODY_BYTES", 100)
+    monkeypatch.setattr(limits, "MAX_BODY_BYTES", 100_000)
     client = TestClient(create_app(saved_models("taste")))
-    for body in (b" " * 101, iter([b" " * 60] * 2)):
+    for body in (b" " * 100_001, iter([b" " * 60_000] * 2)):
         response = client.post("/explain", content=body)
         assert (response.status_code, "larger than" in response.json()["detail"]) == (413, True)
 
 
 def test_a_token_guards_answers_lists_and_photos(saved_models, pair):
     client = TestClient(create_app(saved_models("taste"), token="sesame"))
-    for path in ("/explain", "/items", "/users", "/users/photos", "/metrics"):
+    for path in ("/explain", "/items", "/users", "/users/photos", "/photos", "/topics", "/metrics"):
         statuses = [
             client.get(path, params=pair, headers={"Authorization": header}).status_code
             for header in ("", "Bearer wrong", "Bearer sesame")
@@ -239,6 +261,8 @@ def test_items_and_users_can_be_found(site):
 
     assert client.get("/items?limit=1").json()["items"] == [{"id": "carrot cake", "photos": 30}]
     assert found("items", q="Cake ") == (["cake", "carrot cake"], 2)
+    assert found("items", offset=1, limit=1) == (["cake"], 3)
+    assert len(found("items", random=True)[0]) == 3
     assert found("items", q=".b*") == (["a.b*"], 1)
     assert found("items", q="caek") == (["cake"], 0)
     assert found("items", q="zzzz") == ([], 0)
@@ -255,11 +279,91 @@ def test_photos_are_shrunk_and_converted_for_browsers(site):
     for path, size in [
         (f"{url}?w=100", (100, 200)),
         (f"{url}?w=99999", (300, 600)),
-        ("/photos/scan.tif", (300, 600)),
+        (f"{url}?h=100", (50, 100)),
+        (f"{url}?w=160&h=90", (160, 90)),
+        (f"{url}?w=9000&h=4500", (2048, 1024)),
+        (f"{url}?aspect=2:1&w=100", (100, 50)),
+        (f"{url}?aspect=2:1?w=100", (100, 50)),
     ]:
-        picture = Image.open(io.BytesIO(client.get(path).content))
-        assert (picture.format, picture.size) == ("JPEG", size)
+        shown = picture(client.get(path))
+        assert (shown.format, shown.size) == ("JPEG", size)
+    assert picture(client.get("/photos/scan.tif")).format in ("JPEG", "PNG")
     assert client.get("/photos/notes.jpg").status_code == 404
+
+
+def test_no_photo_tells_where_it_was_taken(site):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSMapDatum] = "a secret place"
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.BodySerialNumber] = "a secret number"
+    file = Path("site/notes.jpg")
+    Image.new("RGB", (300, 200), "red").save(file, exif=exif, comment="a secret word")
+    assert file.read_bytes().count(b"secret") == 3
+    client = TestClient(create_app(site))
+    for query in ("", "?w=100", "?w=50&h=50", "?aspect=1:1"):
+        response = client.get(f"/photos/notes.jpg{query}")
+        assert (b"secret" in response.content, dict(picture(response).getexif())) == (False, {})
+
+
+def test_an_unchanged_photo_is_not_sent_again(site):
+    client = TestClient(create_app(site))
+    known = {"If-None-Match": client.get("/photos/scan.tif?w=50").headers["etag"]}
+    statuses = [client.get(f"/photos/scan.tif?w={w}", headers=known).status_code for w in (50, 51)]
+    assert statuses == [304, 200]
+
+
+def test_a_closing_slash_is_redirected_without_leaving_a_sub_path(saved_models):
+    client = TestClient(create_app(saved_models("taste"), token="sesame"), follow_redirects=False)
+    for path in ("health", "docs", "explain/batch"):
+        there = client.get(f"/{path}/?a=%20b").headers["location"]
+        assert urljoin(f"http://x/sub/{path}/", there) == f"http://x/sub/{path}?a=%20b"
+
+
+def test_only_the_named_sites_may_ask_and_any_may_report_a_click(saved_models):
+    shop, other = "https://shop.example", "https://other.example"
+    client = TestClient(create_app(saved_models("taste"), token="sesame", origins=[shop]))
+
+    def allowed(path, origin):
+        asked = {"Access-Control-Request-Headers": "authorization,content-type", "Origin": origin}
+        response = client.options(path, headers=asked | {"Access-Control-Request-Method": "POST"})
+        return response.is_success and response.headers["access-control-allow-origin"]
+
+    assert [allowed("/explain/batch", origin) for origin in (shop, other)] == [shop, False]
+    assert (allowed("/events", other), allowed("/review/choices", shop)) == ("*", False)
+    refusal = client.get("/explain", headers={"Origin": shop})
+    assert (refusal.status_code, refusal.headers["access-control-allow-origin"]) == (401, shop)
+
+
+@pytest.mark.parametrize(
+    ("token", "headers", "status"),
+    [
+        (None, {}, 404),
+        (None, {"Origin": "http://localhost", "Sec-Fetch-Site": "same-origin"}, 404),
+        (None, {"Origin": "http://other.example"}, 403),
+        (None, {"Sec-Fetch-Site": "same-site"}, 403),
+        (None, {"Content-Type": "text/plain"}, 403),
+        (None, {"Host": "other.example", "Sec-Fetch-Site": "same-origin"}, 403),
+        ("sesame", {}, 401),
+        ("sesame", {"Authorization": "Bearer sesame", "Host": "covers.example"}, 404),
+        ("sesame", {"Authorization": "Bearer sesame", "Sec-Fetch-Site": "cross-site"}, 403),
+    ],
+)
+def test_only_the_servers_own_page_may_write_a_review(token, headers, status, saved_models):
+    """The route does not exist, so 404 means that the request was let through."""
+    client = TestClient(create_app(saved_models("taste"), token=token), "http://localhost")
+    assert client.post("/review/anything", json={}, headers=headers).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("flags", "why"),
+    [
+        (["--allow-origin", "shop.example"], "https://shop.example"),
+        (["--allow-origin", "https://shop.example/page"], "without a path"),
+        (["--log-days", 30], "needs --log"),
+        (["--log", __file__], "Cannot write --log"),
+    ],
+)
+def test_wrong_flags_are_refused(cli, saved_models, flags, why):
+    assert cli("serve", saved_models("taste"), "--port", 0, *flags).refused(why)
 
 
 def test_moved_photos_are_found_by_flag(saved_models, city, city_folder, caplog):

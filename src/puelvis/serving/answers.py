@@ -2,17 +2,15 @@
 
 import hmac
 import re
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from puelvis.data.credits import Credit
 from puelvis.explainer import Answer, Pick
 from puelvis.io.images import is_url
-from puelvis.serving.live import Served
+from puelvis.serving.live import LiveModel, Served
 
 _NEEDS_NO_QUOTING = re.compile(r"[\w-]+(?:/[\w-]+)*(?:\.\w+)?", re.ASCII).fullmatch
 
@@ -20,8 +18,8 @@ _NEEDS_NO_QUOTING = re.compile(r"[\w-]+(?:/[\w-]+)*(?:\.\w+)?", re.ASCII).fullma
 class Links:
     """A browser's <img> sends no token, so a server that has one signs its URLs."""
 
-    def __init__(self, token: str | None) -> None:
-        self._key = token.encode() if token else b""
+    def __init__(self, live: LiveModel, token: str | None) -> None:
+        self._live, self._key = live, token.encode() if token else b""
 
     def admits(self, photo: str, signature: str) -> bool:
         return not self._key or hmac.compare_digest(signature.encode(), self._sign(photo).encode())
@@ -29,48 +27,47 @@ class Links:
     def _sign(self, photo: str) -> str:
         return hmac.digest(self._key, photo.encode(), "sha256")[:16].hex()
 
-    def url(self, photo: str) -> str:
-        if _NEEDS_NO_QUOTING(photo):
-            path = photo
-        elif is_url(photo):
-            return photo
-        else:  # Browsers would resolve "./" and "../" in the path before sending it.
+    def url(self, photo: str, aspect: object = None) -> str:
+        """With an aspect it leads to the crop, unless the photo lies on another host."""
+        if is_url(address := self._live.current.addresses.get(photo, photo)):
+            return address
+        path = photo
+        if not _NEEDS_NO_QUOTING(photo):
+            # Browsers would resolve "./" and "../" in the path before sending it.
             path = quote(photo, safe="" if "./" in photo or photo.startswith("/") else "/")
-        return f"/photos/{path}?signature={self._sign(photo)}" if self._key else f"/photos/{path}"
+        query = f"&signature={self._sign(photo)}" if self._key else ""
+        if aspect:
+            query += f"&aspect={quote(str(aspect), safe=':')}"
+        return f"/photos/{path}?{query[1:]}" if query else f"/photos/{path}"
 
 
-def credit(served: Served, photo: str) -> dict[str, str] | None:
-    found = served.credits.get(photo)
-    return _spelt_out(found) if found else None
-
-
-@lru_cache(maxsize=2**14)
-def _spelt_out(found: Credit) -> dict[str, str]:
-    return found._asdict() | {"licence_name": found.licence_name, "licence_url": found.licence_url}
-
-
-def explanation(served: Served, links: Links, answer: Answer) -> dict[str, Any]:
+def explanation(served: Served, links: Links, answer: Answer, aspect: object) -> dict[str, Any]:
     """Build a `schemas.Picks` by hand: validating our own answer costs more than finding it."""
     return {
-        "photos": [_photo(served, links, pick) for pick in answer.picks],
+        "photos": [_photo(served, links, pick, aspect) for pick in answer.picks],
         "personalised": bool(answer.picks) and answer.picks[0].personalised,
         "status": answer.status,
+        "impression": None,
     }
 
 
-def _photo(served: Served, links: Links, pick: Pick) -> dict[str, Any]:
+def _photo(served: Served, links: Links, pick: Pick, aspect: object) -> dict[str, Any]:
     reason = pick.reason
-    if reason and reason.startswith("given:") and served.index.photo_number(reason) < 0:
-        reason = None
+    is_shown = reason is not None and served.is_shown(reason)
     return {
         "photo": pick.photo,
         "score": pick.score,
-        "url": links.url(pick.photo),
-        "credit": credit(served, pick.photo),
+        "url": links.url(pick.photo, aspect),
+        "credit": served.credit(pick.photo),
         "why": pick.why,
-        "reason": pick.reason,
-        "reason_url": reason and links.url(reason),
-        "reason_credit": reason and credit(served, reason),
+        "reason": reason if is_shown or (reason and reason.startswith("given:")) else None,
+        "reason_url": links.url(reason) if reason and is_shown else None,
+        "reason_credit": served.credit(reason) if reason and is_shown else None,
+        "propensity": pick.propensity,
+        "match": pick.match,
+        "width": pick.width,
+        "height": pick.height,
+        "crop": pick.crop,
     }
 
 

@@ -1,39 +1,44 @@
 """Puts the app together."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.core.repeat import repeated
 from puelvis.core.version import __version__
-from puelvis.serving import limits, openapi
+from puelvis.encoders.hub import WeightsUnavailable
+from puelvis.serving import openapi
+from puelvis.serving.admission import Admission, Threads
 from puelvis.serving.answers import Links
-from puelvis.serving.guard import Guard
+from puelvis.serving.impressions import Impressions
 from puelvis.serving.live import LiveModel
 from puelvis.serving.metrics import Metrics
+from puelvis.serving.middleware import CrossOrigin, Middleware
 from puelvis.serving.reading import in_words
-from puelvis.serving.room import Room
-from puelvis.serving.routes import explain as explaining
-from puelvis.serving.routes import health as watching
-from puelvis.serving.routes import photos
-from puelvis.serving.routes import search as finding
-from puelvis.serving.site import Site
+from puelvis.serving.routes import explain, health, search
+from puelvis.serving.routes import photos as pictures
+from puelvis.serving.state import AppState
 
 _STATIC = Path(__file__).with_name("static")
+_PAGES = {"/": "index.html", "/item": "item.html", "/review": "review.html"}
 _PAGE_HEADERS = {
-    # A photo may be a URL on any host. Nothing else comes from outside.
-    "Content-Security-Policy": "default-src 'self'; img-src * blob: data:",
+    # A photo may be a URL on any host. Nothing else comes from outside, and no site may frame us.
+    "Content-Security-Policy": "default-src 'self'; img-src * blob: data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
 }
+_CLIENT_LEFT = 499
+"""Nobody reads this status, but /metrics counts it, as nginx does."""
 
 
 def create_app(
@@ -42,40 +47,69 @@ def create_app(
     photos: Path | None = None,
     token: str | None = None,
     weights: Path | None = None,
+    log: Path | None = None,
+    log_days: float | None = None,
+    origins: Collection[str] = (),
+    choices: Path | None = None,
+    model: str | None = None,
+    source_problem: Callable[[], str | None] = lambda: None,
 ) -> FastAPI:
-    live = LiveModel(folder, photos)
-    site = Site(live, Links(token), Room(), Metrics(live), weights)
+    """Serve the folder. Where it is the copy of a registered model, `model` is the address."""
+    live, admission = LiveModel(folder, photos, weights, source_problem), Admission()
+    metrics = Metrics(live)
+    state = AppState(
+        model=model or str(folder),
+        live=live,
+        links=Links(live, token),
+        admission=admission,
+        threads=Threads(2),
+        impressions=Impressions(live, metrics, token, log, log_days),
+        metrics=metrics,
+        has_token=bool(token),
+        weights=weights,
+        choices=choices,
+    )
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with repeated(live.refresh):
+        with repeated(live.refresh), state.impressions.kept():
             yield
 
     app = FastAPI(
         title="pu-elvis",
         version=__version__,
         lifespan=lifespan,
+        redirect_slashes=False,
         openapi_url=None,  # Added below, since routes are tried in order and picks go first.
     )
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.MAX_BODY_BYTES)
-    app.add_middleware(explaining.Shortcut, site=site)
-    app.add_middleware(Guard, token=token, room=site.room, metrics=site.metrics)
+    for subject in (explain, pictures, search, health):
+        subject.add_routes(app, state)
+    _add_pages(app, openapi.document(app, has_token=state.has_token))
+    paths = {route.path for route in app.routes if isinstance(route, Route)}
+    app.add_middleware(Middleware, paths, token, admission, metrics)
+    app.add_middleware(CrossOrigin, origins)
     for error in (InputError, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(error, _refuse)
-    _add_routes(app, site, has_token=bool(token))
     return app
 
 
-def _add_routes(app: FastAPI, site: Site, *, has_token: bool) -> None:
-    for subject in (explaining, photos, finding):
-        subject.add_routes(app, site)
-    watching.add_routes(app, site, has_token=has_token)
-    document = openapi.document(app, has_token=has_token)
+class _Scripts(StaticFiles):
+    """Browsers must ask again each time, or an upgrade would mix old scripts with new ones."""
 
-    # These name every address from their own, so that a proxy may serve them under a sub-path.
-    @app.get("/", include_in_schema=False)
-    async def page() -> FileResponse:
-        return FileResponse(_STATIC / "index.html", headers=_PAGE_HEADERS)
+    def file_response(self, *arguments: Any, **keywords: Any) -> Response:
+        response = super().file_response(*arguments, **keywords)
+        response.headers.update(_PAGE_HEADERS)
+        return response
+
+
+def _add_pages(app: FastAPI, document: dict[str, Any]) -> None:
+    """They name every address from their own, so that a proxy may serve them under a sub-path."""
+
+    async def page(request: Request) -> FileResponse:
+        return FileResponse(_STATIC / _PAGES[request.scope["route"].path], headers=_PAGE_HEADERS)
+
+    for path in _PAGES:
+        app.add_api_route(path, page, include_in_schema=False)
 
     @app.get("/openapi.json", include_in_schema=False)
     async def spec() -> JSONResponse:
@@ -92,11 +126,17 @@ def _add_routes(app: FastAPI, site: Site, *, has_token: bool) -> None:
             swagger_ui_parameters={"validatorUrl": None},
         )
 
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.mount("/static", _Scripts(directory=_STATIC))
     app.mount("/docs", StaticFiles(packages=[("fastapi_offline", "static")]))
 
 
-async def _refuse(request: Request, error: Exception) -> JSONResponse:
-    detail = in_words(error.errors()) if isinstance(error, RequestValidationError) else str(error)
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=_CLIENT_LEFT)
+    detail = str(error)
+    if isinstance(error, RequestValidationError):  # Each place starts with "query" or "body".
+        detail = in_words([problem | {"loc": problem["loc"][1:]} for problem in error.errors()])
     printable = detail[:1000].encode(errors="replace").decode()
+    if isinstance(error, WeightsUnavailable):
+        return JSONResponse({"detail": printable}, 503, {"Retry-After": "5"})
     return JSONResponse({"detail": printable}, 404 if isinstance(error, UnknownError) else 422)

@@ -11,16 +11,14 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from puelvis.serving.live import LiveModel
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-"""Names the folder in which several workers keep their counts."""
-_ROUTES = ("/explain", "/explain/batch", "/items", "/users", "/health", "/metrics")
+_ROUTES = ("/explain", "/explain/batch", "/events", "/items", "/users", "/health", "/metrics")
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Metrics:
     def __init__(self, live: LiveModel) -> None:
         self._live, self._registry = live, CollectorRegistry()
-        is_shared = SHARED_FOLDER in os.environ
+        is_shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
         if is_shared:
             MultiProcessCollector(self._registry)
         own = None if is_shared else self._registry
@@ -31,6 +29,11 @@ class Metrics:
         pairs = Counter(
             "puelvis_pairs", "Pairs of user and item.", ["status", "personalised"], registry=own
         )
+        self.impressions = Counter("puelvis_impressions", "First picks served.", registry=own)
+        self.clicks = Counter("puelvis_clicks", "Clicks reported.", registry=own)
+        self._failures = Counter("puelvis_log_failures", "Failed writes of the log.", registry=own)
+        self._dropped = Counter("puelvis_log_dropped", "Rows that the log lost.", registry=own)
+        self._known_dropped = 0
         # Looking a label up costs more than counting.
         self._seconds, self._requests = cache(seconds.labels), cache(requests.labels)
         self._pairs = cache(pairs.labels)
@@ -43,6 +46,11 @@ class Metrics:
 
     def explained(self, status: str, personalised: bool, pairs: int = 1) -> None:
         self._pairs(status, "true" if personalised else "false").inc(pairs)
+
+    def flushed(self, *, failed: bool, dropped: int) -> None:
+        self._failures.inc(failed)
+        self._dropped.inc(max(dropped - self._known_dropped, 0))
+        self._known_dropped = dropped
 
     def collect(self) -> Iterator[Metric]:
         """Describe the model, which all workers share."""

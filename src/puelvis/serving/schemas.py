@@ -1,76 +1,11 @@
-"""The bodies of requests and answers, as the OpenAPI document shows them."""
+"""The bodies of answers, as the OpenAPI document shows them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field
 
-from puelvis.picks.options import Picking
-from puelvis.serving.limits import MAX_K, MAX_LIKED, MAX_LISTED, MAX_OWN_PHOTOS, MAX_PAIRS
-
-Id = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
 Status = Literal["ok", "unknown item", "no photos by others", "nothing left to show"]
 Warnings = Annotated[list[str], Field(description="What was ignored, such as unknown parameters.")]
-
-
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-def _share(name: str) -> Any:
-    return Field(None, ge=0, le=1, description=Picking.model_fields[name].description)
-
-
-def _photos(description: str, most: int) -> Any:
-    return Field(None, max_length=most, fail_fast=True, description=description)
-
-
-class Options(_Request):
-    k: int = Field(3, ge=1, le=MAX_K, description="How many photos to return.")
-    personal: float | None = _share("personal")
-    variety: float | None = _share("variety")
-    exclude: list[Id] | None = _photos("Photos not to return.", MAX_LISTED)
-    among: list[Id] | None = _photos("The only photos to return.", MAX_LISTED)
-    liked: list[Id] | None = _photos("Catalogue photos that the user liked.", MAX_LIKED)
-
-    def picking(self) -> dict[str, Any]:
-        """Return the keywords of `Explainer.answer` that were given."""
-        given = self.model_fields_set & _PICKING
-        return {name: value for name in given if (value := getattr(self, name)) is not None}
-
-
-_PICKING = frozenset(Picking.model_fields)
-
-
-class Pair(_Request):
-    user: Id = Field("", description="An unknown or missing user gets the visitor's order.")
-    item: Id
-
-
-class Query(Options, Pair):
-    pass
-
-
-class Question(Query):
-    vectors: list[Annotated[list[float], Field(fail_fast=True)]] | None = Field(
-        None,
-        max_length=MAX_OWN_PHOTOS,
-        fail_fast=True,
-        description="The user's own photos, already encoded.",
-    )
-    encoder: str | None = Field(None, description="Their encoder, to have it checked.")
-    images: list[Base64Bytes] | None = Field(
-        None,
-        min_length=1,
-        max_length=MAX_OWN_PHOTOS,
-        fail_fast=True,
-        description="The user's own photos, in base64. Never URLs.",
-    )
-
-
-class Batch(Options):
-    """The options hold for every pair."""
-
-    pairs: list[Pair] = Field(max_length=MAX_PAIRS, fail_fast=True)
 
 
 class _Answer(BaseModel):
@@ -103,12 +38,20 @@ class Photo(Shown):
     reason: str | None = Field(description="The user's own or liked photo that is most like it.")
     reason_url: str | None
     reason_credit: Credit | None
+    propensity: float | None = Field(description="For a first pick, its chance of being first.")
+    match: float | None = Field(description="How well it matches the `query`.")
+    width: int | None = Field(description="Of the whole upright photo, where it is known.")
+    height: int | None
+    crop: tuple[float, float, float, float] | None = Field(
+        description="With an `aspect`: left, top, right and bottom, as shares of the photo."
+    )
 
 
 class Picks(_Answer):
     photos: list[Photo]
     personalised: bool
     status: Status
+    impression: str | None = Field(description="Report a click on the first photo with this id.")
 
 
 class Identity(_Answer):
@@ -132,6 +75,17 @@ class BatchAnswer(Identity):
     warnings: Warnings
 
 
+class Recorded(_Answer):
+    accepted: int
+    ignored: int
+    warnings: Warnings
+
+
+class Topics(_Answer):
+    topics: list[str]
+    words: bool = Field(description="Whether `query` also takes free words.")
+
+
 class Name(_Answer):
     id: str
     photos: int
@@ -150,12 +104,12 @@ class Users(_Found):
     users: list[Name]
 
 
-class OwnPhoto(Shown):
+class Listed(Shown):
     item: str
 
 
-class OwnPhotos(_Answer):
-    photos: list[OwnPhoto]
+class Listing(_Answer):
+    photos: list[Listed]
     total: int
     warnings: Warnings
 
@@ -163,6 +117,7 @@ class OwnPhotos(_Answer):
 class Health(Identity):
     status: Literal["ok", "stale"] = Field(description="Stale while a reload fails.")
     problem: str | None
+    log: Literal["off", "ok", "failing"]
     encoder: str | None
     synthetic: bool
     photos: int

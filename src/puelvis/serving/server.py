@@ -1,16 +1,19 @@
 """Runs the app, in one process or several."""
 
+import ctypes
 import gc
 import ipaddress
 import logging
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
+import socket
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,16 +21,15 @@ from typing import Any
 from puelvis.core.console import guarded
 from puelvis.core.errors import InputError
 from puelvis.core.network import listen
+from puelvis.core.signals import stopping_is_normal
 from puelvis.saved.folder import read_manifest
-from puelvis.saved.sources import followed_model
+from puelvis.saved.sources import followed_model, note_log
 from puelvis.serving import limits
 
 try:
     import uvicorn
-    from uvicorn.config import STARTUP_FAILURE
-    from uvicorn.supervisors import Multiprocess
 
-    from puelvis.serving.connections import Connection
+    from puelvis.serving.connections import Connection, Connections
 except ImportError as error:
     raise InputError(
         f'Serving needs the extra `serve`: pip install ".[serve]". ({error})'
@@ -35,53 +37,63 @@ except ImportError as error:
 
 log = logging.getLogger(__name__)
 
-SETTINGS: dict[str, Any] = {
-    "http": Connection,
-    "ws": "none",
-    "log_level": "warning",
-    "access_log": False,
-    "proxy_headers": False,
-    "timeout_graceful_shutdown": limits.SHUTDOWN_SECONDS + 1,
-    "timeout_worker_healthcheck": 30,
-}
+_PROBLEM_BYTES = 2048
+_METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
-def serve(
-    model: str,
-    host: str,
-    port: int,
-    *,
-    workers: int,
-    photos: Path | None,
-    token: str | None,
-    weights: Path | None,
-) -> None:
-    if photos and not photos.is_dir():
-        raise InputError(f"--photos {photos} is not a folder.")
+def http_server(app: Any) -> uvicorn.Server:
+    plain = uvicorn.Config(app, http="httptools", ws="none", log_config=None)
+    plain.load()
+    connections = Connections(app, is_stopping=lambda: server.should_exit)
+    protocol: Any = partial(Connection, connections, plain.http_protocol_class)
+    config = uvicorn.Config(
+        connections,
+        http=protocol,
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS + 2,
+    )
+    server: uvicorn.Server = uvicorn.Server(config)
+    return server
+
+
+def run(model: str, host: str, port: int, workers: int, **options: Any) -> None:
+    """Serve until a signal comes. The options are those of `create_app`."""
+    # In memory, since a full disk must not keep the workers from hearing of a problem.
+    problem: Any = (
+        multiprocessing.RawArray("c", _PROBLEM_BYTES)
+        if workers > 1
+        else ctypes.create_string_buffer(_PROBLEM_BYTES)
+    )
+
+    def report(text: str | None) -> None:
+        problem.value = (text or "").encode(errors="replace")[: _PROBLEM_BYTES - 1]
+
     with ExitStack() as stack:
-        folder = stack.enter_context(followed_model(model))
+        folder = stack.enter_context(followed_model(model, report))
         read_manifest(folder)
-        build = partial(_app, folder, photos=photos, token=token, weights=weights)
-        app = build() if workers == 1 else partial(_worker_app, build)
+        if options["log"]:
+            with suppress(OSError):  # The model may be read-only. `forget-user --log` still works.
+                note_log(folder, options["log"])
+        build = partial(_app, folder, problem, model=model, **options)
+        app = build() if workers == 1 else None
         listener = stack.enter_context(listen(host, port))
         address, port = listener.getsockname()[:2]
-        if not (token or ipaddress.ip_address(address).is_loopback):
+        if not (options["token"] or ipaddress.ip_address(address).is_loopback):
             log.warning("Anyone who can reach this port can ask about any user. Set PUELVIS_TOKEN.")
         shown = f"[{host}]" if ":" in host else host
         print(f"Serving {model} at http://{shown}:{port}/", flush=True)
-        config = uvicorn.Config(app, workers=workers, factory=workers > 1, **SETTINGS)
-        if workers == 1:
-            return uvicorn.Server(config).run([listener])
-        # prometheus_client reads this when a worker imports it.
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
-        supervisor = Multiprocess(config, [listener])
-        supervisor.run()
-        if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        if app:
+            http_server(app).run([listener])
+        else:
+            _supervise(workers, build, listener)
             raise InputError(f"Cannot serve {model}.")
-        return None
 
 
-def _app(folder: Path, **options: Any) -> Any:
+def _app(folder: Path, problem: Any, **options: Any) -> Any:
     """Import torch only here, so that a process which only supervises stays small."""
     import torch
     from threadpoolctl import threadpool_limits
@@ -90,24 +102,52 @@ def _app(folder: Path, **options: Any) -> Any:
 
     torch.set_num_threads(1)  # Requests are small, and run side by side.
     threadpool_limits(1)
-    sys.setswitchinterval(
-        0.0005
-    )  # Or a busy thread holds a small request up for 5 ms at each turn.
-    app = create_app(folder, **options)
+    # Or a busy thread would hold a small request up for 5 ms at each of its calls to NumPy.
+    sys.setswitchinterval(0.0005)
+    app = create_app(
+        folder, source_problem=lambda: problem.value.decode(errors="ignore"), **options
+    )
     gc.freeze()  # Or each full collection would walk all of torch, in the middle of a request.
     return app
 
 
-def _worker_app(build: Callable[[], Any]) -> Any:
+def _supervise(count: int, build: Callable[[], Any], listener: socket.socket) -> None:
+    """Keep so many workers running. A signal raises, so this returns only if one cannot start."""
+    workers: list[Any] = []
+    # In memory where there is such a folder: the counts are mapped, and a full disk would kill.
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="puelvis-", dir=memory) as metrics:
+        os.environ[_METRICS_FOLDER] = metrics  # prometheus_client reads it when it is imported.
+        try:
+            while not any((worker.exitcode or 0) > 0 for worker in workers):
+                workers = [worker for worker in workers if worker.is_alive()]
+                while len(workers) < count:
+                    worker = multiprocessing.get_context("spawn").Process(
+                        target=_work, args=(build, listener)
+                    )
+                    worker.start()
+                    workers.append(worker)
+                ended = multiprocessing.connection.wait([worker.sentinel for worker in workers])
+                for worker in workers:
+                    if worker.sentinel in ended:
+                        worker.join()
+        finally:
+            del os.environ[_METRICS_FOLDER]
+            for worker in workers:
+                worker.terminate()
+            for worker in workers:
+                worker.join(limits.SHUTDOWN_SECONDS + 10)
+                worker.kill()
+
+
+def _work(build: Callable[[], Any], listener: socket.socket) -> None:
     def end_with_the_supervisor() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         signal.raise_signal(signal.SIGTERM)
 
+    def serve() -> None:
+        with stopping_is_normal():
+            http_server(build()).run([listener])
+
     threading.Thread(target=end_with_the_supervisor, daemon=True).start()
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    built = []
-    if status := guarded(lambda: built.append(build())):
-        sys.exit(status if status > 128 else STARTUP_FAILURE)  # A signal is no failure.
-    for number, handler in handlers.items():  # uvicorn's, which `guarded` replaced.
-        signal.signal(number, handler)
-    return built[0]
+    sys.exit(guarded(serve))

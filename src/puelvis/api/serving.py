@@ -1,0 +1,87 @@
+"""Serves a saved model over HTTP."""
+
+import errno
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from puelvis.core.errors import InputError
+from puelvis.feedback.log import prepare_log
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+")
+
+
+def serve(
+    model: str | PathLike[str],
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workers: int = 1,
+    token: str | None = None,
+    photos: str | PathLike[str] | None = None,
+    weights: str | PathLike[str] | None = None,
+    log: str | PathLike[str] | None = None,
+    log_days: float | None = None,
+    allow_origin: str | Sequence[str] = (),
+    choices: str | PathLike[str] | None = None,
+) -> None:
+    """Serve picks over HTTP until a signal comes, and follow the model whenever it changes.
+
+    Args:
+        model: A saved model's folder, or a `models:/` address.
+        workers: Processes. With several, call this under `if __name__ == "__main__":`.
+        token: The bearer token that callers must send.
+        photos: The folder where the photos' paths start, if they have moved since training.
+        weights: A local copy of the encoder's weights.
+        log: The folder in which to record each first pick and each click.
+        log_days: Delete what is older than this from the log.
+        allow_origin: Sites whose pages may call the server, such as "https://shop.example".
+        choices: The file in which /review keeps the editors' choices.
+    """
+    from puelvis.serving.server import run
+
+    if workers < 1:
+        raise InputError(f"--workers is {workers}. It must be 1 or more.")
+    paths = {"photos": photos, "weights": weights, "log": log, "choices": choices}
+    given = {name: Path(path).expanduser() if path else None for name, path in paths.items()}
+    if given["photos"] and not given["photos"].is_dir():
+        raise InputError(f"--photos {photos} is not a folder.")
+    if log_days is not None and not (log and log_days > 0):
+        raise InputError("--log-days must be above 0, and needs --log.")
+    named = [allow_origin] if isinstance(allow_origin, str) else allow_origin
+    origins = [_origin(origin) for origin in named]
+    if given["log"]:
+        _check_log(given["log"])
+    run(
+        str(model),
+        host,
+        port,
+        workers,
+        token=token or None,
+        log_days=log_days,
+        origins=origins,
+        **given,
+    )
+
+
+def _origin(given: str) -> str:
+    """Spell it as a browser does, which is all that will ever be compared."""
+    origin = re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", given.lower().rstrip("/"))
+    if not _ORIGIN.fullmatch(origin):
+        raise InputError(
+            f"--allow-origin {given}: name a site without a path, such as https://shop.example, "
+            "or * for all."
+        )
+    return origin
+
+
+def _check_log(folder: Path) -> None:
+    try:
+        prepare_log(folder)
+    except OSError as error:
+        if error.errno not in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+        ):  # A full disk is no reason not to serve.
+            raise InputError(f"Cannot write --log {folder}: {error.strerror}.") from error

@@ -54,7 +54,7 @@ def test_typicality_needs_the_authors_to_support_it(authors, counts):
     """The most typical photo is a little less attractive than the least typical one."""
     model = plain_site("a" * authors + "b" * 40)
     own = model.catalogue["typicality"].where(model.catalogue["item"] == "a")
-    appeal = np.where(own == own.min(), 0.4, 0)
+    appeal = np.where(own == own.min(), 0.1, 0)
     explainer = Explainer(replace(model, catalogue=model.catalogue.assign(appeal=appeal)))
     (cover,) = explainer.explain("", "a", 1)
     assert (cover.photo == model.catalogue["photo"][own.idxmax()]) == counts

@@ -31,6 +31,8 @@ class Typicality(Signal):
     words = ("typical of the item",)
     full_from_authors: int = 12
     """It counts for nothing with two authors, and in full from so many."""
+    beside_appeal: float = 0.2
+    """What is left of its weight where appeal is known, which tells more of what people like."""
 
     def precompute(self, items: Items) -> None:
         projection, embeddings = self.model.projection, self.model.embeddings
@@ -55,15 +57,14 @@ class Typicality(Signal):
             typicality[item.photos] = ((found - shown.mean()) / (shown.std() + 1e-6)).clip(-99, 99)
 
     def per_photo(self, photos: pd.DataFrame) -> FloatArray:
-        values = photos["typicality"].to_numpy(float)
-        self._authors = _authors_of_item(photos)
-        if self.full_from_authors <= 2:
-            return values
-        support = (self._authors - 2) / (self.full_from_authors - 2)
-        return values * support.clip(_BREAKS_TIES, 1)
+        values, authors = photos["typicality"].to_numpy(float), _authors_of_item(photos)
+        if self.full_from_authors > 2:
+            values = values * ((authors - 2) / (self.full_from_authors - 2)).clip(_BREAKS_TIES, 1)
+        self._is_typical = (values > STANDS_OUT) & (authors >= _AUTHORS_FOR_WORDS)
+        return values * np.where(photos["appeal"].notna(), self.beside_appeal, 1)
 
     def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
-        return [(values > STANDS_OUT) & (self._authors >= _AUTHORS_FOR_WORDS)]
+        return [self._is_typical]
 
 
 def _authors_of_item(photos: pd.DataFrame) -> IntArray:

@@ -4,8 +4,10 @@ import io
 import re
 import subprocess
 import threading
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from builders import random_triads, save_model, write_dataset
 from PIL import ExifTags, Image
@@ -16,7 +18,7 @@ from puelvis.api.inspect import diff, gallery
 from puelvis.data.folder import load_dataset
 from puelvis.reports.commands import quoted
 from puelvis.reports.gallery.album import Album
-from puelvis.saved import edits
+from puelvis.saved import edits, storage
 
 
 def page_of(cli, *arguments):
@@ -109,7 +111,9 @@ def test_photos_are_downloaded_side_by_side():
         all_asked.wait()
         return png()
 
-    album = Album([random_triads(0, photos=8).assign(folder=".", photo=urls)], None, download)
+    album = Album(
+        [random_triads(0, photos=8).assign(folder=".", photo=urls, address="")], None, download
+    )
     shown = [album.tile(url) for url in urls]
     assert all(one.image.startswith("data:image/jpeg") for one in shown)
 
@@ -176,3 +180,25 @@ def test_a_diff_names_old_and_new_and_counts_each_cause():
     assert (found.passed, "pu-elvis gallery" in page) == (False, False)
     diff(old, old, out="d.html")
     assert f"0 of {len(pairs)} first picks" in Path("d.html").read_text()
+
+
+def test_a_shape_shows_each_picks_crop():
+    table = random_triads(0, photos=30, users=4, items=2)
+    dataset = write_dataset("d", table)
+    for photo in table["photo"]:
+        Image.new("RGB", (90, 120)).save(dataset / photo, "PNG")
+    loaded = storage.load(save_model(load_dataset(dataset), "centroid", Path("m")))
+    sized = loaded.catalogue.assign(width=90, height=120)
+    page = gallery(Explainer(replace(loaded, catalogue=sized)), out="g.html", user="", aspect="3:1")
+    assert [picture.size for picture in pictures_in(page.read_text())] == [(90, 30)] * 5
+
+
+def test_a_diff_uses_the_options_in_its_table_of_pairs():
+    table = random_triads(0)
+    old, new = model_of(table, "old"), model_of(table, "new")
+    first, second = (pick.photo for pick in Explainer.load(old).explain("", "2", 2, variety=0))
+    edits.remove_photos(new, [second])
+    pairs = pd.DataFrame({"user": "", "item": "2", "exclude": ["", first], "k": 3})
+    found = diff(old, new, pairs=pairs, out="d.html")
+    assert found.pairs["old"].tolist() == [first, second]
+    assert found.changes[1] == "old_pick_gone" and "Taken down" in Path("d.html").read_text()

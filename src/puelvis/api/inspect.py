@@ -12,7 +12,6 @@ from puelvis.core.section import sort_keywords
 from puelvis.evaluation.diff import Diff, compare_picks
 from puelvis.explainer import Explainer
 from puelvis.io.options import TableOptions
-from puelvis.picks.options import Picking
 from puelvis.reports.gallery.negatives import samplers_view
 from puelvis.reports.gallery.page import (
     Column,
@@ -22,7 +21,6 @@ from puelvis.reports.gallery.page import (
     write_gallery,
 )
 from puelvis.reports.gallery.pairs import choose_pairs
-from puelvis.saved.sources import local_model
 
 Model = str | Path | Explainer
 
@@ -56,7 +54,8 @@ def gallery(
         **options: The options of `Explainer.explain`, such as `aspect="16:9"`, and those for
             reading the dataset's table.
     """
-    picking, table_options = sort_keywords(options, Picking, TableOptions)
+    reading = {name: options.pop(name) for name in list(options) if TableOptions.takes(name)}
+    (table_options,) = sort_keywords(reading, TableOptions)
     check_page(out := Path(out))
     _check_count(count)
     if not (columns := [_column(model) for model in _listed(models)]):
@@ -72,7 +71,7 @@ def gallery(
         columns,
         pairs,
         k=k,
-        options=picking.given(),
+        options={name: value for name, value in options.items() if value is not None},
         hidden=hidden,
         judged=judged,
         moved_to=moved_to,
@@ -96,7 +95,7 @@ def diff(
     Args:
         old: A folder, a `models:/` address or an explainer; and so is `new`.
         max_changed: The largest share of changes with which the result has `passed`.
-        pairs: A table of user and item, such as real traffic. Default: a sample of 5,000.
+        pairs: A table of user, item and any options of a request. Default: a sample of 5,000.
         out: An HTML file to write, with the figures and `count` of the changes.
         photos: Where the photos' paths start, if they have moved.
         **options: Those for reading the table, such as `user_column="visitor"`.
@@ -107,8 +106,8 @@ def diff(
     _check_count(count)
     if out:
         check_page(Path(out))
-    if isinstance(pairs, str | Path):
-        pairs = read_pairs(Path(pairs), table_options)
+    if pairs is not None:
+        pairs = read_pairs(Path(pairs) if isinstance(pairs, str) else pairs, table_options)
     before, after = _column(old), _column(new)
     found = compare_picks(before.explainer, after.explainer, pairs, max_changed)
     if out:
@@ -119,7 +118,7 @@ def diff(
 def _column(model: Model) -> Column:
     if isinstance(model, Explainer):
         return Column(model, None)
-    return Column(Explainer.load(local_model(model)), str(model))
+    return Column(Explainer.load(model), str(model))
 
 
 def _listed(given: Any) -> list[Any]:

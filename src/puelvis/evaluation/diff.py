@@ -21,7 +21,7 @@ class Diff:
     """The first picks of two models, pair by pair."""
 
     pairs: pd.DataFrame
-    """user, item, the `old` and the `new` first pick, and whether the user's photos are `same`."""
+    """With the `old` and the `new` first pick, and whether the user's photos are `same`."""
     changes: pd.Series
     """For each pair, what became of its first pick; empty where it stayed."""
     visitors_changed: float
@@ -65,7 +65,8 @@ def compare_picks(
     An item that the new model lacks counts as changed, so that losing items cannot pass a gate.
     """
     before, after = old.model.catalogue, new.model.catalogue
-    pairs = _sample(before) if asked is None else asked[["user", "item"]].reset_index(drop=True)
+    pairs = _sample(before) if asked is None else asked.reset_index(drop=True)
+    pairs = pairs.drop(columns="k", errors="ignore")
     pairs = pairs.assign(old=_first(old, pairs), new=_first(new, pairs))
     pairs = pairs[(pairs["old"] != "") | (pairs["new"] != "")]
     if pairs.empty:
@@ -93,7 +94,7 @@ def _sample(catalogue: pd.DataFrame) -> pd.DataFrame:
 
 
 def _first(explainer: Explainer, pairs: pd.DataFrame) -> np.ndarray:
-    return explainer.explain_many(pairs[["user", "item"]], 1)["photo"].fillna("").to_numpy()
+    return explainer.explain_many(pairs, 1)["photo"].fillna("").to_numpy()
 
 
 def _is_listed(explainer: Explainer, photos: pd.Series) -> pd.Series:

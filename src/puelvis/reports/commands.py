@@ -5,13 +5,12 @@ elsewhere, that path may lead to another model. So the command also carries a co
 """
 
 import os
-import re
 import shlex
 from pathlib import Path
 
 from puelvis.core.errors import InputError, redact
 from puelvis.core.hashing import digest
-from puelvis.saved.sources import is_registered
+from puelvis.saved.sources import is_registered, name_of
 
 
 def quoted(word: str) -> str:
@@ -45,7 +44,7 @@ def model_code(model: str | Path) -> str:
     if not is_registered(model):
         return digest(str(Path(model).resolve()))[:8]
     registry = redact(os.environ.get("MLFLOW_TRACKING_URI", "")).rstrip("/") or str(Path.cwd())
-    return digest(registry, re.split("[@/]", str(model).removeprefix("models:/"))[0])[:8]
+    return digest(registry, name_of(model))[:8]
 
 
 def check_model(model: str | Path, code: str | None) -> None:

@@ -47,18 +47,15 @@ def write_sheet(
     model: SavedModel,
     verdicts: pd.DataFrame,
     address: str,
-    photos: Path | None = None,
-    soft: bool = False,
-    texts: Sequence[str] = (),
+    photos: Path | None,
+    soft: bool,
+    texts: Sequence[str],
 ) -> bool:
     """Return whether it was written. By now the rule is in force, so a failure is a warning.
 
     `verdicts` is the catalogue with each photo's `margin`, and whether the rule `hides` it, was
     taught it as an `example` or as one to be `kept`, and whether it is `otherwise_hidden`.
     """
-    if "example" not in verdicts:  # Until `avoid` gives these.
-        verdicts = verdicts.assign(example=False, kept=False, otherwise_hidden=False)
-        address, photos = ".", address  # type: ignore[assignment]
     ordered = verdicts[~verdicts["otherwise_hidden"]].sort_values("margin", ascending=False)
     others = ordered[~(ordered["example"] | ordered["kept"])]
     caught, spared = others[others["hides"]], others[~others["hides"]]

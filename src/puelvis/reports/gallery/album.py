@@ -49,8 +49,7 @@ class Album:
         moved_to: Path | None,
         download: Callable[[str], bytes],
     ) -> None:
-        columns = ["photo", "folder", "address"]
-        listed = pd.concat([table.reindex(columns=columns, fill_value="") for table in catalogues])
+        listed = pd.concat([table[["photo", "folder", "address"]] for table in catalogues])
         self._listed = listed.drop_duplicates("photo", keep="last").set_index("photo")
         self._moved_to, self._download = moved_to, download
         self._wanted: dict[tuple[str, Box | None], tuple[Path, str]] = {}

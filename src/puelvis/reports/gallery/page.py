@@ -1,15 +1,17 @@
 """Self-contained pages of picks, to compare models by eye: the gallery, and a diff."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from puelvis.core.errors import InputError
 from puelvis.evaluation.diff import CAUSES, Diff
-from puelvis.explainer import Answer, Explainer, Pick
+from puelvis.explainer import Explainer
 from puelvis.io.files import write_text
+from puelvis.picks.index import shown
 from puelvis.reports.commands import avoid_command
 from puelvis.reports.gallery.album import Album, Tile, album_of
 from puelvis.reports.gallery.negatives import Judged
@@ -55,10 +57,10 @@ def hidden_photos(columns: Sequence[Column]) -> set[str]:
     models = [column.explainer.model for column in columns]
     for model in models:
         listed = model.catalogue
-        is_hidden = (listed["avoided"] | ~listed["allowed"]).to_numpy()
+        is_hidden = ~shown(listed)
         for other in models:
             if other is not model:
-                is_hidden = is_hidden | other.takedowns.bars(listed["photo"], listed["author"])
+                is_hidden |= other.record.bars(listed)
         hidden.update(listed["photo"][is_hidden])
     return hidden
 
@@ -78,11 +80,18 @@ class _Cards:
         tiles = list(map(self._album.tile, first["photo"][:_OWN], first["item"][:_OWN]))
         return {"user": user, "total": len(mine), "own": tiles}
 
-    def picks(self, pairs: Sequence[Any], k: int, options: Mapping[str, Any]) -> list[Any]:
-        answers = [column.explainer.answer(pairs, k, **options) for column in self._columns]
+    def picks(
+        self, pairs: pd.DataFrame, places: Iterable[int], k: int, options: Mapping[str, Any]
+    ) -> list[dict[str, Any]]:
+        """Return the cards of the pairs at some places. The others are asked too, as on a page."""
+        tables = [column.explainer.explain_many(pairs, k, **options) for column in self._columns]
         return [
-            self.own(user) | {"item": item, "columns": list(map(self._column, by_model))}
-            for (user, item, *_), *by_model in zip(pairs, *answers, strict=True)
+            self.own(pairs["user"].iloc[place])
+            | {
+                "item": pairs["item"].iloc[place],
+                "columns": [self._column(table.loc[[place]]) for table in tables],
+            }
+            for place in places
         ]
 
     def negatives(self, user: str, by_sampler: Mapping[str, Judged]) -> dict[str, Any]:
@@ -93,19 +102,17 @@ class _Cards:
         }
         return self.own(user) | {"samplers": samplers}
 
-    def _column(self, answer: Answer) -> dict[str, Any]:
-        is_personal = any(pick.personalised for pick in answer.picks)
-        note = answer.status if not answer.picks else "" if is_personal else "not personalised"
-        tiles = [self._tile(rank, pick) for rank, pick in enumerate(answer.picks, 1)]
+    def _column(self, picks: pd.DataFrame) -> dict[str, Any]:
+        status, is_personal = picks[["status", "personalised"]].iloc[0]
+        note = status if status != "ok" else "" if is_personal else "not personalised"
+        tiles = [self._tile(pick) for pick in picks.dropna(subset="photo").itertuples()]
         return {"note": note, "tiles": tiles}
 
-    def _tile(self, rank: int, pick: Pick) -> Tile | None:
+    def _tile(self, pick: Any) -> Tile | None:
         if pick.photo in self._hidden:
             return None
-        reason = None if pick.reason in self._hidden else pick.reason
-        return self._album.tile(
-            pick.photo, f"{rank}. {pick.why}", reason, getattr(pick, "crop", None)
-        )
+        reason = None if pd.isna(pick.reason) or pick.reason in self._hidden else pick.reason
+        return self._album.tile(pick.photo, f"{pick.rank}. {pick.why}", reason, pick.crop)
 
 
 def write_gallery(
@@ -119,6 +126,7 @@ def write_gallery(
     judged: Mapping[str, Mapping[str, Judged]],
     moved_to: Path | None,
 ) -> None:
+    asked = pd.DataFrame(pairs, columns=["user", "item"])
     labels = [column.label for column in columns]
     if len(set(labels)) < len(labels):
         labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
@@ -126,7 +134,7 @@ def write_gallery(
         cards = _Cards(columns, album, hidden)
         page = render(
             "gallery.html",
-            cards=cards.picks(pairs, k, options),
+            cards=cards.picks(asked, asked.index, k, options),
             negatives=[cards.negatives(*entry) for entry in judged.items()],
             options=options,
             **_about(columns, labels),
@@ -140,8 +148,10 @@ def write_diff(
     examples = found.examples(count)
     counts = found.changes.value_counts()
     with album_of([column.explainer.model.catalogue for column in (old, new)], moved_to) as album:
-        pairs = list(zip(examples["user"], examples["item"], strict=True))
-        cards = _Cards([old, new], album, hidden_photos([old, new])).picks(pairs, 3, {})
+        asked = found.pairs[found.pairs["user"].isin(examples["user"])]
+        cards = _Cards([old, new], album, hidden_photos([old, new])).picks(
+            asked, asked.index.get_indexer(examples.index), 3, {}
+        )
         page = render(
             "diff.html",
             cards=[

@@ -14,10 +14,10 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 
-import puelvis
 from puelvis import Dataset, Explainer, PhotoDataModule, RankingModule
 from puelvis.cli.flags import spread_lists
 from puelvis.cli.main import app
+from puelvis.saved.sources import note_log
 from puelvis.tracking.mirror import Mirror
 
 PHOTOS, WIDTH = 180, 24
@@ -80,13 +80,16 @@ def main(archive):
         run(f"avoid {name} {people} --keep p001 --name people")
         run(f"remove-photo {name} p010")
         run(f"forget-user {name} u5")
-    if hasattr(puelvis, "pin"):
-        run("pin taste p012")
-        run("topic taste p001 p006 p011 p016 --name dish")
-        run("avoid taste p002 p017 --name dull --soft")
-        table.assign(rating=table["likes"])[["photo", "user", "rating"]].to_csv("marks.csv")
-        run("learn taste marks.csv --name editors")
-        run("update taste site --boost-column likes:0.5")
+    run("pin taste p012")
+    run("topic taste p001 p006 p011 p016 --name dish")
+    run("avoid taste p002 p017 --name dull --soft")
+    table.assign(rating=table["likes"])[["photo", "user", "rating"]].to_csv("marks.csv")
+    run("learn taste marks.csv --name editors")
+    run("update taste site --boost-column likes:0.5")
+    run("remove-photo taste p013")
+    run("remove-photo taste p013 --undo")
+    run("update taste site")
+    note_log(Path("taste"), Path("clicks"))
 
     run(f"{TRAIN} --from elvis --register site@live")
     table.loc[21, "status"] = "rejected"
@@ -103,7 +106,7 @@ def main(archive):
     folders = {str(folder): answers(folder) for folder in ("taste", "elvis", live.folder)}
     expected = {"folders": folders, "versions": versions, "encoded": write_checkpoint().tolist()}
     Path("expected.json").write_text(json.dumps(expected))
-    left_out = ("lock", "/code", "site@candidate")
+    left_out = ("lock", "/code", "site@candidate", "/registered")
     with tarfile.open(archive, "x:xz") as tar:
         for name in ("site", "taste", "elvis", "mlruns", "module.ckpt", "expected.json"):
             tar.add(name, filter=lambda entry: None if entry.name.endswith(left_out) else entry)

@@ -193,7 +193,7 @@ def test_one_more_takedown_and_a_poll_move_only_what_changed(monkeypatch):
     new = set(Path("mlruns").rglob("*")) - before
     assert max(path.stat().st_size for path in new) < 50_000
     assert len(large) == 4 and all(path.exists() for path in large)
-    monkeypatch.setattr(Record, "read", None)
+    monkeypatch.setattr(Record, "from_bytes", None)
     assert mirror.follow()
 
 

@@ -84,7 +84,7 @@ def train(
             dataset if is_loaded else load_dataset(Path(dataset), table_options)
         )  # type: ignore[arg-type]
         job = Job(data, make_split(data, protocol), asked, protocol, "test", hardware)
-        job = replace(job, goal="all-data" if all_data else "test", heritage=moderation)
+        job = replace(job, goal="all-data" if all_data else "test", moderation=moderation)
         return _going_on(job, older) if older else as_interrupted(job) if track else job
 
     if hardware.is_follower:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 UNFORGOTTEN = "learnt_from_forgotten"
 """Set in a model's `about` once its shared weights have seen a user who is now forgotten."""
+_FORGETTING = {"user", "mark"}
 _ELIGIBILITY = ["allowed", "avoided", "demoted"]
 
 
@@ -35,6 +36,10 @@ def moderated(model: SavedModel, record: Record, items: pd.Series | None = None)
     if new.keys() & {*TAKEDOWNS}:
         model, emptied = _without_takedowns(model)
         items = pd.concat([items, emptied])
+    has_outdated_rows = len(model.encoded) > len(model.catalogue) or "changes" in model.stored
+    if new.keys() & _FORGETTING and has_outdated_rows:
+        # Any of those may be theirs. With no stored part to keep, a save leaves them out.
+        model = replace(model, stored={})
 
     before, keys = model.catalogue, model.catalogue["key"]
     pins = record.held("pin").index
@@ -50,7 +55,7 @@ def moderated(model: SavedModel, record: Record, items: pd.Series | None = None)
     differs = (model.catalogue[_ELIGIBILITY] != before[_ELIGIBILITY]).any(axis=1)
     if len(items := pd.concat([items, before["item"][differs]]).drop_duplicates()):
         model = precomputed(model, items)
-    if "feedback" in new or (record.names("feedback") and new.keys() & {"user", "mark"}):
+    if "feedback" in new or (record.names("feedback") and new.keys() & _FORGETTING):
         return fitted(model, record.feedback)
     return scored(model) if len(items) else model
 
@@ -67,8 +72,7 @@ def _without_takedowns(model: SavedModel) -> tuple[SavedModel, pd.Series]:
             table.weight.data[np.flatnonzero(has_row)] = 0
         model = replace(model, scorer=scorer, users=model.users.mask(has_row))
     if is_theirs.any() or has_row.any():
-        # With no stored part to keep, the next save leaves their vectors out.
-        model = replace(model, stored={}, about=model.about | {UNFORGOTTEN: True})
+        model = replace(model, about=model.about | {UNFORGOTTEN: True})
     left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
     return replace(model, catalogue=left), catalogue["item"][gone]
 

@@ -15,7 +15,6 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from puelvis.compat.marks import mark_keys
 from puelvis.core.arrays import BoolArray, IntArray
@@ -257,11 +256,12 @@ class Record:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            table = pd.read_parquet(io.BytesIO(path.read_bytes()))
-        except pa.ArrowException as error:
-            raise InputError(f"{path} is damaged: {error}. Restore it.") from error
-        check_format(table.attrs, FORMAT, path)
+        return cls.from_bytes(path.read_bytes(), path)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: object) -> Self:
+        table = pd.read_parquet(io.BytesIO(data))
+        check_format(table.attrs, FORMAT, source)
         table.attrs = {}
         table = table.set_index("key").rename_axis(None)
         return cls({kind: rows.drop(columns="kind") for kind, rows in table.groupby("kind")})

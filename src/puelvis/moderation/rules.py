@@ -109,7 +109,12 @@ def taught(rule: Rule, model: "SavedModel", words: FloatArray | None) -> Rule:
         line = _learn(model, examples, kept)
     elif words is None:
         raise InputError(f"{rule.name!r} needs a photo as an example, or --text. Give about ten.")
-    matches = _matches(rule, margins(model, line), keys)
+    # What it caught in another version stays caught, since this one cannot judge it.
+    earlier = np.array(rule.matches, np.uint64)
+    matches = (
+        *_matches(rule, margins(model, line), keys),
+        *earlier[~np.isin(earlier, keys)].tolist(),
+    )
     return replace(rule, direction=line[0], threshold=line[1], matches=matches)
 
 

@@ -100,8 +100,7 @@ def forget_users(model: Model, users: Sequence[str]) -> Edit:
                 f"The model holds nothing of {some(ids[~is_known])} among its photos; check the "
                 "spelling. Any feedback of theirs is erased, and any later photos are kept out."
             )
-        # With no part kept, the rows of their photos that were taken down earlier go as well.
-        return replace(moderated(model, model.record.with_forgotten(ids)), stored={})
+        return moderated(model, model.record.with_forgotten(ids))
 
     return edit(model, change)
 

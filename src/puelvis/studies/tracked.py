@@ -41,7 +41,7 @@ def run_job(
     with _open_run(job, store, job.name, tags) as (record, workspace):
         result = _run_recorded(job, record, workspace, watchers or Watchers())
         if saves:
-            job.heritage.save(result.model)
+            job.moderation.save(result.model)
         if result.cases is not None:
             artifacts, counted = workspace.fresh("artifacts"), result.cases.query("counted")
             result.cases.to_parquet(artifacts / CASES, index=False)

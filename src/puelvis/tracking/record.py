@@ -5,6 +5,7 @@ one query tells a server whether anything is new. Segments merge in any order, s
 several machines need no lock.
 """
 
+import hashlib
 import re
 import tempfile
 import uuid
@@ -94,14 +95,14 @@ class NamedRecord:
             tag.removeprefix(_SEGMENT): (run, checksum)
             for run in self._runs
             for tag, checksum in sorted(run.data.tags.items())
-            if tag.startswith(_SEGMENT)
+            if re.fullmatch(rf"{_SEGMENT}\w+\.parquet", tag)
         }
 
     def _read_segments(self) -> dict[str, Record]:
         while True:
             segments = self._segments()
             try:
-                found = {name: Record.read(self._fetch(name, *segments[name])) for name in segments}
+                found = {name: self._fetch(name, *segments[name]) for name in segments}
             except (MlflowException, OSError):
                 self.poll()  # A writer may have merged that segment into a new one.
                 if self._segments().keys() == segments.keys():
@@ -112,17 +113,20 @@ class NamedRecord:
                     path.unlink(missing_ok=True)
             return found
 
-    def _fetch(self, name: str, run: Run, checksum: str) -> Path:
-        if not re.fullmatch(r"\w+\.parquet", name):
-            raise InputError(f"The record of {self._name!r} has a tag that is not ours: {name}.")
-        if not (path := self._cache / name).exists() or sha256(path) != checksum:
-            self._cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._cache) as scratch:
-                fetched = Path(self._files(run).download_artifacts(name, scratch))
-                if sha256(fetched) != checksum:
-                    raise InputError(f"The record of {self._name!r} is damaged: see {name}.")
-                fetched.replace(path)
-        return path
+    def _fetch(self, name: str, run: Run, checksum: str) -> Record:
+        source, path = f"The record of {self._name!r}", self._cache / name
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(data := path.read_bytes()).hexdigest() == checksum:
+                return Record.from_bytes(data, source)
+        self._cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._cache) as scratch:
+            fetched = Path(self._files(run).download_artifacts(name, scratch))
+            if hashlib.sha256(data := fetched.read_bytes()).hexdigest() != checksum:
+                raise InputError(
+                    f"{source} is damaged: restore {name} in the run {run.info.run_id}."
+                )
+            fetched.replace(path)
+        return Record.from_bytes(data, source)
 
     def _find_runs(self) -> list[Run]:
         """A run or an experiment that someone has deleted in MLflow's UI still counts."""

@@ -10,7 +10,7 @@ from puelvis.core.hashing import digest
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
-from puelvis.saved.heritage import Heritage
+from puelvis.saved.retraining import Moderation
 from puelvis.training.recipes import Recipes, departures
 from puelvis.training.resolve import Advice, Resolved, class_values, plug_ins, resolve
 from puelvis.training.warm import WarmStart
@@ -33,7 +33,7 @@ class Job:
     advice: Advice | None = None
     recipes: Recipes = field(default_factory=Recipes)
     start: WarmStart | None = None
-    heritage: Heritage = field(default_factory=Heritage)
+    moderation: Moderation = field(default_factory=Moderation)
     """The takedowns, rules and policy that its saved model is to have."""
 
     @cached_property

@@ -85,9 +85,9 @@ def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str]
     def make(run_id: str) -> SavedModel:
         device = device_for(job.hardware.accelerator)
         encoded = encode_all(scorer, job.dataset.features, device) if tested is None else tested
-        projection = job.heritage.projection
+        projection = job.moderation.projection
         model = assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id, projection)
         about = model.about | {"epochs": epochs, "trained_photos": len(train)}
-        return job.heritage.apply(replace(model, about=about), job.dataset)
+        return job.moderation.apply(replace(model, about=about), job.dataset)
 
     return make

@@ -25,7 +25,7 @@ from puelvis.serving.live import LiveModel
 from puelvis.serving.metrics import Metrics
 from puelvis.serving.middleware import CrossOrigin, Middleware
 from puelvis.serving.reading import in_words
-from puelvis.serving.routes import explain, health, search
+from puelvis.serving.routes import explain, health, review, search
 from puelvis.serving.routes import photos as pictures
 from puelvis.serving.state import AppState
 
@@ -82,7 +82,7 @@ def create_app(
         redirect_slashes=False,
         openapi_url=None,  # Added below, since routes are tried in order and picks go first.
     )
-    for subject in (explain, pictures, search, health):
+    for subject in (explain, pictures, search, health, review):
         subject.add_routes(app, state)
     _add_pages(app, openapi.document(app, has_token=state.has_token))
     paths = {route.path for route in app.routes if isinstance(route, Route)}

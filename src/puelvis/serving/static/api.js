@@ -24,29 +24,27 @@ async function call(address, options) {
   return answer;
 }
 
-export const get = (route, query, signal) => call(`${route}?${new URLSearchParams(query)}`, { signal });
-export const post = (route, body, signal) => call(route, { method: "POST", body: JSON.stringify(body), signal });
-
-export function sized(url, width) {
-  if (!url.startsWith("/")) return url;
-  return `.${url}${url.includes("?") ? "&" : "?"}w=${width}`;
+// A list is sent by repeating its name, and what is empty is left out.
+export function parameters(values) {
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  return new URLSearchParams(pairs.filter(([, one]) => one || one === 0));
 }
 
-// Phones' photos are shrunk first, since they are sent again with each question.
-export async function upload(file) {
-  let blob = file;
-  const bitmap = await createImageBitmap(file).catch(() => null);
-  const scale = bitmap ? 768 / Math.max(bitmap.width, bitmap.height) : 1;
-  if (scale < 1) {
-    const canvas = new OffscreenCanvas(Math.ceil(bitmap.width * scale), Math.ceil(bitmap.height * scale));
-    const pen = Object.assign(canvas.getContext("2d"), { fillStyle: "white", imageSmoothingQuality: "high" });
-    pen.fillRect(0, 0, canvas.width, canvas.height);
-    pen.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
-    blob = await canvas.convertToBlob({ type: "image/jpeg", quality: 0.92 });
-  }
-  const url = await new Promise((resolve, reject) => {
-    const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
-    reader.readAsDataURL(blob);
-  });
-  return { photo: file.name, url, base64: url.slice(url.indexOf(",") + 1) };
+export const get = (route, query = {}, signal = null) => call(`${route}?${parameters(query)}`, { signal });
+export const post = (route, body, signal = null) => call(route, { method: "POST", body: JSON.stringify(body), signal });
+
+// `kind` is "user" or "item". Those with the most photos come first.
+export async function find(kind, query, signal) {
+  const answer = await get(`${kind}s`, { ...query, q: query.q?.slice(0, 200) }, signal);
+  return { found: answer[`${kind}s`], total: answer.total };
 }
+
+// Draws among the first `most`, and never the current one while there is another.
+export async function draw(kind, current, most = Infinity) {
+  const { found: first, total } = await find(kind, { limit: 2 });
+  const { found } = await find(kind, { limit: 2, offset: Math.floor(Math.random() * Math.min(total, most)) });
+  return [...found, ...first].find(({ id }) => id !== current)?.id ?? current;
+}
+
+// A beacon is sent even while the click leaves the page.
+export const reportClick = (impression) => navigator.sendBeacon("events", JSON.stringify({ impression, event: "click" }));

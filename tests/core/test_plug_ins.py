@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 import torch
 from builders import dataset_of, random_triads, write_dataset
+from pydantic import Field
+from runs import train
 
 import puelvis
 from puelvis import InputError, testing
+from puelvis.compat.runs_0_1 import as_first_released, first_key
 from puelvis.core.plugins import own_defaults
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
@@ -41,11 +44,6 @@ class Hinge(puelvis.Loss):
 class TestHinge(testing.LossContract):
     plug_in = Hinge
     settings: ClassVar = {"loss.margin": 0.5}
-
-
-def train(**settings):
-    small = {"model": "mf-elvis", "dim": 8, "epochs": 1, "min_user_photos": 1}
-    return puelvis.train(DATASET, track=False, **small | settings)
 
 
 def job(protocol=None, **asked):
@@ -237,19 +235,62 @@ def test_the_key_follows_the_code_of_a_notebooks_class(monkeypatch):
 
 def test_a_corrected_recipe_does_not_pass_for_the_first_releases():
     brie = job(model="brie", preset="paper")
-    earlier = brie.as_first_released(with_faults=True)
+    earlier = as_first_released(brie, with_faults=True)
     assert brie.settings.negatives * brie.settings.batch_size == pytest.approx(16_384, rel=0.01)
-    assert (brie.settings.negatives, brie.first_key) == (40, None)
-    assert earlier.first_key
+    assert (brie.settings.negatives, first_key(brie)) == (40, None)
+    assert first_key(earlier)
     assert "negatives 20 (published: 40)" in earlier.tags["departures_from_paper"]
 
 
 def test_each_setting_names_its_true_source():
     asked = Settings(model="elvis", sampler="pu", preset="paper", batching="blocked", percentile=50)
-    advice = ({"lr": 0.01, "batching": "paper"}, "the search")
-    settings = Job(DATASET, None, asked, Protocol(), advice=advice).settings
+    overrides = ({"lr": 0.01, "batching": "paper"}, "the search")
+    settings = Job(DATASET, None, asked, Protocol(), overrides=overrides).settings
     assert settings.summary() == (
         "lr 0.01 (the search); batching blocked, percentile 50.0 (given); "
         "otherwise the published recipe"
     )
     assert "paper (needed by the sampler" in job(sampler="published").settings.summary()
+
+
+class Shared(puelvis.Loss):
+    share: float = Field(0.1, ge=0, le=1)
+    widths: tuple[int, ...] = Field(default_factory=lambda: (1, 2))
+    bare = Field(3, gt=0)
+    seen = 0
+
+    def __call__(self, positive, negative, weights):
+        return self.share * (negative.mean() - positive.mean())
+
+
+class Narrower(Shared):
+    share = 0.3
+
+
+def test_a_field_is_a_setting_with_its_default_and_its_limits():
+    assert (Shared().share, Shared().widths, Shared(bare="4").bare) == (0.1, (1, 2), 4)
+    assert train(loss=Shared).settings["loss.share"] == 0.1
+    assert train(loss=Shared(share=0.5)).settings["loss.share"] == 0.5
+    assert Narrower().share == 0.3
+    for plug_in, name, value in (Shared, "share", 2), (Narrower, "share", -1), (Shared, "bare", 0):
+        with pytest.raises(InputError, match=f"loss.{name}={value}: Input should be"):
+            plug_in(**{name: value})
+
+
+def test_what_cannot_be_a_setting_says_why():
+    with pytest.raises(InputError, match="A setting is annotated"):
+        Shared(seen=1)
+    with pytest.raises(InputError, match="share needs a default"):
+
+        class Required(Shared):
+            share: float = Field(ge=0)
+
+
+def test_a_new_setting_leaves_the_keys_of_the_second_release_alone():
+    """These keys were computed by that release."""
+    assert [job(model=name).key for name in ("taste", "elvis")] == [
+        "000f15ed4128cc5b",
+        "05ee7a051d1bd480",
+    ]
+    assert job(model="elvis", precision="32-true").key == job(model="elvis").key
+    assert job(model="elvis", precision="bf16-mixed").key != job(model="elvis").key

@@ -36,8 +36,8 @@ def test_taste_is_the_formula_that_it_expands(asked, with_gradient):
     left, right = photos - beta * means, candidates - alpha * usual
     cosines = functional.cosine_similarity(left[:, None], right[None], dim=2)
     weights = (scorer.item_focus() * functional.cosine_similarity(means, usual[None])).softmax(0)
-    likeness = (weights @ (sharpness * cosines).exp()).log() / sharpness
-    expected = scale * likeness + candidates @ scorer.bias
+    similarity = (weights @ (sharpness * cosines).exp()).log() / sharpness
+    expected = scale * similarity + candidates @ scorer.bias
 
     users = Users(torch.tensor([-1]), photos[None], torch.ones(1, 4, dtype=torch.bool), means[None])
     with torch.set_grad_enabled(with_gradient):
@@ -46,7 +46,7 @@ def test_taste_is_the_formula_that_it_expands(asked, with_gradient):
     assert (weights.max() > 1.1 * weights.min()) == (not asked)
 
 
-def test_the_classs_own_settings_give_the_first_releases_weights():
+def test_the_first_releases_settings_give_its_weights():
     scorer, _ = trained(dataset_of(random_triads(0)), model="taste", epochs=0, **FIRST_RELEASE)
     layers = ["hidden.weight", "hidden.bias", "residual.weight", "residual.bias"]
     assert [name for name, _ in scorer.named_parameters()] == ["bias", "knobs", *layers]
@@ -63,7 +63,7 @@ def test_the_mlp_is_damped_by_the_photos_that_have_a_history():
 
 @pytest.mark.parametrize("sample", [40_000, 1500])
 def test_users_of_one_review_teach_the_discriminant_where_taste_lies(sample, monkeypatch):
-    """Every direction is as loud as the next, so whitening alone cannot tell."""
+    """Every direction varies as much as the next, so whitening alone cannot tell."""
     monkeypatch.setattr("puelvis.geometry.vectors.SAMPLE", sample)
     rng = np.random.default_rng(0)
     users = np.concatenate([np.arange(2400) // 4, 600 + np.arange(200) // 2])

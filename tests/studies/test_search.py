@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pytest
 from builders import dataset_of, random_triads, write_dataset
 from scipy.stats import kstest
@@ -20,6 +21,7 @@ from puelvis.studies.draws import Plan
 from puelvis.studies.queue import WorkQueue
 from puelvis.studies.space import Space, read_space
 from puelvis.studies.storage import SharedStudies, Studies
+from puelvis.studies.tune import _PRUNERS, reporter
 from puelvis.training import callbacks
 
 QUICK = ("--epochs", 1, "--min-user-photos", 1)
@@ -28,7 +30,7 @@ RANGES = {"lr": {"low": 1e-5, "high": 1e-1, "log": True}, "dim": [4, 8]}
 
 
 @pytest.fixture
-def toy():
+def barcelona():
     return write_dataset("data/barcelona", random_triads(0))
 
 
@@ -211,9 +213,9 @@ def test_from_python_the_best_settings_go_straight_to_train():
 
 
 @pytest.mark.slow
-def test_an_untracked_search_imports_no_mlflow(toy):
+def test_an_untracked_search_imports_no_mlflow(barcelona):
     code = (
-        f"import puelvis, sys; puelvis.tune('{toy}', trials=1, epochs=1, dim=4, track=False); "
+        f"import puelvis, sys; puelvis.tune('{barcelona}', trials=1, epochs=1, track=False); "
         "assert 'mlflow' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -237,7 +239,7 @@ def test_pruning_fires_only_past_the_plateau(monkeypatch, pruning, plateau):
     assert (trials["state"] == "pruned").any() == (plateau == 0)
 
 
-def test_trials_are_children_named_by_their_settings(cli, store, toy):
+def test_trials_are_children_named_by_their_settings(cli, store, barcelona):
     few = cli("tune", *QUICK, "--dim", 4, "--trials", 2, "--accelerator", "cpu", "--json")
     assert "no better than chance" in few.err
     more = cli("tune", *QUICK, "--dim", 4, "--json")
@@ -260,9 +262,9 @@ def test_trials_are_children_named_by_their_settings(cli, store, toy):
 
 
 @pytest.mark.parametrize("deleted", ["search", "experiment"])
-def test_deleting_gives_a_fresh_start(store, toy, deleted):
+def test_deleting_gives_a_fresh_start(store, barcelona, deleted):
     def search():
-        return tune(toy, space=RANGES, trials=1, epochs=1).run_id
+        return tune(barcelona, space=RANGES, trials=1, epochs=1).run_id
 
     first = search()
     if deleted == "search":
@@ -279,3 +281,25 @@ def test_the_help_names_one_default_model(cli):
     shown = cli("tune", "--help").out
     assert "elvis" in shown.replace("puelvis", "")
     assert "taste" not in shown
+
+
+@pytest.mark.parametrize("pruner", ["halving", "hyperband"])
+@pytest.mark.parametrize("plateau_ends", [0, 22])
+def test_a_report_passes_one_rung_at_most(pruner, plateau_ends):
+    study = optuna.create_study(direction="maximize", pruner=_PRUNERS[pruner](), study_name="s")
+    passed = set()
+    for number in range(12):  # Each trial is the best so far, so none is pruned.
+        trial = study.ask()
+
+        def report(epoch, value, step, trial=trial):
+            before = len(study.trials[-1].system_attrs)
+            trial.report(value, step)
+            assert not trial.should_prune()
+            assert len(study.trials[-1].system_attrs) - before <= 1
+
+        observe = reporter(pruner, 30, report)
+        for epoch in range(1, 31):
+            observe(callbacks.Epoch(epoch, {"ndcg_at_10": number}, epoch >= plateau_ends))
+        study.tell(trial, number)
+        passed.add(len(study.trials[-1].system_attrs))
+    assert passed == ({2} if pruner == "halving" else {1, 2})

@@ -1,4 +1,5 @@
 """`train`, and what MLflow holds afterwards."""
+# ruff: noqa: F811 (fixtures are imported)
 
 import signal
 import subprocess
@@ -7,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import random_triads, write_dataset
 from mlflow import MlflowClient
+from runs import toy  # noqa: F401
 
 from puelvis import Explainer
 from puelvis.core import signals
@@ -17,11 +18,6 @@ from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
 
 QUICK = ("--model", "elvis", "--dim", 8, "--min-user-photos", 1)
-
-
-@pytest.fixture
-def toy():
-    return write_dataset("toy", random_triads(0))
 
 
 @pytest.mark.parametrize("model", ["taste", "centroid", "elvis"])

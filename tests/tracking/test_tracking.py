@@ -1,4 +1,5 @@
 """The store of runs: outages, refusals, moves and deletions."""
+# ruff: noqa: F811 (fixtures are imported)
 
 import shutil
 import sqlite3
@@ -8,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import requests
-from builders import random_triads, write_dataset
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException, RestException
 from processes import free_port
+from runs import toy  # noqa: F401
 
 from puelvis import Explainer, InputError
 from puelvis.core.errors import redact
@@ -21,11 +22,6 @@ from puelvis.tracking.store import EXPERIMENT, Store, is_outage
 
 TRAIN = ("train", "toy", "--model", "elvis", "--dim", 8, "--min-user-photos", 1, "--epochs", 3)
 TRAIN += ("--out", "m", "--json")
-
-
-@pytest.fixture
-def toy():
-    return write_dataset("toy", random_triads(0))
 
 
 def raising(error):

@@ -11,19 +11,14 @@ import torch
 from builders import dataset_of, random_triads, random_vectors
 from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
+from runs import train
 
-import puelvis
 from puelvis import InputError, PhotoDataModule, RankingModule
 
 DATASET = dataset_of(random_triads(0))
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False}
 BARE = QUIET | {"logger": False, "enable_checkpointing": False}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def train(**settings):
-    small = {"model": "elvis", "dim": 8, "epochs": 2, "min_user_photos": 1}
-    return puelvis.train(DATASET, track=False, **small | settings)
 
 
 def test_untracked_training_writes_nothing_and_imports_no_mlflow():
@@ -44,7 +39,7 @@ assert not {"mlflow", "optuna"} & set(sys.modules)
 def test_a_result_reads_well_and_leaves_the_callers_random_numbers_alone():
     torch.manual_seed(5)
     before = torch.get_rng_state()
-    result = train(sampler="pu")
+    result = train(model="elvis", sampler="pu")
     assert torch.equal(before, torch.get_rng_state())
     assert result.metrics["cases"] == result.cases["counted"].sum()
     low, mean, high = result.intervals.loc["auc", ["low", "mean", "high"]]
@@ -55,7 +50,7 @@ def test_a_result_reads_well_and_leaves_the_callers_random_numbers_alone():
 
 
 def test_a_model_that_learnt_nothing_says_so(caplog):
-    train()
+    train(model="elvis", epochs=2)
     assert "no better than chance" in caplog.text
     assert "no better than for the wrong user" in caplog.text
 

@@ -19,12 +19,12 @@ from puelvis.training.resolve import resolve
 DATASET = dataset_of(random_triads(0))
 
 
-def fit(epochs, phase="select", asked=None, hardware=None, **watchers):
+def fit(epochs, phase="select", asked=None, hardware=None, **hooks):
     settings = resolve(
         Settings(**{"model": "elvis", "dim": 8, "max_epochs": epochs, **(asked or {})}), DATASET
     )
     data = PhotoDataModule(DATASET, phase=phase)
-    return fitting.fit(settings, data, epochs, hardware, fitting.Watchers(**watchers))
+    return fitting.fit(settings, data, epochs, hardware, fitting.Hooks(**hooks))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from puelvis.models.base import Scorer
 from puelvis.studies.findings import SearchResult
 from puelvis.studies.options import Searching
 from puelvis.studies.space import Space, read_space
-from puelvis.studies.tune import Search, search_untracked
+from puelvis.studies.tune import SearchJob, search_untracked
 from puelvis.training.resolve import with_model
 
 
@@ -66,7 +66,7 @@ def tune(
         raise InputError("`workers` must be 1 or more. More, or a `storage`, needs track=True.")
     if isinstance(space, str | PathLike):
         space = read_space(Path(space), asked.model)
-    plan = Search(
+    plan = SearchJob(
         dataset if isinstance(dataset, Dataset) else Path(dataset),
         asked,
         protocol,

@@ -24,7 +24,7 @@ from puelvis.saved.folder import check_target
 from puelvis.saved.retraining import Moderation
 from puelvis.saved.sources import local_model
 from puelvis.studies.workspace import Workspace, as_interrupted
-from puelvis.training.fit import Watchers
+from puelvis.training.fit import Hooks
 from puelvis.training.job import Job
 from puelvis.training.resolve import with_model
 from puelvis.training.result import Result
@@ -76,7 +76,7 @@ def train(
     older = local_model(str(from_)) if from_ else None
     named = _record_of(register) if register else None
     moderation = Moderation(Path(out) if out else None, older, policy, restore, named)
-    watchers = Watchers(callbacks=callbacks)
+    hooks = Hooks(callbacks=callbacks)
 
     def plan() -> Job:
         is_loaded = isinstance(dataset, Dataset)
@@ -90,13 +90,13 @@ def train(
     if hardware.is_follower:
         logging.getLogger("puelvis").setLevel(logging.ERROR)
         job = plan()
-        return run(job, replace(watchers, folder=Workspace.of(job).folder if track else None))
+        return run(job, replace(hooks, folder=Workspace.of(job).folder if track else None))
     if track:
         name = dataset.name if isinstance(dataset, Dataset) else Path(dataset).name
-        result = _tracked(plan, name, watchers, bool(out), register)
+        result = _tracked(plan, name, hooks, bool(out), register)
     else:
         _announce(job := plan())
-        result = run(job, watchers)
+        result = run(job, hooks)
         if out or older:  # The older model is read now, while it is sure to be there.
             model = result.model
         if out:
@@ -117,7 +117,7 @@ def _record_of(target: str) -> Record:
 def _going_on(job: Job, older: Path) -> Job:
     start = WarmStart(storage.load(older), job.dataset)
     asked, split = start.asked(job.asked), start.split(job.protocol)
-    job = replace(job, split=split, asked=asked, advice=start.advice(asked), start=start)
+    job = replace(job, split=split, asked=asked, overrides=start.overrides(asked), start=start)
     cases = data_for(job, "refit").test_cases
     if job.goal == "test" and not job.protocol.counts(cases.user_photos, cases.sizes).any():
         log.warning("No case is new to the older model, so there is no test, as with --all-data.")
@@ -128,7 +128,7 @@ def _going_on(job: Job, older: Path) -> Job:
 def _tracked(
     plan: Callable[[], Job],
     name: str,
-    watchers: Watchers,
+    hooks: Hooks,
     saves: bool,
     register: str | None,
 ) -> Result:
@@ -139,7 +139,7 @@ def _tracked(
     store = Store(may_be_down=not register)
     with failure_recorded(store, name):
         leaks = _announce(job := plan())
-    result = run_job(job, store, {"identical_vectors": leaks}, watchers, saves=saves)
+    result = run_job(job, store, {"identical_vectors": leaks}, hooks, saves=saves)
     if register:
         version = Registry(store).register(result.run_id or "", register, result.model.record)
         return replace(result, registered=version.uri)

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
-from puelvis.core.network import listen
+from puelvis.core.signals import stopping_is_normal
 
 
 def ui(
@@ -12,17 +12,10 @@ def ui(
     port: Annotated[int, Option(help="The port to listen on.")] = 5000,
 ) -> None:
     """Open the MLflow UI on this project's runs."""
-    from puelvis.tracking.store import Store
-    from puelvis.tracking.ui import become_server, runs_page
+    from puelvis.api.ui import ui
 
-    store = Store.existing()
-    store.close_abandoned()
-    if store.is_remote:
-        print(f"The runs are on your MLflow server: {runs_page(store, host, port)}")
-        raise Exit
-    listen(host, port).close()
-    print(f"Open {runs_page(store, host, port)}")
-    become_server(store, host, port)
+    with stopping_is_normal():
+        ui(host=host, port=port, on_ready=lambda page: print(f"Open {page}", flush=True))
 
 
 COMMANDS = [ui]

@@ -20,23 +20,26 @@ def code_digest(plug_in: type) -> str:
     """Cover the class's file and the user's files that it imports. Empty for our own classes."""
     if is_ours(plug_in):
         return ""
-    files = sorted(map(sha256, source_files(plug_in)))
+    files = sorted(sha256(path) for m in own_modules(plug_in.__module__) if (path := _file(m)))
     # No file shows the code of a notebook's class, or the values that a function gave to its own.
     module = inspect.getmodule(plug_in)
     is_in_file = _file(module) and getattr(module, plug_in.__name__, None) is plug_in
     return digest(files, None if is_in_file else _outline(plug_in, plug_in.__module__, set()))
 
 
-def source_files(plug_in: type) -> list[Path]:
-    """Return the file of a user's class, and then those of their own modules that it draws on."""
-    modules = [sys.modules[plug_in.__module__]]
+def own_modules(name: str, *, through_instances: bool = False) -> list[ModuleType]:
+    """Return a loaded module, and then those of the user's own modules that it draws on.
+
+    It follows imported modules, classes and functions, and if asked, the classes of other values.
+    """
+    modules = [sys.modules[name]]
     for module in modules:
         for value in list(vars(module).values()):
-            is_named = isinstance(value, ModuleType | type | FunctionType)
-            used = inspect.getmodule(value) if is_named else None
+            is_followed = through_instances or isinstance(value, ModuleType | type | FunctionType)
+            used = inspect.getmodule(value) if is_followed else None
             if used and used not in modules and _is_users(used):
                 modules.append(used)
-    return [path for module in modules if (path := _file(module))]
+    return modules
 
 
 def _file(module: ModuleType | None) -> Path | None:

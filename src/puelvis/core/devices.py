@@ -1,7 +1,9 @@
-"""Chooses between the CPU and a GPU."""
+"""Chooses between the CPU and a GPU, and says where bfloat16 does not pay."""
 
 import logging
 import re
+import time
+from functools import cache
 
 from puelvis.core.errors import InputError
 
@@ -32,3 +34,31 @@ def device_for(accelerator: str = "auto", devices: int = 1) -> str:
             "--accelerator cpu."
         )
     return "cuda"
+
+
+def check_precision(device: str) -> None:
+    """Warn where products in bfloat16 are no faster than in float32."""
+    import torch
+
+    if device == "cuda":
+        pays = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        pays = _product_seconds("bfloat16") < _product_seconds("float32")
+    if not pays:
+        log.warning(
+            f"This {'GPU' if device == 'cuda' else 'CPU'} has no fast bfloat16, so "
+            "--precision bf16-mixed is slower here than the default. Leave it out."
+        )
+
+
+@cache
+def _product_seconds(dtype: str) -> float:
+    """A processor's flags do not say whether this build of PyTorch makes use of them."""
+    import torch
+
+    matrix, times = torch.ones(384, 384, dtype=getattr(torch, dtype)), []
+    for _ in range(6):
+        start = time.perf_counter()
+        matrix @ matrix.T
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,17 +26,23 @@ def _machine() -> str:
     return digest(socket.gethostname(), str(namespace.readlink()) if namespace.exists() else "")
 
 
+def _boot() -> str:
+    """Two hosts may share their name, and every Linux host numbers its first namespace alike."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return digest(boot.read_text() if boot.exists() else uuid.getnode())
+
+
 def stamp() -> str:
     """Say that this process is alive now."""
-    born = psutil.Process().create_time()
-    return json.dumps({"machine": _machine(), "pid": os.getpid(), "born": born, "at": time.time()})
+    process = {"pid": os.getpid(), "born": psutil.Process().create_time()}
+    return json.dumps({"machine": _machine(), "boot": _boot(), **process, "at": time.time()})
 
 
 def is_alive(stamped: str | None) -> bool:
     if not stamped:
         return False
     owner = json.loads(stamped)
-    if owner["machine"] != _machine():
+    if owner["machine"] != _machine() or owner.get("boot", _boot()) != _boot():
         return time.time() - owner["at"] <= _silence()
     try:
         process = psutil.Process(owner["pid"])

@@ -7,9 +7,10 @@ from functools import cache
 from importlib import import_module
 from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from puelvis.core.errors import InputError, unknown_name
 
@@ -22,10 +23,30 @@ _LOCAL: dict[str, type] = {}
 
 
 class PlugIn:
-    """An annotated class attribute with a plain default, `margin: float = 1.0`, is a setting."""
+    """An annotated class attribute with a default is a setting.
+
+    The default is a plain value, `margin: float = 1.0`, or pydantic's `Field(1.0, gt=0)`.
+    """
 
     revision: ClassVar[int] = 1
     """Raise it when a change to the code changes results, so that finished runs are done again."""
+    _declared: ClassVar[Mapping[str, FieldInfo]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Put each `Field`'s default in its place, so that the attribute reads as a value."""
+        super().__init_subclass__(**options)
+        members = inspect.getmembers_static(cls, lambda value: isinstance(value, FieldInfo))
+        for name, field in members:
+            if field.is_required():
+                raise InputError(f"{cls.__name__}.{name} needs a default, as in Field(0.1, ge=0).")
+            setattr(cls, name, field.get_default(call_default_factory=True, validated_data={}))
+        if members:
+            cls._declared = _fields(cls) | dict(members)
+
+
+def _fields(plug_in: type) -> dict[str, FieldInfo]:
+    declared = (vars(owner).get("_declared", {}) for owner in reversed(plug_in.__mro__))
+    return {name: field for fields in declared for name, field in fields.items()}
 
 
 def name_of(plug_in: type) -> str:
@@ -73,6 +94,11 @@ def checked(kind: str, plug_in: type, values: Mapping[str, Any]) -> dict[str, An
     """Return all of a class's settings, with `values` converted to their types and put in."""
     settings, validators = own_defaults(plug_in), _validators(plug_in)
     for name, value in values.items():
+        if name not in validators and not callable(getattr(plug_in, name, len)):
+            raise InputError(
+                f"{kind}.{name}: {plug_in.__name__}.{name} is no setting. A setting is annotated, "
+                "and its default is a number, text, a tuple or None: `margin: float = 1.0`."
+            )
         if not validators:
             raise InputError(f"{kind}.{name}: {plug_in.__name__} has no settings of its own.")
         if name not in validators:
@@ -94,16 +120,22 @@ def configure(plug_in: object, kind: str, values: Mapping[str, Any]) -> None:
 @cache
 def _validators(plug_in: type) -> dict[str, TypeAdapter]:
     bases = [base for base in plug_in.__mro__ if PlugIn in base.__bases__]
-    validators = {}
-    for owner in reversed(plug_in.__mro__):
-        for name, annotation in inspect.get_annotations(owner).items():
+    fields, validators = _fields(plug_in), {}
+    annotated = [
+        (plug_in, {name: type(getattr(plug_in, name)) for name in fields}),
+        *((owner, inspect.get_annotations(owner)) for owner in reversed(plug_in.__mro__)),
+    ]
+    for owner, annotations in annotated:
+        for name, annotation in annotations.items():
             is_ours = name.startswith("_") or any(hasattr(base, name) for base in bases)
-            if is_ours or not isinstance(getattr(plug_in, name, ...), _PLAIN):
+            if is_ours or not (name in fields or isinstance(getattr(plug_in, name, ...), _PLAIN)):
                 continue
             try:
                 if isinstance(annotation, str):
                     annotation = eval(annotation, vars(inspect.getmodule(owner)))
                 if getattr(annotation, "__origin__", annotation) is not ClassVar:
+                    for limit in fields[name].metadata if name in fields else ():
+                        annotation = Annotated[annotation, limit]
                     config = ConfigDict(allow_inf_nan=False)
                     validators[name] = TypeAdapter(annotation, config=config)
             except (NameError, PydanticUserError):

@@ -96,6 +96,10 @@ class Settings(Section):
     stages: tuple[int, ...] = Field((), exclude_if=lambda stages: not stages)
     """The dataset's `Features.stages`, where it has several. It is no flag."""
 
+    @property
+    def is_mixed(self) -> bool:
+        return self.precision == "bf16-mixed"
+
     @classmethod
     def takes(cls, name: str) -> bool:
         kind, _, own = name.partition(".")

@@ -19,7 +19,7 @@ from puelvis.geometry.vectors import (
     thinned,
     unit,
 )
-from puelvis.geometry.whitening import WIDTH, Whitening
+from puelvis.geometry.whitening import WIDTH, Whitening, principal_axes
 
 _WIDE = 2 * WIDTH
 """The principal components among which the directions are sought."""
@@ -125,8 +125,8 @@ def _covariance(residuals: Tensor) -> Tensor:
 
 def _eigen(covariance: Tensor) -> tuple[Tensor, Tensor]:
     """Return the variances, all positive and the largest first, and their axes."""
-    variances, axes = torch.linalg.eigh(covariance.double())
-    return variances.flip(0).clamp_min(1e-8).float(), axes.flip(1).float()
+    variances, axes = principal_axes(covariance)
+    return variances.clamp_min(1e-8).float(), axes.float()
 
 
 def _less_their_items(train: Train, embed: Transform, photos: IntArray) -> Tensor:

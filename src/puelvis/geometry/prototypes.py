@@ -9,7 +9,7 @@ from puelvis.data.features import CHUNK
 from puelvis.data.train import Train
 from puelvis.geometry.vectors import group_sums, unit
 
-MOST = 3
+MAX_PROTOTYPES = 3
 REVIEWS_EACH = 4
 _ROUNDS = 4
 
@@ -22,10 +22,10 @@ class Prototypes:
         self._review = train.review
         self._author = train.user[train.first_of_review]
         by_user = Groups.by(self._author, np.arange(len(self._author)), len(train.by_user))
-        counts = np.minimum(-(-by_user.sizes // REVIEWS_EACH), MOST)
+        counts = np.minimum(-(-by_user.sizes // REVIEWS_EACH), MAX_PROTOTYPES)
         first = np.cumsum(counts) - counts
-        self.of_user = first[:, None] + np.arange(MOST) % counts[:, None]
-        """Each user's rows of `directions`, shape (users, MOST). One with fewer repeats them."""
+        self.of_user = first[:, None] + np.arange(MAX_PROTOTYPES) % counts[:, None]
+        """Each user's rows of `directions`, shape (users, 3). One with fewer repeats them."""
 
         self._review_sums = group_sums(vectors, train.review, len(self._author))
         # Reviews are numbered user by user, so `positions` lines up with them.

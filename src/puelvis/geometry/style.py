@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from puelvis.data.train import Train
 from puelvis.geometry.discriminant import projection
-from puelvis.geometry.vectors import evened, is_never_negative, mapped, thinned, unit
+from puelvis.geometry.vectors import is_never_negative, mapped, square_root, thinned, unit
 from puelvis.geometry.whitening import WIDTH, Whitening
 
 
@@ -30,20 +30,20 @@ class Stages(nn.Module):
         self._parts = [Whitening(width) for width in widths]
         self.whitenings = nn.ModuleList(self._parts)
         self.width = sum(part.width for part in self._parts)
-        self.register_buffer("takes_root", torch.zeros(len(widths), dtype=torch.bool))
+        self.register_buffer("takes_root", torch.zeros(len(widths)))
 
     def fit(self, train: Train) -> None:
         signs, train = is_never_negative(train), thinned(train)
         for stage, part in enumerate(self._parts):
             self.takes_root[stage] = signs[self._columns[stage]].all()
-            part.fit(train, partial(self._evened, stage), personal=True)
+            part.fit(train, partial(self._rooted, stage), personal=True)
 
-    def _evened(self, stage: int, vectors: Tensor) -> Tensor:
-        return evened(vectors[:, self._columns[stage]], self.takes_root[stage])
+    def _rooted(self, stage: int, vectors: Tensor) -> Tensor:
+        return square_root(vectors[:, self._columns[stage]], self.takes_root[stage])
 
     def forward(self, vectors: Tensor) -> Tensor:
         """Map (photos, features) to (photos, width), with a mean square of one."""
-        parts = [unit(part(self._evened(n, vectors))) for n, part in enumerate(self._parts)]
+        parts = [unit(part(self._rooted(n, vectors))) for n, part in enumerate(self._parts)]
         return torch.cat(parts, dim=1) * math.sqrt(self.width / len(parts))
 
 

@@ -86,7 +86,7 @@ def is_never_negative(train: Train) -> Tensor:
     return torch.stack(lowest).amin(0) >= 0
 
 
-def evened(vectors: Tensor, takes_root: Tensor) -> Tensor:
+def square_root(vectors: Tensor, takes_root: Tensor) -> Tensor:
     """Pooled ReLU features are bursty, like counts. Their square root evens them out."""
     return vectors.clamp_min(0).sqrt_() if takes_root else vectors
 

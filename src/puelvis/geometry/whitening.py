@@ -1,4 +1,4 @@
-"""PCA whitening, so that a few loud directions do not decide every similarity."""
+"""PCA whitening, so that a few directions of high variance do not decide every similarity."""
 
 import numpy as np
 import torch
@@ -38,9 +38,8 @@ class Whitening(nn.Module):
         for _, vectors in chunks(train.features, photos):
             centred = (first(vectors) - mean) / spread
             covariance += centred.T @ centred / len(photos)
-        variances, axes = torch.linalg.eigh(covariance)
-        variances, axes = variances.flip(0)[: self.width], axes.flip(1)[:, : self.width]
-        variances = variances.clamp_min(1e-12)
+        variances, axes = principal_axes(covariance)
+        variances, axes = variances[: self.width].clamp_min(1e-12), axes[:, : self.width]
         self.mean.copy_(mean)
         self.matrix.copy_(axes / spread)
 
@@ -53,6 +52,12 @@ class Whitening(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) @ self.matrix
+
+
+def principal_axes(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the variances, the largest first, and their axes as columns, in float64."""
+    variances, axes = torch.linalg.eigh(covariance.double())
+    return variances.flip(0), axes.flip(1)
 
 
 def _best_floor(variances: Tensor, shared: Tensor) -> Tensor:

@@ -30,5 +30,5 @@ class Centroid(Scorer):
         return unit(self.whitening(vectors))
 
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
-        centroid = unit(users.history_mask[:, None].float() @ users.history)
+        centroid = unit(users.history_mask[:, None].to(candidates.dtype) @ users.history)
         return (centroid @ candidates.mT).squeeze(1)

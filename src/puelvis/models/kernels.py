@@ -41,7 +41,7 @@ def linear(values: Tensor, weight: Tensor, centre: Tensor | None = None) -> Tens
         and values.dtype == torch.float32
     )
     if is_ours and torch.is_grad_enabled() and is_large:
-        return _Linear.apply(values, weight, centre)
+        return _PaddedLinear.apply(values, weight, centre)
     centred = values if centre is None else values - centre
     return functional.linear(centred, weight).to(values.dtype)
 
@@ -64,7 +64,7 @@ def rectified_dots(photos: Tensor, rows: Tensor, shifts: Tensor, weight: Tensor)
     return scores.gather(0, torch.from_numpy(places)).view(rows.shape)
 
 
-class _Linear(torch.autograd.Function):
+class _PaddedLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, weight: Tensor, centre: Tensor | None) -> Tensor:
         dtype = (

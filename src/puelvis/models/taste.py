@@ -15,7 +15,7 @@ from puelvis.core.settings import Settings
 from puelvis.data.train import Train
 from puelvis.geometry.discriminant import fit_discriminant
 from puelvis.geometry.style import Style
-from puelvis.geometry.vectors import evened, is_never_negative, unit
+from puelvis.geometry.vectors import is_never_negative, square_root, unit
 from puelvis.geometry.whitening import Whitening
 from puelvis.models.base import Scorer, Users
 from puelvis.models.kernels import dropout
@@ -27,7 +27,7 @@ SHORTEST = 1e-4
 _SHARPEST = 50
 """The exponential of this times a cosine still fits float32."""
 _MAX_FOCUS = 10
-_SCALAR_PACE = 10
+_RATE_MULTIPLIER = 10
 """The scalars have further to travel than a weight, so they move this much faster."""
 _SCALARS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
 
@@ -36,8 +36,7 @@ class Taste(Scorer):
     """A soft maximum of the candidate's similarities to the user's photos, plus a bias.
 
     Both sides are first moved away from what is usual for their item, which leaves what the
-    photographer chose. Much of it is fitted in closed form, before any epoch. The class's own
-    values of its settings give the first release's model, and `defaults` gives the present one.
+    photographer chose. Much of it is fitted in closed form, before any epoch.
     """
 
     reads = "history"
@@ -48,17 +47,14 @@ class Taste(Scorer):
         "max_epochs": 6,
         "block_size": 16,
         "redraw": True,
-        "model.discriminant": True,
-        "model.focus": 1.5,
-        "model.enough_photos": 20_000,
     }
     space: ClassVar[Mapping[str, Sequence[Any]]] = {"lr": (2e-3, 1e-3, 3e-4), "dropout": (0.3, 0.6)}
 
-    discriminant: bool = False
+    discriminant: bool = True
     """Learn from pairs of one user's photos which directions tell users apart."""
-    focus: Annotated[float, Field(ge=0, le=_MAX_FOCUS)] = 0.0
+    focus: Annotated[float, Field(ge=0, le=_MAX_FOCUS)] = 1.5
     """How much more a user's photos of like items count, at the start. At 0 all count alike."""
-    enough_photos: Annotated[int, Field(ge=0)] = 0
+    enough_photos: Annotated[int, Field(ge=0)] = 20_000
     """With fewer photos by users of several reviews, the MLP is damped in proportion."""
 
     takes_root: Tensor
@@ -71,15 +67,15 @@ class Taste(Scorer):
             if settings.stages
             else Whitening(features)
         )
-        self.register_buffer("takes_root", torch.tensor(False))
+        self.register_buffer("takes_root", torch.zeros(()))  # Weight averaging takes no bool.
         self.register_buffer("damping", torch.ones(()), persistent=bool(self.enough_photos))
         self.hidden = nn.Linear(self.whitening.width, settings.dim)
         self.residual = nn.Linear(settings.dim, self.whitening.width)
         nn.init.zeros_(self.residual.weight)
         nn.init.zeros_(self.residual.bias)
         self.bias = nn.Parameter(torch.zeros(self.whitening.width))
-        self.knobs = _paced(_SCALARS_AT_START)  # Stored under this name. `scalars` reads it.
-        self.learnt_focus = _paced([self.focus]) if self.focus else None
+        self.knobs = _fast_parameter(_SCALARS_AT_START)  # The stored name of `scalars`.
+        self.learnt_focus = _fast_parameter([self.focus]) if self.focus else None
 
     def prepare(self, train: Train) -> None:
         if self.enough_photos:
@@ -91,26 +87,26 @@ class Taste(Scorer):
             return
         self.takes_root.copy_(is_never_negative(train).all())
         fit = fit_discriminant if self.discriminant else partial(Whitening.fit, personal=True)
-        fit(self.whitening, train, self._evened)
+        fit(self.whitening, train, self._rooted)
 
-    def _evened(self, vectors: Tensor) -> Tensor:
-        return evened(vectors, self.takes_root)
+    def _rooted(self, vectors: Tensor) -> Tensor:
+        return square_root(vectors, self.takes_root)
 
     def encode(self, vectors: Tensor) -> Tensor:
         rate = self.settings.dropout * self.training
-        white = dropout(self.whitening(self._evened(vectors)), rate / 3)
+        white = dropout(self.whitening(self._rooted(vectors)), rate / 3)
         change = self.residual(dropout(nn.functional.gelu(self.hidden(white)), rate))
         return unit(white + self.damping * change)
 
     def scalars(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the sharpness, the scale, and the shares of the two item means."""
-        log_sharpness, log_scale, off_item, off_own_item = self.knobs * _SCALAR_PACE
+        log_sharpness, log_scale, off_item, off_own_item = self.knobs * _RATE_MULTIPLIER
         return log_sharpness.exp().clamp_max(_SHARPEST), log_scale.exp(), off_item, off_own_item
 
     def item_focus(self) -> Tensor:
         if self.learnt_focus is None:
             return torch.zeros(())
-        return (self.learnt_focus[0] * _SCALAR_PACE).clamp(-_MAX_FOCUS, _MAX_FOCUS)
+        return (self.learnt_focus[0] * _RATE_MULTIPLIER).clamp(-_MAX_FOCUS, _MAX_FOCUS)
 
     def _history_weights(self, users: Users, usual: Tensor) -> Tensor:
         """Return (batch, 1, photos): a photo counts more, the more its item is like this one."""
@@ -123,6 +119,11 @@ class Taste(Scorer):
         return (weights / weights.sum(1, keepdim=True).clamp_min(1e-12))[:, None]
 
     def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
+        # The exponential would blow up the rounding of bfloat16.
+        with torch.autocast(candidates.device.type, enabled=False):
+            return self._score(users, candidates, mask)
+
+    def _score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
         sharpness, scale, off_item, off_own_item = self.scalars()
         if candidates.stride(0) == 0:  # One list for all users: each product becomes a single one.
             candidates = candidates[0]
@@ -144,12 +145,12 @@ class Taste(Scorer):
             peaks = dots * (sharpness / photo_length)[:, :, None]
             peaks = peaks.div_(candidate_length[:, None]).exp_()
             mean_peak = mean_peak + (weights[..., span] @ peaks).squeeze(1)
-        likeness = mean_peak.where(users.history_mask.any(1, keepdim=True), 1).log() / sharpness
-        return scale * likeness + bias
+        similarity = mean_peak.where(users.history_mask.any(1, keepdim=True), 1).log() / sharpness
+        return scale * similarity + bias
 
 
-def _paced(values: Sequence[float]) -> nn.Parameter:
-    return nn.Parameter(torch.tensor(values) / _SCALAR_PACE)
+def _fast_parameter(values: Sequence[float]) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(values) / _RATE_MULTIPLIER)
 
 
 def _shares(mask: Tensor) -> Tensor:

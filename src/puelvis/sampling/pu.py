@@ -1,11 +1,11 @@
 """The paper's Positive-Unlabelled rule."""
 
 import numpy as np
-import torch
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.data.features import CHUNK, Features
 from puelvis.data.train import Train
+from puelvis.geometry.centroids import Centroids
 from puelvis.geometry.style import style_vectors
 from puelvis.geometry.vectors import chunks, gather
 from puelvis.sampling.base import BELOW_ONE, ThresholdSampler
@@ -21,12 +21,9 @@ class PU(ThresholdSampler):
         if train.features.stages:  # In a plain cosine, the longest stage would decide alone.
             self._features = Features(style_vectors(train).numpy(), train.photos)
         self._lengths = np.empty(len(train), dtype=np.float32)
-        centroids = torch.zeros(len(train.by_user), self._features.width)
         for span, vectors in chunks(self._features, train.photos):
-            centroids.index_add_(0, torch.from_numpy(train.user[span]), vectors)
             self._lengths[span] = vectors.norm(dim=1).numpy()
-        centroids /= centroids.norm(dim=1, keepdim=True).clamp_min(1e-30)
-        self._centroids = centroids.numpy()
+        self._centroids = Centroids(self._features, train.by_user)
 
         own = train.by_user.values[:, None]
         cosines = [self.similarity(train.user[own[s]], own[s]) for s in spans(len(own), CHUNK)]
@@ -34,6 +31,5 @@ class PU(ThresholdSampler):
         self.thresholds = np.minimum(cutoffs, BELOW_ONE)
 
     def similarity(self, users: IntArray, photos: IntArray) -> FloatArray:
-        centroids = torch.from_numpy(self._centroids.take(users, axis=0))
-        vectors = gather(self._features, photos)
+        centroids, vectors = self._centroids.of(users), gather(self._features, photos)
         return (centroids @ vectors.mT).numpy() / self._lengths[photos][:, None, :]

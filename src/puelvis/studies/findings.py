@@ -54,7 +54,8 @@ class SearchResult:
     def name(self) -> str:
         return f"{self.model} on {self.city}" + (" (synthetic)" if self.synthetic else "")
 
-    def _heading(self) -> str:
+    @property
+    def heading(self) -> str:
         rival = "against" if self.beats_chance else "within the noise of"
         return (
             f"Best of {self.name}: {describe(self.cells[0][0])}. Validation NDCG@10 "
@@ -62,7 +63,7 @@ class SearchResult:
         )
 
     def __repr__(self) -> str:
-        return f"{self._heading()}\n{self.trials.to_string(max_rows=30)}"
+        return f"{self.heading}\n{self.trials.to_string(max_rows=30)}"
 
     def _repr_html_(self) -> str:
-        return f"<p><b>{escape(self._heading())}</b></p>{self.trials.to_html(max_rows=30)}"
+        return f"<p><b>{escape(self.heading)}</b></p>{self.trials.to_html(max_rows=30)}"

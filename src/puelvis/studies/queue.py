@@ -24,8 +24,8 @@ from puelvis.tracking.errors import Abandoned
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-Report = Callable[[int, float], None]
-"""Takes an epoch and its value, and raises Abandoned where the trial is hopeless."""
+Report = Callable[[int, float, int], None]
+"""Takes an epoch, its value and the pruner's step. Raises Abandoned for a hopeless trial."""
 
 _POLL = 1.0
 _DONE = (TrialState.COMPLETE, TrialState.PRUNED)
@@ -107,7 +107,7 @@ class WorkQueue:
         while True:
             with self.lock(), uninterrupted():
                 wanted = cells() if callable(cells) else cells
-                unsettled, free = self._survey(wanted)
+                unsettled, free = self._unsettled(wanted)
                 trial = self._start(free[0]) if free else None
             if (settled := len(wanted) - len(unsettled)) > counted:
                 on_settled(settled - counted)
@@ -125,7 +125,7 @@ class WorkQueue:
     def _recent(self) -> list[FrozenTrial]:
         return [trial for trial in self._trials() if trial.number not in self._over_before]
 
-    def _survey(self, cells: Sequence[Cell]) -> tuple[list[Cell], list[Cell]]:
+    def _unsettled(self, cells: Sequence[Cell]) -> tuple[list[Cell], list[Cell]]:
         """Fail the trials of dead workers. Return the unsettled cells, and the free among them."""
         settled, taken = set(), set()
         for trial in self._recent():
@@ -155,8 +155,8 @@ class WorkQueue:
     def _attempt(
         self, trial: optuna.Trial, cell: Cell, do: Callable[[Cell, Report], float]
     ) -> None:
-        def report(epoch: int, value: float) -> None:
-            trial.report(value, epoch)
+        def report(epoch: int, value: float, step: int) -> None:
+            trial.report(value, step)
             if trial.should_prune():
                 raise Abandoned(f"Pruned after epoch {epoch}: it is behind the other trials.")
 

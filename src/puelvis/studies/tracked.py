@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from puelvis.compat.runs_0_1 import all_keys, on_defaults_begun
 from puelvis.core.errors import InputError
 from puelvis.reports.figures import save_run_figures
 from puelvis.saved import storage
@@ -18,7 +19,7 @@ from puelvis.tracking.logger import RunLogger
 from puelvis.tracking.run import TrackedRun, tracked
 from puelvis.tracking.store import Store
 from puelvis.training.callbacks import Observer
-from puelvis.training.fit import Watchers
+from puelvis.training.fit import Hooks
 from puelvis.training.job import Job
 from puelvis.training.result import Result
 from puelvis.training.run import run
@@ -30,7 +31,7 @@ def run_job(
     job: Job,
     store: Store,
     tags: Mapping[str, Any] | None = None,
-    watchers: Watchers | None = None,
+    hooks: Hooks | None = None,
     *,
     saves: bool = False,
 ) -> Result:
@@ -38,8 +39,8 @@ def run_job(
 
     Where it `saves` the model for the user, that comes before anything that the store could refuse.
     """
-    with _open_run(job, store, job.name, tags) as (record, workspace):
-        result = _run_recorded(job, record, workspace, watchers or Watchers())
+    with _open_run(job, store, job.title, tags) as (record, workspace):
+        result = _run_recorded(job, record, workspace, hooks or Hooks())
         if saves:
             job.moderation.save(result.model)
         if result.cases is not None:
@@ -59,8 +60,8 @@ def run_trial(
     """Run the select phase alone, and return its validation metrics. Test is never read."""
     with _open_run(job, store, name, {"mlflow.parentRunId": parent}) as (record, workspace):
         best = workspace.folder / "weights.safetensors"
-        watchers = Watchers(best_weights=best, observer=observer)
-        result = _run_recorded(job, record, workspace, watchers)
+        hooks = Hooks(best_weights=best, observer=observer)
+        result = _run_recorded(job, record, workspace, hooks)
         shutil.copy(best, artifacts := workspace.fresh("artifacts"))
         record.log_folder(artifacts)
     return result.validation
@@ -68,10 +69,10 @@ def run_trial(
 
 def finished_result(job: Job, store: Store) -> Result | None:
     """Return a job's result, without its model, where an earlier command has finished it."""
-    if not (found := next(filter(None, map(store.finished, job.keys)), None)):
+    if not (found := next(filter(None, map(store.finished, all_keys(job))), None)):
         return None
     cases, logged = read_cases(store, found), found.data.metrics
-    if "user_photos" in cases:  # The first release kept no such count, but keyed runs by filter.
+    if "user_photos" in cases:  # A run without this count has the filters in its key.
         cases["counted"] = job.protocol.counts(cases["user_photos"], cases["candidates"])
 
     def named(prefix: str) -> dict[str, float]:
@@ -84,15 +85,12 @@ def finished_result(job: Job, store: Store) -> Result | None:
 
 
 def as_begun(jobs: Sequence[Job], store: Store) -> list[Job]:
-    """Keep a method's seeds on the first release's defaults, if that release began any of them."""
-    earlier = [job.as_first_released() for job in jobs]
+    """Keep a method's seeds on the defaults with which any of them was begun."""
 
     def is_begun(job: Job) -> bool:
-        return Workspace.of(job).is_begun or any(map(store.finished, job.keys))
+        return Workspace.of(job).is_begun or any(map(store.finished, all_keys(job)))
 
-    if earlier[0].key == jobs[0].key or any(map(is_begun, jobs)):
-        return list(jobs)
-    return earlier if any(is_begun(job) for job in earlier) else list(jobs)
+    return on_defaults_begun(jobs, is_begun)
 
 
 @contextmanager
@@ -107,9 +105,9 @@ def failure_recorded(store: Store, city: str, *, unless: bool = False) -> Iterat
             raise
 
 
-def _run_recorded(job: Job, record: TrackedRun, workspace: Workspace, watchers: Watchers) -> Result:
+def _run_recorded(job: Job, record: TrackedRun, workspace: Workspace, hooks: Hooks) -> Result:
     logger = partial(RunLogger, record)
-    result = run(job, replace(watchers, folder=workspace.folder, logger=logger))
+    result = run(job, replace(hooks, folder=workspace.folder, logger=logger))
     for name, losses in result.losses.items():
         record.complete_curve(name, losses)
     found = _prefixed("validation_", result.validation) | _prefixed("sampler_", result.diagnostics)

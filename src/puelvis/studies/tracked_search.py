@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from puelvis.compat.runs_0_1 import as_first_released, first_key
 from puelvis.core.hashing import digest
 from puelvis.reports.figures import save_figure
 from puelvis.reports.search import search_figure
@@ -14,7 +15,7 @@ from puelvis.studies.findings import OBJECTIVE, SearchResult
 from puelvis.studies.space import Cell, describe
 from puelvis.studies.storage import SharedStudies, Studies
 from puelvis.studies.tracked import failure_recorded, run_trial
-from puelvis.studies.tune import METRIC, Search, conclude, run_trials
+from puelvis.studies.tune import METRIC, SearchJob, conclude, run_trials
 from puelvis.studies.tuned import findings_tags
 from puelvis.studies.workers import helpers
 from puelvis.tracking.run import tracked
@@ -23,14 +24,16 @@ from puelvis.training.callbacks import Observer
 from puelvis.training.job import Job
 
 
-def search_tracked(search: Search, storage: str | None, workers: int) -> SearchResult:
+def search_tracked(search: SearchJob, storage: str | None, workers: int) -> SearchResult:
     with helpers(workers - 1, partial(_work, search, storage, is_helper=True)):
         result = _work(search, storage)
     assert result is not None
     return result
 
 
-def _work(search: Search, storage: str | None, *, is_helper: bool = False) -> SearchResult | None:
+def _work(
+    search: SearchJob, storage: str | None, *, is_helper: bool = False
+) -> SearchResult | None:
     store, studies = Store(), SharedStudies(storage)
     with failure_recorded(store, search.data.name, unless=is_helper):
         base, study = _study(search, search.base(), studies, store)
@@ -56,7 +59,10 @@ def _work(search: Search, storage: str | None, *, is_helper: bool = False) -> Se
         found = conclude(search, base, queue)
         tags = findings_tags(base.dataset, found.cells) | {"beats_chance": found.beats_chance}
         tags |= {f"best_{name}": value for name, value in found.cells[0][0].items()}
-        run.log(tags=tags, metrics={f"best_{OBJECTIVE}": found.value, "chance": found.chance})
+        # Under its trials' name too, so that it shows in their column.
+        best = dict.fromkeys([OBJECTIVE, f"best_{OBJECTIVE}"], found.value)
+        tags["mlflow.note.content"] = found.heading
+        run.log(tags=tags, metrics=best | {"chance": found.chance})
         with tempfile.TemporaryDirectory() as folder:
             figure = search_figure(name, space.as_json(), found.cells, found.chance)
             file = "trials.png" if space.has_ranges else "heat_map.png"
@@ -65,7 +71,7 @@ def _work(search: Search, storage: str | None, *, is_helper: bool = False) -> Se
     return replace(found, run_id=run.id)
 
 
-def _study(search: Search, base: Job, studies: Studies, store: Store) -> tuple[Job, str]:
+def _study(search: SearchJob, base: Job, studies: Studies, store: Store) -> tuple[Job, str]:
     """Return the study to go on with, and its first job. One whose run was deleted is left."""
 
     def name(key: str) -> str:
@@ -78,8 +84,8 @@ def _study(search: Search, base: Job, studies: Studies, store: Store) -> tuple[J
         run_id = (studies.attributes(study) or {}).get("run_id")
         return bool(run_id and not store.active(run_id))
 
-    for job in (base, base.as_first_released()):
-        old = job.first_key and name(job.first_key)
+    for job in (base, as_first_released(base)):
+        old = (key := first_key(job)) and name(key)
         if old and studies.attributes(old) and not is_deleted(old):
             return job, old
     fresh = (name(base.key) + (f"-{number}" if number > 1 else "") for number in count(1))

@@ -25,7 +25,7 @@ from puelvis.studies.queue import Report, WorkQueue
 from puelvis.studies.space import Cell, Space, describe
 from puelvis.studies.storage import Studies
 from puelvis.training.callbacks import BLOCKED_HINT, Epoch, Observer
-from puelvis.training.fit import Watchers
+from puelvis.training.fit import Hooks
 from puelvis.training.job import Job
 from puelvis.training.run import data_for, run
 
@@ -36,13 +36,14 @@ Trial = Callable[[Job, Cell, Observer], float]
 """Trains one cell, and returns its validation METRIC."""
 _PRUNERS: dict[str | None, Callable[[], BasePruner]] = {
     "median": partial(MedianPruner, n_startup_trials=3),
-    "halving": SuccessiveHalvingPruner,
-    "hyperband": HyperbandPruner,
+    # These two count in thirds of a trial's epochs, and keep half of the trials after each.
+    "halving": partial(SuccessiveHalvingPruner, min_resource=1, reduction_factor=2),
+    "hyperband": partial(HyperbandPruner, min_resource=1, max_resource=2, reduction_factor=2),
 }
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchJob:
     data: Dataset | Path
     asked: Settings
     protocol: Protocol
@@ -67,9 +68,9 @@ class Search:
         return WorkQueue(name, studies, self.space, pruner() if pruner else None)
 
 
-def search_untracked(search: Search) -> SearchResult:
+def search_untracked(search: SearchJob) -> SearchResult:
     def trial(job: Job, cell: Cell, observer: Observer) -> float:
-        return run(job, Watchers(observer=observer)).validation[METRIC]
+        return run(job, Hooks(observer=observer)).validation[METRIC]
 
     base, queue = search.base(), search.queue("search", Studies())
     run_trials(search, base, queue, trial)
@@ -77,7 +78,7 @@ def search_untracked(search: Search) -> SearchResult:
 
 
 def run_trials(
-    search: Search, base: Job, queue: WorkQueue, trial: Trial, *, is_helper: bool = False
+    search: SearchJob, base: Job, queue: WorkQueue, trial: Trial, *, is_helper: bool = False
 ) -> None:
     """Do the cells that are not done yet, until every worker has finished."""
     options, done = search.options, [cell for cell, _ in queue.values()]
@@ -86,14 +87,7 @@ def run_trials(
     def do(cell: Cell, report: Report) -> float:
         job = replace(base, asked=search.asked.but(**cell), study=queue.name)
         allowed = job.settings.epochs or job.settings.max_epochs
-
-        def watch(epoch: Epoch) -> None:
-            # A low learning rate lengthens the plateau, so each trial gets a third of its epochs.
-            is_telling = epoch.past_plateau and allowed / 3 <= epoch.number < allowed
-            if options.pruner and epoch.validation and is_telling:
-                report(epoch.number, epoch.validation[METRIC])
-
-        value = trial(job, cell, watch)
+        value = trial(job, cell, reporter(options.pruner, allowed, report))
         log.info(f"{describe(cell)}: validation NDCG@10 {value:.4f}")
         return value
 
@@ -110,7 +104,26 @@ def run_trials(
     queue.work(todo, do, on_settled=progress.advance)
 
 
-def conclude(search: Search, base: Job, queue: WorkQueue) -> SearchResult:
+def reporter(pruner: str | None, allowed: int, report: Report) -> Observer:
+    """Return what tells the pruner how a trial of so many `allowed` epochs is doing."""
+    rung = 0
+
+    def observe(epoch: Epoch) -> None:
+        nonlocal rung
+        # A low learning rate lengthens the plateau, so each trial gets a third of its epochs.
+        thirds = 3 * epoch.number // allowed
+        if not (pruner and epoch.validation and epoch.past_plateau and 0 < thirds < 3):
+            return
+        if pruner == "median":
+            report(epoch.number, epoch.validation[METRIC], epoch.number)
+        elif thirds > rung:  # Optuna would judge one value at every rung up to the step.
+            rung += 1
+            report(epoch.number, epoch.validation[METRIC], rung)
+
+    return observe
+
+
+def conclude(search: SearchJob, base: Job, queue: WorkQueue) -> SearchResult:
     space = search.space
     ranked = sorted(
         ((space.in_order(cell), value) for cell, value in queue.values()),

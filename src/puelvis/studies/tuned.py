@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from puelvis.compat.runs_0_1 import ranked_cells
 from puelvis.core.settings import Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
@@ -114,10 +115,7 @@ def _triad_hashes(dataset: Dataset) -> np.ndarray:
 
 def _cells(run: Run) -> list[Cell]:
     """Best first."""
-    text = run.data.tags["cells"]
-    if not text.endswith("]]"):  # The first release let MLflow cut it off.
-        text = text[: text.rfind("], [") + 1] + "]" if "], [" in text else "[]"
-    return [cell for cell, _ in json.loads(text)]
+    return [cell for cell, _ in ranked_cells(run.data.tags["cells"])]
 
 
 def _effort(run: Run) -> tuple[int, int]:

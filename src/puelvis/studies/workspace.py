@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from puelvis.compat.runs_0_1 import as_first_released, first_key
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, home, read_json, write_json
@@ -28,7 +29,7 @@ class Workspace:
     def of(cls, job: Job, twin: int = 0) -> "Workspace":
         """A run has logged its filters, so it can only go on under the same ones."""
         work, ending = home(create=False) / "work", f"-{twin}" if twin else ""
-        first = cls(work / f"{job.first_key}{ending}")
+        first = cls(work / f"{first_key(job)}{ending}")
         name = digest(job.key, job.protocol.model_dump())
         return first if first.folder.exists() else cls(work / f"{name}{ending}")
 
@@ -60,11 +61,11 @@ class Workspace:
 
 
 def as_interrupted(job: Job) -> Job:
-    """Where the first release left this training unfinished, go on with the recipe that it had."""
-    earlier = job.as_first_released(with_faults=True)
+    """Where an earlier release left this training unfinished, go on with the recipe that it had."""
+    earlier = as_first_released(job, with_faults=True)
     if earlier.key == job.key or not Workspace.of(earlier).is_begun:
         return job
-    log.warning("This finishes a training that the first release began, with its recipe.")
+    log.warning(f"This finishes a training that {earlier.recipes.release} began, with its recipe.")
     return earlier
 
 

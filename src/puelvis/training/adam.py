@@ -11,7 +11,8 @@ class LazyAdam(torch.optim.Optimizer):
     """Adam for dense gradients, and the same on the touched rows for sparse ones.
 
     torch.optim.SparseAdam takes no dense gradient, and is several times slower than the fused
-    kernel that both kinds go through here.
+    kernel that both kinds go through here. A group's rate is its `lr` times its `multiplier`, which
+    stays when a tool such as Lightning's rate finder gives all groups one `lr`.
     """
 
     def __init__(self, groups: Iterable[Any], lr: float) -> None:
@@ -21,7 +22,7 @@ class LazyAdam(torch.optim.Optimizer):
         loss = closure() if closure else None
         for group in self.param_groups:
             if parameters := [p for p in group["params"] if p.grad is not None]:
-                self._update(parameters, group["lr"])
+                self._update(parameters, group["lr"] * group.get("multiplier", 1))
         return loss
 
     @torch.no_grad()
@@ -51,3 +52,21 @@ class LazyAdam(torch.optim.Optimizer):
         )  # fmt: skip
         for tensor, rows, part in to_write_back:
             tensor.index_copy_(0, rows, part)
+
+
+@torch.no_grad()
+def clip_gradients(parameters: Iterable[torch.Tensor], limit: float, *, by_value: bool) -> None:
+    """Do what torch's `clip_grad_norm_` or `clip_grad_value_` does, to sparse gradients too."""
+    gradients = []
+    for parameter in parameters:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = parameter.grad.coalesce()
+            gradients.append(parameter.grad.values())
+        elif parameter.grad is not None:
+            gradients.append(parameter.grad)
+    scale = (limit / (torch.nn.utils.get_total_norm(gradients) + 1e-6)).clamp_max(1)
+    for gradient in gradients:
+        if by_value:
+            gradient.clamp_(-limit, limit)
+        else:
+            gradient.mul_(scale)

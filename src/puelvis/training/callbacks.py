@@ -58,13 +58,13 @@ class CountEpochs(Step):
 class KeepBest(pl.Callback):
     """Validates about 15 times, and notes the best epoch; or only the last, if that is fixed."""
 
-    def __init__(self, state: FitState, weights: Path | None) -> None:
-        self.state, self.weights = state, weights
+    def __init__(self, state: FitState, weights: Path | None, every_epoch: bool = False) -> None:
+        self.state, self.weights, self.every_epoch = state, weights, every_epoch
 
     def on_train_epoch_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         number, last = trainer.current_epoch + 1, trainer.max_epochs or 1
         is_due = number == last or number % math.ceil(last / _VALIDATIONS) == 0
-        trainer.check_val_every_n_epoch = 1 if is_due else number + 1
+        trainer.check_val_every_n_epoch = 1 if is_due or self.every_epoch else number + 1
         self.state.latest = {}
 
     def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
@@ -77,13 +77,13 @@ class KeepBest(pl.Callback):
         if trainer.sanity_checking and trainer.logger:  # Lightning logs nothing of that check.
             untrained = {f"val_{name}": float(value) for name, value in logged.items()}
             trainer.logger.log_metrics(untrained | {"epoch": -1})
-        if module.settings.epochs in (None, number) and _merit(state.latest) > _merit(state.best):
+        if module.settings.epochs in (None, number) and _score(state.latest) > _score(state.best):
             state.best_epoch, state.best = number, state.latest
             if self.weights and trainer.is_global_zero:
                 save_tensors(self.weights, module.scorer.state_dict())
 
 
-def _merit(validation: dict[str, float]) -> float:
+def _score(validation: dict[str, float]) -> float:
     """NDCG@10 alone is too noisy to stop on where items have hundreds of photos."""
     return validation["auc"] + validation["ndcg_at_10"] if validation else -math.inf
 

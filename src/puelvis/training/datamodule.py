@@ -1,7 +1,9 @@
 """The LightningDataModule: it holds the split and the negative sampler."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -27,7 +29,7 @@ HISTORY = 32
 """Photos of a user that one training step reads, sampled anew each epoch."""
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     vectors: Tensor
     """(photos, features): each distinct photo of the batch, once."""
     users: Tensor
@@ -116,6 +118,11 @@ class PhotoDataModule(pl.LightningDataModule):
             raise InputError('The phase "all" trains on the test photos, and so has no test.')
         return Cases.of(self.dataset, self.split.refit, self.train)
 
+    def setup(self, stage: str) -> None:
+        """Have the model built now: callbacks that copy or freeze it are set up before it is."""
+        if build := self.trainer and getattr(self.trainer.lightning_module, "build", None):
+            build(self, stage)
+
     def bind(self, needs: Needs) -> None:
         """Learn what the model and its loss need. The module calls this in its `setup`."""
         if needs != self._needs:
@@ -160,24 +167,25 @@ class PhotoDataModule(pl.LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         self._on_device = None
 
-    def train_dataloader(self) -> "_Epochs | list[Batch]":
+    def train_dataloader(self) -> "_Epochs | list[TrainingBatch]":
         return _Epochs(self) if self.needs.settings.loss else []
 
     def val_dataloader(self) -> "_OwnCases | list[Tensor]":
-        return _OwnCases(self, self.validation_cases) if self.validation_cases else []
+        cases = self.validation_cases
+        return _OwnCases(self, cases, "limit_val_batches") if cases else []
 
     def test_dataloader(self) -> "_OwnCases":
         self.test_cases.counted(self.protocol)
-        return _OwnCases(self, self.test_cases)
+        return _OwnCases(self, self.test_cases, "limit_test_batches")
 
-    def batches(self, epoch: int, rank: int = 0) -> Iterator[Batch]:
+    def batches(self, epoch: int, rank: int = 0) -> Iterator[TrainingBatch]:
         histories = self.train.by_user
         if self.needs.history:
             seed = self.needs.settings.seed
             histories = histories.shuffled(np.random.default_rng([seed, epoch, 0, 2]))
         return (self._batch(draw, histories) for draw in self.batcher.epoch(epoch, rank))
 
-    def _batch(self, draw: Draw, histories: Groups) -> Batch:
+    def _batch(self, draw: Draw, histories: Groups) -> TrainingBatch:
         photos, candidates, mask = draw.compact()
         weights = self.batcher.pools.weigh(draw.positives, draw.negatives)
         users = self.train.user[draw.positives]
@@ -189,7 +197,7 @@ class PhotoDataModule(pl.LightningDataModule):
         else:
             vectors = self._on_device[torch.from_numpy(photos).long()]
         tensors = map(torch.from_numpy, (users, candidates, mask, weights, history, real))
-        return Batch._make([vectors, *tensors, bool(weights.any())])
+        return TrainingBatch._make([vectors, *tensors, bool(weights.any())])
 
 
 class _Epochs:
@@ -197,25 +205,49 @@ class _Epochs:
 
     def __init__(self, data: PhotoDataModule) -> None:
         self.data = data
+        self._position = {"epoch": -1, "batches": 0}
+        self._resumed: dict[str, int] = {}
 
     def __len__(self) -> int:
         return self.data.batcher.steps
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[TrainingBatch]:
         trainer = self.data.trainer
         assert trainer is not None
-        yield from self.data.batches(trainer.current_epoch, trainer.global_rank)
+        epoch, resumed, self._resumed = trainer.current_epoch, self._resumed, {}
+        done = resumed["batches"] if resumed.get("epoch") == epoch else 0
+        batches = self.data.batches(0 if trainer.overfit_batches else epoch, trainer.global_rank)
+        for number, batch in islice(enumerate(batches, 1), done, None):
+            self._position = {"epoch": epoch, "batches": number}
+            yield batch
+
+    def state_dict(self) -> dict[str, int]:
+        """Lightning keeps this in a checkpoint, to go on in the middle of an epoch."""
+        return self._position
+
+    def load_state_dict(self, position: dict[str, int]) -> None:
+        self._position = self._resumed = position
 
 
 class _OwnCases:
-    """One batch: the numbers of this process's cases. They are cut into chunks when scored."""
+    """The numbers of this process's cases, as one batch. They are cut into chunks when scored.
 
-    def __init__(self, data: PhotoDataModule, cases: Cases) -> None:
+    Where the Trainer's `limit` is a share, that batch holds this share of the cases. Lightning
+    takes the share of the batches, so the rest fill as many more as it needs to arrive at one.
+    """
+
+    def __init__(self, data: PhotoDataModule, cases: Cases, limit: str) -> None:
         rank, step = (data.trainer.global_rank, data.trainer.world_size) if data.trainer else (0, 1)
-        self.numbers = torch.arange(len(cases))[rank::step]
+        share = getattr(data.trainer, limit, 1)
+        self._batches = [torch.arange(len(cases))[rank::step]]
+        if 0 < share < 1:
+            order = torch.from_numpy(np.random.default_rng(0).permutation(len(cases)))
+            first, rest = order.tensor_split([max(round(share * len(cases)), step)])
+            more = rest[rank::step].tensor_split(math.floor(1 / share))
+            self._batches = [first.sort().values[rank::step], *more]
 
     def __len__(self) -> int:
-        return 1
+        return len(self._batches)
 
     def __iter__(self) -> Iterator[Tensor]:
-        yield self.numbers
+        return iter(self._batches)

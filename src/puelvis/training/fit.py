@@ -1,5 +1,6 @@
 """Puts a module, its data and our callbacks under a Trainer, for one phase of fitting."""
 
+import copy
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +11,16 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning import callbacks as stock
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from puelvis.core.devices import device_for
 from puelvis.core.settings import Hardware, Settings
 from puelvis.training import callbacks as ours
-from puelvis.training.callbacks import BLOCKED_HINT, Observer  # noqa: F401
+from puelvis.training.callbacks import Observer
 from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.module import RankingModule
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Watchers:
+class Hooks:
     """Whoever follows a run from outside. With none, it leaves no trace."""
 
     folder: Path | None = None
@@ -43,12 +46,12 @@ def fit(
     data: PhotoDataModule,
     epochs: int,
     hardware: Hardware | None = None,
-    watchers: Watchers | None = None,
+    hooks: Hooks | None = None,
     start: WarmStart | None = None,
 ) -> tuple[RankingModule, FitState]:
     """Train for `epochs`, unless validation stops it sooner. An older model may `start` it."""
-    watchers = watchers or Watchers()
-    path = watchers.folder and watchers.folder / f"{data.phase}.safetensors"
+    hooks = hooks or Hooks()
+    path = hooks.folder and hooks.folder / f"{data.phase}.safetensors"
     resumed = Checkpoint.load(path) if path else None
     state = resumed.state if resumed else FitState()
     if resumed:
@@ -62,15 +65,16 @@ def fit(
             module.scorer.load_state_dict(resumed.weights)
         validates = data.validation_cases is not None
         chooses = validates and settings.epochs is None
+        theirs = _for_phase(hooks.callbacks, validates)
         callbacks = [
             ours.CountEpochs(state),
             hold_users,
-            validates and ours.KeepBest(state, watchers.best_weights),
+            validates and ours.KeepBest(state, hooks.best_weights, any(map(_monitors, theirs))),
             chooses and ours.StopWhenStale(state),
             path and ours.SaveState(state, path, resumed),
             ours.ShowProgress(state),
-            watchers.observer and ours.Observe(state, watchers.observer),
-            *watchers.callbacks,
+            hooks.observer and ours.Observe(state, hooks.observer),
+            *theirs,
         ]
         del resumed
         trainer = _trainer(
@@ -78,7 +82,7 @@ def fit(
             max_epochs=epochs,
             precision=settings.precision,
             callbacks=[callback for callback in callbacks if callback],
-            logger=watchers.logger(data.phase) if watchers.logger else False,
+            logger=hooks.logger(data.phase) if hooks.logger else bool(theirs) and DummyLogger(),
             # A model that reads the user's photos is of use untrained, and training may harm it.
             num_sanity_val_steps=int(chooses and module.scorer.reads_history and not state.best),
         )
@@ -96,6 +100,21 @@ def fit(
     return module.eval(), state
 
 
+def _for_phase(callbacks: Sequence[pl.Callback], validates: bool) -> list[pl.Callback]:
+    """Leave out what would miss its metric, and start each phase's average of weights afresh."""
+    averaging = (stock.WeightAveraging, stock.StochasticWeightAveraging)
+    return [
+        copy.deepcopy(callback) if isinstance(callback, averaging) else callback
+        for callback in callbacks
+        if validates or not _monitors(callback)
+    ]
+
+
+def _monitors(callback: pl.Callback) -> bool:
+    """Whether it watches a metric of validation."""
+    return str(getattr(callback, "monitor", "")).startswith("val_")
+
+
 def test(module: RankingModule, hardware: Hardware) -> None:
     """Rank the test cases on one device, which leaves them in `module.test_cases`."""
     with _quietly():
@@ -105,7 +124,10 @@ def test(module: RankingModule, hardware: Hardware) -> None:
 
 def _trainer(hardware: Hardware, **options: Any) -> pl.Trainer:
     alone, device = hardware.processes == 1, device_for(hardware.accelerator, hardware.devices)
-    has_saver = any(isinstance(c, pl.callbacks.Checkpoint) for c in options.get("callbacks", ()))
+
+    def has(kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in options.get("callbacks", ()))
+
     return pl.Trainer(
         accelerator=device,
         devices=hardware.devices,
@@ -114,8 +136,8 @@ def _trainer(hardware: Hardware, **options: Any) -> pl.Trainer:
         # Left to itself, Lightning takes the workers of one cluster job for one training.
         plugins=[LightningEnvironment()] if alone else None,
         deterministic="warn" if device == "cuda" else None,
-        enable_checkpointing=has_saver,
-        enable_progress_bar=False,
+        enable_checkpointing=has(stock.Checkpoint),
+        enable_progress_bar=has(stock.ProgressBar),
         enable_model_summary=False,
         use_distributed_sampler=False,
         inference_mode=False,

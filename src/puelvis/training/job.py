@@ -1,18 +1,19 @@
 """What one run is asked to do, and the names under which it is found again."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from puelvis.compat import runs_0_1 as first_release
+from puelvis.compat.taste_0_1 import values_before
 from puelvis.core.code import code_digest
 from puelvis.core.hashing import digest
+from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
 from puelvis.saved.retraining import Moderation
 from puelvis.training.recipes import Recipes, departures
-from puelvis.training.resolve import Advice, Resolved, class_values, plug_ins, resolve
+from puelvis.training.resolve import Overrides, Resolved, class_values, plug_ins, resolve
 from puelvis.training.warm import WarmStart
 
 KEY_VERSION = 2
@@ -30,7 +31,8 @@ class Job:
     hardware: Hardware = field(default_factory=Hardware)
     study: str = ""
     """The search that a trial belongs to."""
-    advice: Advice | None = None
+    overrides: Overrides | None = None
+    advice: Overrides | None = None
     recipes: Recipes = field(default_factory=Recipes)
     start: WarmStart | None = None
     moderation: Moderation = field(default_factory=Moderation)
@@ -40,7 +42,11 @@ class Job:
     def settings(self) -> Resolved:
         processes = self.hardware.processes
         return resolve(
-            self.asked, self.dataset, self.advice, processes=processes, recipes=self.recipes
+            self.asked,
+            self.dataset,
+            self.overrides or self.advice,
+            processes=processes,
+            recipes=self.recipes,
         )
 
     @property
@@ -56,7 +62,7 @@ class Job:
         """
         classes = plug_ins(self.settings)
         usual = Settings().model_dump() | Protocol().model_dump()
-        usual |= class_values(classes)
+        usual |= class_values(classes) | values_before(classes["model"])
         values = self.settings.model_dump() | self.protocol.model_dump(exclude=_FILTERS)
         is_listed = self.settings.sampler == "published" and self.dataset.negatives is not None
         return digest(
@@ -71,29 +77,6 @@ class Job:
         )
 
     @property
-    def first_key(self) -> str | None:
-        """The key that the first release gave this job, if it could do the same."""
-        if self.start:
-            return None
-        rest = [self.goal, self.study, self.hardware.processes]
-        return first_release.key(self.dataset, self.split, self.settings, self.protocol, rest)
-
-    @property
-    def keys(self) -> list[str]:
-        """Every key under which a finished run of this job may stand."""
-        averages = dict.fromkeys([self.protocol.average, "case", "user"])
-        alike = (replace(self, protocol=self.protocol.but(average=name)) for name in averages)
-        return [self.key, *filter(None, (job.first_key for job in alike))]
-
-    def as_first_released(self, *, with_faults: bool = False) -> Self:
-        """Return what the same request meant to the first release.
-
-        `with_faults` brings back the recipes that have been corrected, as well as the defaults.
-        """
-        faults = first_release.PUBLISHED if with_faults else {}
-        return replace(self, recipes=Recipes(first_release.DEFAULTS, faults))
-
-    @property
     def method(self) -> str:
         """Such as "elvis+pu". The loss is named where it is not the model's own."""
         settings = self.settings
@@ -103,6 +86,14 @@ class Job:
     @property
     def name(self) -> str:
         return f"{self.method} on {self.dataset.label}, seed {self.settings.seed}"
+
+    @property
+    def title(self) -> str:
+        """The name, with whatever else was asked that tells this run from others."""
+        given = self.asked.given() | self.protocol.model_dump(exclude_defaults=True)
+        notes = [f"{name} {v}" for name, v in given.items() if name not in (*KINDS, "seed")]
+        notes += ["all data"] * (self.goal == "all-data") + ["warm start"] * bool(self.start)
+        return f"{self.name} ({', '.join(notes)})" if notes else self.name
 
     @property
     def tags(self) -> dict[str, Any]:

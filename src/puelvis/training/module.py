@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +11,9 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
+from torchmetrics import Metric
 
+from puelvis.core.devices import check_precision
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.core.section import sort_keywords
@@ -27,9 +30,10 @@ from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.histories import Histories
 from puelvis.models.losses import Loss, loss_class
 from puelvis.saved.catalogue import assemble
-from puelvis.training.adam import LazyAdam
-from puelvis.training.datamodule import Batch, Needs, PhotoDataModule
+from puelvis.training.adam import LazyAdam, clip_gradients
+from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch
 from puelvis.training.resolve import resolve, with_model
+from puelvis.training.schedule import Decay, cosine
 
 FORMAT = 1
 """Of what the module adds to a checkpoint of Lightning's."""
@@ -69,7 +73,8 @@ class RankingModule(pl.LightningModule):
         self.validation = nn.ModuleDict(
             {"auc": AUC(), "ndcg_at_10": NDCGAtK(10), "recall_at_10": RecallAtK(10)}
         )
-        self.shared_pace = 1.0
+        self.train_loss = _MeanLoss()
+        self.shared_multiplier = 1.0
         """A factor on the learning rate of all but the tables of users."""
         self.encoded: Tensor | None = None
         """After a test: every photo of the dataset, encoded."""
@@ -77,6 +82,10 @@ class RankingModule(pl.LightningModule):
         self._shape: dict[str, Any] = {}
         """The users and features that the scorer was built for. Empty until it is."""
         self._histories: Histories | None = None
+        self._has_begun_epoch = False
+        self._weights_to_load: Mapping[str, Any] | None = None
+        self._random_state: Tensor | None = None
+        """From a checkpoint, for the rest of its epoch."""
 
     @classmethod
     def resolved(cls, settings: Settings) -> Self:
@@ -85,24 +94,64 @@ class RankingModule(pl.LightningModule):
         module.settings, module._is_resolved = settings, True
         return module
 
+    @property
+    def lr(self) -> float:
+        """The learning rate, which `Tuner.lr_find` sets."""
+        return getattr(self, "settings", self.asked).lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._change(lr=value)
+        if decay := self._decay:  # The finder may be a callback of a fit that goes on.
+            decay.base_lrs = [value] * len(decay.base_lrs)
+
+    @property
+    def batch_size(self) -> int:
+        """The positives in a batch, which `Tuner.scale_batch_size` sets."""
+        return getattr(self, "settings", self.asked).batch_size
+
+    @batch_size.setter
+    def batch_size(self, value: int) -> None:
+        self._change(batch_size=value)
+
+    def _change(self, **values: Any) -> None:
+        self.asked = self.asked.but(**values)
+        self.save_hyperparameters(values)
+        if hasattr(self, "data"):
+            self.settings = self.settings.but(**values)
+            self.bind(self.data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as weight averaging keeps, needs none of the photos."""
+        state = super().__getstate__() | {"_histories": None, "encoded": None}
+        return {name: value for name, value in state.items() if name != "data"}
+
     def setup(self, stage: str) -> None:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, PhotoDataModule):
+        if not isinstance(getattr(self.trainer, "datamodule", None), PhotoDataModule):
             raise InputError(f"Pass a PhotoDataModule too: trainer.{stage}(module, data).")
+
+    def build(self, data: PhotoDataModule, stage: str) -> None:
+        """Fill in the settings and build the scorer. The data calls this in its `setup`."""
+        precision = self.trainer.precision
+        if precision in ("16-true", "bf16-true"):
+            raise InputError(
+                f"precision={precision!r} would round the weights and the fitted whitening too "
+                'coarsely to train. Use precision="bf16-mixed".'
+            )
         if not self._is_resolved and (stage == "fit" or not self._shape):
-            asked = Settings.of(self._with_horizon(self.asked.given() | data.asked.given()))
-            self.settings = resolve(asked, data.dataset, processes=self.trainer.world_size)
-            self.save_hyperparameters(self.settings.given())
+            self._resolve(data)
+        if stage == "fit" and self.settings.is_mixed and "mixed" not in precision:
+            raise InputError('Give precision="bf16-mixed" to the Trainer, which decides that.')
+        if stage == "fit" and precision == "bf16-mixed":
+            check_precision(self.trainer.strategy.root_device.type)
         self.bind(data)
 
-    def _with_horizon(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The rate decays over the Trainer's epochs. Where it has no such limit, not at all."""
-        epochs = self.trainer.max_epochs
-        if given.keys() & {"epochs", "max_epochs"}:
-            return given
-        return (
-            {"max_epochs": epochs} if epochs and epochs > 0 else {"schedule": "constant"}
-        ) | given
+    def _resolve(self, data: PhotoDataModule) -> None:
+        asked = Settings.of(self.asked.given() | data.asked.given())
+        self.settings = resolve(asked, data.dataset, processes=self.trainer.world_size)
+        # The Trainer decides these, and the next Trainer may decide otherwise.
+        its_own = {"epochs", "max_epochs", "precision"} - asked.given().keys()
+        self.save_hyperparameters(self.settings.model_dump(exclude_unset=True, exclude=its_own))
 
     def bind(self, data: PhotoDataModule, *, prepare: bool = True) -> None:
         """Build the scorer for this data, and tell the data what its batches must hold."""
@@ -111,8 +160,10 @@ class RankingModule(pl.LightningModule):
         ids = data.dataset.user_ids[train.dataset_users].tolist() if learns_ids else []
         shape = {"users": len(ids), "features": train.features.width, "ids": digest(ids)}
         if not self._shape:
-            self._build(shape)
-            if prepare:
+            self._make_scorer(shape)
+            if self._weights_to_load:
+                self.load_state_dict(self._weights_to_load)
+            elif prepare:
                 self.scorer.prepare(train)
         elif self._shape["features"] != shape["features"] or (
             self.scorer.reads_id and shape != self._shape
@@ -127,43 +178,69 @@ class RankingModule(pl.LightningModule):
         listwise = bool(own and self.loss and (self.loss.listwise or loss_class(own).listwise))
         data.bind(Needs(self.settings, listwise, self.scorer.reads_history))
 
-    def _build(self, shape: dict[str, Any]) -> None:
+    def _make_scorer(self, shape: dict[str, Any]) -> None:
         torch.manual_seed(self.settings.seed)
         model = model_class(self.settings.model)
         self.scorer, self._shape = model(shape["users"], shape["features"], self.settings), shape
 
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Weights that come before the data, as from spawned processes, wait for the scorer."""
+        self._weights_to_load = None if self._shape else state_dict
+        return super().load_state_dict(state_dict if self._shape else {}, *args, **kwargs)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         settings = self.scorer.settings.model_dump()
         checkpoint["puelvis"] = {"format": FORMAT, "settings": settings, "shape": self._shape}
+        checkpoint["puelvis"]["random"] = torch.get_rng_state()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint["puelvis"], FORMAT, "The checkpoint")
+        self._random_state = checkpoint["puelvis"].get("random")
         if not self._shape:
             self.settings = Settings.of(checkpoint["puelvis"]["settings"])
-            self._build(checkpoint["puelvis"]["shape"])
+            self._make_scorer(checkpoint["puelvis"]["shape"])
         elif checkpoint["puelvis"]["shape"] != self._shape:
             raise InputError("The checkpoint was fitted to other users or features than these.")
 
     def configure_optimizers(self) -> Any:
         if self.loss is None:
             return None
-        settings, steps = self.settings, self.data.batcher.steps
         tables = [layer.weight for layer in self.modules() if isinstance(layer, nn.Embedding)]
         rest = [p for p in self.parameters() if not any(p is table for table in tables)]
         groups = [
-            {"params": rest, "lr": settings.lr * self.shared_pace},
-            {"params": tables, "lr": settings.lr * settings.user_pace},
+            {"params": rest, "multiplier": self.shared_multiplier},
+            {"params": tables, "multiplier": self.settings.user_pace},
         ]
-        adam = LazyAdam(groups, settings.lr)
-        # It decays over all the epochs allowed, so that refit retraces what validation chose.
-        done, allowed = self.current_epoch * steps, (settings.epochs or settings.max_epochs) * steps
+        adam = LazyAdam(groups, self.settings.lr)
+        return {"optimizer": adam, "lr_scheduler": {"scheduler": Decay(adam), "interval": "step"}}
 
-        def share(step: int) -> float:
-            is_cosine = settings.schedule == "cosine"
-            return (1 + math.cos(math.pi * is_cosine * min((done + step) / allowed, 1))) / 2
+    @property
+    def _decay(self) -> Decay | None:
+        """Our scheduler, unless a callback or a subclass has put in its own."""
+        configs = self._trainer.lr_scheduler_configs if self._trainer else []
+        return next((c.scheduler for c in configs if isinstance(c.scheduler, Decay)), None)
 
-        schedule = {"scheduler": LambdaLR(adam, share), "interval": "step"}
-        return {"optimizer": adam, "lr_scheduler": schedule}
+    def _rate_share(self, batches: int, steps: int) -> float:
+        settings, given = self.settings, self.asked.given() | self.data.asked.given()
+        # Our own runs decay over all the epochs allowed, so refit retraces what validation chose.
+        has_own = self._is_resolved or given.keys() & {"epochs", "max_epochs"}
+        epochs = (settings.epochs or settings.max_epochs) if has_own else None
+        return cosine(self.trainer, epochs, batches, steps) if settings.schedule == "cosine" else 1
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if isinstance(scheduler, Decay):
+            scheduler.share = self._rate_share(self._batches_done, self.global_step)
+        super().lr_scheduler_step(scheduler, metric)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val:
+            by_value = gradient_clip_algorithm == "value"
+            clip_gradients(self.parameters(), gradient_clip_val, by_value=by_value)
 
     def on_fit_start(self) -> None:
         self.data.move_features(self.device)
@@ -171,36 +248,50 @@ class RankingModule(pl.LightningModule):
             for buffer in self.scorer.buffers():
                 torch.distributed.broadcast(buffer, 0)
 
-    def on_train_epoch_start(self) -> None:
+    def on_train_start(self) -> None:
+        self._has_begun_epoch = False
+
+    def _begin_epoch(self, batches_done: int) -> None:
+        """Lightning skips `on_train_epoch_start` where it resumes in the middle of an epoch."""
         seed = np.random.SeedSequence([self.settings.seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(seed.generate_state(1)[0]))
-        self._useful_batches, self.encoded = 0, None
+        if batches_done and self._random_state is not None:
+            torch.set_rng_state(self._random_state.cpu())
+        self._has_begun_epoch, self.encoded = True, None
         if self.scorer.reads_history:
             # Encoded once an epoch and without gradient. Similarity is symmetric, so a photo still
             # learns from each of its pairs, as the candidate, at a fifth of the cost.
             train = self.data.train
-            encoded = encode_all(self.scorer, train.features, self.device)
+            with self._in_float32() as scorer:
+                encoded = encode_all(scorer, train.features, self.device)
             self._histories = Histories.of(encoded, train.user, train.item, train.photos)
         self.scorer.train()
+        if decay := self._decay:
+            decay.move_to(self._rate_share(batches_done, self.global_step))
+        self.train_loss.reset()
+        self.log("train_loss", self.train_loss, on_step=False, on_epoch=True, batch_size=1)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: TrainingBatch, batch_idx: int) -> Tensor:
         check_interrupted()
-        loss = self.batch_loss(batch)
-        self._useful_batches += batch.has_negatives
-        size = int(batch.has_negatives)
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=size, sync_dist=True)
+        if not self._has_begun_epoch:
+            self._begin_epoch(batch_idx)
+        self._batches_done, loss = batch_idx + 1, self.batch_loss(batch)
+        self.train_loss.update(loss.detach(), batch.has_negatives)
         return loss
 
-    def batch_loss(self, batch: Batch) -> Tensor:
+    def batch_loss(self, batch: TrainingBatch) -> Tensor:
         """Encode each distinct photo once, and score each positive with its negatives."""
         assert self.loss is not None
-        encoded = self.scorer.encode(batch.vectors)
+        encoded = self.scorer.encode(batch.vectors.to(self.dtype)).to(self.dtype)
         if self._histories is None:
             no_photos = encoded.new_zeros(len(batch.users), 0, encoded.shape[1])
             users = Users(batch.users, no_photos, batch.history_mask, no_photos)
         else:
             users = self._histories.users(batch.users, batch.history, batch.history_mask)
+            photos, means = users.history.to(self.dtype), users.history_item_means.to(self.dtype)
+            users = Users(users.index, photos, users.history_mask, means)
         scores = self.scorer.score_rows(users, encoded, batch.candidates, batch.mask)
+        scores = scores.to(encoded.dtype)
         if not batch.has_negatives:  # A plain weighted mean would divide by zero.
             return 0 * scores[:, 0].sum()
         loss = self.loss(scores[:, 0], scores[:, 1:].where(batch.mask[:, 1:], 0), batch.weights)
@@ -209,7 +300,7 @@ class RankingModule(pl.LightningModule):
         return loss
 
     def on_train_epoch_end(self) -> None:
-        self._histories = None
+        self._histories, self._has_begun_epoch = None, False
         self.epoch_loss()
 
     def epoch_loss(self) -> float:
@@ -217,7 +308,7 @@ class RankingModule(pl.LightningModule):
         loss = float(self.trainer.callback_metrics.get("train_loss", 0))
         if math.isfinite(loss):
             return loss
-        if not self._useful_batches:
+        if not self.train_loss.batches:
             raise InputError(
                 f"No photo of {self.data.dataset.name} has a negative that {self.settings.model} "
                 f"can learn from under the sampler {self.settings.sampler}. Training needs items "
@@ -232,35 +323,69 @@ class RankingModule(pl.LightningModule):
         """Rank this process's validation cases. The filters would leave too few, so all count."""
         assert self.data.validation_cases is not None
         cases = self.data.validation_cases.subset(numbers.cpu().numpy())
-        ranks = Ranks.of(rank_cases(self._batch_scorer(cases), cases))
+        ranks = Ranks.of(self._ranked(cases)[0])
         for name, metric in self.validation.items():
             metric.update(ranks)  # type: ignore[operator]
             self.log(f"val_{name}", metric, batch_size=1)  # type: ignore[arg-type]
 
     def test_step(self, numbers: Tensor, batch_idx: int) -> None:
         cases = self.data.test_cases.subset(numbers.cpu().numpy())
-        batch_scorer, logits = self._batch_scorer(cases), bool(self.loss and self.loss.gives_logits)
-        parts = [
-            rank_cases(batch_scorer, cases, control=True, logits=logits).set_axis(numbers.tolist())
-        ]
+        logits = bool(self.loss and self.loss.gives_logits)
+        ranked, self.encoded = self._ranked(cases, control=True, logits=logits)
+        parts = [ranked.set_axis(numbers.tolist())]
         if self.trainer.world_size > 1:
             own, parts = parts[0], parts * self.trainer.world_size
             torch.distributed.all_gather_object(parts, own)
-        ranked, protocol = pd.concat(parts).sort_index().reset_index(drop=True), self.data.protocol
-        self.test_cases = ranked.assign(counted=self.data.test_cases.counted(protocol))
-        self.encoded = batch_scorer.encoded
-        metrics = summarise(ranked[self.test_cases["counted"]], protocol.average)
+        ranked, protocol = pd.concat(parts).sort_index(), self.data.protocol
+        counted = self.data.test_cases.subset(ranked.index.to_numpy()).counted(protocol)
+        self.test_cases = ranked.reset_index(drop=True).assign(counted=counted)
+        metrics = summarise(self.test_cases[counted], protocol.average)
         self.log_dict({f"test_{name}": float(v) for name, v in metrics.items()}, batch_size=1)
 
-    def _batch_scorer(self, cases: Cases) -> BatchScorer:
-        encoded = encode_all(self.scorer, self.data.dataset.features, self.device)
-        return BatchScorer(self.scorer, encoded, cases.people)
+    def _ranked(self, cases: Cases, **options: bool) -> tuple[pd.DataFrame, Tensor]:
+        """Return the ranked cases, and every photo encoded."""
+        with self._in_float32() as scorer:
+            encoded = encode_all(scorer, self.data.dataset.features, self.device)
+            return rank_cases(BatchScorer(scorer, encoded, cases.people), cases, **options), encoded
+
+    @contextmanager
+    def _in_float32(self) -> Iterator[Scorer]:
+        """Give the scorer as it will be served, whatever the precision of its training."""
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            with torch.autocast(self.device.type, enabled=False):
+                is_plain = self.dtype == torch.float32
+                yield self.scorer if is_plain else copy.deepcopy(self.scorer).float()
+        finally:
+            torch.set_default_dtype(default)
 
     def explainer(self, data: PhotoDataModule) -> Explainer:
         """Return the fitted model with the data's photos, ready to pick from them or be saved."""
-        if not self._shape:
+        if self._weights_to_load and self._trainer:
+            self._resolve(data)
+        elif not self._shape:
             raise InputError("Fit the module, or load it from a checkpoint, first.")
         self.bind(data)
-        scorer = copy.deepcopy(self.scorer)
+        scorer = copy.deepcopy(self.scorer).float()
         encoded = encode_all(scorer, data.dataset.features)
         return Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
+
+
+class _MeanLoss(Metric):
+    """The mean over the batches that had negatives. Logging each batch costs 2% of a step."""
+
+    total: Tensor
+    batches: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros(()), "sum")
+        self.add_state("batches", torch.zeros(()), "sum")
+
+    def update(self, loss: Tensor, has_negatives: bool) -> None:
+        self.total += loss.reshape(())
+        self.batches += has_negatives
+
+    def compute(self) -> Tensor:
+        return self.total / self.batches

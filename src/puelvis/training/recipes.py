@@ -14,6 +14,7 @@ PAPER = {
     "batch_size": 820,  # 32,768 rows, at 40 rows a positive.
     "batching": "paper",
     "negatives": 20,
+    "precision": "32-true",
     "redraw": False,
     "schedule": "cosine",
     "standardise": False,
@@ -33,6 +34,7 @@ class Recipes:
 
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     published: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    release: str = ""
 
     def recipe(self, asked: Settings, dataset: Dataset) -> tuple[dict[str, Any], str]:
         """Return the values for whatever was not asked, and words for them."""
@@ -44,12 +46,12 @@ class Recipes:
             raise InputError(f"{asked.model} has no published recipe. Leave out --preset paper.")
         preset = given.get("preset", "paper" if dataset.origin == "published" else "own")
         if preset == "own" or model.published is None:
-            whose = "the first release's" if asked.model in self.defaults else "our"
+            whose = f"{self.release}'s" if asked.model in self.defaults else "our"
             return _sized(asked.model, defaults, len(dataset)), f"{whose} defaults"
         recipe = {**PAPER, **model.published, **self.published.get(asked.model, {})}
         if "max_epochs" in given:
             recipe["epochs"] = None
-        as_of = " as the first release had it" if asked.model in self.published else ""
+        as_of = f" as {self.release} had it" if asked.model in self.published else ""
         return recipe | {"preset": "paper"}, f"the published recipe{as_of}"
 
 

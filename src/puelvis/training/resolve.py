@@ -15,7 +15,7 @@ from puelvis.sampling.base import DrawingSampler
 from puelvis.training.recipes import Recipes
 
 GIVEN = "given"
-Advice = tuple[Mapping[str, Any], str]
+Overrides = tuple[Mapping[str, Any], str]
 """Values that a search or an older model suggests, and words for where they came from."""
 
 
@@ -26,7 +26,7 @@ class Resolved(Settings):
     _recipe: str = PrivateAttr("our defaults")
 
     @classmethod
-    def of_layers(cls, recipe: str, layers: list[Advice]) -> Self:
+    def of_layers(cls, recipe: str, layers: list[Overrides]) -> Self:
         """Lay each set of values over those before it."""
         settings = cls.of({name: value for values, _ in layers for name, value in values.items()})
         settings._sources = {name: source for values, source in layers for name in values}
@@ -94,21 +94,21 @@ def applies(name: str, asked: Settings) -> bool:
 def resolve(
     asked: Settings,
     dataset: Dataset,
-    advice: Advice | None = None,
+    overrides: Overrides | None = None,
     *,
     processes: int = 1,
     recipes: Recipes | None = None,
 ) -> Resolved:
-    """Lay the user's settings over the `advice`, over the recipe, over the plug-ins' own values."""
+    """Lay the user's settings over `overrides`, over the recipe, over the plug-ins' values."""
     asked, recipes = with_model(asked), recipes or Recipes()
     given = {name: value for name, value in asked.given().items() if value is not None}
-    advised, adviser = advice or ({}, "")
-    chosen = Settings.of({**advised, **given})
+    suggested, suggester = overrides or ({}, "")
+    chosen = Settings.of({**suggested, **given})
     classes = plug_ins(chosen)
     recipe, recipe_name = recipes.recipe(chosen, dataset)
 
     own = class_values(classes)
-    layers: list[Advice] = [(own | recipe, recipe_name), (advised, adviser), (given, GIVEN)]
+    layers: list[Overrides] = [(own | recipe, recipe_name), (suggested, suggester), (given, GIVEN)]
     # What does not apply would only tell equal runs apart. A misspelt plug-in setting is an error.
     layers = [
         ({n: v for n, v in values.items() if applies(n, chosen) or _is_kept(n, classes, s)}, s)
@@ -140,11 +140,14 @@ def _implied(settings: Settings, classes: Mapping[str, type], dataset: Dataset) 
     return implied | {"loss": name_of(loss) if isinstance(loss, type) else loss}
 
 
-def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> list[Advice]:
+def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> list[Overrides]:
     """Return what the run cannot do without, whatever was asked."""
-    needed: list[Advice] = []
+    needed: list[Overrides] = []
     if issubclass(classes.get("sampler", object), DrawingSampler) and settings.batching != "paper":
         needed.append(({"batching": "paper"}, f"needed by the sampler {settings.sampler}"))
     if processes > 1 and "loss" in classes:  # NCCL cannot average sparse gradients.
         needed.append(({"sparse_updates": False}, "needed by several processes"))
     return needed
+
+
+Advice = Overrides

@@ -6,7 +6,6 @@ from functools import cached_property
 from html import escape
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
@@ -66,16 +65,14 @@ class Result:
         """
         if self.cases is None:
             return pd.DataFrame(columns=["mean", "low", "high"])
-        runs = [self.cases[self.cases["counted"]]]
-        series = {name: paired.values(runs, name) for name in _HEADLINE}
-        series["personal_gap"] = series["auc"] - paired.values(runs, "auc", "wrong_")
-        rows = []
-        for name, values in series.items():
-            measure = name if name in _HEADLINE else "auc"
-            (found,) = paired.estimates([values], runs[0], self.job.protocol.average, measure)
-            least = 0 if name in _HEADLINE else -1
-            rows.append(np.clip([found.mean, found.low, found.high], least, 1))
-        return pd.DataFrame(rows, list(series), ["mean", "low", "high"])
+        side, names = (
+            paired.Side([self.cases[self.cases["counted"]]]),
+            [*_HEADLINE, paired.PERSONAL],
+        )
+        found = [paired.interval(side, name, self.job.protocol.average) for name in names]
+        return pd.DataFrame(
+            [(f.mean, f.low, f.high) for f in found], names, ["mean", "low", "high"]
+        )
 
     def doubts(self) -> list[str]:
         """Say where the test gives no reason to trust the model."""
@@ -84,7 +81,7 @@ class Result:
         bars = {"auc": (0.5, "chance"), "personal_gap": (0.0, "for the wrong user")}
         return [
             f"The model is no better than {rival} on these {self.metrics['cases']:,} cases: "
-            "{} {mean:.3f} [{low:.3f}, {high:.3f}].".format(name, **self.intervals.loc[name])
+            "{} {mean:z.3f} [{low:z.3f}, {high:z.3f}].".format(name, **self.intervals.loc[name])
             for name, (bar, rival) in bars.items()
             if not self.intervals["low"][name] > bar
         ]

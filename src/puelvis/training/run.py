@@ -12,7 +12,7 @@ from puelvis.sampling.diagnostics import diagnose
 from puelvis.saved.catalogue import assemble
 from puelvis.saved.model import SavedModel
 from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.fit import Watchers, fit, test
+from puelvis.training.fit import Hooks, fit, test
 from puelvis.training.job import Job
 from puelvis.training.module import RankingModule
 from puelvis.training.result import Result
@@ -20,15 +20,15 @@ from puelvis.training.result import Result
 log = logging.getLogger(__name__)
 
 
-def run(job: Job, watchers: Watchers | None = None) -> Result:
+def run(job: Job, hooks: Hooks | None = None) -> Result:
     """Do a job. A trial ends after the select phase, and never reads test."""
     if job.goal == "trial":
-        return _select(job, watchers)
+        return _select(job, hooks)
     data = data_for(job, "all" if job.goal == "all-data" else "refit")
     if job.goal == "test":
         data.test_cases.counted(job.protocol)  # Better to learn now that no case is left.
-    chosen = _choose_epochs(job, watchers)
-    module, state = fit(job.settings, data, chosen.epochs, job.hardware, watchers, job.start)
+    chosen = _choose_epochs(job, hooks)
+    module, state = fit(job.settings, data, chosen.epochs, job.hardware, hooks, job.start)
     if job.hardware.is_follower:
         return chosen
     diagnostics = _diagnose(job, data)
@@ -47,24 +47,24 @@ def data_for(job: Job, phase: Phase) -> PhotoDataModule:
     return PhotoDataModule.on_split(job.dataset, job.split, job.protocol, phase)
 
 
-def _choose_epochs(job: Job, watchers: Watchers | None) -> Result:
+def _choose_epochs(job: Job, hooks: Hooks | None) -> Result:
     if job.settings.epochs is not None:
         return Result(job, job.settings.epochs)
     if job.start:  # The older model has read the validation photos.
         return Result(job, job.start.epochs(job.settings))
     if data_for(job, "select").validation_cases:
-        return _select(job, watchers)
+        return _select(job, hooks)
     epochs = job.settings.max_epochs
     log.warning(f"{job.dataset.name} has no validation case, so all {epochs} epochs are run.")
     return Result(job, epochs)
 
 
-def _select(job: Job, watchers: Watchers | None) -> Result:
+def _select(job: Job, hooks: Hooks | None) -> Result:
     data, settings = data_for(job, "select"), job.settings
     if not data.validation_cases:
         raise InputError(f"{job.dataset.name} has no validation case to judge settings on.")
     epochs = settings.max_epochs if settings.epochs is None else settings.epochs
-    _, state = fit(settings, data, epochs, job.hardware, watchers)
+    _, state = fit(settings, data, epochs, job.hardware, hooks)
     diagnostics = _diagnose(job, data) if job.goal == "trial" else {}
     data.release()
     losses = {"select_loss": state.losses}

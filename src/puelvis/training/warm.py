@@ -17,7 +17,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, make_split
 from puelvis.saved.model import SavedModel, check_encoder
 from puelvis.training.module import RankingModule
-from puelvis.training.resolve import Advice, class_values
+from puelvis.training.resolve import Overrides, class_values
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class WarmStart:
             raise InputError(f"--from: that model is {self.older.name}. Leave out --model.")
         return asked.but(model=self.older.name)
 
-    def advice(self, asked: Settings) -> Advice:
+    def overrides(self, asked: Settings) -> Overrides:
         """Keep the older settings, also those that a later default would switch on."""
         scorer = self.older.scorer
         values = class_values({"model": type(scorer)}) | scorer.settings.model_dump()
@@ -86,10 +86,11 @@ class WarmStart:
         is_new = ~was_trained[train.dataset_photos]
         # Format 2 did not note which photos those are, only how many.
         grown = 1 - self.older.about.get("trained_photos", len(train)) / len(train)
-        module.shared_pace = max(float(is_new.mean()), grown)
-        if module.shared_pace > _MUCH_NEW:
+        module.shared_multiplier = max(float(is_new.mean()), grown)
+        if module.shared_multiplier > _MUCH_NEW:
             log.warning(
-                f"{module.shared_pace:.0%} of the photos are new: a fresh model may be better."
+                f"{module.shared_multiplier:.0%} of the photos are new: "
+                "a fresh model may be better."
             )
 
         ids, older_ids = self.dataset.user_ids[train.dataset_users], self.older.users.dropna()

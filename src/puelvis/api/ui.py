@@ -1,0 +1,36 @@
+"""`puelvis.ui`."""
+
+from collections.abc import Callable
+
+from puelvis.core.network import listen
+from puelvis.tracking.store import Store
+from puelvis.tracking.ui import mlflow_server, runs_page
+
+
+def ui(
+    *, host: str = "127.0.0.1", port: int = 5000, on_ready: Callable[[str], object] = print
+) -> str:
+    """Serve the MLflow UI on this project's runs, until it is interrupted.
+
+    Where MLFLOW_TRACKING_URI names a server, that has a UI already, and this returns at once.
+
+    Args:
+        host: The address to listen on.
+        port: The port to listen on. With 0, any free one.
+        on_ready: Called with the address of the page of runs, once that page answers.
+
+    Returns:
+        That address.
+    """
+    store = Store.existing()
+    store.close_abandoned()
+    if store.is_remote:
+        on_ready(page := runs_page(store))
+        return page
+    with listen(host, port) as free:
+        port = free.getsockname()[1]
+    page = runs_page(store, host, port)
+    with mlflow_server(store, host, port) as wait:
+        on_ready(page)
+        wait()
+    return page

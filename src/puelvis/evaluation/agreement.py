@@ -6,20 +6,20 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.evaluation.off_policy import Estimate, Z, wilson
+from puelvis.evaluation.off_policy import Interval, Z, wilson
 
 MAX_PAIRS = 3_000_000
 """Beyond so many, each marked photo is paired with a random few of its item's."""
 
 
-class Pairs(NamedTuple):
+class Preferences(NamedTuple):
     """People preferred each `better` to its `worse`. Both number whatever is ordered."""
 
     better: IntArray
     worse: IntArray
 
 
-def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Pairs:
+def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Preferences:
     """Pair the photos of each group by their mean ratings. Equal ones make no pair."""
     table = pd.DataFrame({"group": group, "rating": rating}).groupby(photo).mean()
     table = table.sample(frac=1, random_state=0).sort_values("group", kind="stable")
@@ -32,7 +32,7 @@ def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Pair
     return _oriented(photos[first], photos[second], means[first] - means[second])
 
 
-def pairs_of_choices(winner: IntArray, loser: IntArray, count: FloatArray) -> Pairs:
+def pairs_of_choices(winner: IntArray, loser: IntArray, count: FloatArray) -> Preferences:
     """A pair counts once, for its majority."""
     leads = pd.Series(np.where(winner < loser, count, -count))
     leads = leads.groupby([np.minimum(winner, loser), np.maximum(winner, loser)]).sum()
@@ -40,38 +40,38 @@ def pairs_of_choices(winner: IntArray, loser: IntArray, count: FloatArray) -> Pa
     return _oriented(first, second, leads.to_numpy())
 
 
-def _oriented(first: IntArray, second: IntArray, lead: FloatArray) -> Pairs:
+def _oriented(first: IntArray, second: IntArray, lead: FloatArray) -> Preferences:
     differ = np.abs(lead) > 1e-9
     first, second, is_first = first[differ], second[differ], lead[differ] > 0
-    return Pairs(np.where(is_first, first, second), np.where(is_first, second, first))
+    return Preferences(np.where(is_first, first, second), np.where(is_first, second, first))
 
 
-def hits(pairs: Pairs, scores: FloatArray) -> FloatArray:
+def hits(pairs: Preferences, scores: FloatArray) -> FloatArray:
     """Return 1 for each pair that higher `scores` put right, and a half for a tie."""
     better, worse = scores[pairs.better], scores[pairs.worse]
     return (better > worse) + (better == worse) / 2
 
 
-def agreement(pairs: Pairs, right: FloatArray) -> Estimate:
+def agreement(pairs: Preferences, right: FloatArray) -> Interval:
     share = float(right.mean())
     if (right == 0.5).all():
-        return Estimate(0.5, 0.5, 0.5)
+        return Interval(0.5, 0.5, 0.5)
     # However well a few photos were ordered, they say no more than so many pairs apart would.
     count = len(np.union1d(*pairs)) / 2
     if 0 < share < 1 and (variance := _variance(pairs, right)):
         count = min(share * (1 - share) / variance, 3 * count)
-    return Estimate(share, *wilson(share, count))
+    return Interval(share, *wilson(share, count))
 
 
-def gain(pairs: Pairs, right: FloatArray, other: FloatArray) -> Estimate:
+def gain(pairs: Preferences, right: FloatArray, other: FloatArray) -> Interval:
     gaps = right - other
     # One pair more each way, or three pairs out of three would be a certainty.
     margin = Z * np.sqrt(_variance(pairs, gaps) + 2 * gaps.any() / len(gaps) ** 2)
     gap = float(gaps.mean())
-    return Estimate(gap, max(gap - margin, -1), min(gap + margin, 1))
+    return Interval(gap, max(gap - margin, -1), min(gap + margin, 1))
 
 
-def _variance(pairs: Pairs, values: FloatArray) -> float:
+def _variance(pairs: Preferences, values: FloatArray) -> float:
     """Return the variance of the mean. Pairs that share a photo err together."""
     errors = (values - values.mean()) / len(values)
     by_photo = np.bincount(np.concatenate(pairs), np.tile(errors, 2))

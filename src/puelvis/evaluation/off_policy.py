@@ -21,7 +21,7 @@ _UNSEEN_BY_CHANCE = 3
 """Standard errors by which the mean weight may fall short of 1."""
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
@@ -102,26 +102,30 @@ def is_tighter_doubly_robust(log: Impressions, weights: FloatArray) -> bool:
     )
 
 
-def estimate(log: Impressions, policy: Judged) -> Estimate:
+def estimate(log: Impressions, policy: Judged) -> Interval:
     """Return Wilson's interval, for as many plain impressions as would be equally sure."""
     if policy.unseen > 0.5:
-        return Estimate(np.nan, np.nan, np.nan)
+        return Interval(np.nan, np.nan, np.nan)
     rate = max(policy.value, log.rate)
     variance = _cautious_variance(log, policy.errors, policy.shares, rate)
     low, high = wilson(policy.value, max(rate * (1 - rate), 1e-9) / variance)
     slack = policy.unseen * rate  # Unseen covers may get no clicks, or twice the others'.
-    return Estimate(policy.value, max(low - slack, 0), min(high + slack, 1))
+    return Interval(policy.value, max(low - slack, 0), min(high + slack, 1))
 
 
-def difference(log: Impressions, policy: Judged, other: Judged) -> Estimate:
+def difference(log: Impressions, policy: Judged, other: Judged) -> Interval:
     """Where both show the same cover, their errors cancel."""
     if max(policy.unseen, other.unseen) > 0.5:
-        return Estimate(np.nan, np.nan, np.nan)
-    rate, gap = max(policy.value, other.value, log.rate), policy.value - other.value
-    shares = policy.shares - other.shares
-    margin = Z * np.sqrt(_cautious_variance(log, policy.errors - other.errors, shares, rate))
-    margin += (policy.unseen + other.unseen) * rate
-    return Estimate(gap, gap - margin, gap + margin)
+        return Interval(np.nan, np.nan, np.nan)
+    gap, slack = policy.value - other.value, policy.unseen + other.unseen
+    width = margin(log, policy, other) + slack * max(policy.value, other.value, log.rate)
+    return Interval(gap, gap - width, gap + width)
+
+
+def margin(log: Impressions, policy: Judged, other: Judged) -> float:
+    """Return what chance alone may add to a difference."""
+    rate, shares = max(policy.value, other.value, log.rate), policy.shares - other.shares
+    return Z * _cautious_variance(log, policy.errors - other.errors, shares, rate) ** 0.5
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

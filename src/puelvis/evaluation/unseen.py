@@ -81,13 +81,14 @@ def evaluate(
     is_listed = pd.Index(catalogue["photo"]).get_indexer(triads["photo"]) >= 0
     photos = without(np.arange(len(dataset)), is_listed, "in the model")
     new = triads.iloc[photos]
-    photos = without(photos, model.takedowns.bars(new["photo"], new["user"]), "taken down")
+    barred = model.record.bars(new.rename(columns={"user": "author"}))
+    photos = without(photos, barred, "taken down")
     # A photo's siblings in the user's history would give it away, as they would in a split.
     reviews = pd.MultiIndex.from_frame(catalogue[["author", "item"]])
     has_siblings = pd.MultiIndex.from_frame(triads.iloc[photos][["user", "item"]]).isin(reviews)
     photos = without(photos, has_siblings, "of a review that is in the model")
 
-    known = model.encoded.numpy()[catalogue["row"].to_numpy()]
+    known = model.encoded.numpy()[catalogue["row"].to_numpy()].astype(np.float32, copy=False)
     encoded = encode_all(model.scorer, dataset.features.of(photos)).numpy()
     is_copy = _copies(encoded, known) & (model.scorer.reads != "nothing")
     photos = without(photos, is_copy, "copies of a photo in the model")

@@ -65,7 +65,7 @@ class Learner:
 
     def fit(self, tables: Mapping[str, pd.DataFrame], *, personal: bool = True) -> Fit:
         fit = self.built_in
-        for name in in_order(tables):
+        for name in sorted(tables, key=lambda name: turn_of(name, tables[name])):
             fit = self.taught(fit, tables[name], personal=personal)
         return fit
 
@@ -128,9 +128,9 @@ class Learner:
         return rows if rows.value.any() else None
 
 
-def in_order(tables: Mapping[str, pd.DataFrame]) -> list[str]:
-    """Clicks come last, and so have the last word."""
-    return sorted(tables, key=lambda name: (kind_of(tables[name]) == "clicks", name))
+def turn_of(name: str, summary: pd.DataFrame) -> tuple[bool, str]:
+    """Order the tables. Clicks come last, and so have the last word."""
+    return kind_of(summary) == "clicks", name
 
 
 def fitted(model: SavedModel, tables: Mapping[str, pd.DataFrame]) -> SavedModel:

@@ -19,7 +19,7 @@ _TASTE = 0.5
 """The spread that the editor's taste is expected to have, in units of a choice's noise."""
 
 
-class Pair(NamedTuple):
+class Question(NamedTuple):
     item: str
     left: str
     right: str
@@ -29,7 +29,7 @@ def next_pair(
     model: "SavedModel",
     choices: Sequence[tuple[str, str]],
     skipped: Sequence[tuple[str, str]] = (),
-) -> Pair | None:
+) -> Question | None:
     """Return two showable photos of one item, or None where no new pair is left.
 
     Of some hundred random pairs, it is the one whose answer is in doubt and would settle most
@@ -55,7 +55,9 @@ def next_pair(
         )
         gaps = _TASTE * (looks[:, 0] - looks[:, 1])
         best = pairs[_information(gaps[: len(pairs)], gaps[len(pairs) :]).argmax()]
-    return Pair(catalogue["item"].iloc[best[0]], *catalogue["photo"].iloc[rng.permutation(best)])
+    return Question(
+        catalogue["item"].iloc[best[0]], *catalogue["photo"].iloc[rng.permutation(best)]
+    )
 
 
 def _information(offered: FloatArray, made: FloatArray) -> FloatArray:

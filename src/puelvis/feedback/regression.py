@@ -75,7 +75,7 @@ def posterior(seen: Observations, features: FloatArray) -> Posterior:
     evidence, noises = np.zeros((2, len(OWN), len(TASTE)))
     means, variances = np.zeros((2, len(OWN), len(TASTE), width))
     for n, own in enumerate(OWN):
-        system = _System(seen, own).reduced(features)
+        system = System(seen, own).weights(features)
         for m, taste in enumerate(TASTE):
             spreads = np.append(BASE, np.full(width - 1, taste))
             evidence[n, m], means[n, m], variances[n, m], noises[n, m] = system.fit(spreads)
@@ -103,7 +103,7 @@ def own_terms(seen: Observations, found: Posterior, shared: FloatArray) -> Float
     """Return what each photo's own record adds to its `shared` merit, shape (photos, sizes)."""
     terms = np.zeros(len(shared))
     for n in np.flatnonzero(found.shares > _NEGLIGIBLE):
-        terms += found.shares[n] * _System(seen, OWN[n]).own_terms(shared[:, n])
+        terms += found.shares[n] * System(seen, OWN[n]).own_terms(shared[:, n])
     return terms
 
 
@@ -114,7 +114,7 @@ def own_variances(found: Posterior, weight: FloatArray) -> FloatArray:
     return found.noise**2 * (1 / (sizes**-2 + weight[:, None])) @ shares
 
 
-class _System:
+class System:
     """The normal equations of the own terms and the offsets, for one size of own term."""
 
     def __init__(self, seen: Observations, own: float) -> None:
@@ -140,41 +140,57 @@ class _System:
         left = self._seen.value - self._seen.design @ shared
         return self._factors.solve(self._weighted @ left)[: self._photos]
 
-    def reduced(self, features: FloatArray) -> "_System":
+    def weights(self, features: FloatArray) -> "Reduced":
         """Integrate the own terms and offsets out, which leaves equations in the weights alone."""
-        seen, self._features = self._seen, features
+        seen, photos, own = self._seen, self._photos, self._own
         left = seen.value - BASE * (seen.design @ features[:, 0])
         sums = self._weighted @ left
         terms = self._factors.solve(sums)
         absorbed = self._factors.solve((self._weighted @ seen.design) @ features)
-        self._gram = features.T @ absorbed[: self._photos] / self._own**2
-        self._moments = features.T @ terms[: self._photos] / self._own**2
-        self._squares = seen.weight @ left**2 - sums @ terms
-        self._log_det = np.log(np.abs(self._factors.U.diagonal())).sum() - np.log(self._prior).sum()
-        return self
+        return Reduced(
+            seen,
+            features,
+            own,
+            gram=features.T @ absorbed[:photos] / own**2,
+            moments=features.T @ terms[:photos] / own**2,
+            squares=seen.weight @ left**2 - sums @ terms,
+            log_det=np.log(np.abs(self._factors.U.diagonal()) / self._prior).sum(),
+        )
+
+
+class Reduced(NamedTuple):
+    """The normal equations of the weights."""
+
+    seen: Observations
+    features: FloatArray
+    own: float
+    gram: FloatArray
+    moments: FloatArray
+    squares: float
+    log_det: float
 
     def fit(self, spreads: FloatArray) -> tuple[float, FloatArray, FloatArray, float]:
         """Return the log marginal likelihood, the weights' means and variances, and the noise.
 
         `spreads` are the prior's, for the first so many features.
         """
-        seen, width = self._seen, len(spreads)
-        root = np.linalg.cholesky(self._gram[:width, :width] + np.diag(spreads**-2.0))
-        shift = cho_solve((root, True), self._moments[:width], check_finite=False)
+        seen, width = self.seen, len(spreads)
+        root = np.linalg.cholesky(self.gram[:width, :width] + np.diag(spreads**-2.0))
+        shift = cho_solve((root, True), self.moments[:width], check_finite=False)
         complexity = np.log(root.diagonal() * spreads).sum()
         mean = shift + BASE * (np.arange(width) == 0)
         if seen.scatter is None:
             noise = 1.0
             fit = _clicks_likelihood(
-                seen, seen.design @ (self._features[:, :width] @ mean), self._own
+                seen, seen.design @ (self.features[:, :width] @ mean), self.own
             )
             fit -= ((shift / spreads) ** 2).sum() / 2
         else:
             # Two observations of unit noise keep a handful of marks from fitting perfectly.
             count = seen.weight.sum() + 2
-            squares = self._squares - shift @ self._moments[:width] + seen.scatter + 2
+            squares = self.squares - shift @ self.moments[:width] + seen.scatter + 2
             noise = np.sqrt(squares / count)
-            fit = -count * np.log(noise) - self._log_det / 2
+            fit = -count * np.log(noise) - self.log_det / 2
         return fit - complexity, mean, (noise / root.diagonal()) ** 2, noise
 
 

@@ -1,9 +1,9 @@
 """The compact table that a model's record keeps of some feedback, and what was learnt from.
 
 It names photos by their keys, so it holds for any model of the site. Its columns are `photo`,
-`user`, `count` and `value` as in `Feedback`, with `loser` for choices. Clicks are added up by photo
-and user, beside their `exposure`: the impressions, each weighed by how much its position, its day
-and its user click anyway. `attrs` holds the format, the kind, and how to know the rows again.
+`user`, `count` and `value` as they were read, with `loser` for choices. Clicks are added up by
+photo and user, beside their `exposure`: the impressions, each weighed by how much its position, day
+and user click anyway. `attrs` holds the format, the kind, and how to know the rows again.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.feedback.tables import Feedback
+from puelvis.feedback.tables import FeedbackTable
 from puelvis.io.files import check_format
 
 FORMAT = 1
@@ -25,7 +25,7 @@ _PHOTO_CLICKS, _OTHER_CLICKS = 8, 4
 _SKETCH = 64
 
 
-def summary_of(feedback: Feedback, item: IntArray) -> pd.DataFrame:
+def summary_of(feedback: FeedbackTable, item: IntArray) -> pd.DataFrame:
     """`item` numbers each row's item from 0."""
     rows = feedback.rows
     if feedback.is_clicks:
@@ -81,7 +81,7 @@ def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
     return exposure * (count.sum() / exposure.sum())
 
 
-def _totals(feedback: Feedback, exposure: FloatArray) -> pd.DataFrame:
+def _totals(feedback: FeedbackTable, exposure: FloatArray) -> pd.DataFrame:
     rows = feedback.rows
     user, names = rows["user"].cat.codes.to_numpy(), rows["user"].cat.categories
     busiest = np.argsort(-np.bincount(user, rows["value"], len(names)), kind="stable")
@@ -100,7 +100,7 @@ def _totals(feedback: Feedback, exposure: FloatArray) -> pd.DataFrame:
     )
 
 
-def was_learnt(feedback: Feedback, summary: pd.DataFrame) -> BoolArray:
+def was_learnt(feedback: FeedbackTable, summary: pd.DataFrame) -> BoolArray:
     """Mark the rows that went into a summary. In doubt, a row did."""
     if kind_of(summary) != ("clicks" if feedback.is_clicks else feedback.kind):
         return np.zeros(len(feedback.rows), bool)
@@ -117,7 +117,7 @@ def was_learnt(feedback: Feedback, summary: pd.DataFrame) -> BoolArray:
     return is_theirs | is_anyones | ((user == "").to_numpy() & np.isin(asked, known))
 
 
-def _hashes(feedback: Feedback) -> IntArray:
+def _hashes(feedback: FeedbackTable) -> IntArray:
     """Hash each row, less its user, who may be forgotten, and its click, which may come late."""
     rows = feedback.rows
     hashes = feedback.keys() + pd.util.hash_array(rows["count"].to_numpy(float))
@@ -128,11 +128,11 @@ def _hashes(feedback: Feedback) -> IntArray:
     return pd.util.hash_array(hashes + pd.util.hash_array(rows["value"].to_numpy(float) + 0.5))
 
 
-def _is_timed(feedback: Feedback) -> bool:
+def _is_timed(feedback: FeedbackTable) -> bool:
     return "time" in feedback.rows and bool(feedback.rows["time"].notna().any())
 
 
-def _fingerprint(feedback: Feedback) -> dict[str, Any]:
+def _fingerprint(feedback: FeedbackTable) -> dict[str, Any]:
     """The span of time, the sum of the rows' hashes, and the smallest of those as a sample."""
     hashes, rows = _hashes(feedback), feedback.rows
     count = min(_SKETCH, len(hashes))
@@ -146,7 +146,7 @@ def _fingerprint(feedback: Feedback) -> dict[str, Any]:
     }
 
 
-def _clicks_learnt(feedback: Feedback, known: dict[str, Any]) -> BoolArray:
+def _clicks_learnt(feedback: FeedbackTable, known: dict[str, Any]) -> BoolArray:
     hashes, count = _hashes(feedback), known["count"]
     is_learnt = np.zeros(len(hashes), bool)
     for end in (slice(count), slice(-count, None)):  # The same table, or one that has grown.

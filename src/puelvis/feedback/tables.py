@@ -1,7 +1,7 @@
 """Reads a table of feedback. Its columns say whether it holds marks, choices or clicks."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.errors import InputError, some
 from puelvis.feedback.log import is_log, read_log
 from puelvis.io.dates import parse_dates
@@ -32,13 +32,14 @@ _NUMBERS = ("rating", "count", "clicked", "propensity", "impressions", "clicks")
 
 
 @dataclass(frozen=True)
-class Feedback:
+class FeedbackTable:
     kind: Kind
     rows: pd.DataFrame
     """All have the categoricals `photo` and `user`, which is "" for nobody, and a `count`.
 
     Marks add the rating as `value`. Choices add the `loser`, and `photo` is the winner. Impressions
-    and totals add the clicks as `value`, and perhaps `propensity`, `position` and `time`.
+    and totals add the clicks as `value`, and perhaps `propensity`, `position`, `time` and the
+    JSON of the request's `options`.
     """
     source: str = "The feedback"
 
@@ -59,12 +60,11 @@ class Feedback:
         ids = self.rows[column].cat
         return keys_of(ids.categories)[ids.codes]
 
-    def where(self, chosen: BoolArray) -> "Feedback":
-        return self if chosen.all() else replace(self, rows=self.rows[chosen])
 
-
-def read_feedback(source: Any, table_options: TableOptions | None = None) -> Feedback:
-    """Read a table's file, a frame, or the folder of `serve --log`."""
+def read_feedback(
+    source: Any, table_options: TableOptions | None = None, *, requests: bool = False
+) -> FeedbackTable:
+    """Read a table's file, a frame, or the folder of `serve --log`, perhaps with its `requests`."""
     options = table_options or TableOptions()
     if isinstance(source, str | PathLike):
         source = Path(source)
@@ -72,11 +72,13 @@ def read_feedback(source: Any, table_options: TableOptions | None = None) -> Fee
         raise InputError(f"Give the feedback as a path or a frame, not {type(source).__name__}.")
     name = str(source) if isinstance(source, Path) else "The frame"
     if isinstance(source, Path) and is_log(source):
-        table = read_log(source, ["photo", "user", "clicked", "propensity", "position", "time"])
+        columns = ["photo", "user", "clicked", "propensity", "position", "time"]
+        table = read_log(source, columns + ["options"] * requests)
     else:
         optional = ["user", "count", "propensity", "position", "time"]
+        sets = list(COLUMNS.values())
         table = read_table(
-            source, [], optional, options, one_of=list(COLUMNS.values()), numeric=_NUMBERS
+            source, [], optional, options, one_of=sets, numeric=_NUMBERS, compact=True
         )
     kinds = [kind for kind, columns in COLUMNS.items() if set(columns) <= set(table.columns)]
     if len(kinds) > 1:
@@ -87,7 +89,7 @@ def read_feedback(source: Any, table_options: TableOptions | None = None) -> Fee
     rows = _rows(_filled(table, kinds[0], name), kinds[0], name, options)
     if rows.empty:
         raise InputError(f"{name} holds no {kinds[0]}.")
-    return Feedback(kinds[0], rows.reset_index(drop=True), name)
+    return FeedbackTable(kinds[0], rows.reset_index(drop=True), name)
 
 
 def _filled(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
@@ -125,9 +127,12 @@ def _rows(table: pd.DataFrame, kind: Kind, source: str, options: TableOptions) -
     if kind == "choices":
         count = checked("count", 0, 1e15, "0 or more").fillna(1) if "count" in table else one
         rows = rows.assign(loser=table["loser"].astype("category"), count=count)
-        return rows[(rows["count"] > 0) & (table["winner"] != table["loser"])]
+        differ = table["winner"].astype("str") != table["loser"].astype("str")
+        return rows[(rows["count"] > 0) & differ]
     if "position" in table:
         rows["position"] = pd.factorize(table["position"], use_na_sentinel=False)[0].astype("i4")
+    if "options" in table:
+        rows["options"] = table["options"]
     if "time" in table:
         rows["time"] = _seconds(table["time"], source, options)
     if kind == "totals":

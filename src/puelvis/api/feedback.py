@@ -1,0 +1,162 @@
+"""`puelvis.learn` and `puelvis.evaluate`: teach a saved model from feedback, and measure it."""
+
+import logging
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.errors import InputError, some, unknown_name
+from puelvis.core.section import sort_keywords
+from puelvis.data.dataset import Dataset
+from puelvis.data.folder import load_dataset
+from puelvis.evaluation.assessment import RESERVED, Assessment
+from puelvis.evaluation.feedback import compare
+from puelvis.evaluation.gain import Learnt, gain_of
+from puelvis.feedback.placed import Placed
+from puelvis.feedback.tables import read_feedback
+from puelvis.io.files import check_output, write_text
+from puelvis.io.options import TableOptions
+from puelvis.io.values import numbers
+from puelvis.saved.edits import decide
+from puelvis.saved.model import SavedModel
+from puelvis.saved.sources import Model, is_registered, load_model, with_version
+
+if TYPE_CHECKING:
+    from puelvis.evaluation.unseen import Evaluation
+
+log = logging.getLogger(__name__)
+
+Place = str | PathLike[str]
+
+
+def learn(
+    model: Model,
+    feedback: Any = None,
+    *,
+    name: str = "feedback",
+    undo: bool = False,
+    **table_options: Any,
+) -> Learnt:
+    """Teach a saved model the site's taste. It holds for later photos, and after retraining.
+
+    >>> print(puelvis.learn("model", "choices.csv", name="editors"))
+
+    Args:
+        model: A folder, or an address. There it holds for every version of the name.
+        feedback: A table's file or a frame, of marks, choices, impressions or totals. Or the
+            folder of `serve --log`.
+        name: Feedback of the same name is replaced. That of other names stays.
+        undo: Forget the feedback of this name.
+        **table_options: The flags for reading a table.
+    """
+    if undo == (feedback is not None):
+        raise InputError("Give either the feedback to learn from, or --undo.")
+    if undo:
+        return Learnt.of(name, *decide(model, lambda m: m.record.with_feedback(name, None)))
+    (options,) = sort_keywords(table_options, TableOptions)
+    table = read_feedback(feedback, options)
+    # All that is slow and can be done beforehand is, since a takedown has to wait for an edit.
+    placed = Placed.of(table, current := load_model(with_version(model)))
+    del table
+    if missing := placed.count(~placed.is_known):
+        log.warning(
+            f"{missing:,} {placed.feedback.unit} are of photos that the model lacks, such as "
+            f"{some(placed.unknown_photos)}. They count from the next training that has those."
+        )
+    summary, gain = placed.summary(), gain_of(current, name, placed)
+    counted = {placed.feedback.unit: placed.count(placed.is_known)}
+    del placed, current
+    before, after = decide(model, lambda m: m.record.with_feedback(name, summary))
+    return Learnt.of(name, before, after, counted, gain)
+
+
+def evaluate(
+    model: Model,
+    dataset: Dataset | Place | None = None,
+    *,
+    feedback: Any = None,
+    against: str | Sequence[str] = (),
+    baseline: Model | None = None,
+    out: Place | None = None,
+    track: bool = True,
+    min_user_photos: int = 1,
+    min_candidates: int = 2,
+    **table_options: Any,
+) -> "Assessment | Evaluation":
+    """Hold a saved model against feedback. Without any, score it on a dataset's unseen photos.
+
+    >>> found = puelvis.evaluate("model", "site", feedback="log", against="likes")
+    >>> found.answer, found.policies["model"], found.is_not_worse(0.05)
+
+    Args:
+        model: A folder, or an address.
+        dataset: A `Dataset`, or its folder. With feedback, only `against` needs it.
+        feedback: As for `learn`. What the model has learnt from is never held against it.
+        against: Columns of the dataset to compare with. The largest value is the cover.
+        baseline: Another model to compare with, such as the one that is live.
+        out: Write the answer to this HTML file.
+        track: Log the figures to MLflow.
+        min_user_photos: Without feedback, count only users of whom the model has so many photos.
+        min_candidates: Without feedback, count only cases with so many candidates.
+        **table_options: The flags for reading a table.
+    """
+    (options,) = sort_keywords(table_options, TableOptions)
+    names = [against] if isinstance(against, str) else list(against)
+    if feedback is None:
+        from puelvis.evaluation import unseen
+
+        if dataset is None or names or baseline or out:
+            raise InputError(
+                "Give --feedback, or else only a dataset with photos new to the model."
+            )
+        return unseen.evaluate(
+            load_model(model),
+            _loaded(dataset, options),
+            min_user_photos=min_user_photos,
+            min_candidates=min_candidates,
+        )
+    if out:
+        read = [p for p in (model, baseline, feedback) if isinstance(p, str | PathLike)]
+        check_output(out := Path(out), *(Path(p) for p in read if not is_registered(p)))
+        if out.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--out {out}: the answer is a page, so name an .html file.")
+    if names and dataset is None:
+        raise InputError(f"--against {names[0]} needs the dataset that has this column. Name it.")
+    table = read_feedback(feedback, options, requests=True)
+    models = {"model": load_model(model)} | ({"baseline": load_model(baseline)} if baseline else {})
+    data = _loaded(dataset, options) if names and dataset is not None else None
+    columns = {name: _column(data, name, models["model"]) for name in names if data is not None}
+    found = compare(models, table, columns)
+    about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}
+    about |= {"baseline": str(baseline)} if baseline else {}
+    if out:
+        from puelvis.reports.feedback import feedback_page
+
+        write_text(Path(out), feedback_page(found, about, models["model"].about["synthetic"]))
+    if track:
+        from puelvis.tracking.assessment import log_assessment
+
+        log_assessment(found, about, Path(out) if out else None)
+    return found
+
+
+def _loaded(dataset: Dataset | Place, options: TableOptions) -> Dataset:
+    return dataset if isinstance(dataset, Dataset) else load_dataset(Path(dataset), options)
+
+
+def _column(dataset: Dataset, name: str, model: SavedModel) -> FloatArray:
+    """Return a column's number for each of the model's photos."""
+    if name in RESERVED:
+        raise InputError(f"--against {name}: the answer uses that name itself. Rename the column.")
+    table = dataset.columns
+    if not (headers := [header for header in table if header.casefold() == name.casefold()]):
+        raise unknown_name(f"column of {dataset.name}:", name, table)
+    values = numbers(table[name if name in headers else headers[0]], f"--against {name}")
+    found = pd.Series(values, dataset.photo_ids).reindex(model.catalogue["photo"])
+    if found.isna().all():
+        raise InputError(f"--against {name}: {dataset.name} has no value for the model's photos.")
+    return found.to_numpy()

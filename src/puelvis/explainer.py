@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, UnknownError
+from puelvis.core.section import Section
 from puelvis.data.features import first_unusable
 from puelvis.io.frames import as_pandas
 from puelvis.io.ids import as_text, match_ids
@@ -100,6 +101,11 @@ class Explainer:
         return self._stages["query"].queries
 
     @property
+    def options(self) -> type[Section]:
+        """The declaration of what a request may ask, with the options of the site's own signals."""
+        return self._pipeline.options
+
+    @property
     def defaults(self) -> dict[str, float]:
         return {name: self._stages[name].default for name in ("personal", "variety")}
 
@@ -140,7 +146,7 @@ class Explainer:
         A pair may bring options of its own, as (user, item, {"aspect": "1:1"}).
         """
         given = None if vectors is None else self._given(vectors, encoder)
-        requests = [Request(self.index, self._pipeline.options, k, options, given)]
+        requests = [Request(self.index, self.options, k, options, given)]
         if max(map(len, pairs), default=2) > 2:
             owns: list[Any] = [(*pair, {})[2] or {} for pair in pairs]
             distinct = {repr(own): own for own in owns}
@@ -176,7 +182,7 @@ class Explainer:
         Returns user, item, rank, the fields of `Pick`, status, and the photo's credit, source and
         licence. The rows are in the order asked, and indexed by the pair's position.
         """
-        request, pairs = Request(self.index, self._pipeline.options, k, options), as_pandas(pairs)
+        request, pairs = Request(self.index, self.options, k, options), as_pandas(pairs)
         if missing := {"user", "item"} - set(pairs.columns):
             raise InputError(f"The pairs have no {min(missing)!r} column.")
         ids, numbers = {}, []
@@ -200,7 +206,7 @@ class Explainer:
         pair = self._numbered([(user, item)])
         if pair.items[0] < 0:
             raise unknown_item(item)
-        request = Request(self.index, self._pipeline.options, 1, options)
+        request = Request(self.index, self.options, 1, options)
         photos = self.index.by_item[pair.items[0]]
         changes = self._pipeline.changes(request, pair)
         parts = fixed_parts(self.model).iloc[photos].set_axis(self.index.photos[photos])

@@ -11,6 +11,7 @@ _LEAST_DEVIATIONS = 1.3
 """However loose the examples are, the line lies so far above the usual photo."""
 _SHARE_OF_THE_WAY = 0.45
 """From the usual photo to an example that the rule has not seen."""
+_DEVIATIONS_FOR_WORDS = 1.9
 
 
 def cosines(content: FloatArray, direction: FloatArray) -> FloatArray:
@@ -59,4 +60,4 @@ def learn_words(
     """Do as `learn`, from the vector of a text, which lies in the encoder's last stage."""
     direction = unit(projection.inverse[:, -len(words) :] @ words)
     low, usual = np.quantile(cosines(projection.content(catalogue), direction), [0.16, 0.5])
-    return projection.to_encoder(direction), float(usual + 2.5 * (usual - low))
+    return projection.to_encoder(direction), float(usual + _DEVIATIONS_FOR_WORDS * (usual - low))

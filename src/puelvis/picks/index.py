@@ -12,7 +12,6 @@ from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
 from puelvis.geometry.projection import unit
 from puelvis.io.ids import as_text, match_id
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
-from puelvis.picks.request import MAX_HISTORY as MAX_HISTORY
 from puelvis.picks.signals.shape import crop_boxes
 from puelvis.picks.subjects import Subjects
 

@@ -10,9 +10,11 @@ from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.geometry.projection import unit
 
 if TYPE_CHECKING:
+    from puelvis.picks.candidates import Candidates
     from puelvis.picks.index import Index
 
 _SAMPLE, _REVIEWS, _REVIEWS_AN_ITEM = 4096, 16_384, 64
+_NEIGHBOURS_AMONG, _BEST_MATCHES = 2048, 0.04
 _FLOOR = 0.15
 """What an axis counts for along which items do not differ, against the best one."""
 
@@ -34,19 +36,32 @@ class Subjects:
         self.axes = (axes if spreads is None else spreads[:, None] ** 0.25 * axes).astype(
             np.float32
         )
-        self._mean = self.sample.mean(0)
-        centred = self.sample - self._mean
+        self._sampled = self.of(self.sample[:_NEIGHBOURS_AMONG])
+        self._mean = self._sampled.mean(0)
+        centred = self._sampled - self._mean
         self._covariance = centred.T @ centred / len(centred)
+        self._lengths = np.zeros(len(index.item), np.float32)
+        """Of each photo's content along the axes; 0 until it is first a candidate."""
 
     def of(self, content: FloatArray) -> FloatArray:
         """Map content to subjects, whose dot product is their similarity."""
         return unit(content @ self.axes)
 
-    def scaled(self, direction: FloatArray) -> tuple[FloatArray, float]:
-        """Scale a direction of content so that photos spread by 1 along it, and give their mean."""
-        spread = np.sqrt(max(direction @ self._covariance @ direction, 1e-12))
-        direction = (direction / spread).astype(np.float32)
-        return direction, float(self._mean @ direction)
+    def expanded(self, subject: FloatArray) -> FloatArray:
+        """Add the catalogue's best matches, which tell what a few examples have in common."""
+        count = max(int(_BEST_MATCHES * len(self._sampled)), 1)
+        best = np.argpartition(self._sampled @ subject, -count)[-count:]
+        return unit(subject) + unit(self._sampled[best].sum(0))
+
+    def similarity(self, candidates: Candidates, subject: FloatArray) -> FloatArray:
+        """Compare each candidate with a subject, in standard deviations of the catalogue."""
+        lengths = self._lengths.take(candidates.photos)
+        if not lengths.all():
+            is_new = lengths == 0
+            found = np.linalg.norm(candidates.content[is_new] @ self.axes, axis=1) + 1e-12
+            lengths[is_new] = self._lengths[candidates.photos[is_new]] = found
+        subject = subject / np.sqrt(max(subject @ self._covariance @ subject, 1e-12))
+        return candidates.content @ (self.axes @ subject) / lengths - self._mean @ subject
 
 
 def _reviews(index: Index, shown: IntArray) -> IntArray:

@@ -26,7 +26,7 @@ class Served:
     def __init__(self, model: SavedModel, moved_to: Path | None, weights: Path | None) -> None:
         self.explainer = Explainer(model)
         self.explainer.words.weights = weights
-        self.questions = questions_of(self.explainer._pipeline.options)
+        self.questions = questions_of(self.explainer.options)
         self.model, self.index = model, self.explainer.index
         self.identity = {
             "model": model.name,

@@ -45,8 +45,10 @@ class PageVariety(Reranker):
             covers = candidates.request.page.setdefault((self, pairs.user_ids[place]), {})
             while covers and next(reversed(covers)) >= place:  # Left by an earlier try.
                 covers.popitem()
+            usual = firsts[n]
             if before := list(islice(reversed(covers.values()), _CARDS_IN_VIEW)):
                 alike = subjects[n] @ np.add.reduce(before) / (len(before) + self.first_cards)
                 firsts[n] = (scores[n] - costs[n] * alike).argmax()
-            covers[place] = subjects[n, firsts[n]].copy()
+            # Its usual cover counts too, or the page's common dish would soon come back.
+            covers[place] = (subjects[n, firsts[n]] + subjects[n, usual]) / 2
         candidates.say(self, candidates.put_first(firsts))

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.section import Section
+from puelvis.geometry.projection import unit
 from puelvis.picks.request import AS_IDS, MAX_HISTORY, Id, Request
 from puelvis.picks.stage import STANDS_OUT, Signal
 
@@ -53,9 +54,8 @@ class History(Signal):
         @lru_cache(_ITEMS_KEPT)
         def subject(item: int) -> FloatArray:
             photos = index.only_shown(index.by_item[item])
-            return index.subjects.of(
-                index.content(photos[:: len(photos) // _PHOTOS_READ + 1]).sum(0)
-            )
+            photos = photos[:: len(photos) // _PHOTOS_READ + 1]
+            return unit(index.subjects.of(index.content(photos)).sum(0))
 
         self._subject = subject
         return True
@@ -74,8 +74,8 @@ class History(Signal):
             )
             strength *= self.beside_query if "query" in request.names else 1
             threshold = self.threshold / min(visits, self.doubt)
-            direction, mean = subjects.scaled(subjects.axes @ common)
-            above = np.maximum(candidates.content @ direction - (mean + threshold), 0)
+            subject = request.once(subjects, lambda: subjects.expanded(common))
+            above = np.maximum(subjects.similarity(candidates, subject) - threshold, 0)
             candidates.score = candidates.score + above * (strength * candidates.spread)
             candidates.say(
                 self, above > max(STANDS_OUT, 1 / (strength + 1e-9)), 0 if has_items else 1
@@ -96,7 +96,7 @@ class History(Signal):
         if not weights:
             return np.empty(0), 0, False
         shares = np.array(weights) / sum(weights)
-        common = shares @ np.array(subjects)
+        common = shares.astype(np.float32) @ np.array(subjects)
         # However large its weight, one item is one piece of evidence.
         visits = min(float(1 / (shares @ shares)), sum(weights))
         return common, visits + max(self.liked_weight - 1, 0) * len(request.liked), bool(weight_of)

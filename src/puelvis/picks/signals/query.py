@@ -31,8 +31,8 @@ _QUERIES_KEPT = 4096
 class Query(Signal):
     name = "query"
     words = ("matches the search",)
-    weight: float = 8.0
-    slack: float = 0.15
+    weight: float = 10.0
+    slack: float = 0.25
     """In standard deviations: how far below a topic's threshold a photo starts to gain."""
 
     class Options(Section):
@@ -49,8 +49,8 @@ class Query(Signal):
     def score(self, candidates: Candidates) -> None:
         if not (query := candidates.options.query.strip()):
             return
-        direction, threshold = self.queries.prepare(query)
-        above = (candidates.content @ direction - threshold).astype(float)
+        subject, threshold = self.queries.prepare(query)
+        above = candidates.index.subjects.similarity(candidates, subject).astype(float) - threshold
         # Further below, nothing is added, so a place without a match keeps its usual cover.
         part = np.maximum(above + self.slack, 0) * (self.weight * candidates.spread)
         candidates.score = candidates.score + part
@@ -78,7 +78,7 @@ _ENCODED_WORDS = _Recent()
 
 
 class Queries:
-    """Gives a query's direction of content and its threshold, in standard deviations."""
+    """Gives a query's subject and its threshold, in standard deviations."""
 
     weights: Path | None = None
     """A local file of the encoder's weights."""
@@ -107,14 +107,15 @@ class Queries:
         if projection and key in self._names:
             stored, threshold = model.topics.get(query) or model.topics[self._names[key]]
             plain = projection.from_encoder(np.array(stored))
-            direction = subjects.axes @ (plain / projection.spreads @ subjects.axes)
+            subject = plain / projection.spreads @ subjects.axes
         elif projection and knows_words(model.encoder):
             words = _ENCODED_WORDS.of(
                 (model.encoder, key),
                 lambda: encode_words(model.encoder, [prompt(key)], self.weights)[0],
             )
             encoders, threshold = learn_words(projection, words, subjects.sample)
-            plain = direction = projection.from_encoder(encoders)
+            plain = projection.from_encoder(encoders)
+            subject = np.linalg.solve(subjects.axes, plain)
         elif model.topics:
             raise unknown_name("topic", query, model.topics)
         else:
@@ -122,8 +123,8 @@ class Queries:
                 f"The model has no topic {query!r}. Teach it with `puelvis topic`. Free words need "
                 "photos that were embedded with --encoder siglip."
             )
-        found, (direction, mean) = cosines(subjects.sample, plain), subjects.scaled(direction)
-        return direction, mean + float((threshold - found.mean()) / (found.std() + 1e-9))
+        found = cosines(subjects.sample, plain)
+        return subject.astype(np.float32), float((threshold - found.mean()) / (found.std() + 1e-9))
 
 
 def _plain(query: str) -> str:

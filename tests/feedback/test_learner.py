@@ -8,6 +8,7 @@ from tastes import taste_site, taught
 from puelvis import Explainer
 from puelvis.feedback import lesson, regression
 from puelvis.feedback.pairs import next_pair
+from puelvis.feedback.photos import axis_weights
 
 SITE = taste_site()
 COUNT = len(SITE.table)
@@ -199,3 +200,21 @@ def test_pairs_are_new_showable_and_of_one_item_until_none_is_left():
         made.append(pair[1:])
     assert len(made) == len({frozenset(pair) for pair in made}) == 3 + 3 + 5
     assert not {"p00000", "p00001"} & {photo for pair in made for photo in pair}
+
+
+def test_chosen_pairs_leave_less_open_than_random_ones(model):
+    looks = pd.DataFrame(model.embeddings[model.catalogue["row"]], model.catalogue["photo"])
+
+    def gaps(pairs):
+        winner, loser = np.array(pairs).T
+        return (looks.loc[winner].to_numpy() - looks.loc[loser].to_numpy()) * axis_weights(model)
+
+    def left_open(pairs):
+        covariance = np.linalg.inv(4 * np.eye(16) + gaps(pairs).T @ gaps(pairs))
+        others = gaps(choices(SITE.merit, 240))
+        return np.trace(others @ covariance @ others.T)
+
+    made = []
+    for _ in range(20):
+        made.append(next_pair(model, made)[1:])
+    assert left_open(made) < min(left_open(choices(SITE.merit, 20, seed)) for seed in range(20))

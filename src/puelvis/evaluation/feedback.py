@@ -16,7 +16,7 @@ from puelvis.evaluation.off_policy import Interval
 from puelvis.evaluation.preferences import compare_orders, pairs_of
 from puelvis.evaluation.served import Served
 from puelvis.feedback.learner import fitted
-from puelvis.feedback.photos import is_showable, is_shown
+from puelvis.feedback.photos import is_shown
 from puelvis.feedback.placed import FOLDS, Placed
 from puelvis.feedback.summary import was_learnt
 from puelvis.feedback.tables import FeedbackTable
@@ -24,6 +24,7 @@ from puelvis.saved.model import SavedModel
 
 _ENOUGH_FRESH = 0.1
 """With a smaller share of feedback that is new to the model, all is judged fold by fold."""
+_STRAY = 0.005
 _PERSONAL_WORK = 3e8
 """Ordering a user's list costs the square of its length. This bounds the sum."""
 
@@ -109,8 +110,12 @@ def _clicks(
             covers = each.covers(part.feedback.rows, part.item, part.photo)
             chances.setdefault(name, np.zeros(len(photo)))[is_held] = covers == part.photo
     item = pd.factorize(model.catalogue["item"])[0]
-    for name, values in {**columns, "random": is_showable(model).astype(float)}.items():
+    for name, values in columns.items():
         chances[name] = best_of_item(values, item, is_shown(model))[photo]
+    # Our own server never explores photos that come last. A site's own rotation may have.
+    chances["random"] = best_of_item(1.0 - served["model"].is_last(), item, is_shown(model))[photo]
+    if np.mean(chances["random"] == 0) > _STRAY:
+        chances["random"] = best_of_item(np.ones(len(item)), item, is_shown(model))[photo]
     return compare_clicks(rows, photo, placed.item, chances)
 
 

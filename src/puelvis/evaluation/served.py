@@ -14,6 +14,7 @@ from puelvis.picks.batches import answered
 from puelvis.picks.index import Index
 from puelvis.picks.pipeline import Pipeline
 from puelvis.picks.request import Pairs, Request
+from puelvis.picks.rerankers.last import Last
 from puelvis.picks.signals.feedback import users_with_taste
 from puelvis.saved.model import SavedModel
 
@@ -32,6 +33,11 @@ class Served:
 
     def knows(self, users: pd.Index) -> BoolArray:
         return users.isin(self._index.user_ids) | users.isin(users_with_taste(self._model))
+
+    def is_last(self) -> BoolArray:
+        """Mark the model's own photos that come last: people, a soft rule's and flawed ones."""
+        marks = [m for s in self._pipeline.stages if isinstance(s, Last) for m in s.always_says()]
+        return np.any([np.zeros(len(self._index.item), bool), *marks], axis=0)
 
     def covers(self, rows: pd.DataFrame, item: IntArray, photo: IntArray) -> IntArray:
         """Return the first pick for each impression's `user` and `options`, or -1 for none."""

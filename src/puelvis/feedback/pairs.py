@@ -32,8 +32,8 @@ def next_pair(
 ) -> Question | None:
     """Return two showable photos of one item, or None where no new pair is left.
 
-    Of some hundred random pairs, it is the one whose answer is in doubt and would settle most
-    about the others. The same arguments give the same pair.
+    Of some hundred random pairs, it is the one whose answer would settle most of what the choices
+    so far leave open. The same arguments give the same pair.
 
     Args:
         choices: The (winner, loser) of each choice so far. Unknown photos are ignored.
@@ -63,13 +63,12 @@ def next_pair(
 def _information(offered: FloatArray, made: FloatArray) -> FloatArray:
     """Return how much variance an answer to each offered pair would take from all of them.
 
-    The arguments are differences of features, shape (pairs, width); `made` is winner less loser.
+    The arguments are differences of features, shape (pairs, width). Close calls get no favour:
+    their answers look like noise, and so they taught less.
     """
     covariance = np.linalg.inv(np.eye(made.shape[1]) + made.T @ made)
     between = offered @ covariance @ offered.T
-    lead = offered @ (covariance @ made.sum(0))
-    doubt = 1 - np.tanh(lead) ** 2
-    return doubt * (between**2).sum(1) / (1 + doubt * between.diagonal())
+    return (between**2).sum(1) / (1 + between.diagonal())
 
 
 def _places(model: "SavedModel", pairs: Sequence[tuple[str, str]]) -> IntArray:

@@ -1,18 +1,24 @@
 """The server's cost on a synthetic London, with an untrained default model.
 
-Training would change the weights, and not the work of a request.
+Training would change the weights, and not the work of a request. The photos get random sizes,
+subjects and appeal, and a dozen of them make a topic, so that no stage is idle.
   cpu    the server's CPU time for a pick and for a page, against an empty FastAPI route
-  load   pages a second, p99 and memory under wrk, with one and two workers
+  load   pages a second, p50, p99 and memory under wrk; with --beside, also of another release
   pairs  pairs a second of `explain_many` and `explain --pairs`
 """
 
 import http.client
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -22,7 +28,7 @@ import psutil
 from common import city, machine, parser
 
 PUELVIS = [sys.executable, "-m", "puelvis"]
-PAGE, ROUNDS, PAIRS, LOAD_SECONDS = 30, 5, 100_000, 20
+PAGE, HISTORY, ROUNDS, PAIRS = 30, 20, 5, 100_000
 Request = tuple[str, str, bytes | None]
 
 EMPTY_APP = """
@@ -34,10 +40,6 @@ app = FastAPI()
 
 @app.get("/async")
 async def on_the_loop():
-    return {}
-
-@app.get("/sync")
-def in_a_thread():
     return {}
 
 listener = listen("127.0.0.1", 0)
@@ -65,10 +67,15 @@ end
 """
 
 
+def environment(source: Path | None) -> dict[str, str]:
+    return os.environ | ({"PYTHONPATH": str(source)} if source else {})
+
+
 @contextmanager
-def server(*command: object) -> Iterator[tuple[psutil.Popen, int]]:
+def server(*command: object, source: Path | None = None) -> Iterator[tuple[psutil.Popen, int]]:
     """Yield the process and its port."""
-    with psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+    words, output = list(map(str, command)), subprocess.PIPE
+    with psutil.Popen(words, stdout=output, text=True, env=environment(source)) as process:
         try:
             yield process, int(process.stdout.readline().rpartition(":")[2].strip("/\n"))
         finally:
@@ -98,64 +105,80 @@ def pages(users: pd.Series, items: pd.Series, count: int, seed: int = 0) -> list
     ]
 
 
+def with_options(page: bytes, items: pd.Series, rng: np.random.Generator) -> bytes:
+    history = items.iloc[rng.integers(len(items), size=HISTORY)].tolist()
+    options = {"history": history, "query": "dozen", "aspect": "16:9"}
+    return json.dumps(json.loads(page) | options).encode()
+
+
 def cpu(model: Path, catalogue: pd.DataFrame) -> None:
     sizes = catalogue["item"].value_counts()
     sizes = sizes[sizes.between(80, 125)]
-    items = sizes.index.to_series()
+    items, rng, log = sizes.index.to_series(), np.random.default_rng(0), model.with_name("log")
     with ExitStack() as stack:
+        stack.callback(shutil.rmtree, log)
         empty = stack.enter_context(server(sys.executable, "-c", EMPTY_APP))
         ours = stack.enter_context(server(*PUELVIS, "serve", model, "--port", 0))
-        seconds: dict[str, list[float]] = {}
+        logging = stack.enter_context(server(*PUELVIS, "serve", model, "--port", 0, "--log", log))
+        seconds: dict[tuple[str, str], list[float]] = {}
         for seed in range(ROUNDS + 1):  # In turns, so that all meet the same noise.
-            work = {
-                "empty, `async def`": (empty, [("GET", "/async", None)] * 2000),
-                "empty, `def`": (empty, [("GET", "/sync", None)] * 1000),
-            }
+            work = {("empty", ""): (empty, [("GET", "/async", None)] * 2000)}
             for how, users in users_by_draw(catalogue).items():
                 bodies = pages(users, items, 600, seed)
                 pairs = [urlencode(json.loads(body)["pairs"][0]) for body in bodies]
-                picks = [("GET", f"/explain?{pair}", None) for pair in pairs]
-                batches = [("POST", "/explain/batch", body) for body in bodies[:150]]
-                work[f"one pick, users drawn {how}"] = ours, picks
-                work[f"page of {PAGE}, users drawn {how}"] = ours, batches
+                plain = [("POST", "/explain/batch", body) for body in bodies[:150]]
+                rich = [(*to, with_options(body, catalogue["item"], rng)) for *to, body in plain]
+                work["one pick", how] = ours, [("GET", f"/explain?{pair}", None) for pair in pairs]
+                work["page", how] = ours, plain
+                work["page, logged", how] = logging, plain
+                work["page with a history, a topic and a shape", how] = ours, rich
             for name, ((process, port), requests) in work.items():
                 before = sum(process.cpu_times()[:2])
                 send(port, requests)
+                if port == logging[1]:
+                    time.sleep(0.6)  # Until its last rows are written.
                 spent = sum(process.cpu_times()[:2]) - before
                 seconds.setdefault(name, []).append(spent / len(requests))
     means = {name: np.mean(rounds[1:]) for name, rounds in seconds.items()}  # The first warms up.
-    print(f"Items of {sizes.mean():.0f} photos on average, k = 3.\n")
-    print("| request | CPU ms | times `async def` | times `def` |\n|---|--:|--:|--:|")
-    for name, mean in means.items():
-        ratios = (f"{mean / means[f'empty, `{kind}`']:.1f}" for kind in ("async def", "def"))
-        print("|", " | ".join([name, f"{1000 * mean:.2f}", *ratios]), "|")
+    empty_seconds = means.pop(("empty", ""))
+    print(f"Items of {sizes.mean():.0f} photos on average, k = 3, pages of {PAGE}.")
+    print(f"An empty `async def` route takes {1000 * empty_seconds:.2f} ms.\n")
+    print(
+        "| request | users drawn | CPU ms | empty requests | plain pages |\n|---|---|--:|--:|--:|"
+    )
+    for (name, how), mean in means.items():
+        ratios = f"{mean / empty_seconds:.1f} | {mean / means['page', how]:.2f}"
+        print(f"| {name} | {how} | {1000 * mean:.2f} | {ratios} |")
 
 
-def load(model: Path, catalogue: pd.DataFrame) -> None:
+def load(
+    model: Path, catalogue: pd.DataFrame, beside: tuple[Path, Path] | None, seconds: int
+) -> None:
     # Drawing photos draws items by popularity, and users by activity: the costly end of both.
     bodies = pages(catalogue["author"], catalogue["item"], 5000)
     (listed := model.with_name("pages.jsonl")).write_bytes(b"\n".join(bodies))
     (script := model.with_name("pages.lua")).write_text(WRK_SCRIPT)
     size = catalogue.groupby("item")["item"].transform("size").mean()
-    print(f"Items of {size:.0f} photos on average, for {LOAD_SECONDS} s.\n")
-    print("| workers | connections | pages a second | p50 ms | p99 ms | errors | PSS, GB |")
-    print("|--:|--:|--:|--:|--:|--:|--:|")
-    for workers in (1, 2):
-        with server(*PUELVIS, "serve", model, "--port", 0, "--workers", workers) as (process, port):
+    print(f"Items of {size:.0f} photos on average, at 16 connections for {seconds} s.\n")
+    print("| code | workers | pages a second | p50 ms | p99 ms | p99 / p50 | errors | PSS, GB |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    runs = [(model, None, 1), (model, None, 2)] + ([(*beside, 1)] if beside else [])
+    for folder, source, workers in runs:
+        command = [*PUELVIS, "serve", folder, "--port", 0, "--workers", workers]
+        with server(*command, source=source) as (process, port):
             send(port, [("POST", "/explain/batch", bodies[0])])
             family = [process, *process.children()]
             while any(member.cpu_percent(0.5) > 20 for member in family):  # Still loading.
                 pass
             url = f"http://127.0.0.1:{port}/explain/batch"
             # wrk leaves an answer that outlasts its timeout out of the percentiles.
-            wrk = ["--threads=1", f"--timeout={LOAD_SECONDS}", "-s", script, url, "--", listed]
-            subprocess.check_output(["wrk", "-c16", "-d3", *wrk])  # To warm up.
-            for connections in (4, 16):
-                command = ["wrk", f"-c{connections}", f"-d{LOAD_SECONDS}", *wrk]
-                figures = subprocess.check_output(command, text=True).splitlines()[-1].split()
-                memory = sum(member.memory_full_info().pss for member in family) / 1e9
-                row = [str(workers), str(connections), *figures, f"{memory:.2f}"]
-                print("|", " | ".join(row), "|")
+            wrk = ["-c16", "--threads=1", f"--timeout={seconds}", "-s", script, url, "--", listed]
+            subprocess.check_output(["wrk", "-d3", *wrk])  # To warm up.
+            output = subprocess.check_output(["wrk", f"-d{seconds}", *wrk], text=True)
+            rate, median, tail, errors = output.splitlines()[-1].split()
+            memory = sum(member.memory_full_info().pss for member in family) / 1e9
+            figures = f"{rate} | {median} | {tail} | {float(tail) / float(median):.1f} | {errors}"
+            print(f"| {'beside' if source else 'this'} | {workers} | {figures} | {memory:.2f} |")
 
 
 def pairs(model: Path, catalogue: pd.DataFrame) -> None:
@@ -177,18 +200,48 @@ def pairs(model: Path, catalogue: pd.DataFrame) -> None:
         print(f"| {how} | {PAIRS / (middle - start):,.0f} | {PAIRS / (end - middle):,.0f} |")
 
 
+def untrained(arguments: Namespace, name: str, source: Path | None = None) -> Path:
+    model = arguments.scratch.resolve() / f"london-{arguments.scale:g}-{name}"
+    if not model.exists():
+        train = ["train", city(arguments, "london"), "--epochs", "0", "--all-data", "--no-track"]
+        command = [*PUELVIS, *train, "--out", model]
+        subprocess.run(command, check=True, stdout=sys.stderr, env=environment(source))
+    return model
+
+
+def measured(arguments: Namespace) -> Path:
+    """Return the model as if `embed` had measured its photos, and with a topic."""
+    from puelvis import Explainer, topic
+    from puelvis.picks.precompute import precomputed
+
+    folder = arguments.scratch.resolve() / f"london-{arguments.scale:g}-measured"
+    if not folder.exists():
+        model, rng = Explainer.load(untrained(arguments, "model")).model, np.random.default_rng(0)
+        count = len(model.catalogue)
+        attributes = {name: rng.choice([900, 1200], count) for name in ("width", "height")}
+        attributes |= {name: rng.random(count) for name in ("subject_x", "subject_y")}
+        attributes |= {"appeal": rng.normal(size=count), "person": rng.beta(0.2, 2, count)}
+        catalogue = model.catalogue.assign(**attributes).astype(model.catalogue.dtypes.to_dict())
+        Explainer(precomputed(replace(model, catalogue=catalogue))).save(folder)
+        topic(folder, catalogue["photo"].iloc[:12], name="dozen")
+    return folder
+
+
 def main() -> None:
     from puelvis.saved import storage
 
-    parts = {part.__name__: part for part in (cpu, load, pairs)}
-    flags = parser(__doc__)
-    flags.add_argument("--only", choices=parts, nargs="*", default=parts)
+    flags, names = parser(__doc__), ["cpu", "load", "pairs"]
+    flags.add_argument("--only", choices=names, nargs="*", default=names)
+    flags.add_argument("--beside", type=Path, help="The folder src of another release.")
+    flags.add_argument("--seconds", type=int, default=20, help="Of each load.")
     arguments = flags.parse_args()
-    model = arguments.scratch.resolve() / f"london-{arguments.scale:g}-model"
-    if not model.exists():
-        london = city(arguments, "london")
-        train = ["train", london, "--epochs", "0", "--all-data", "--no-track", "--out", model]
-        subprocess.run([*PUELVIS, *train], check=True, stdout=sys.stderr)
+    model, source = measured(arguments), arguments.beside
+    beside = source and (untrained(arguments, "beside", source), source)
+    parts = {
+        "cpu": cpu,
+        "load": partial(load, beside=beside, seconds=arguments.seconds),
+        "pairs": pairs,
+    }
     catalogue = storage.load(model).catalogue
     print(f"{machine()}; synthetic London, {len(catalogue):,} photos")
     for name in arguments.only:

@@ -164,3 +164,15 @@ def test_a_newer_format_is_refused(log):
     the_file().write_text(the_file().read_text().replace('"format":1', '"format":2'))
     with pytest.raises(InputError, match="Upgrade"):
         read_log(FOLDER)
+
+
+def test_a_stored_log_of_format_1_opens():
+    table = read_log(Path(__file__).parents[1] / "stored/log-1", EVERYTHING)
+    columns = ["user", "item", "photo", "position", "propensity", "clicked", "uploads"]
+    assert table[columns].to_numpy().tolist() == [
+        ["ann", "inn", "inn/1.jpg", 1, 0.9, False, False],
+        ["ann", "007", "é.jpg", 2, 0.05, True, False],
+        ["", "inn", "inn/2.jpg", pd.NA, 1.0, False, True],
+    ]
+    history = ["bar", {"item": "inn", "weight": 2}]
+    assert json.loads(table["options"][1]) == {"history": history, "explore": 0.1, "aspect": "1:1"}

@@ -233,7 +233,7 @@ def test_a_token_guards_answers_lists_and_photos(saved_models, pair):
     answer = client.get("/explain", params=pair, headers={"Authorization": "Bearer sesame"}).json()
     url = answer["photos"][0]["url"]
     assert client.get(url.partition("?")[0]).status_code == 401
-    for path in (url, f"{url}&w=9", "/", "/health", "/docs", "/openapi.json", "/static/page.js"):
+    for path in (url, f"{url}&w=9", "/", "/health", "/docs", "/openapi.json", "/static/page.css"):
         response = client.get(path)
         assert (response.status_code, pair["user"].encode() in response.content) == (200, False)
 

@@ -29,9 +29,13 @@ FIRST = TABLE.assign(status="approved")
 SECOND = FIRST.assign(status=np.where(TABLE["photo"] == REJECTED, "rejected", "approved"))
 
 
+def dataset(table):
+    return Dataset.from_frame(table, VECTORS[: len(table)], folder="/photos")
+
+
 def train(table, register, **options):
-    dataset = Dataset.from_frame(table, VECTORS[: len(table)])
-    return puelvis.train(dataset, model="centroid", all_data=True, register=register, **options)
+    data = dataset(table)
+    return puelvis.train(data, model="centroid", all_data=True, register=register, **options)
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +96,7 @@ def test_every_kind_of_decision_holds_in_every_version_and_can_be_undone():
     remove_photo(LIVE, GONE, undo=True)
     forget_user(LIVE, user, undo=True)
     avoid(CANDIDATE, name="people", undo=True)
-    assert update(CANDIDATE, Dataset.from_frame(FIRST[:-1], VECTORS[:-1]))["hidden"] == 0
+    assert update(CANDIDATE, dataset(FIRST[:-1]))["hidden"] == 0
     assert served(mirror) == hidden(LIVE) == set()
     assert len(Registry().versions("site")) == 2
 
@@ -107,10 +111,10 @@ def test_a_training_obeys_the_name_until_it_restores():
 
 
 def test_new_photos_make_a_new_version_and_move_the_alias():
-    done = update(LIVE, Dataset.from_frame(SECOND, VECTORS))
+    done = update(LIVE, dataset(SECOND))
     assert (done["added"], done["registered"]) == (1, "models:/site/3")
     assert Explainer.load(LIVE).index.find(TABLE["photo"].iloc[-1]).shown
-    assert "registered" not in update(LIVE, Dataset.from_frame(SECOND, VECTORS))
+    assert "registered" not in update(LIVE, dataset(SECOND))
 
 
 def test_commands_leave_the_served_copy_alone_and_a_poll_without_news_writes_nothing(cli):

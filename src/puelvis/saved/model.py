@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,13 +71,6 @@ class SavedModel:
     @property
     def name(self) -> str:
         return self.scorer.settings.model
-
-    @property
-    def takedowns(self) -> Any:  # Goes once its readers have switched to `record`.
-        def bars(photos: pd.Series, authors: pd.Series) -> Any:
-            return self.record.bars(pd.DataFrame({"photo": photos, "author": authors}))
-
-        return SimpleNamespace(bars=bars, covers=lambda kind, ids: self.record.forgets(ids))
 
     @property
     def trained_at(self) -> float:

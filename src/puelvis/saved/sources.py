@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 Model = str | os.PathLike[str]
 """A folder, or models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest."""
-SOURCE_PROBLEM = "problem.txt"
 _SCHEME = "models:/"
 _LOGS, _LOGS_FORMAT = "logs.json", 1
 

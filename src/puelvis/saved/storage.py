@@ -18,6 +18,7 @@ import torch
 
 from puelvis.compat import saved_models as older
 from puelvis.compat.model_files import format_1_generation
+from puelvis.compat.taste_0_1 import completed
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
 from puelvis.core.settings import Settings
@@ -268,7 +269,7 @@ def _load(
 
 
 def _read_scorer(manifest: Mapping[str, Any], users: int, path: Path) -> Scorer:
-    settings = Settings.of(manifest["settings"])
+    settings = completed(Settings.of(manifest["settings"]))
     with torch.random.fork_rng(devices=[]):
         scorer = model_class(settings.model)(users, manifest["features"], settings)
     try:

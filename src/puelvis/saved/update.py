@@ -54,7 +54,7 @@ def update(
         if (allowed := admitted(record, dataset)) is not None:
             after, items, report["changed"] = _merged(before, allowed, sync)
         policy = before.policy.overridden_by(flags or Policy())
-        others = after.catalogue[~after.catalogue["photo"].isin(dataset.photo_ids)]
+        others = after.catalogue[dataset.photo_ids.get_indexer(after.catalogue["photo"]) < 0]
         record = judged(record, policy.show_if, dataset, others)
         after = moderated(with_preferences(after, policy, dataset), record, items)
         if (policy.signal, policy.people) != (before.policy.signal, before.policy.people):

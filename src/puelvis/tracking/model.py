@@ -1,6 +1,5 @@
 """Logs a saved model as an MLflow model, which carries the code that reads it."""
 
-import inspect
 import io
 import shutil
 import sys
@@ -17,6 +16,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
+from puelvis.core.code import own_modules
 from puelvis.saved.folder import read_manifest
 from puelvis.tracking.store import Store
 
@@ -94,22 +94,14 @@ def _zipped_package() -> bytes:
 
 
 def _plug_in_files(saved: Path) -> list[Path]:
-    """Return the file or package of each plug-in, with those beside it that it imports."""
+    """Return the file or package of each plug-in, with those of the user that it imports."""
     manifest = read_manifest(saved)
     named = [str(manifest["settings"].get(kind)) for kind in ("model", "sampler", "loss")]
     named += manifest.get("policy", {}).get("signal", [])
     modules = [name.partition(":")[0].removesuffix(".py") for name in named if ":" in name]
-    homes = {}
-    for module in modules:  # The list grows on the way.
-        if not (home := _home_of(module)):
-            continue
-        homes[module] = home
-        if "site-packages" not in home.parts:  # There, every library lies beside it.
-            imported = {inspect.getmodule(value) for value in vars(sys.modules[module]).values()}
-            for name in {other.__name__ for other in imported if other} - {*modules}:
-                if (theirs := _home_of(name)) and theirs.parent == home.parent:
-                    modules.append(name)
-    return sorted(set(homes.values()))
+    loaded = filter(sys.modules.__contains__, modules)
+    used = [each for name in loaded for each in own_modules(name, through_instances=True)]
+    return sorted({home for module in used if (home := _home_of(module.__name__))})
 
 
 def _home_of(module: str) -> Path | None:

@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from puelvis.core.arrays import BoolArray
+from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
@@ -52,6 +52,7 @@ class WarmStart:
         values = class_values({"model": type(scorer)}) | scorer.settings.model_dump()
         if "sampler" in asked.given():
             del values["percentile"]
+        values.pop("precision", None)  # It belongs to the machine.
         return values, "the older model"
 
     def epochs(self, settings: Settings) -> int:
@@ -64,26 +65,27 @@ class WarmStart:
             raise InputError("--from goes with the scenario in-matrix only.")
         dataset, usual = self.dataset, make_split(self.dataset, protocol)
         unit = dataset.review if protocol.unit == "review" else np.arange(len(dataset))
-        was_held_out = dataset.photo_ids.isin(self.older.catalogue["photo"]) & ~self._was_read
+        was_held_out = ~self._was("in_history") & (self._places >= 0)
         wanted = np.union1d(unit[usual.refit.held_out], unit[was_held_out & (dataset.part is None)])
-        held = np.isin(unit, np.setdiff1d(wanted, unit[self._was_read]))
+        held = np.isin(unit, np.setdiff1d(wanted, unit[self._was("in_history")]))
         if dataset.part is not None and protocol.is_papers:
             held &= dataset.part == 2
         fold = Fold.in_matrix(np.flatnonzero(~held), np.flatnonzero(held))
         return Split(Fold.in_matrix(fold.train, np.arange(0)), fold)
 
     @cached_property
-    def _was_read(self) -> BoolArray:
-        catalogue = self.older.catalogue
-        return self.dataset.photo_ids.isin(catalogue["photo"][catalogue["in_history"]])
+    def _places(self) -> IntArray:
+        return pd.Index(self.older.catalogue["photo"]).get_indexer(self.dataset.photo_ids)
+
+    def _was(self, column: str) -> BoolArray:
+        """Look the dataset's photos up in a column of the older catalogue."""
+        return self.older.catalogue[column].to_numpy()[self._places] & (self._places >= 0)
 
     def apply(self, module: RankingModule) -> pl.Callback:
         """Give a new module the older weights. Return what holds the unchanged users still."""
         train = module.data.train
         # Photos that `update` added are in the catalogue, but were never trained on.
-        catalogue = self.older.catalogue
-        was_trained = self.dataset.photo_ids.isin(catalogue["photo"][catalogue["trained"]])
-        is_new = ~was_trained[train.dataset_photos]
+        is_new = ~self._was("trained")[train.dataset_photos]
         # Format 2 did not note which photos those are, only how many.
         grown = 1 - self.older.about.get("trained_photos", len(train)) / len(train)
         module.shared_multiplier = max(float(is_new.mean()), grown)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -23,6 +23,7 @@ from puelvis.picks.index import Index
 from puelvis.picks.pipeline import STATUSES, Pipeline
 from puelvis.picks.prior import fixed_parts
 from puelvis.picks.request import Given, Pairs, Request
+from puelvis.picks.signals.feedback import users_with_taste
 from puelvis.picks.signals.query import Queries
 from puelvis.picks.tables import own_options, picks_table
 from puelvis.saved.model import SavedModel, check_encoder
@@ -154,26 +155,26 @@ class Explainer:
             requests = [made[repr(own)] for own in owns]
         picks, is_personal, status = answered(self._pipeline, requests, self._numbered(pairs))
 
-        photos, why = self.index.photos, self._pipeline.why
-        reasons = photos[np.maximum(picks["reason"], -1)]
+        names, is_found = self.index.photos, picks["photo"] >= 0
+        counts = np.add.reduce(is_found, 1).tolist()
+        cells = {name: column[is_found] for name, column in picks.items()}
+        reasons = names[np.maximum(cells["reason"], -1)]
         if given:
-            is_given = picks["reason"] < -1
-            reasons[is_given] = [f"given:{-2 - n}" for n in picks["reason"][is_given]]
-        columns = [photos[picks["photo"]], picks["score"], reasons, picks["why"]]
-        further = [_listed(picks.get(name)) for name in _FURTHER]
-        lists = zip(*(c.tolist() for c in (is_personal, status, *columns)), *further, strict=False)
-        answers = []
-        for personalised, number, *parts, explored, match, width, height, crop in lists:
-            found: list[Pick] = []
-            propensity = next(iter(explored)) or 1.0
-            for photo, score, reason, bits, *rest in zip(*parts, match, width, height, crop):  # noqa: B905
-                if photo is not None:
-                    found.append(
-                        Pick(photo, score, personalised, reason, why[bits], propensity, *rest)
-                    )
-                    propensity = None
-            answers.append(Answer(found, STATUSES[number]))
-        return answers
+            is_given = cells["reason"] < -1
+            reasons[is_given] = [f"given:{-2 - n}" for n in cells["reason"][is_given]]
+        found = map(
+            Pick,
+            names[cells["photo"]].tolist(),
+            cells["score"].tolist(),
+            is_personal.repeat(counts).tolist(),
+            reasons.tolist(),
+            map(self._pipeline.why.__getitem__, cells["why"].tolist()),
+            *(_listed(cells.get(name)) for name in _FURTHER),
+        )
+        return [
+            Answer(list(islice(found, count)), STATUSES[number])
+            for count, number in zip(counts, status.tolist(), strict=True)
+        ]
 
     def explain_many(self, pairs: Any, k: int = 3, **options: Any) -> pd.DataFrame:
         """Explain each row of a frame of `user` and `item`. A pair without photos keeps one row.
@@ -185,10 +186,13 @@ class Explainer:
         request, pairs = Request(self.index, self.options, k, options), as_pandas(pairs)
         if missing := {"user", "item"} - set(pairs.columns):
             raise InputError(f"The pairs have no {min(missing)!r} column.")
-        ids, numbers = {}, []
-        for kind, known in (("user", self.index.user_ids), ("item", self.index.item_ids)):
-            ids[kind] = match_ids(pairs[kind].reset_index(drop=True), known, kind)
-            numbers.append(known.get_indexer(ids[kind]))
+        users, items = self.index.user_ids, self.index.item_ids
+        everyone = users.union(tasted) if (tasted := users_with_taste(self.model)) else users
+        ids = {
+            kind: match_ids(pairs[kind].reset_index(drop=True), known, kind)
+            for kind, known in (("user", everyone), ("item", items))
+        }
+        numbers = users.get_indexer(ids["user"]), items.get_indexer(ids["item"])
         which, distinct = own_options(pairs, self._pipeline)
         requests = [request.but(own) for own in distinct]
         if len(requests) > 1:
@@ -262,13 +266,12 @@ class Explainer:
 
 
 _FURTHER = ("propensity", "match", "width", "height", "crop")
-_NONES = repeat(repeat(None))
 
 
 def _listed(column: np.ndarray | None) -> Any:
-    """Return a column's rows, with None for what no stage has filled in."""
+    """Return a column's values, with None for what no stage has filled in."""
     if column is None:
-        return _NONES
+        return repeat(None)
     if column.dtype != object:
         column = np.where(np.isnan(column), np.array(None), column)
     return column.tolist()

@@ -13,7 +13,12 @@ _FORMAT_2: dict[str, dict[str, Any]] = {
         "standardises_prior": True,
     },
     "history": {"liked_weight": 0.0},
-    "typicality": {"weight": 1.0, "full_from_authors": 0, "beside_appeal": 1.0},
+    "typicality": {
+        "weight": 1.0,
+        "full_from_authors": 0,
+        "beside_appeal": 1.0,
+        "beside_appeal_from_authors": 1,
+    },
     "appeal": {"weight": 0.0},
     "boost": {"weight": 1.0},
     "recency": {"weight": 1.0, "max_half_lives": 6.0},

@@ -75,14 +75,20 @@ class Pipeline:
             if not any(rejects(candidates) for rejects in steps.checks):
                 break
             candidates.score, candidates.is_forced = scores, None
+        return self._finished(candidates, steps)
+
+    def _finished(self, candidates: Candidates, steps: _Steps) -> Lists:
         picks = candidates.picks
         for name, column in candidates.columns.items():
             picks[name] = column.take(candidates.cells)
         for step in steps.annotators:
             step(candidates)
-        picks["why"] = self.why.bits(candidates)
+        # Only a first pick has a propensity, which is 1 unless a stage left it to chance.
+        propensity = np.full(candidates.cells.shape, None)
+        propensity[:, 0] = picks["propensity"][:, 0] if "propensity" in picks else 1.0
+        picks["propensity"], picks["why"] = propensity, self.why.bits(candidates)
 
-        is_pick, status = candidates.is_pick, np.zeros(len(pairs.items), int)
+        is_pick, status = candidates.is_pick, np.zeros(len(candidates.cells), int)
         if np.count_nonzero(is_pick) < is_pick.size:
             picks["photo"][~is_pick] = -1
             status = np.where(is_pick[:, 0], 0, 2 + candidates.is_others.any(1))

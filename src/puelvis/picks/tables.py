@@ -92,7 +92,6 @@ def picks_table(ids: pd.DataFrame, lists: Lists, pipeline: Pipeline, names: Any)
     is_found = picks["photo"] >= 0
     sentence, bits = pd.factorize(picks["why"])
     sentences = pd.array([pipeline.why[each] for each in bits.tolist()], dtype="str")
-    picks["propensity"] = propensities(picks.get("propensity", np.nan), place)
     further = {
         name: pd.array(np.where(is_found, picks.get(name, _NONE), _NONE), dtype=kind)
         for name, kind in _OPTIONAL.items()
@@ -108,11 +107,6 @@ def picks_table(ids: pd.DataFrame, lists: Lists, pipeline: Pipeline, names: Any)
         **further,
         **_credits(pipeline.index, picks["photo"]),
     )
-
-
-def propensities(explored: Any, place: IntArray) -> np.ndarray:
-    """Only a first pick has one, and it is 1 unless the request explored."""
-    return np.where(place == 0, np.nan_to_num(explored, nan=1), np.nan)
 
 
 def _credits(index: Index, photos: IntArray) -> dict[str, Any]:

@@ -25,7 +25,9 @@ class PageVariety(Reranker):
     cost: float = 72.0
     """At a `page_variety` of 1: a photo's cost, for its mean similarity to the earlier covers."""
     first_cards: float = 2.0
-    """So many blank covers are added to those before a card, so the first cards pay less."""
+    """After so many cards, a quarter of the cost applies."""
+    repeats_above: float = 0.1
+    """A usual cover with a lower mean similarity to the earlier ones repeats nothing, and stays."""
 
     class Options(Section):
         page_variety: float = Field(
@@ -47,8 +49,10 @@ class PageVariety(Reranker):
                 covers.popitem()
             usual = firsts[n]
             if before := list(islice(reversed(covers.values()), _CARDS_IN_VIEW)):
-                alike = subjects[n] @ np.add.reduce(before) / (len(before) + self.first_cards)
-                firsts[n] = (scores[n] - costs[n] * alike).argmax()
+                alike = subjects[n] @ np.add.reduce(before) / len(before)
+                if alike[usual] > self.repeats_above:
+                    cost = costs[n] * (len(before) / (len(before) + self.first_cards)) ** 2
+                    firsts[n] = (scores[n] - cost * alike).argmax()
             # Its usual cover counts too, or the page's common dish would soon come back.
             covers[place] = (subjects[n, firsts[n]] + subjects[n, usual]) / 2
         candidates.say(self, candidates.put_first(firsts))

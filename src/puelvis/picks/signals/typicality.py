@@ -31,8 +31,10 @@ class Typicality(Signal):
     words = ("typical of the item",)
     full_from_authors: int = 12
     """It counts for nothing with two authors, and in full from so many."""
-    beside_appeal: float = 0.2
+    beside_appeal: float = 0.3
     """What is left of its weight where appeal is known, which tells more of what people like."""
+    beside_appeal_from_authors: int = 30
+    """With fewer authors, less is left."""
 
     def precompute(self, items: Items) -> None:
         projection, embeddings = self.model.projection, self.model.embeddings
@@ -61,7 +63,8 @@ class Typicality(Signal):
         if self.full_from_authors > 2:
             values = values * ((authors - 2) / (self.full_from_authors - 2)).clip(_BREAKS_TIES, 1)
         self._is_typical = (values > STANDS_OUT) & (authors >= _AUTHORS_FOR_WORDS)
-        return values * np.where(photos["appeal"].notna(), self.beside_appeal, 1)
+        left = self.beside_appeal * np.minimum(authors.clip(1) / self.beside_appeal_from_authors, 1)
+        return values * np.where(photos["appeal"].notna(), left, 1)
 
     def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
         return [self._is_typical]

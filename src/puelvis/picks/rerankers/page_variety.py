@@ -27,7 +27,7 @@ class PageVariety(Reranker):
     first_cards: float = 2.0
     """After so many cards, a quarter of the cost applies."""
     repeats_above: float = 0.1
-    """A usual cover with a lower mean similarity to the earlier ones repeats nothing, and stays."""
+    """A usual cover that is less similar to each earlier one repeats nothing, and stays."""
 
     class Options(Section):
         page_variety: float = Field(
@@ -49,8 +49,9 @@ class PageVariety(Reranker):
                 covers.popitem()
             usual = firsts[n]
             if before := list(islice(reversed(covers.values()), _CARDS_IN_VIEW)):
-                alike = subjects[n] @ np.add.reduce(before) / len(before)
-                if alike[usual] > self.repeats_above:
+                earlier = np.array(before)
+                if (earlier @ subjects[n, usual]).max() > self.repeats_above:
+                    alike = subjects[n] @ earlier.mean(0)
                     cost = costs[n] * (len(before) / (len(before) + self.first_cards)) ** 2
                     firsts[n] = (scores[n] - cost * alike).argmax()
             # Its usual cover counts too, or the page's common dish would soon come back.

@@ -20,7 +20,6 @@ from simulated import CLICK_RATE, Visitors, dealt, liking, taught, trained
 
 from puelvis.evaluation.assessment import Assessment
 from puelvis.evaluation.feedback import compare
-from puelvis.feedback.photos import is_showable
 from puelvis.feedback.tables import read_feedback
 from puelvis.saved.model import SavedModel
 
@@ -114,10 +113,10 @@ def coverage(folder: str) -> None:
     likes = site.rates.to_numpy() * rng.lognormal(size=len(item))
     served = site.log(model, 100_000, EXPLORE, rng).groupby("photo")["propensity"].first()
     chances = served.reindex(site.photos).fillna(0).to_numpy()
-    explored = (chances > 0) & is_showable(model)
+    explored = chances > 0
     truth = {
         "model": rates[site.covers(learnt)].mean(),
-        "likes": rates.iloc[pd.Series(likes).groupby(item).idxmax()].mean(),
+        "likes": rates.iloc[pd.Series(likes * explored).groupby(item).idxmax()].mean(),
         "random": rates[explored].groupby(item[explored]).mean().mean(),
         "logged": np.average(rates, weights=chances),
     }

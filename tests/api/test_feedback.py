@@ -126,7 +126,6 @@ def test_the_summary_of_format_1_still_teaches(folder):
         ("photo,clicked,propensity\np00001,1,0", ["propensity is 0"]),
         ("photo,impressions,clicks\np00001,3,4", ["clicks is 4"]),
         ("winner,loser,count\np00001,p00061,-1", ["count is -1"]),
-        ("photo,rating,clicked\np00001,3,1", ["both marks", "impressions"]),
     ],
 )
 def test_bad_feedback_is_named_and_changes_nothing(cli, folder, text, words):
@@ -134,6 +133,14 @@ def test_bad_feedback_is_named_and_changes_nothing(cli, folder, text, words):
     Path("f.csv").write_text(text)
     assert cli("learn", folder, "f.csv").refused(*words)
     assert load_model(folder).id == generation
+
+
+def test_an_export_of_clicks_may_carry_other_columns_and_blanks_for_no_click(cli, folder):
+    log = SITE.log(RATES, 900).assign(score=0.3, browser="x")
+    log.assign(clicked=log["clicked"].map({True: "t"})).to_csv("f.csv", index=False, sep=";")
+    ran = cli("evaluate", folder, "--feedback", "f.csv", "--no-track", "--json")
+    assert ran.json["counted"] == {"impressions": 900, "clicks": log["clicked"].sum()}
+    assert "read as impressions" in ran.err
 
 
 def test_flags_that_do_not_go_together_are_refused(cli, folder):
@@ -275,3 +282,17 @@ def test_the_page_leads_with_the_answer_and_mlflow_gets_the_figures(folder, stor
     assert run.data.metrics["click_rate_model"] == found.policies["model"].value
     assert run.data.metrics["lead_over_random_low"] == found.differences["random"].low
     assert len(store.client.list_artifacts(run.info.run_id)) == 2
+
+
+def test_rivals_pass_over_people_only_where_the_log_does(plain):
+    likes = SITE.table["likes"].astype(int)
+    people = SITE.table["photo"][likes.groupby(SITE.table["item"]).idxmax()]
+    catalogue = plain.catalogue.assign(person=plain.catalogue["photo"].isin(people).astype("f4"))
+    storage.save(replace(plain, catalogue=catalogue), Path("m"))
+    log = SITE.log(RATES, 20_000)
+    log["clicked"] |= (is_person := log["photo"].isin(people))
+    assert judged("m", log, SITE.dataset(), against="likes").policies["likes"].value == 1
+
+    found = judged("m", log[~is_person].assign(propensity=1 / 4), SITE.dataset(), against="likes")
+    assert found.policies["likes"].high < 0.1
+    assert "taken among the others" in str(found)

@@ -23,7 +23,7 @@ def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Pref
     """Pair the photos of each group by their mean ratings. Equal ones make no pair."""
     table = pd.DataFrame({"group": group, "rating": rating}).groupby(photo).mean()
     table = table.sample(frac=1, random_state=0).sort_values("group", kind="stable")
-    photos, groups, means = table.index.to_numpy(), *table.to_numpy().T
+    photos, groups, means = (a.to_numpy() for a in (table.index, table["group"], table["rating"]))
     later = np.searchsorted(groups, groups, "right") - np.arange(len(groups)) - 1
     if later.sum() > MAX_PAIRS:
         later = later.clip(max=max(MAX_PAIRS // len(later), 1))

@@ -76,7 +76,7 @@ class Assessment:
 
     @property
     def basis(self) -> str:
-        counted = ", ".join(f"{count:,} {name}" for name, count in self.counted.items())
+        counted = " and ".join(f"{count:,} {name}" for name, count in self.counted.items())
         gone = ", ".join(f"{count:,} {why}" for why, count in self.left_out.items() if count)
         return f"From {counted}, by {self.method}." + (f" Left out: {gone}." if gone else "")
 

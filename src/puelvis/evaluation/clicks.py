@@ -8,7 +8,7 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.evaluation import off_policy
-from puelvis.evaluation.assessment import Assessment, label, rounded
+from puelvis.evaluation.assessment import Assessment, rounded
 from puelvis.evaluation.off_policy import Impressions, Z
 
 _WORTH_KNOWING = 0.1
@@ -20,8 +20,8 @@ _ADVISED = 0.2
 
 def best_of_item(values: FloatArray, item: IntArray, is_allowed: BoolArray) -> FloatArray:
     """Return each photo's chance of being the cover, if the largest value is. Ties share it."""
-    values = pd.Series(np.where(is_allowed, np.nan_to_num(values, nan=-np.inf), np.nan))
-    is_best = (values == values.groupby(item).transform("max")).to_numpy()
+    allowed = pd.Series(np.where(is_allowed, np.nan_to_num(values, nan=-np.inf), np.nan))
+    is_best = (allowed == allowed.groupby(item).transform("max")).to_numpy()
     return is_best / np.bincount(item, is_best).clip(1)[item]
 
 
@@ -62,8 +62,8 @@ def compare_clicks(
         )
     else:
         notes += [
-            f"The log had no chance to show about {policy.unseen:.0%} of the covers of "
-            f"{label(name)}, so its click rate is "
+            f"For about {policy.unseen:.0%} of the impressions, the log never shows the cover that "
+            f"{name!r} would choose. So its click rate is "
             + ("unknown. Explore more." if isnan(policies[name].value) else "less sure.")
             for name, policy in judged.items()
             if policy.unseen >= 0.02
@@ -88,7 +88,8 @@ def _more_needed(
         return rounded(10 * log.total)
     wanted = max(abs(model.value - rival.value), _WORTH_KNOWING * log.rate)
     margin = off_policy.margin(log, model, rival)
-    if margin < _WORTH_KNOWING * log.rate / _POWER:
+    is_hopeless = (model.unseen + rival.unseen) * log.rate > wanted
+    if is_hopeless or margin < _WORTH_KNOWING * log.rate / _POWER:
         return None
     return rounded(log.total * max((_POWER * margin / wanted) ** 2 - 1, 0.5))
 

@@ -10,7 +10,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.evaluation import agreement
 from puelvis.evaluation.agreement import Preferences
-from puelvis.evaluation.assessment import Assessment
+from puelvis.evaluation.assessment import Assessment, label
 from puelvis.evaluation.clicks import best_of_item, compare_clicks
 from puelvis.evaluation.off_policy import Interval
 from puelvis.evaluation.preferences import compare_orders, pairs_of
@@ -45,8 +45,8 @@ def compare(
     is_learnt, stale = np.zeros(len(placed.photo), bool), {name: set[str]() for name in models}
     for name, held in tables.items():
         for table, summary in held.items():
-            if (found := was_learnt(placed.feedback, summary)).any():
-                is_learnt |= found
+            if (is_in := was_learnt(placed.feedback, summary)).any():
+                is_learnt |= is_in
                 stale[name].add(table)
     is_fit = np.ones(len(placed.photo), bool)
     unfit = _unfit(placed, model)
@@ -110,13 +110,22 @@ def _clicks(
             covers = each.covers(part.feedback.rows, part.item, part.photo)
             chances.setdefault(name, np.zeros(len(photo)))[is_held] = covers == part.photo
     item = pd.factorize(model.catalogue["item"])[0]
-    for name, values in columns.items():
-        chances[name] = best_of_item(values, item, is_shown(model))[photo]
-    # Our own server never explores photos that come last. A site's own rotation may have.
-    chances["random"] = best_of_item(1.0 - served["model"].is_last(), item, is_shown(model))[photo]
-    if np.mean(chances["random"] == 0) > _STRAY:
-        chances["random"] = best_of_item(np.ones(len(item)), item, is_shown(model))[photo]
-    return compare_clicks(rows, photo, placed.item, chances)
+    # Our own server never explores photos that come last, so its log can judge only policies that
+    # pass them over too. A site's own rotation may have shown them.
+    shown = is_shown(model)
+    eligible = best_of_item(1.0 - served["model"].is_last(), item, shown) > 0
+    if np.mean(~eligible[photo] & shown[photo]) > _STRAY:
+        eligible = shown
+    for name, values in {**columns, "random": np.ones(len(item))}.items():
+        chances[name] = best_of_item(values, item, eligible)[photo]
+    found = compare_clicks(rows, photo, placed.item, chances)
+    notes = [
+        f"The log shows no photo that comes last, such as one of a person, so {label(name)} is "
+        "taken among the others."
+        for name, values in columns.items()
+        if best_of_item(values, item, shown)[~eligible].any()
+    ]
+    return replace(found, notes=(*found.notes, *notes))
 
 
 def _orders(

@@ -50,8 +50,8 @@ class Impressions:
     def item_rates(self) -> FloatArray:
         """Predict each impression from the item's others: (without its click, with its click)."""
         clicks, count = (np.bincount(self.item, v)[self.item] for v in (self.clicks, self.count))
-        count = count - 1 + _ITEM_CLICKS / self.rate
-        return np.array([clicks + _ITEM_CLICKS, clicks - 1 + _ITEM_CLICKS]) / count
+        others = count - 1 + _ITEM_CLICKS / self.rate
+        return np.array([clicks + _ITEM_CLICKS, clicks - 1 + _ITEM_CLICKS]) / others
 
 
 @dataclass(frozen=True)

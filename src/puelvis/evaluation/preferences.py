@@ -27,7 +27,8 @@ def compare_orders(pairs: Preferences, hits: Mapping[str, FloatArray]) -> Assess
     policies = {name: agreement.agreement(pairs, right) for name, right in hits.items()}
     others = [name for name in hits if name != "model"]
     gaps = {name: agreement.gain(pairs, hits["model"], hits[name]) for name in others}
-    gap, count, more, notes = gaps[others[0]], len(pairs.better), None, ()
+    gap, count, more = gaps[others[0]], len(pairs.better), None
+    notes: tuple[str, ...] = ()
     margin = (gap.high - gap.low) / 2
     if gap.low < 0 < gap.high and margin > _WORTH_KNOWING:
         times = (1.4 * margin / max(abs(gap.value), _WORTH_KNOWING)) ** 2

@@ -60,7 +60,7 @@ def pooled(rows: Rows, kind: str, item: IntArray) -> Observations:
     """Take the mean of everybody's rows about one photo, or one pair. They are sorted by item."""
     codes = rows.photo if rows.loser is None else rows.photo * len(item) + rows.loser
     _, first, cell = np.unique(codes, return_index=True, return_inverse=True)
-    weight = np.bincount(cell, rows.weight)
+    weight: np.ndarray = np.bincount(cell, rows.weight)
     value = np.bincount(cell, rows.weight * rows.value) / weight
     cells = rows.where(first)
     return Observations(

@@ -41,18 +41,20 @@ def tastes(
         if rows.loser is not None:
             looks, value = looks - features(rows.loser[own]), value + merit[rows.loser[own]]
         elif is_clicks:  # How much this user clicks is no taste.
-            rate = max(np.average(value + 1, weights=weight), 1e-9)
+            rate = max(float(np.average(value + 1, weights=weight)), 1e-9)
             value, weight = (value + 1) / rate - 1, weight * rate
         left = value - shared
         if rows.loser is None:
             looks, left = (v - np.average(v, axis=0, weights=weight) for v in (looks, left))
         return looks * np.sqrt(weight)[:, None], left * np.sqrt(weight)
 
-    judged = chosen[:: len(chosen) // _JUDGED + 1]
+    judged = chosen[:: len(chosen) // _JUDGED + 1].tolist()
     spread = _spread([equations(number) for number in judged]) if len(chosen) else 0
     if not spread:
         return names[:0], features(np.zeros(0, int))
-    return names[chosen], np.array([_ridge(*equations(number), spread) for number in chosen])
+    return names[chosen], np.array(
+        [_ridge(*equations(number), spread) for number in chosen.tolist()]
+    )
 
 
 def _spread(users: list[tuple[FloatArray, FloatArray]]) -> float:

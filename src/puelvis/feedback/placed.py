@@ -1,7 +1,6 @@
 """Feedback placed among a model's photos, and cut into folds to learn from and to judge on."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -29,7 +28,7 @@ class Placed:
     loser: IntArray | None
 
     @classmethod
-    def of(cls, feedback: FeedbackTable, model: SavedModel) -> Self:
+    def of(cls, feedback: FeedbackTable, model: SavedModel) -> "Placed":
         """Spell ids as the model does, and leave out the users whom it has forgotten."""
         catalogue, rows, places = model.catalogue, feedback.rows, {}
         for column in rows.columns.intersection(["photo", "loser"]):
@@ -43,8 +42,8 @@ class Placed:
             places[column] = places_of(model, keys_of(ids)).astype(np.int32)[rows[column].cat.codes]
         items = np.append(pd.factorize(catalogue["item"])[0], -1).astype(np.int32)
         photo, users = places["photo"], rows["user"].cat
-        placed = cls(replace(feedback, rows=rows), photo, items[photo], places.get("loser"))
-        placed = placed.where(~model.record.forgets(users.categories)[users.codes])
+        every = cls(replace(feedback, rows=rows), photo, items[photo], places.get("loser"))
+        placed = every.where(~model.record.forgets(users.categories)[users.codes])
         if not placed.is_known.any():
             raise InputError(
                 f"{feedback.source} has no feedback on this model's photos. It names "
@@ -94,6 +93,7 @@ class Placed:
             parts = self.where(cells // FOLDS)
             rows = parts.feedback.rows.assign(count=(clicks + misses)[cells], value=clicks[cells])
             return replace(parts, feedback=replace(self.feedback, rows=rows)), cells % FOLDS
+        unit: np.ndarray
         if self.loser is not None:
             unit = self.feedback.keys() + self.feedback.keys("loser")
         else:  # By item, no pair is lost between two folds.

@@ -202,7 +202,7 @@ def _clicks_likelihood(seen: Observations, merit: FloatArray, own: float) -> flo
     assert seen.group is not None
     item, shape, clicks = seen.group, own**-2, (seen.value + 1) * seen.weight
 
-    def per_item(values: FloatArray) -> FloatArray:
+    def per_item(values: FloatArray) -> np.ndarray:
         return np.bincount(item, values)[item]
 
     lift = 1 + merit - per_item(merit * seen.weight) / per_item(seen.weight)

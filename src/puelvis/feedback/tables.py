@@ -23,11 +23,12 @@ log = logging.getLogger(__name__)
 Kind = Literal["marks", "choices", "impressions", "totals"]
 
 COLUMNS: dict[Kind, tuple[str, ...]] = {
-    "marks": ("photo", "rating"),
     "choices": ("winner", "loser"),
     "impressions": ("photo", "clicked"),
     "totals": ("photo", "impressions", "clicks"),
+    "marks": ("photo", "rating"),
 }
+"""The first that a table has counts. An export of clicks may well carry a place's rating."""
 _NUMBERS = ("rating", "count", "clicked", "propensity", "impressions", "clicks")
 
 
@@ -82,10 +83,7 @@ def read_feedback(
         )
     kinds = [kind for kind, columns in COLUMNS.items() if set(columns) <= set(table.columns)]
     if len(kinds) > 1:
-        raise InputError(
-            f"{name} has the columns of both {kinds[0]} ({some(COLUMNS[kinds[0]])}) and "
-            f"{kinds[1]} ({some(COLUMNS[kinds[1]])}). Keep those of one."
-        )
+        log.warning(f"{name} is read as {kinds[0]}, though it has the columns of {kinds[1]} too.")
     rows = _rows(_filled(table, kinds[0], name), kinds[0], name, options)
     if rows.empty:
         raise InputError(f"{name} holds no {kinds[0]}.")

@@ -35,7 +35,7 @@ def feedback_page(found: Assessment, about: Mapping[str, str], synthetic: bool) 
 def _lead(found: Assessment, name: str) -> dict[str, str] | None:
     if not (gap := found.differences.get(name)) or isnan(gap.value):
         return None
-    word = "ahead" if gap.low > 0 else "behind" if gap.high < 0 else "no clear gap"
+    word = "model ahead" if gap.low > 0 else "model behind" if gap.high < 0 else "no clear gap"
     return {"word": word, "text": found.spelt(gap, "+")}
 
 

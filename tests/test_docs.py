@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -10,7 +11,9 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
+import puelvis
 from puelvis import Explainer
+from puelvis.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -27,10 +30,16 @@ def test_the_page_on_plug_ins(cli, store, city_folder, monkeypatch):
     shutil.copytree(city_folder, "data/town")
     (commands,) = blocks("extending.md", "sh")
     for command in commands.splitlines()[1:]:
-        ran = cli(*command.split()[1:], "--epochs", 1)
+        ran = cli(*command.split()[1:], *([] if " update " in command else ["--epochs", 1]))
         assert ran.status == 0, ran.err
     assert pd.read_csv("reports/results.csv")["run_id"].nunique() == 2
-    assert Explainer.load("model").explain("u001", "r01")
+    explainer = Explainer.load("model")
+    catalogue = explainer.model.catalogue.assign(width=256)
+    catalogue.loc[catalogue["photo"] == explainer.explain("", "r01", 9)[-1].photo, "width"] = 2048
+    (cover,) = Explainer(replace(explainer.model, catalogue=catalogue)).explain(
+        "", "r01", 1, screen=999
+    )
+    assert cover.width == 2048 and "large enough for any screen" in cover.why.lower()
 
     contracts = [value() for name, value in vars(sys.modules["mine"]).items() if name[:4] == "Test"]
     tests = [getattr(each, name) for each in contracts for name in dir(each) if name[:5] == "test_"]
@@ -40,12 +49,20 @@ def test_the_page_on_plug_ins(cli, store, city_folder, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_page_on_python(store, city_folder, saved_models):
+def test_the_pages_on_python(store, city_folder, saved_models):
     shutil.copytree(city_folder, "data/town")
     shutil.copytree(saved_models("taste"), "model")
-    exec("\n".join(blocks("python.md", "python")), names := {})
+    code = [*blocks("python.md", "python"), *blocks("lightning.md", "python")]
+    exec("\n".join(code), names := {})
     assert len(names["picks"]) == 3
     assert Explainer.load("model-2").explain("u001", "r01")
+
+
+def test_every_command_is_a_function_and_every_public_name_is_in_the_manual():
+    commands = {command.callback.__name__ for command in app.registered_commands}
+    assert commands <= {name for name in puelvis.__all__ if callable(getattr(puelvis, name))}
+    manual = (ROOT / "docs/python.md").read_text()
+    assert not [name for name in puelvis.__all__ if not re.search(rf"`{name}\b", manual)]
 
 
 @pytest.mark.slow

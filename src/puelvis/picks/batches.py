@@ -73,7 +73,9 @@ def _batches(
             parts = [rows]
         else:
             sizes = index.by_item.sizes[pairs.items[rows]]
-            parts = [rows[chunk] for chunk in index.batch_scorer.chunks(pairs.users[rows], sizes)]
+            parts = [
+                rows[chunk] for chunk in index.scorer_of_known.chunks(pairs.users[rows], sizes)
+            ]
         batches += [(requests[number[start]], part) for part in parts]
     return batches
 

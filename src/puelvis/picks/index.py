@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
+from pyarrow.compute import index_in
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
 from puelvis.geometry.projection import unit
@@ -38,7 +41,12 @@ class Index:
         self.item, items = pd.factorize(catalogue["item"])
         table = model.users.dropna()
         # A user whose photos were all taken down is still in a model's table of users.
-        users = authors.append(pd.Index(table[authors.get_indexer(table) < 0]))
+        places = (
+            index_in(pyarrow.array(table), pyarrow.array(authors)).fill_null(-1).to_numpy().copy()
+        )
+        is_absent = places < 0
+        places[is_absent] = len(authors) + np.arange(is_absent.sum())
+        users = authors.append(pd.Index(table[is_absent]))
         self.user_ids, self.item_ids = users, items
         self.items: list[str] = items.tolist()
         self.users: list[str] = users.tolist()
@@ -52,22 +60,28 @@ class Index:
         self.by_author = Groups.by(self.author, everything, len(users))
         read = np.flatnonzero(catalogue["in_history"])
         self.history = Groups.by(self.author[read], read, len(users))
-        self.batch_scorer = self._batch_scorer(users, table, read)
+        table_rows = np.full(len(users), -1)
+        table_rows[places] = table.index
+        self.scorer_of_known = self._scorer_of_known(table_rows, read)
+        """Scores the users whom the model knows, which is all that a request needs."""
         groups = [self.author, catalogue["cluster"], catalogue["duplicates"]]
         self.groups = np.array(groups, np.int32)
         is_shown = shown(catalogue)
         self.is_shown = None if is_shown.all() else is_shown
 
-    def _batch_scorer(self, users: pd.Index, table: pd.Series, read: IntArray) -> BatchScorer:
-        model = self._model
-        index = np.full(len(users), -1)
-        index[users.get_indexer(table)] = table.index
-        known = self.history.sizes > 0 if model.scorer.reads_history else index >= 0
-        author, item = np.zeros((2, len(model.encoded)), np.int64)
+    def _scorer_of_known(self, table_rows: IntArray, read: IntArray) -> BatchScorer:
+        author, item = np.zeros((2, len(self._model.encoded)), np.int64)
         author[self.rows], item[self.rows] = self.author, self.item
         history = Groups(self.rows[self.history.values], self.history.offsets)
-        people = People(index, history, choose_crowd(users, known), author, item, self.rows[read])
-        return BatchScorer(model.scorer, model.encoded, people)
+        people = People(table_rows, history, read[:0], author, item, self.rows[read])
+        return BatchScorer(self._model.scorer, self._model.encoded, people)
+
+    @cached_property
+    def batch_scorer(self) -> BatchScorer:
+        """Scores strangers too, by the mean over a sample of users."""
+        scorer, people = self.scorer_of_known, self.scorer_of_known.people
+        known = self.history.sizes > 0 if self._model.scorer.reads_history else people.index >= 0
+        return replace(scorer, people=replace(people, crowd=choose_crowd(self.user_ids, known)))
 
     def column(self, name: str) -> np.ndarray:
         if name not in self._columns:

@@ -124,7 +124,7 @@ class Scoring:
 
 
 def _with_bounded_histories(model: SavedModel, index: Index) -> BatchScorer:
-    history, scorer = index.history, index.batch_scorer
+    history, scorer = index.history, index.scorer_of_known
     if model.embeddings is None or history.sizes.max() <= MAX_HISTORY:
         return scorer
     order = np.lexsort((index.column("key")[history.values], history.owners))

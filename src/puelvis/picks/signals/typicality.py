@@ -72,7 +72,8 @@ class Typicality(Signal):
 
 def _authors_of_item(photos: pd.DataFrame) -> IntArray:
     item, (author, names) = photos["item_number"].to_numpy(), photos["author"].factorize()
-    reviews = np.unique((item * len(names) + author)[photos["votes"].to_numpy()])
+    reviews = np.sort((item * len(names) + author)[photos["votes"].to_numpy()])
+    reviews = reviews[np.diff(reviews, prepend=-1) > 0]  # np.unique takes ten times as long.
     return np.bincount(reviews // len(names), minlength=item.max() + 1)[item]
 
 

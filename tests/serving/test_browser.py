@@ -92,7 +92,7 @@ def shows(tab, where, picks):
 
 def covers(tab, explainer, **options):
     pairs = [("", item) for item in tab.locator(".card h2").all_inner_texts()]
-    options = {"aspect": "4:3", "page_variety": 0.5, "fallback": True} | options
+    options = {"aspect": "4:3", "page_variety": 0.25, "fallback": True} | options
     return [answer.picks[0] for answer in explainer.answer(pairs, 1, **options)]
 
 
@@ -149,6 +149,10 @@ def test_hearts_change_the_other_cards_and_keep_the_focus(tab, site):
     assert shows(tab, ".cover", after)
     tab.go_back()
     assert shows(tab, ".cover", covers(tab, explainer, history=saved[:2]))
+    tab.get_by_label("All picks of r20").click()
+    expect(tab.locator("#picks")).to_contain_text("Personalised from 2 saved items.")
+    tab.go_back()
+    expect(tab.get_by_label("All picks of r20")).to_be_in_viewport()
 
 
 def test_the_search_box_takes_topics_and_items_and_always_offers_a_way_on(tab, site):

@@ -47,6 +47,7 @@ async function show(signal, health) {
     showLists(question, answer, visitor, own, mine);
   });
   say(...notes.splice(0), ...answer.warnings, ...unknown);
+  $("header a").href = `./?${parameters({ user: own && user, history: question.history, q: query, aspect })}`;
   document.title = `${item}, for ${user || "a visitor"} · pu-elvis`;
 }
 
@@ -117,7 +118,8 @@ function keepingFocus(redraw) {
   if (focused.isConnected || !section) return;
   const home = section.checkVisibility() ? section : $("#results");
   const figure = [...home.querySelectorAll("figure")].find((one) => one.dataset.photo === photo);
-  (figure?.querySelector(".corner") ?? home.querySelector(".corner"))?.focus();
+  const near = [figure?.querySelector(".corner"), ...home.querySelectorAll(".corner")];
+  near.find((one) => one?.checkVisibility())?.focus();
 }
 
 function figure(shown, width, corner, ...caption) {
@@ -162,8 +164,7 @@ function showTaste(user, own, mine, liked) {
     $(`${id} h2`).textContent = title;
     $(`${id} .strip`).replaceChildren(...figures);
   }
-  $("#no-taste").hidden = strips.some(([, , figures]) => figures.length);
-  $("#taste").hidden = false;
+  $("#taste").hidden = strips.every(([, , figures]) => !figures.length);
 }
 
 function showLists(question, answer, visitor, own, mine) {

@@ -5,7 +5,7 @@ import { $, button, copy, count, credited, element, heart, picture, suggestions 
 import { NO_PICK, changeUrl, didYouMean, inUrl, numberInUrl, say, showSlider, start, toggled } from "./shell.js";
 
 const PER_PAGE = 24;
-const PAGE_VARIETY = 0.5;
+const PAGE_VARIETY = 0.25;
 const cards = new Map(); // By item. A card is kept while its item stays, and so is the focus on it.
 
 if (inUrl().has("item")) location.replace(`item${location.search}`);
@@ -32,7 +32,7 @@ async function show(signal) {
     pairs.length ? post("explain/batch", { k: 1, pairs, ...question }, signal) : { results: [], warnings: [] },
     !user || get("users/photos", { user, limit: 1 }, signal).catch(() => null),
   ]);
-  if (!isKnown) notes.push("These are a visitor's covers.", ...(await didYouMean("user", user, (id) => change({ user: id }))));
+  if (!isKnown) notes.push(...(await didYouMean("user", user, (id) => change({ user: id }))));
   signal.throwIfAborted();
 
   const changed = showCards(answer.results, found, { user, history: saved, query, aspect });
@@ -131,7 +131,7 @@ function showHearts() {
 
 function showSummary({ text, query, saved, changed, user }) {
   const basis = [user && `${user}'s photos`, saved.length && count(saved.length, "saved item"), query && `“${query}”`].filter(Boolean);
-  const chosen = basis.length ? `Covers chosen for ${new Intl.ListFormat("en").format(basis)}.` : "A visitor's covers. Save an item, and the other cards show that side of theirs.";
+  const chosen = basis.length ? `Covers chosen for ${new Intl.ListFormat("en").format(basis)}.` : "A visitor's covers. Save an item with its heart, and the other covers follow your taste.";
   const filter = text && !query ? `Items named like “${text}”. ` : "";
   $("#summary").textContent = filter + chosen + (changed ? ` ${count(changed, "cover")} changed.` : "");
   const forget = (item) => {

@@ -7,6 +7,7 @@ import { complain, say, start } from "./shell.js";
 const SIDES = ["left", "right"];
 const MAX_SKIPPED = 200;
 const MAX_BROKEN = 10;
+const PATIENCE = 15_000;
 const skipped = JSON.parse(sessionStorage.getItem("skipped") ?? "[]");
 const chosen = []; // This visit's choices, for Undo.
 let queue = []; // The pair on the screen, and those behind it.
@@ -28,15 +29,25 @@ async function refill() {
     showProgress(progress);
     if (!pair) break;
     pair.pictures = SIDES.map((side) => picture(pair[side], 640, { alt: `The ${side} photo`, loading: "eager", onerror() {} }));
-    if (await Promise.all(pair.pictures.map((image) => image.decode())).catch(() => false)) {
+    if (await haveLoaded(pair.pictures)) {
       if (queue.push(pair) === 1) showPair();
       continue;
     }
-    skipped.push(idsOf(pair));
-    skipped.splice(0, skipped.length - MAX_SKIPPED);
+    passOver(pair);
     if ((broken += 1) === MAX_BROKEN) return say("The photos cannot be loaded. If their files have moved, start the server with --photos.");
   }
   $("#done").hidden = queue.length > 0;
+}
+
+function haveLoaded(images) {
+  const tooLate = new Promise((resolve) => setTimeout(resolve, PATIENCE, false));
+  return Promise.race([Promise.all(images.map((image) => image.decode())), tooLate]).catch(() => false);
+}
+
+function passOver(pair) {
+  skipped.push(idsOf(pair));
+  skipped.splice(0, skipped.length - MAX_SKIPPED);
+  sessionStorage.setItem("skipped", JSON.stringify(skipped));
 }
 
 function showPair() {
@@ -84,9 +95,7 @@ function choose(side) {
 
 function skip() {
   if (!queue.length) return;
-  skipped.push(idsOf(queue.shift()));
-  skipped.splice(0, skipped.length - MAX_SKIPPED);
-  sessionStorage.setItem("skipped", JSON.stringify(skipped));
+  passOver(queue.shift());
   showPair();
   carryOn();
 }

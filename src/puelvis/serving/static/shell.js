@@ -74,6 +74,7 @@ export function complain(error, retry) {
 export function start(show) {
   let asking = new AbortController();
   let health = null;
+  let scrolled = history.state?.scrollY; // The page is empty when it loads, too early for the browser to go back to its place.
 
   async function ask() {
     asking.abort(); // A late answer must not appear under a newer question.
@@ -87,6 +88,8 @@ export function start(show) {
       $("#unlock").hidden = true;
       $("#content").hidden = false;
       $("#content").classList.remove("failed");
+      if (scrolled) scrollTo(0, scrolled);
+      scrolled = 0;
       $("#answered").textContent = `Answered by ${health.version ?? health.model}, generation ${health.generation}.`;
     } catch (error) {
       if (signal.aborted) return;
@@ -109,6 +112,7 @@ export function start(show) {
     ask();
   };
   addEventListener("popstate", ask);
+  addEventListener("click", ({ target }) => target.closest("a") && history.replaceState({ scrollY }, ""));
   queueMicrotask(ask);
   return (values = {}) => {
     changeUrl(values);

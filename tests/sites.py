@@ -16,6 +16,7 @@ from puelvis.models.batch_scorer import encode_all
 from puelvis.picks.precompute import precomputed
 from puelvis.saved import storage
 from puelvis.saved.catalogue import assemble
+from puelvis.training.resolve import resolve
 
 WIDTH = 48
 DISHES = np.random.default_rng(9).normal(size=(6, WIDTH))
@@ -44,7 +45,9 @@ def model_of(dataset, name="taste", projection=None):
     train = all_of(dataset)
     torch.manual_seed(0)
     users = len(dataset.user_ids) if model_class(name).reads == "id" else 0
-    scorer = model_class(name)(users, dataset.features.width, Settings(model=name, dim=8))
+    scorer = model_class(name)(
+        users, dataset.features.width, resolve(Settings(model=name, dim=8), dataset)
+    )
     scorer.prepare(train)
     fold = SimpleNamespace(history=train.photos)
     return assemble(

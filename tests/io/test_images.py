@@ -10,7 +10,7 @@ from photo_host import picture, saved
 from PIL import Image, ImageOps
 
 from puelvis.io import images
-from puelvis.io.images import UnreadablePhoto, image_type, open_image, photo_file, pixels_to_decode
+from puelvis.io.images import UnreadablePhoto, open_image, photo_file, pixels_to_decode
 
 
 def pixels(image):
@@ -73,7 +73,7 @@ def test_deep_grey_tiffs_are_scaled_to_their_range(white, kind):
 def test_heic_opens_upright():
     path = Path(__file__).with_name("sideways.heic")  # Red, with a blue top left quarter.
     opened = open_image(path)
-    assert (opened.size, image_type(path)) == ((64, 96), "image/heic")
+    assert opened.size == (64, 96)
     assert [np.argmax(opened.getpixel(place)) for place in [(10, 10), (54, 10)]] == [0, 2]
 
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 IntArray = NDArray[np.integer[Any]]
@@ -21,6 +20,8 @@ def spans(total: int, size: int) -> list[slice]:
 
 def hash_order(ids: np.ndarray) -> IntArray:
     """Shuffle by a hash of the ids, so that one id more or less leaves the others in order."""
+    import pandas as pd  # The command line's help must not wait for it.
+
     return np.argsort(pd.util.hash_array(ids))
 
 

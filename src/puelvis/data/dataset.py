@@ -212,7 +212,8 @@ class Dataset:
         """The table's other columns, as text under their own headers. Row n is photo n's."""
         table = self.read_columns()
         is_repeat = table.index.duplicated()
-        first, repeats = table[~is_repeat], table[is_repeat & table.index.isin(self.photo_ids)]
+        first, repeats = table[~is_repeat], table[is_repeat]
+        repeats = repeats[self.photo_ids.get_indexer(repeats.index) >= 0]
         differs = (repeats.to_numpy() != first.loc[repeats.index].to_numpy()).any(axis=1)
         if differs.any():
             log.warning(
@@ -230,7 +231,7 @@ class Dataset:
     def attributes(self) -> pd.DataFrame:
         """What `embed` measured, indexed by photo id. A photo that it did not see is absent."""
         measured = self.read_attributes()
-        return measured[measured.index.isin(self.photo_ids)]
+        return measured[self.photo_ids.get_indexer(measured.index) >= 0]
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:

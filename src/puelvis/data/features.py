@@ -181,7 +181,7 @@ def match_rows(
             "If `puelvis embed` was interrupted, run it again."
         )
     listed = pd.DataFrame({"photo": photos, "row": photos.index})
-    has_vector = table["photo"].isin(photos)
+    has_vector = pd.Index(photos.unique()).get_indexer(table["photo"]) >= 0
     if not has_vector.any():
         raise InputError(
             f"No photo of the table ({some(table['photo'])}) is listed in "

@@ -130,13 +130,6 @@ def pixels_to_decode(source: bytes | Path, at_least: int | None = None) -> int:
         return image.width * image.height
 
 
-def image_type(path: Path) -> str | None:
-    """Return a picture's media type from its content; None for any other file."""
-    with suppress(UnreadablePhoto), _opened(path) as image:
-        return "image/jpeg" if image.format == "MPO" else image.get_format_mimetype()  # type: ignore[attr-defined]
-    return None
-
-
 @contextmanager
 def _opened(source: bytes | Path) -> Iterator[Image.Image]:
     file = io.BytesIO(source) if isinstance(source, bytes) else source

@@ -16,7 +16,7 @@ PRIOR_REVIEWS = 5
 class CalibratedPU(ThresholdSampler):
     """Rejects a photo that looks more like the user than most of their own photos do.
 
-    Likeness is the whitened cosine to the user's nearest prototype. Their own photos are measured
+    Similarity is the whitened cosine to the user's nearest prototype. Their own photos are measured
     against their *other* reviews, as a stranger's photo would be.
     """
 
@@ -29,11 +29,11 @@ class CalibratedPU(ThresholdSampler):
         self._of_user = prototypes.of_user
 
         reviews = np.bincount(train.user[train.first_of_review])
-        likeness = prototypes.held_out_similarity(vectors, train.by_user.values)
-        measured = likeness[reviews[train.by_user.owners] > 1]
+        similarity = prototypes.held_out_similarity(vectors, train.by_user.values)
+        measured = similarity[reviews[train.by_user.owners] > 1]
         overall = np.percentile(measured, self.cut) if len(measured) else BELOW_ONE
         trust = (reviews - 1) / (reviews - 1 + PRIOR_REVIEWS)
-        own = train.by_user.percentile(likeness, self.cut)
+        own = train.by_user.percentile(similarity, self.cut)
         self.thresholds = np.minimum(trust * own + (1 - trust) * overall, BELOW_ONE)
 
     def similarity(self, users: IntArray, photos: IntArray) -> FloatArray:

@@ -1,5 +1,7 @@
 """The paper's Positive-Unlabelled rule."""
 
+from typing import Literal
+
 import numpy as np
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
@@ -15,10 +17,17 @@ class PU(ThresholdSampler):
     """A photo is reliable when it is further from the user's centroid than most of their own."""
 
     percentile = 10.0
+    space: Literal["style", "subject"] = "style"
+    """Where vectors have stages: compare all of them whitened, or the last alone, as it is.
+
+    The paper's vectors are a last stage. Vectors without stages are always compared as they are.
+    """
 
     def fit(self, train: Train) -> None:
-        self._features = train.features
-        if train.features.stages:  # In a plain cosine, the longest stage would decide alone.
+        self._features = whole = train.features
+        if whole.stages and self.space == "subject":
+            self._features = Features(whole.matrix[:, whole.content], whole.rows)
+        elif whole.stages:  # In a plain cosine, the longest stage would decide alone.
             self._features = Features(style_vectors(train).numpy(), train.photos)
         self._lengths = np.empty(len(train), dtype=np.float32)
         for span, vectors in chunks(self._features, train.photos):

@@ -20,5 +20,5 @@ class Soft(CalibratedPU):
     admits, admits_grid = admit_all, Sampler.admits_grid
 
     def weights(self, users: IntArray, photos: IntArray) -> FloatArray:
-        likeness = self.similarity(users[:, None], photos[:, None])[:, 0, 0]
-        return expit((self.thresholds[users] - likeness) / self.softness).astype(np.float32)
+        similarity = self.similarity(users[:, None], photos[:, None])[:, 0, 0]
+        return expit((self.thresholds[users] - similarity) / self.softness).astype(np.float32)

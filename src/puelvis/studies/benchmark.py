@@ -18,7 +18,7 @@ from puelvis.studies.tuned import tuned_settings
 from puelvis.studies.workers import helpers
 from puelvis.tracking.store import Store
 from puelvis.training.job import Job
-from puelvis.training.resolve import Advice
+from puelvis.training.resolve import Overrides
 from puelvis.training.result import Result
 
 log = logging.getLogger(__name__)
@@ -87,6 +87,8 @@ class _TrackedRunner(Runner):
     def error(self, job: Job) -> str:
         return self.queue.error({"job": job.key}) or "MLflow does not have this run's cases."
 
-    def _tuned(self, asked: Settings, dataset: Dataset, split: Split) -> tuple[Advice, list[str]]:
+    def _tuned(
+        self, asked: Settings, dataset: Dataset, split: Split
+    ) -> tuple[Overrides, list[str]]:
         tuned = tuned_settings(self.store, asked, dataset, split)
         return (tuned.values, tuned.source), tuned.passed_over

@@ -12,11 +12,11 @@ from puelvis.io.options import TableOptions
 from puelvis.reports.results import DatasetResults, Method
 from puelvis.studies.methods import asked_for
 from puelvis.training.job import Job
-from puelvis.training.resolve import Advice
+from puelvis.training.resolve import Overrides
 from puelvis.training.run import data_for
 
 Jobs = list[tuple[Method, Job]]
-FindTuned = Callable[[Settings, Dataset, Split], tuple[Advice, Sequence[str]]]
+FindTuned = Callable[[Settings, Dataset, Split], tuple[Overrides, Sequence[str]]]
 """Gives the settings that a search found, and says which searches it passed over."""
 
 
@@ -40,14 +40,16 @@ class BenchmarkPlan:
         statistics = describe(dataset, split) | {"identical_vectors": count_leaks(dataset, split)}
         city, jobs = DatasetResults(name, dataset.synthetic, statistics), []
         for method in self.on_published if dataset.origin == "published" else self.methods:
-            asked, advice = asked_for(method, self.settings), None
+            asked, overrides = asked_for(method, self.settings), None
             # An explicit --preset paper is the published recipe, whatever a search found.
             if find_tuned and method.is_trained and asked.preset != "paper":
-                # All values of a varied setting get the same advice, so that nothing else differs.
+                # All values of a varied setting share a search, so that nothing else differs.
                 plain = asked_for(replace(method, varied=()), self.settings)
-                advice, passed_over = find_tuned(plain, dataset, split)
+                overrides, passed_over = find_tuned(plain, dataset, split)
                 city.notes += [note for note in passed_over if note not in city.notes]
-            job = Job(dataset, split, asked, self.protocol, hardware=self.hardware, advice=advice)
+            job = Job(
+                dataset, split, asked, self.protocol, hardware=self.hardware, overrides=overrides
+            )
             for seed in range(self.settings.seed, self.settings.seed + self.seeds):
                 jobs.append((method, replace(job, asked=asked.but(seed=seed))))
         data_for(jobs[0][1], "refit").test_cases.counted(self.protocol)

@@ -200,8 +200,10 @@ def pairs(model: Path, catalogue: pd.DataFrame) -> None:
         print(f"| {how} | {PAIRS / (middle - start):,.0f} | {PAIRS / (end - middle):,.0f} |")
 
 
-def untrained(arguments: Namespace, name: str, source: Path | None = None) -> Path:
-    model = arguments.scratch.resolve() / f"london-{arguments.scale:g}-{name}"
+def untrained(arguments: Namespace) -> Path:
+    """With --beside that release saves it, so that both serve the same weights."""
+    name = f"london-{arguments.scale:g}-{'beside' if arguments.beside else 'model'}"
+    model, source = arguments.scratch.resolve() / name, arguments.beside
     if not model.exists():
         train = ["train", city(arguments, "london"), "--epochs", "0", "--all-data", "--no-track"]
         command = [*PUELVIS, *train, "--out", model]
@@ -210,19 +212,21 @@ def untrained(arguments: Namespace, name: str, source: Path | None = None) -> Pa
 
 
 def measured(arguments: Namespace) -> Path:
-    """Return the model as if `embed` had measured its photos, and with a topic."""
+    """Return the model with today's stages and a topic, as if `embed` had measured its photos."""
     from puelvis import Explainer, topic
     from puelvis.picks.precompute import precomputed
+    from puelvis.picks.stages import default_stages
 
     folder = arguments.scratch.resolve() / f"london-{arguments.scale:g}-measured"
     if not folder.exists():
-        model, rng = Explainer.load(untrained(arguments, "model")).model, np.random.default_rng(0)
+        model, rng = Explainer.load(untrained(arguments)).model, np.random.default_rng(0)
         count = len(model.catalogue)
         attributes = {name: rng.choice([900, 1200], count) for name in ("width", "height")}
         attributes |= {name: rng.random(count) for name in ("subject_x", "subject_y")}
         attributes |= {"appeal": rng.normal(size=count), "person": rng.beta(0.2, 2, count)}
         catalogue = model.catalogue.assign(**attributes).astype(model.catalogue.dtypes.to_dict())
-        Explainer(precomputed(replace(model, catalogue=catalogue))).save(folder)
+        model = replace(model, catalogue=catalogue, stages=default_stages())
+        Explainer(precomputed(model)).save(folder)
         topic(folder, catalogue["photo"].iloc[:12], name="dozen")
     return folder
 
@@ -236,7 +240,7 @@ def main() -> None:
     flags.add_argument("--seconds", type=int, default=20, help="Of each load.")
     arguments = flags.parse_args()
     model, source = measured(arguments), arguments.beside
-    beside = source and (untrained(arguments, "beside", source), source)
+    beside = source and (untrained(arguments), source)
     parts = {
         "cpu": cpu,
         "load": partial(load, beside=beside, seconds=arguments.seconds),

@@ -2,13 +2,14 @@
 
 import hmac
 import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from puelvis.explainer import Answer, Pick
+from puelvis.explainer import Pick
 from puelvis.io.images import is_url
 from puelvis.serving.live import LiveModel, Served
 
@@ -27,42 +28,45 @@ class Links:
     def _sign(self, photo: str) -> str:
         return hmac.digest(self._key, photo.encode(), "sha256")[:16].hex()
 
-    def url(self, photo: str, aspect: object = None) -> str:
+    def url(self, photo: str, aspect: str | None = None) -> str:
         """With an aspect it leads to the crop, unless the photo lies on another host."""
-        if is_url(address := self._live.current.addresses.get(photo, photo)):
-            return address
-        path = photo
-        if not _NEEDS_NO_QUOTING(photo):
+        path, addresses = photo, self._live.current.addresses
+        if not _NEEDS_NO_QUOTING(photo) or photo in addresses:
+            if is_url(address := addresses.get(photo, photo)):
+                return address
             # Browsers would resolve "./" and "../" in the path before sending it.
             path = quote(photo, safe="" if "./" in photo or photo.startswith("/") else "/")
-        query = f"&signature={self._sign(photo)}" if self._key else ""
+        if self._key:
+            path += f"?signature={self._sign(photo)}"
         if aspect:
-            query += f"&aspect={quote(str(aspect), safe=':')}"
-        return f"/photos/{path}?{query[1:]}" if query else f"/photos/{path}"
+            path += ("&" if self._key else "?") + _aspect_parameter(aspect)
+        return f"/photos/{path}"
 
 
-def explanation(served: Served, links: Links, answer: Answer, aspect: object) -> dict[str, Any]:
-    """Build a `schemas.Picks` by hand: validating our own answer costs more than finding it."""
+@lru_cache(maxsize=64)
+def _aspect_parameter(aspect: str) -> str:
+    return f"aspect={quote(aspect, safe=':')}"
+
+
+def described(served: Served, links: Links, pick: Pick, aspect: str | None) -> dict[str, Any]:
+    """Build a `schemas.Photo` by hand: validating our own answer costs more than finding it."""
+    photo, reason = pick.photo, pick.reason
+    reason_url = reason_credit = None
+    if reason is not None:
+        is_given = reason.startswith("given:")
+        if (served.index.is_shown is None and not is_given) or served.is_shown(reason):
+            reason_url, reason_credit = links.url(reason), served.credit(reason)
+        elif not is_given:
+            reason = None
     return {
-        "photos": [_photo(served, links, pick, aspect) for pick in answer.picks],
-        "personalised": bool(answer.picks) and answer.picks[0].personalised,
-        "status": answer.status,
-        "impression": None,
-    }
-
-
-def _photo(served: Served, links: Links, pick: Pick, aspect: object) -> dict[str, Any]:
-    reason = pick.reason
-    is_shown = reason is not None and served.is_shown(reason)
-    return {
-        "photo": pick.photo,
+        "photo": photo,
         "score": pick.score,
-        "url": links.url(pick.photo, aspect),
-        "credit": served.credit(pick.photo),
+        "url": links.url(photo, aspect),
+        "credit": served.credit(photo),
         "why": pick.why,
-        "reason": reason if is_shown or (reason and reason.startswith("given:")) else None,
-        "reason_url": links.url(reason) if reason and is_shown else None,
-        "reason_credit": served.credit(reason) if reason and is_shown else None,
+        "reason": reason,
+        "reason_url": reason_url,
+        "reason_credit": reason_credit,
         "propensity": pick.propensity,
         "match": pick.match,
         "width": pick.width,
@@ -71,6 +75,5 @@ def _photo(served: Served, links: Links, pick: Pick, aspect: object) -> dict[str
     }
 
 
-def json_response(body: dict[str, Any] | bytes) -> Response:
-    content = body if isinstance(body, bytes) else to_json(body, inf_nan_mode="null")
-    return Response(content, media_type="application/json")
+def json_response(body: dict[str, Any]) -> Response:
+    return Response(to_json(body, inf_nan_mode="null"), media_type="application/json")

@@ -37,6 +37,7 @@ _PAGE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
+_REFRESH_SECONDS = 0.1
 _CLIENT_LEFT = 499
 """Nobody reads this status, but /metrics counts it, as nginx does."""
 
@@ -72,7 +73,7 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with repeated(live.refresh), state.impressions.kept():
+        with repeated(live.refresh, _REFRESH_SECONDS), state.impressions.kept():
             yield
 
     app = FastAPI(

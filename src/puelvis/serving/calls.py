@@ -4,7 +4,7 @@ large one in slices that take turns with the others'.
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from puelvis.encoders.waiting import await_weights
 from puelvis.feedback.log import Impression
 from puelvis.serving import limits
 from puelvis.serving.admission import Steps, while_connected
-from puelvis.serving.answers import explanation
+from puelvis.serving.answers import described
 from puelvis.serving.state import AppState
 
 SLICE_SECONDS = 0.05
@@ -59,7 +59,11 @@ class Call:
         for kind, count in Counter([(row["status"], row["personalised"]) for row in rows]).items():
             self._state.metrics.explained(*kind, count)
         if self._asked.get("log") is not False and "is_head" not in self._request.scope:
-            self._note_impressions(rows)
+            shown, impressions = [row for row in rows if row["photos"]], self._state.impressions
+            for row, name in zip(shown, impressions.new_ids(len(shown)), strict=True):
+                row["impression"] = name
+            if impressions.log:
+                self._log(rows)
         return rows
 
     def _new_queries(self) -> set[str]:
@@ -127,29 +131,34 @@ class Call:
         asked = [pair if pair[2] else pair[:2] for pair in pairs]
         answers = served.explainer.answer(asked, self.k, **self.uploads, **self.options)
         return [
-            {"user": user, "item": item}
-            | explanation(served, links, answer, own.get("aspect", aspect))
-            for (user, item, own), answer in zip(pairs, answers, strict=True)
+            {
+                "user": user,
+                "item": item,
+                "photos": [described(served, links, p, own.get("aspect", aspect)) for p in picks],
+                "personalised": bool(picks) and picks[0].personalised,
+                "status": status,
+                "impression": None,
+            }
+            for (user, item, own), (picks, status) in zip(pairs, answers, strict=True)
         ]
 
-    def _note_impressions(self, rows: list[Row]) -> None:
-        impressions, index = self._state.impressions, self.served.index
-        is_batch, shown, places = "pairs" in self._asked, [], dict[str, int]()
-        user_id = _as_known(index.user_number, index.users)
-        item_id = _as_known(index.item_number, index.items)
+    def _log(self, rows: list[Row]) -> None:
+        index, is_batch, shown = self.served.index, "pairs" in self._asked, []
+        users = {row["user"] for row in rows}
+        # Spelt as the model spells them, so that learning and forgetting find them in the log.
+        ids = {u: index.users[n] if (n := index.user_number(u)) >= 0 else u.strip() for u in users}
+        places = dict.fromkeys(users, 0)
         asked = self._asked["pairs"] if is_batch else [self._asked]
-        for name, row, given, (user, item, own) in zip(
-            impressions.new_ids(len(rows)), rows, asked, self.pairs, strict=True
-        ):
-            places[user] = place = places.get(user, 0) + 1
-            if not row["photos"]:
-                continue
-            row["impression"], first = name, row["photos"][0]
-            if (position := given.get("position")) is None and is_batch:
-                position = place
-            pick = first["photo"], position, first["propensity"], own
-            shown.append(Impression(name, user_id(user), item_id(item), *pick))
-        impressions.served(shown, self.served.model.id, self.options, uploads=bool(self.uploads))
+        for row, given, (user, item, own) in zip(rows, asked, self.pairs, strict=True):
+            places[user] += 1
+            if row["impression"]:
+                if (position := given.get("position")) is None and is_batch:
+                    position = places[user]
+                first, item = row["photos"][0], index.items[index.item_number(item)]
+                pick = first["photo"], position, first["propensity"], own
+                shown.append(Impression(row["impression"], ids[user], item, *pick))
+        generation, uploads = self.served.model.id, bool(self.uploads)
+        self._state.impressions.served(shown, generation, self.options, uploads=uploads)
 
     def warnings(self) -> list[str]:
         """Name what the call's lists hold and the model does not."""
@@ -177,8 +186,3 @@ def _at_least(size: int, groups: Iterator[list[int]]) -> list[int]:
     while len(numbers) < size and (group := next(groups, None)):
         numbers += group
     return numbers
-
-
-def _as_known(number_of: Callable[[str], int], ids: list[str]) -> Callable[[str], str]:
-    """Spell ids as the model does, so that learning and forgetting find them in the log."""
-    return lambda asked: ids[number] if (number := number_of(asked)) >= 0 else asked.strip()

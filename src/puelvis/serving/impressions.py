@@ -39,7 +39,8 @@ class Impressions:
         days: float | None,
     ) -> None:
         self._live, self._metrics, self._days = live, metrics, days
-        self._key = hashlib.sha256(f"impressions {token or ''}".encode()).digest()
+        key = hashlib.sha256(f"impressions {token or ''}".encode()).digest()
+        self._signer = hashlib.blake2s(key=key, digest_size=7)
         self._clicked: dict[str, None] = {}
         self._forgotten, self._expired_at = b"", -float("inf")
         self.log = Log(folder) if folder else None
@@ -47,23 +48,24 @@ class Impressions:
         """Why the log cannot be written at present."""
 
     def new_ids(self, count: int) -> list[str]:
+        self._metrics.impressions.inc(count)
         digits, size = os.urandom(count * _RANDOM_DIGITS // 2).hex(), _RANDOM_DIGITS
         return [self._signed(digits[n : n + size]) for n in range(0, len(digits), size)]
 
     def _signed(self, start: str) -> str:
-        return start + hashlib.blake2s(start.encode(), key=self._key, digest_size=7).hexdigest()
+        signer = self._signer.copy()
+        signer.update(start.encode())
+        return start + signer.hexdigest()
 
     def served(
         self, shown: list[Impression], generation: str, options: Mapping[str, Any], *, uploads: bool
     ) -> None:
-        self._metrics.impressions.inc(len(shown))
-        if not self.log:
-            return
         if len((record := self._live.current.model.record).forgotten):
             users = pd.Index(list({impression.user for impression in shown}), dtype=object)
             forgotten = set(users[record.forgets(users)])
             shown = [impression for impression in shown if impression.user not in forgotten]
-        self.log.served(shown, generation, options, uploads=uploads)
+        if self.log:
+            self.log.served(shown, generation, options, uploads=uploads)
 
     def is_ours(self, impression: str) -> bool:
         expected = self._signed(impression[:_RANDOM_DIGITS])

@@ -50,6 +50,10 @@ class Served:
         self.index.find(catalogue["photo"].iloc[0])
         self.explainer.answer([(self.index.users[0], self.index.items[0])])
 
+    def warm_up_options(self) -> None:
+        """The first history or query of a generation would otherwise hold up other requests."""
+        self.explainer.answer([("", self.index.items[0])], history=self.index.items[:1])
+
     def read_credits(self) -> None:
         tables = [credits_in(root) for root in self._roots.values()]
         if tables != self._credit_tables:  # Quick, since an unchanged file gives the same object.
@@ -109,6 +113,7 @@ class LiveModel:
         self._folder, self._source_problem = folder, source_problem
         self._served = partial(Served, moved_to=moved_to, weights=weights)
         self.current = self._served(storage.load(folder))
+        self.current.warm_up_options()
         self.current.warn_of_missing_files()
         self._failure: str | None = None
 
@@ -124,6 +129,7 @@ class LiveModel:
                 model = storage.load(self._folder, earlier=self.current.model)
                 self.current = self._served(model)
                 log.info(f"Now serving generation {model.id}.")
+                self.current.warm_up_options()  # Afterwards, so that it delays no takedown.
             self.current.read_credits()
             self._failure = None
         except Exception as error:  # A plug-in's code runs here, and may raise anything.

@@ -58,11 +58,13 @@ services:
   serve:
     <<: *app
     profiles: [serve]
-    command: [serve, /model, --photos, /photos, --host, 0.0.0.0]
+    # /review's choices, and the log of SERVE_FLAGS="--log clicks", lie in the volume `served`.
+    command: serve /model --photos /photos --host 0.0.0.0 --choices choices.parquet ${SERVE_FLAGS:-}
     environment:
       PUELVIS_TOKEN: ${PUELVIS_TOKEN:-}
     ports: ["127.0.0.1:8000:8000"]
     volumes:
+      - served:/project
       - ${MODEL_DIR:-../model}:/model:ro
       - ${PHOTOS_DIR:-../data}:/photos:ro
 
@@ -70,3 +72,4 @@ volumes:
   postgres:
   mlflow:
   work:
+  served:

@@ -24,6 +24,12 @@ def client(saved_models):
 
 
 @pytest.fixture(scope="module")
+def guarded(saved_models):
+    app = create_app(saved_models("taste"), token="sesame", origins=["https://shop.example"])
+    return TestClient(app, follow_redirects=False)
+
+
+@pytest.fixture(scope="module")
 def explainer(saved_models):
     return Explainer.load(saved_models("taste"))
 
@@ -311,16 +317,14 @@ def test_an_unchanged_photo_is_not_sent_again(site):
     assert statuses == [304, 200]
 
 
-def test_a_closing_slash_is_redirected_without_leaving_a_sub_path(saved_models):
-    client = TestClient(create_app(saved_models("taste"), token="sesame"), follow_redirects=False)
+def test_a_closing_slash_is_redirected_without_leaving_a_sub_path(guarded):
     for path in ("health", "docs", "explain/batch"):
-        there = client.get(f"/{path}/?a=%20b").headers["location"]
+        there = guarded.get(f"/{path}/?a=%20b").headers["location"]
         assert urljoin(f"http://x/sub/{path}/", there) == f"http://x/sub/{path}?a=%20b"
 
 
-def test_only_the_named_sites_may_ask_and_any_may_report_a_click(saved_models):
-    shop, other = "https://shop.example", "https://other.example"
-    client = TestClient(create_app(saved_models("taste"), token="sesame", origins=[shop]))
+def test_only_the_named_sites_may_ask_and_any_may_report_a_click(guarded):
+    client, shop, other = guarded, "https://shop.example", "https://other.example"
 
     def allowed(path, origin):
         asked = {"Access-Control-Request-Headers": "authorization,content-type", "Origin": origin}
@@ -347,9 +351,9 @@ def test_only_the_named_sites_may_ask_and_any_may_report_a_click(saved_models):
         ("sesame", {"Authorization": "Bearer sesame", "Sec-Fetch-Site": "cross-site"}, 403),
     ],
 )
-def test_only_the_servers_own_page_may_write_a_review(token, headers, status, saved_models):
+def test_only_the_servers_own_page_may_write_a_review(token, headers, status, client, guarded):
     """The route does not exist, so 404 means that the request was let through."""
-    client = TestClient(create_app(saved_models("taste"), token=token), "http://localhost")
+    client = TestClient((guarded if token else client).app, "http://localhost")
     assert client.post("/review/anything", json={}, headers=headers).status_code == status
 
 

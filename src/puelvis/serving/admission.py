@@ -138,7 +138,7 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise ClientDisconnect
+            raise leaving.exception() or ClientDisconnect
         return working.result()
     finally:
         working.cancel()

@@ -70,7 +70,7 @@ class Middleware:
             if size := len(message.get("body", b"")):
                 received += size
                 budget.hold(size)
-            if received > limits.SMALL_BYTES:
+            if size and received > limits.SMALL_BYTES:
                 _check_body(scope, received)
                 budget.check()
             return message

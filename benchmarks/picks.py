@@ -1,7 +1,7 @@
 """What picks and edits of a saved model cost, on random vectors and a synthetic London.
 
 python benchmarks/picks.py record
-python benchmarks/picks.py requests|takedown|giant|london [--beside SRC]
+python benchmarks/picks.py requests|takedown|giant|moved|london [--beside SRC]
 
 `--beside` names the `src` folder of another checkout, which is then measured too.
 """
@@ -88,6 +88,19 @@ def giant(out: Path) -> None:
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 
+def moved(out: Path) -> None:
+    """An `update` from another folder, with 200,000 ids that are no files."""
+    table = pd.DataFrame({"user": RNG.integers(50_000, size=200_000)})
+    table = table.assign(item=table.index % 1000, photo=table.index)
+    for folder in (first := out.with_name("first"), other := out.with_name("other")):
+        folder.mkdir()
+        table.to_csv(folder / "triads.csv", index=False)
+        np.save(folder / "features.npy", np.random.default_rng(0).random((len(table), 16), "f"))
+    puelvis.train(first, model="centroid", all_data=True, track=False, out=out)
+    print(f"update from the same folder {command('update', out, first):.1f} s")
+    print(f"update from another {command('update', out, other):.1f} s")
+
+
 def record(out: Path) -> None:
     """One more takedown, and a server's poll, before and after 100,000 takedowns."""
     from puelvis.tracking.mirror import Mirror
@@ -153,7 +166,9 @@ def london(out: Path, folder: Path) -> None:
 
 if __name__ == "__main__":
     flags = parser(__doc__)
-    flags.add_argument("what", choices=["requests", "takedown", "giant", "record", "london"])
+    flags.add_argument(
+        "what", choices=["requests", "takedown", "giant", "moved", "record", "london"]
+    )
     flags.add_argument("--beside", type=Path, help="The src folder of a checkout to compare with.")
     given = flags.parse_args()
     print(machine(), Path(puelvis.__file__).parent, sep="; ", flush=True)

@@ -33,7 +33,9 @@ def test_the_weekly_routine_runs_as_written(cli, store, start):
     Path("site").mkdir()
     for photo in table["photo"]:
         pixels = rng.integers(256, size=(6, 6, 3), dtype=np.uint8)
-        Image.fromarray(pixels).resize((160, 160)).save(f"site/{photo}")
+        smooth = np.asarray(Image.fromarray(pixels).resize((160, 160)))
+        grain = rng.normal(0, 25, (160, 160, 1))  # A blurred photo is never explored.
+        Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save(f"site/{photo}")
     table[:200].to_csv("site/triads.csv", index=False)
     assert cli("embed", "site").status == 0
     assert cli("train", "site", "--all-data", "--register", "site@live").status == 0
@@ -48,7 +50,7 @@ def test_the_weekly_routine_runs_as_written(cli, store, start):
     until(lambda: first()[1] != gone)
 
     # The simulated visitors like every other photo.
-    pairs = [{"user": f"visitor{n}", "item": str(n % 20)} for n in range(2000)]
+    pairs = [{"user": f"visitor{n}", "item": str(n % 20)} for n in range(10_000)]
     shown = ask(f"{url}explain/batch", {"pairs": pairs, "k": 1, "explore": 1}).json()["results"]
     liked = [row for row in shown if row["photos"][0]["photo"][-5] in "02468"]
     for part in np.array_split(liked, 10):

@@ -243,7 +243,7 @@ def promote(model: str, alias: str) -> dict[str, str]:
 
 
 def _listed(ids: Ids | None, needed: str = "") -> list[str]:
-    each = () if ids is None else ids
+    each: Any = () if ids is None else ids
     each = each if isinstance(each, Iterable) and not isinstance(each, str | bytes) else [each]
     found = [str(one) if isinstance(one, PathLike) else as_text(one) for one in each]
     if needed and not found:

@@ -79,10 +79,10 @@ def train(
     hooks = Hooks(callbacks=callbacks)
 
     def plan() -> Job:
-        is_loaded = isinstance(dataset, Dataset)
-        data = moderation.admit(
-            dataset if is_loaded else load_dataset(Path(dataset), table_options)
-        )  # type: ignore[arg-type]
+        data = (
+            dataset if isinstance(dataset, Dataset) else load_dataset(Path(dataset), table_options)
+        )
+        data = moderation.admit(data)
         job = Job(data, make_split(data, protocol), asked, protocol, "test", hardware)
         job = replace(job, goal="all-data" if all_data else "test", moderation=moderation)
         return _going_on(job, older) if older else as_interrupted(job) if track else job

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,7 @@ Kind = Literal[
     "feedback",
 ]
 TAKEDOWNS: tuple[Kind, ...] = ("photo", "content", "user", "mark")
-Ids = Sequence[str] | pd.Series | pd.Index
+Ids: TypeAlias = Sequence[str] | pd.Series | pd.Index
 
 
 def keys_of(ids: Iterable[str]) -> IntArray:

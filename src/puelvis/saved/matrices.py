@@ -72,7 +72,7 @@ def read_rows(path: Path, checksum: str | None, added: dict[str, Any] | None) ->
     except ValueError as error:
         raise damaged(path, str(error)) from error
     if checksum:
-        state = hashlib.sha256(np.memmap(path, np.uint8, "r", 0, first.offset + first.nbytes))
+        state = hashlib.sha256(np.memmap(path, np.uint8, "r", 0, first.offset + first.nbytes).data)
         if state.hexdigest() != checksum:
             raise damaged(path)
     if added and digest(matrix[len(first) :]) != added["checksum"]:

@@ -103,7 +103,7 @@ class Moderation:
 
     def _older_policy(self, record: Record) -> Policy:
         """What either model has switched on goes on, and the source has the last word."""
-        values = {}
+        values: dict[str, object] = {}
         for manifest in filter(None, map(found_manifest, self._folders())):
             values |= {name: value for name, value in manifest.get("policy", {}).items() if value}
         return Policy.of(values | {"show_if": record.conditions})

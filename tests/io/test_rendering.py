@@ -143,6 +143,33 @@ def test_a_jpeg_may_lack_its_end_but_no_pixels(progressive, at_least):
             rendered(data[:-lost])
 
 
+def test_what_follows_a_jpeg_without_an_end_stays_behind():
+    data = saved(picture(), "JPEG")
+    trailed = data[:-2] + SECRET * 3 + saved(picture(1), "JPEG")
+    with pytest.raises(UnreadablePhoto, match="damaged"):
+        rendered(trailed)
+    assert SECRET not in rendered(data[:-2] + SECRET * 3)[0]
+
+
+@pytest.mark.parametrize("at_least", [None, 30])
+def test_a_jpeg_that_was_cut_and_filled_up_has_lost_pixels(at_least):
+    data = saved(picture(size=(320, 240)), "JPEG")
+    for end in (bytes(len(data)), b"\xff\xd9"):
+        with pytest.raises(UnreadablePhoto, match="damaged"):
+            open_image(data[: len(data) // 2] + end, at_least)
+    grey = Image.new("RGB", (320, 240), (128, 128, 128))
+    for options in ({}, {"progressive": True}, {"optimize": True}):
+        assert open_image(saved(grey, "JPEG", **options) + bytes(99), at_least).width >= 40
+    assert distance(open_image(data + bytes(99), at_least), open_image(data, at_least)) == 0
+
+
+def test_a_phone_names_display_p3_without_a_profile():
+    flat = Image.new("RGB", (4, 4), GREEN)
+    flat.info["nclx_profile"] = {"color_primaries": 12, "transfer_characteristics": 13}
+    expected = in_srgb(((np.array(GREEN) / 255 + 0.055) / 1.055) ** 2.4, FROM_P3)
+    assert abs(colour.to_srgb(flat).apply(flat).getpixel((0, 0)) - expected).max() < 2
+
+
 def test_a_png_may_hold_megabytes_of_an_editors_history():
     texts = PngImagePlugin.PngInfo()
     texts.add_itxt("XML:com.adobe.xmp", "<rdf:li>step</rdf:li>" * 200_000, zip=True)

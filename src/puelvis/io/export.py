@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, some
 from puelvis.io.files import atomic
 from puelvis.io.tables import PARQUET
 from puelvis.io.text import COMPRESSIONS
@@ -24,9 +24,10 @@ def to_csv(table: pd.DataFrame) -> str:
     texts = table.select_dtypes(["str", "object", "category"]).astype("str")
     safe = texts.apply(lambda column: column.str.replace(_FORMULA, r"'\1", regex=True))
     if len(table) and not safe.equals(texts):
+        guarded = texts.to_numpy()[((safe != texts) & texts.notna()).to_numpy()]
         log.warning(
-            "Some ids start with =, +, - or @. The CSV has an apostrophe before them, so that a "
-            "spreadsheet does not run them."
+            f"Some values start with =, +, - or @ ({some(dict.fromkeys(guarded))}). The CSV has an "
+            "apostrophe before them, so that a spreadsheet does not run them."
         )
         table = table.copy()
         table[safe.columns] = safe

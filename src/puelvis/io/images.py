@@ -36,7 +36,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _JPEG_END = b"\xff\xd9"
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
 _FILLERS = b"\0" * 16, b"\xaa" * 16
 
@@ -163,6 +163,8 @@ def _decoded(
         if not (is_unended and (mended := _with_end(image, jpeg, at_least))):
             raise
         return open_image(mended, at_least)
+    if _is_jpeg(image) and _was_filled_up(image, _bytes(source), at_least):
+        raise OSError("a part of the picture is missing")
     turn, transform = _turn(image), to_srgb(image)
     if image.format in _ANIMATED and getattr(image, "is_animated", False):
         image = _telling_frame(image)
@@ -208,6 +210,13 @@ def _with_end(image: Image.Image, jpeg: bytes, at_least: int | None) -> bytes | 
         strips = (image.crop((0, y, image.width, y + 64)) for y in range(0, image.height, 64))
         checksums.add(tuple(zlib.crc32(strip.tobytes()) for strip in strips))
     return jpeg + _JPEG_END if len(checksums) == 1 else None
+
+
+def _was_filled_up(image: Image.Image, jpeg: bytes, at_least: int | None) -> bool:
+    """Whether a JPEG was cut short and then given zeros, or an end, which decodes as grey."""
+    corner = image.getpixel((image.width - 1, image.height - 1))
+    is_suspect = corner in (128, (128, 128, 128)) or jpeg.endswith(bytes(64))
+    return is_suspect and not _with_end(image, jpeg.rstrip(b"\0").removesuffix(_JPEG_END), at_least)
 
 
 def _telling_frame(animation: Image.Image) -> Image.Image:
@@ -299,11 +308,13 @@ def _without_metadata(jpeg: bytes) -> bytes | None:
     Comments, EXIF with its thumbnail, XMP and IPTC stay behind, and so does what follows the end:
     a second picture, or the video of a motion photo. None if there is no end.
     """
-    kept, marker = [jpeg[:2]], _JPEG_MARKER.search(jpeg)
+    kept, marker = [jpeg[:2]], _JPEG_MARKER.search(jpeg, 2)
     while marker and marker[0] != _JPEG_END:
         start, kind = marker.start(), marker[0][1]
         end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
         marker = _JPEG_MARKER.search(jpeg, end)
+        if kind < 0xC0 or kind == 0xD8:  # The picture had no end, and this is what follows it.
+            return None
         if kind == 0xDA and marker:  # A scan's data follows its header.
             kept.append(jpeg[start : marker.start()])
         elif kind < 0xE0:

@@ -1,7 +1,7 @@
 """Synthetic cities with the paper's counts and long tails, and with planted tastes.
 
 Every photo shows one of a few subjects. A user's taste is one subject, or two, and most of their
-photos show it. A vector mixes the subject with the look of the item, the user and the review.
+photos show it. A vector mixes the subject with the appearance of the item, the user and the review.
 """
 
 from collections.abc import Iterator
@@ -138,7 +138,7 @@ def _vectors(photos: pd.DataFrame, rng: np.random.Generator) -> Iterator[FloatAr
         return rng.standard_normal(shape, dtype=np.float32)
 
     photos = photos.assign(photo=photos.index)
-    looks = {cause: normal(photos[cause].max() + 1, _LATENT) for cause in _WEIGHTS}
+    effects = {cause: normal(photos[cause].max() + 1, _LATENT) for cause in _WEIGHTS}
     length = np.sqrt(_LATENT * sum(weight**2 for weight in _WEIGHTS.values()))
     projection, offset = (
         normal(_LATENT, FEATURE_WIDTH) / np.float32(length),
@@ -147,7 +147,7 @@ def _vectors(photos: pd.DataFrame, rng: np.random.Generator) -> Iterator[FloatAr
     progress = Progress("Writing vectors", len(photos))
     for span in spans(len(photos), CHUNK):
         chunk = photos.iloc[span]
-        latent = sum(weight * looks[cause][chunk[cause]] for cause, weight in _WEIGHTS.items())
+        latent = sum(weight * effects[cause][chunk[cause]] for cause, weight in _WEIGHTS.items())
         noise = rng.random((len(chunk), FEATURE_WIDTH), dtype=np.float32)
         yield 0.4 * np.maximum(latent @ projection + offset + noise, 0)
         progress.advance(len(chunk))

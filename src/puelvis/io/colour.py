@@ -49,7 +49,7 @@ def _named(image: Image.Image) -> bytes | None:
 @lru_cache(maxsize=8)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     transform = ImageCms.buildTransform(
-        io.BytesIO(profile),  # type: ignore[arg-type]
+        io.BytesIO(profile),
         ImageCms.createProfile("sRGB"),
         mode,
         "RGB",

@@ -123,7 +123,7 @@ def visible(texts: pd.Series) -> pd.Series:
 def warn_of_lookalikes(column: pd.Series, source: object) -> None:
     """Warn of ids that a person would take for one. They stay apart, since they may be two."""
     ids = column.drop_duplicates()
-    looks = ids.copy()
+    folded = ids.copy()
     if len(missing := column[column.isin(ids[ids.str.fullmatch(_NO_ID)])]) > 1:
         log.warning(
             f"{source}: {len(missing):,} rows have the {column.name} {some(missing.unique())}, "
@@ -141,9 +141,9 @@ def warn_of_lookalikes(column: pd.Series, source: object) -> None:
                 f"colour code ({some(hidden)}). It counts as part of the id."
             )
         seen = visible(unusual.str.normalize("NFKC"))
-        looks[unusual.index] = seen.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
-    looks = looks.str.lower()
-    if len(alike := looks[looks.duplicated(keep=False)]):
+        folded[unusual.index] = seen.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    folded = folded.str.lower()
+    if len(alike := folded[folded.duplicated(keep=False)]):
         first, second = ids[alike.index[alike == alike.iloc[0]][:2]]
         log.warning(
             f"{source}: {len(alike):,} {column.name} ids differ from another only in case, spaces "

@@ -176,7 +176,7 @@ def _decoded(
         picture = _in_srgb(image, white, transform, keep_alpha=keep_alpha)
     if turn is not None:
         picture = picture.transpose(turn)
-    is_sideways = turn in (_TURNS[code] for code in (5, 6, 7, 8))
+    is_sideways = turn in [_TURNS[code] for code in (5, 6, 7, 8)]
     picture.info = {"full_size": full_size[::-1] if is_sideways else full_size}
     return picture
 

@@ -181,24 +181,21 @@ def _thompson(site: Visitors, count: int, rng: np.random.Generator) -> list[floa
 
 
 def _draw(curves: "pd.api.typing.DataFrameGroupBy", out: Path) -> None:
-    figure, axes = plt.subplots(figsize=(7.5, 4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8.5, 4), layout="constrained")
     styles = [
         ("#0072b2", "-"),
         ("#d55e00", "-"),
         ("#444444", "-"),
-        ("#888888", ":"),
+        ("#888888", "--"),
         ("#888888", ":"),
     ]
     for (name, mean), (colour, line) in zip(curves.mean().items(), styles, strict=True):
-        axes.plot(mean, line, color=colour)
+        axes.plot(mean, line, color=colour, label=name)
         if line == "-":
             error = curves.sem()[name]
             axes.fill_between(
                 mean.index, mean - error, mean + error, color=colour, alpha=0.15, lw=0
             )
-        axes.annotate(
-            name, (ROUNDS + 0.15, mean.iloc[-1]), color=colour, va="center", annotation_clip=False
-        )
     axes.set(
         xlim=(1, ROUNDS), xticks=range(1, ROUNDS + 1), ylabel="click rate (%), exploring included"
     )
@@ -209,6 +206,7 @@ def _draw(curves: "pd.api.typing.DataFrameGroupBy", out: Path) -> None:
         size=10,
     )
     axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
     figure.savefig(out, dpi=110)
 
 

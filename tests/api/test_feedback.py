@@ -122,6 +122,7 @@ def test_the_summary_of_format_1_still_teaches(folder):
         ("photo,rating\np00001,superb", ["line 2", "superb"]),
         ("photo,rating\n", ["holds no marks"]),
         ("photo,rating\nelsewhere,3", ["elsewhere", "p000"]),
+        ("photo,impressions,clicks\np00001,3,", ["'clicks' is blank"]),
         ("photo,clicked\np00001,2", ["line 2", "0 or 1"]),
         ("photo,clicked,propensity\np00001,1,0", ["propensity is 0"]),
         ("photo,impressions,clicks\np00001,3,4", ["clicks is 4"]),
@@ -296,3 +297,13 @@ def test_rivals_pass_over_people_only_where_the_log_does(plain):
     found = judged("m", log[~is_person].assign(propensity=1 / 4), SITE.dataset(), against="likes")
     assert found.policies["likes"].high < 0.1
     assert "taken among the others" in str(found)
+
+
+def test_two_models_with_the_same_covers_are_equal_on_a_log_of_sure_clicks(folder):
+    log = pd.concat([SITE.table[["photo"]].assign(clicked=SITE.merit > 0, propensity=0.2)] * 10)
+    learn(folder, log)
+    found = judged(folder, log, baseline=folder)
+    assert found.verdict == "same"
+    assert found.is_not_worse(0)
+    assert found.policies["model"].low > 0.85
+    assert "never shows" not in str(found)

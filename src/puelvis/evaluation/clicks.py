@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import isnan
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,13 +26,34 @@ def best_of_item(values: FloatArray, item: IntArray, is_allowed: BoolArray) -> F
     return is_best / np.bincount(item, is_best).clip(1)[item]
 
 
-def compare_clicks(
-    rows: pd.DataFrame, photo: IntArray, item: IntArray, chances: Mapping[str, FloatArray]
-) -> Assessment:
-    """`chances` holds, for each policy and row, the chance that the policy shows the row's photo.
+class Covers(NamedTuple):
+    """What a policy shows for each row of a log: one photo, or each photo by its chance."""
 
-    The first policy is "model", and the second its rival.
+    by_row: IntArray | None = None
+    by_photo: FloatArray | None = None
+
+    def chances(self, photo: IntArray) -> FloatArray:
+        return 1.0 * (self.by_row == photo) if self.by_photo is None else self.by_photo[photo]
+
+    def among(self, photos: BoolArray, photo: IntArray, item: IntArray) -> np.ndarray:
+        """Return the chance, for each row, that the cover is one of some `photos`."""
+        if self.by_photo is None:
+            return np.append(photos, True)[self.by_row]
+        return np.bincount(item, self.by_photo * photos)[item[photo]]
+
+
+def compare_clicks(
+    rows: pd.DataFrame, photo: IntArray, items: IntArray, covers: Mapping[str, Covers]
+) -> Assessment:
+    """The first policy is "model", and the second its rival.
+
+    Args:
+        rows: Impressions or totals.
+        photo: Each row's place in the catalogue.
+        items: The item of each place.
+        covers: What each policy would have shown.
     """
+    item, chances = items[photo], {name: each.chances(photo) for name, each in covers.items()}
     count, clicks = rows["count"].to_numpy(float), rows["value"].to_numpy(float)
     user, names = rows["user"].cat.codes.to_numpy(int), rows["user"].cat.categories
     visitor = np.where((names == "")[user], len(names) + np.arange(len(rows)), user)
@@ -45,12 +67,26 @@ def compare_clicks(
             "stands in. That is fair only if covers were rotated at random."
         )
     weights = {name: chance / propensity for name, chance in chances.items()}
-    is_robust = off_policy.is_tighter_doubly_robust(log, weights["model"])
-    judged = {name: off_policy.judge(log, w, is_robust) for name, w in weights.items()}
+    is_untried = np.bincount(photo, propensity < 1 - 1e-9, len(items)) == 0
+    untried = {
+        name: np.average(each.among(is_untried, photo, items), weights=count)
+        for name, each in covers.items()
+    }
+    is_robust = off_policy.is_tighter_doubly_robust(log, weights["model"], untried["model"])
+    judged = {n: off_policy.judge(log, w, is_robust, untried[n]) for n, w in weights.items()}
     judged["logged"] = off_policy.judge(log, np.ones(len(rows)), False)
     model = judged["model"]
     policies = {name: off_policy.estimate(log, policy) for name, policy in judged.items()}
-    gaps = {n: off_policy.difference(log, model, p) for n, p in judged.items() if n != "model"}
+    apart = {
+        name: np.average(each.by_row != covers["model"].by_row, weights=count)
+        for name, each in covers.items()
+        if each.by_row is not None
+    }
+    gaps = {
+        name: off_policy.difference(log, model, policy, apart.get(name, 1))
+        for name, policy in judged.items()
+        if name != "model"
+    }
 
     gap, more = next(iter(gaps.values())), None
     is_unclear = isnan(gap.value) or gap.low < 0 < gap.high

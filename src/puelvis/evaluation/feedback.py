@@ -11,7 +11,7 @@ from puelvis.core.errors import InputError
 from puelvis.evaluation import agreement
 from puelvis.evaluation.agreement import Preferences
 from puelvis.evaluation.assessment import Assessment, label
-from puelvis.evaluation.clicks import best_of_item, compare_clicks
+from puelvis.evaluation.clicks import Covers, best_of_item, compare_clicks
 from puelvis.evaluation.off_policy import Interval
 from puelvis.evaluation.preferences import compare_orders, pairs_of
 from puelvis.evaluation.served import Served
@@ -103,12 +103,13 @@ def _clicks(
     model: SavedModel, placed: Placed, models: Models, columns: Mapping[str, FloatArray]
 ) -> Assessment:
     rows, photo = placed.feedback.rows, placed.photo
-    chances: dict[str, FloatArray] = {}
+    firsts: dict[str, IntArray] = {}
     for is_held, served in models:
         part = placed.where(is_held)
         for name, each in served.items():
-            covers = each.covers(part.feedback.rows, part.item, part.photo)
-            chances.setdefault(name, np.zeros(len(photo)))[is_held] = covers == part.photo
+            chosen = firsts.setdefault(name, np.zeros(len(photo), np.int32))
+            chosen[is_held] = each.covers(part.feedback.rows, part.item, part.photo)
+    covers = {name: Covers(by_row=chosen) for name, chosen in firsts.items()}
     item = pd.factorize(model.catalogue["item"])[0]
     # Our own server never explores photos that come last, so its log can judge only policies that
     # pass them over too. A site's own rotation may have shown them.
@@ -117,8 +118,8 @@ def _clicks(
     if np.mean(~eligible[photo] & shown[photo]) > _STRAY:
         eligible = shown
     for name, values in {**columns, "random": np.ones(len(item))}.items():
-        chances[name] = best_of_item(values, item, eligible)[photo]
-    found = compare_clicks(rows, photo, placed.item, chances)
+        covers[name] = Covers(by_photo=best_of_item(values, item, eligible))
+    found = compare_clicks(rows, photo, item, covers)
     notes = [
         f"The log shows no photo that comes last, such as one of a person, so {label(name)} is "
         "taken among the others."

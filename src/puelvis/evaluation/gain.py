@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray
+from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.evaluation import agreement
 from puelvis.evaluation.agreement import Preferences
 from puelvis.evaluation.assessment import Assessment
-from puelvis.evaluation.clicks import best_of_item, compare_clicks
+from puelvis.evaluation.clicks import Covers, compare_clicks
 from puelvis.evaluation.preferences import compare_orders, pairs_of
 from puelvis.feedback.learner import Learner, turn_of
 from puelvis.feedback.photos import is_showable
@@ -77,6 +77,8 @@ class Learnt:
     def _gained(self) -> str:
         if not (gain := self.gain) or isnan(gain.differences["baseline"].value):
             return "This feedback is too small, or shows too few covers, to measure a gain on."
+        if gain.verdict == "same":
+            return f"On held-out feedback, the {gain.measure} stays as it was."
         before, after = (gain.percent(gain.policies[n].value) for n in ("baseline", "model"))
         unclear = "" if gain.verdict in ("better", "worse") else " That may be chance."
         return (
@@ -112,20 +114,22 @@ def gain_of(model: SavedModel, name: str, placed: Placed) -> Assessment | None:
 
 
 def _in_clicks(
-    parts: list[tuple[Placed, FloatArray]], before: FloatArray, item: np.ndarray
+    parts: list[tuple[Placed, FloatArray]], before: FloatArray, item: IntArray
 ) -> Assessment:
     """Each score's cover is the best of the photos that the feedback has."""
     photo = np.concatenate([part.photo for part, _ in parts])
-    was_shown = np.bincount(photo, minlength=len(item)) > 0
-    after = [best_of_item(score, item, was_shown)[part.photo] for part, score in parts]
-    chances = {
-        "model": np.concatenate(after),
-        "baseline": best_of_item(before, item, was_shown)[photo],
-    }
+    shown = np.flatnonzero(np.bincount(photo))
+
+    def covers(score: FloatArray, photos: IntArray) -> IntArray:
+        best = pd.Series(score[shown], shown).groupby(item[shown]).idxmax()
+        return best.reindex(range(item.max() + 1), fill_value=-1).to_numpy()[item[photos]]
+
+    after = np.concatenate([covers(score, part.photo) for part, score in parts])
+    policies = {"model": Covers(after), "baseline": Covers(covers(before, photo))}
     rows = pd.concat([part.feedback.rows for part, _ in parts])
     if "propensity" in rows and rows["propensity"].isna().any():
         rows = rows.drop(columns="propensity")
-    return compare_clicks(rows, photo, item[photo], chances)
+    return compare_clicks(rows, photo, item, policies)
 
 
 def _in_pairs(parts: list[tuple[Placed, FloatArray]], before: FloatArray) -> Assessment | None:

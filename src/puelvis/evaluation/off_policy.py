@@ -67,8 +67,12 @@ class Judged:
     """The share of the policy's covers that the log had no chance to show."""
 
 
-def judge(log: Impressions, weights: FloatArray, doubly_robust: bool) -> Judged:
-    """Return the self-normalised estimate. A doubly robust one first takes out items' rates."""
+def judge(log: Impressions, weights: FloatArray, doubly_robust: bool, untried: float = 1) -> Judged:
+    """Return the self-normalised estimate. A doubly robust one first takes out items' rates.
+
+    Weights that fall short of 1 on average mean unseen covers, up to the `untried` share of covers
+    that the log never explored.
+    """
     mass = float(log.count @ weights)
     if not mass:
         return Judged(np.nan, np.zeros((2, len(weights))), weights, 1.0)
@@ -84,7 +88,8 @@ def judge(log: Impressions, weights: FloatArray, doubly_robust: bool) -> Judged:
     mean = mass / log.total
     noise = np.sqrt(_variance(log, np.array([weights - mean] * 2) / log.total))
     is_short = mean < 1 - _UNSEEN_BY_CHANCE * noise - 1e-9
-    return Judged(float(np.clip(usual + lift, 0, 1)), errors, shares, (1 - mean) * is_short)
+    unseen = min(1 - mean, untried) if is_short else 0.0
+    return Judged(float(np.clip(usual + lift, 0, 1)), errors, shares, unseen)
 
 
 def _through_items(log: Impressions, shares: FloatArray) -> FloatArray:
@@ -94,8 +99,8 @@ def _through_items(log: Impressions, shares: FloatArray) -> FloatArray:
     return (missing / (count - 1 + _ITEM_CLICKS / log.rate))[log.item]
 
 
-def is_tighter_doubly_robust(log: Impressions, weights: FloatArray) -> bool:
-    plain, robust = (judge(log, weights, choice) for choice in (False, True))
+def is_tighter_doubly_robust(log: Impressions, weights: FloatArray, untried: float = 1) -> bool:
+    plain, robust = (judge(log, weights, choice, untried) for choice in (False, True))
     # With covers unseen, the plain estimate is also over other items than the log's.
     return plain.unseen > 0 or _variance(log, robust.errors) < _TIGHTER * _variance(
         log, plain.errors
@@ -106,26 +111,28 @@ def estimate(log: Impressions, policy: Judged) -> Interval:
     """Return Wilson's interval, for as many plain impressions as would be equally sure."""
     if policy.unseen > 0.5:
         return Interval(np.nan, np.nan, np.nan)
-    rate = max(policy.value, log.rate)
-    variance = _cautious_variance(log, policy.errors, policy.shares, rate)
-    low, high = wilson(policy.value, max(rate * (1 - rate), 1e-9) / variance)
-    slack = policy.unseen * rate  # Unseen covers may get no clicks, or twice the others'.
+    spread = _spread(log, policy.value)
+    variance = _cautious_variance(log, policy.errors, policy.shares, spread)
+    low, high = wilson(policy.value, spread / variance)
+    # Unseen covers may get no clicks, or twice the others'.
+    slack = policy.unseen * max(policy.value, log.rate)
     return Interval(policy.value, max(low - slack, 0), min(high + slack, 1))
 
 
-def difference(log: Impressions, policy: Judged, other: Judged) -> Interval:
-    """Where both show the same cover, their errors cancel."""
+def difference(log: Impressions, policy: Judged, other: Judged, apart: float = 1) -> Interval:
+    """Errors cancel where both show one cover, which they do but for the share `apart`."""
     if max(policy.unseen, other.unseen) > 0.5:
         return Interval(np.nan, np.nan, np.nan)
-    gap, slack = policy.value - other.value, policy.unseen + other.unseen
+    gap, slack = policy.value - other.value, min(policy.unseen + other.unseen, 2 * apart)
     width = margin(log, policy, other) + slack * max(policy.value, other.value, log.rate)
     return Interval(gap, gap - width, gap + width)
 
 
 def margin(log: Impressions, policy: Judged, other: Judged) -> float:
     """Return what chance alone may add to a difference."""
-    rate, shares = max(policy.value, other.value, log.rate), policy.shares - other.shares
-    return Z * _cautious_variance(log, policy.errors - other.errors, shares, rate) ** 0.5
+    spread = max(_spread(log, policy.value), _spread(log, other.value))
+    errors, shares = policy.errors - other.errors, policy.shares - other.shares
+    return Z * _cautious_variance(log, errors, shares, spread) ** 0.5
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:
@@ -144,9 +151,13 @@ def _variance(log: Impressions, errors: FloatArray) -> float:
     return float(max(squares[single].sum(), by_visitor @ by_visitor) + squares[~single].sum())
 
 
+def _spread(log: Impressions, rate: float) -> float:
+    """Return the variance of one click at this rate, or at the log's if that is larger."""
+    return max(rate * (1 - rate), log.rate * (1 - log.rate))
+
+
 def _cautious_variance(
-    log: Impressions, errors: FloatArray, shares: FloatArray, rate: float
+    log: Impressions, errors: FloatArray, shares: FloatArray, spread: float
 ) -> float:
     """A few heavy impressions without a click look certain, so clicks are expected of them."""
-    expected = min(rate, 0.5) * (1 - min(rate, 0.5)) * float(log.count @ shares**2)
-    return max(_variance(log, errors), 0.8 * expected, 1e-30)
+    return max(_variance(log, errors), 0.8 * spread * float(log.count @ shares**2), 1e-30)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.errors import InputError, some
@@ -85,6 +86,8 @@ def read_feedback(
     if len(kinds) > 1:
         log.warning(f"{name} is read as {kinds[0]}, though it has the columns of {kinds[1]} too.")
     rows = _rows(_filled(table, kinds[0], name), kinds[0], name, options)
+    del table
+    pa.default_memory_pool().release_unused()  # Or a large log's text would stay, unused.
     if rows.empty:
         raise InputError(f"{name} holds no {kinds[0]}.")
     return FeedbackTable(kinds[0], rows.reset_index(drop=True), name)
@@ -92,7 +95,10 @@ def read_feedback(
 
 def _filled(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
     """Leave out the rows that say nothing. A blank click is none, as after a left join."""
-    table = table.fillna({name: 0 for name in ("clicked", "clicks") if name in table})
+    for name in {"clicked", "clicks"}.intersection(COLUMNS[kind]):
+        if len(table) and table[name].isna().all():
+            raise InputError(f"{source}: the column {name!r} is blank in every row. Fill it in.")
+        table = table.fillna({name: 0})
     is_blank = np.logical_or.reduce(
         [table[name].isna() if name in _NUMBERS else table[name] == "" for name in COLUMNS[kind]]
     )

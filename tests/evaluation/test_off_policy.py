@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 from puelvis.evaluation import agreement, off_policy
-from puelvis.evaluation.off_policy import Impressions
+from puelvis.evaluation.off_policy import ClickLog
 
 ITEMS, EACH = 30, 4
 
@@ -19,7 +19,7 @@ def simulated(seed, count, popularity=1.0):
     chances = np.array([0.85, 0.05, 0.05, 0.05])
     item, photo = rng.integers(ITEMS, size=count), rng.choice(EACH, count, p=chances)
     clicks = (rng.random(count) < rates[item, photo]).astype(float)
-    log = Impressions(item, np.ones(count), clicks, np.arange(count))
+    log = ClickLog(item, np.ones(count), clicks, np.arange(count))
     return log, (photo == 1) / chances[photo], rates.mean(0)
 
 
@@ -48,7 +48,7 @@ def test_totals_give_what_their_impressions_do(doubly_robust):
     log, weights, _ = simulated(3, 4000)
     rows = pd.DataFrame({"item": log.item, "weight": weights, "clicks": log.clicks})
     sums = rows.groupby(["item", "weight"], as_index=False)["clicks"].agg(["size", "sum"])
-    totals = Impressions(*(sums[c].to_numpy() for c in ("item", "size", "sum")), sums.index.values)
+    totals = ClickLog(*(sums[c].to_numpy() for c in ("item", "size", "sum")), sums.index.values)
     each = off_policy.estimate(log, off_policy.judge(log, weights, doubly_robust))
     judged = off_policy.judge(totals, sums["weight"].to_numpy(), doubly_robust)
     assert off_policy.estimate(totals, judged) == pytest.approx(each, rel=0.03)
@@ -76,7 +76,7 @@ def test_the_doubly_robust_estimate_is_chosen_only_where_items_differ():
 
 def test_a_visitors_repeated_impressions_do_not_narrow_the_interval():
     log, weights, _ = simulated(4, 4000)
-    again = Impressions(*(np.repeat(a, 9) for a in (log.item, log.count, log.clicks, log.visitor)))
+    again = ClickLog(*(np.repeat(a, 9) for a in (log.item, log.count, log.clicks, log.visitor)))
     once = off_policy.estimate(log, off_policy.judge(log, weights, False))
     often = off_policy.estimate(again, off_policy.judge(again, np.repeat(weights, 9), False))
     assert often.high - often.low == pytest.approx(once.high - once.low, rel=0.2)

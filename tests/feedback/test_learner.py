@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,8 @@ from scipy.stats import multivariate_normal
 from tastes import taste_site, taught
 
 from puelvis import Explainer
-from puelvis.feedback import lesson, regression
+from puelvis.compat.stages import old_stages
+from puelvis.feedback import one_table, regression
 from puelvis.feedback.pairs import next_pair
 from puelvis.feedback.photos import axis_weights
 
@@ -172,7 +175,7 @@ def test_a_photo_with_less_feedback_is_less_certain(model):
 
 
 def test_a_large_site_fits_its_taste_on_a_part_and_own_terms_on_all(model, monkeypatch):
-    monkeypatch.setattr(lesson, "MAX_PHOTOS", 100)
+    monkeypatch.setattr(one_table, "MAX_PHOTOS", 100)
     merit = SITE.merit + np.random.default_rng(3).normal(size=COUNT)
     totals = SITE.totals(0.05 * np.exp(0.3 * merit), 2000)
     assert SITE.way(taught(model, clicks=totals), merit) > 0.9
@@ -218,3 +221,10 @@ def test_chosen_pairs_leave_less_open_than_random_ones(model):
     for _ in range(20):
         made.append(next_pair(model, made)[1:])
     assert left_open(made) < min(left_open(choices(SITE.merit, 20, seed)) for seed in range(20))
+
+
+def test_a_model_without_embeddings_learns_each_photos_own_record(model):
+    bare = replace(model, projection=None, embeddings=None, stages=old_stages(False))
+    marks = pd.concat([SITE.marks(user=user) for user in ("ann", "bob")])
+    assert SITE.way(taught(bare, marks=marks)) > 0.9
+    assert next_pair(bare, [])

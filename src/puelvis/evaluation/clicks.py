@@ -10,7 +10,7 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.evaluation import off_policy
 from puelvis.evaluation.assessment import Assessment, rounded
-from puelvis.evaluation.off_policy import Impressions, Z
+from puelvis.evaluation.off_policy import ClickLog, Z
 
 _WORTH_KNOWING = 0.1
 """A log should be able to show a difference of this share of its click rate."""
@@ -57,7 +57,7 @@ def compare_clicks(
     count, clicks = rows["count"].to_numpy(float), rows["value"].to_numpy(float)
     user, names = rows["user"].cat.codes.to_numpy(int), rows["user"].cat.categories
     visitor = np.where((names == "")[user], len(names) + np.arange(len(rows)), user)
-    log, notes = Impressions(item, count, clicks, visitor), []
+    log, notes = ClickLog(item, count, clicks, visitor), []
     if "propensity" in rows:
         propensity = rows["propensity"].to_numpy(float)
     else:
@@ -117,7 +117,7 @@ def compare_clicks(
 
 
 def _more_needed(
-    log: Impressions, model: off_policy.Judged, rival: off_policy.Judged
+    log: ClickLog, model: off_policy.WeightedRate, rival: off_policy.WeightedRate
 ) -> int | None:
     """Return what it takes to show the difference found, or a small one, whichever is less."""
     if isnan(model.value - rival.value):
@@ -130,7 +130,7 @@ def _more_needed(
     return rounded(log.total * max((_POWER * margin / wanted) ** 2 - 1, 0.5))
 
 
-def _needed_with_exploring(log: Impressions, chances: Mapping[str, FloatArray]) -> int:
+def _needed_with_exploring(log: ClickLog, chances: Mapping[str, FloatArray]) -> int:
     """Each other photo of an item would get an equal part of the exploring."""
     shares = chances.get("random", np.zeros(0))
     photos = np.mean(1 / shares[shares > 0]) if shares.any() else 1

@@ -14,7 +14,7 @@ from puelvis.evaluation.assessment import Assessment, label
 from puelvis.evaluation.clicks import Covers, best_of_item, compare_clicks
 from puelvis.evaluation.off_policy import Interval
 from puelvis.evaluation.preferences import compare_orders, pairs_of
-from puelvis.evaluation.served import Served
+from puelvis.evaluation.replay import Replay
 from puelvis.feedback.learner import fitted
 from puelvis.feedback.photos import is_shown
 from puelvis.feedback.placed import FOLDS, Placed
@@ -28,7 +28,7 @@ _STRAY = 0.005
 _PERSONAL_WORK = 3e8
 """Ordering a user's list costs the square of its length. This bounds the sum."""
 
-Models = Iterator[tuple[BoolArray, dict[str, Served]]]
+Models = Iterator[tuple[BoolArray, dict[str, Replay]]]
 """Some rows of the feedback, and the models that may be judged on them."""
 
 
@@ -69,7 +69,7 @@ def compare(
                 kept = {key: t for key, t in tables[name].items() if key not in stale[name]}
                 rest = {} if is_held.all() else {min(stale[name]): placed.where(~is_held).summary()}
                 copies[name] = fitted(models[name], kept | rest)
-            yield is_held, {name: Served(copy, model.catalogue) for name, copy in copies.items()}
+            yield is_held, {name: Replay(copy, model.catalogue) for name, copy in copies.items()}
 
     found = (_clicks if feedback.is_clicks else _orders)(model, placed, judged(), columns)
     notes = found.notes
@@ -188,7 +188,7 @@ def _add_users(
     tally: _Tally,
     placed: Placed,
     item: IntArray,
-    served: Mapping[str, Served],
+    served: Mapping[str, Replay],
     visitor: FloatArray,
     fixed: Mapping[str, FloatArray],
 ) -> None:

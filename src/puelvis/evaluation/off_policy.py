@@ -28,7 +28,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Impressions:
+class ClickLog:
     """A row is one impression, or `count` alike."""
 
     item: IntArray
@@ -55,7 +55,7 @@ class Impressions:
 
 
 @dataclass(frozen=True)
-class Judged:
+class WeightedRate:
     """A policy's click rate, and what each row adds to its error."""
 
     value: float
@@ -67,7 +67,9 @@ class Judged:
     """The share of the policy's covers that the log had no chance to show."""
 
 
-def judge(log: Impressions, weights: FloatArray, doubly_robust: bool, untried: float = 1) -> Judged:
+def judge(
+    log: ClickLog, weights: FloatArray, doubly_robust: bool, untried: float = 1
+) -> WeightedRate:
     """Return the self-normalised estimate. A doubly robust one first takes out items' rates.
 
     Weights that fall short of 1 on average mean unseen covers, up to the `untried` share of covers
@@ -75,7 +77,7 @@ def judge(log: Impressions, weights: FloatArray, doubly_robust: bool, untried: f
     """
     mass = float(log.count @ weights)
     if not mass:
-        return Judged(np.nan, np.zeros((2, len(weights))), weights, 1.0)
+        return WeightedRate(np.nan, np.zeros((2, len(weights))), weights, 1.0)
     shares, outcomes = weights / mass, np.array([log.count - log.clicks, log.clicks])
     predicted = log.item_rates if doubly_robust else np.zeros((2, 1))
     surprise = np.array([[0.0], [1.0]]) - predicted
@@ -89,17 +91,17 @@ def judge(log: Impressions, weights: FloatArray, doubly_robust: bool, untried: f
     noise = np.sqrt(_variance(log, np.array([weights - mean] * 2) / log.total))
     is_short = mean < 1 - _UNSEEN_BY_CHANCE * noise - 1e-9
     unseen = min(1 - mean, untried) if is_short else 0.0
-    return Judged(float(np.clip(usual + lift, 0, 1)), errors, shares, unseen)
+    return WeightedRate(float(np.clip(usual + lift, 0, 1)), errors, shares, unseen)
 
 
-def _through_items(log: Impressions, shares: FloatArray) -> FloatArray:
+def _through_items(log: ClickLog, shares: FloatArray) -> FloatArray:
     """Return how much each impression counts by way of the predictions for its item."""
     count = np.bincount(log.item, log.count)
     missing = count / log.total - np.bincount(log.item, log.count * shares)
     return (missing / (count - 1 + _ITEM_CLICKS / log.rate))[log.item]
 
 
-def is_tighter_doubly_robust(log: Impressions, weights: FloatArray, untried: float = 1) -> bool:
+def is_tighter_doubly_robust(log: ClickLog, weights: FloatArray, untried: float = 1) -> bool:
     plain, robust = (judge(log, weights, choice, untried) for choice in (False, True))
     # With covers unseen, the plain estimate is also over other items than the log's.
     return plain.unseen > 0 or _variance(log, robust.errors) < _TIGHTER * _variance(
@@ -107,7 +109,7 @@ def is_tighter_doubly_robust(log: Impressions, weights: FloatArray, untried: flo
     )
 
 
-def estimate(log: Impressions, policy: Judged) -> Interval:
+def estimate(log: ClickLog, policy: WeightedRate) -> Interval:
     """Return Wilson's interval, for as many plain impressions as would be equally sure."""
     if policy.unseen > 0.5:
         return Interval(np.nan, np.nan, np.nan)
@@ -119,7 +121,9 @@ def estimate(log: Impressions, policy: Judged) -> Interval:
     return Interval(policy.value, max(low - slack, 0), min(high + slack, 1))
 
 
-def difference(log: Impressions, policy: Judged, other: Judged, apart: float = 1) -> Interval:
+def difference(
+    log: ClickLog, policy: WeightedRate, other: WeightedRate, apart: float = 1
+) -> Interval:
     """Errors cancel where both show one cover, which they do but for the share `apart`."""
     if max(policy.unseen, other.unseen) > 0.5:
         return Interval(np.nan, np.nan, np.nan)
@@ -128,7 +132,7 @@ def difference(log: Impressions, policy: Judged, other: Judged, apart: float = 1
     return Interval(gap, gap - width, gap + width)
 
 
-def margin(log: Impressions, policy: Judged, other: Judged) -> float:
+def margin(log: ClickLog, policy: WeightedRate, other: WeightedRate) -> float:
     """Return what chance alone may add to a difference."""
     spread = max(_spread(log, policy.value), _spread(log, other.value))
     errors, shares = policy.errors - other.errors, policy.shares - other.shares
@@ -142,7 +146,7 @@ def wilson(share: float, count: float) -> tuple[float, float]:
     return max(float(centre - margin) / scale, 0), min(float(centre + margin) / scale, 1)
 
 
-def _variance(log: Impressions, errors: FloatArray) -> float:
+def _variance(log: ClickLog, errors: FloatArray) -> float:
     """Return the variance of a sum over impressions, by visitor where that is larger."""
     outcomes = np.array([log.count - log.clicks, log.clicks])
     single = log.count == 1
@@ -151,13 +155,13 @@ def _variance(log: Impressions, errors: FloatArray) -> float:
     return float(max(squares[single].sum(), by_visitor @ by_visitor) + squares[~single].sum())
 
 
-def _spread(log: Impressions, rate: float) -> float:
+def _spread(log: ClickLog, rate: float) -> float:
     """Return the variance of one click at this rate, or at the log's if that is larger."""
     return max(rate * (1 - rate), log.rate * (1 - log.rate))
 
 
 def _cautious_variance(
-    log: Impressions, errors: FloatArray, shares: FloatArray, spread: float
+    log: ClickLog, errors: FloatArray, shares: FloatArray, spread: float
 ) -> float:
     """A few heavy impressions without a click look certain, so clicks are expected of them."""
     return max(_variance(log, errors), 0.8 * spread * float(log.count @ shares**2), 1e-30)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
-from puelvis.feedback import lesson
+from puelvis.feedback import one_table
 from puelvis.feedback.observations import Rows, rows_of
 from puelvis.feedback.photos import axis_weights, places_of
 from puelvis.feedback.summary import kind_of
@@ -53,7 +53,7 @@ class Learner:
         photos = photos_of(model)
         self._rows, self._axes = photos["row"].to_numpy(), axis_weights(model)
         signals = np.column_stack([reweighed_parts(model, photos), _colour(photos)])
-        self.photos = lesson.Photos(photos["item_number"].to_numpy(), signals, self._looks)
+        self.photos = one_table.Covariates(photos["item_number"].to_numpy(), signals, self._looks)
 
     @cached_property
     def built_in(self) -> Fit:
@@ -73,7 +73,7 @@ class Learner:
         photos, kind = self.photos, kind_of(summary)
         if (rows := self._rows_of(summary, kind)) is None:
             return before
-        new = lesson.learn(photos, before.score, rows, kind)
+        new = one_table.learn(photos, before.score, rows, kind)
         merit = new.base * before.score + photos.signals @ new.signals + new.own
         for span in spans(len(merit), _BLOCK):
             merit[span] += self._looks(np.arange(span.start, span.stop)) @ new.looks
@@ -83,7 +83,7 @@ class Learner:
         scale = size / spread if (spread := photos.spread(merit)) > 1e-6 else 1.0
         tastes = before.tastes
         if personal:
-            users, weights = lesson.learn_users(photos, merit, rows, kind)
+            users, weights = one_table.learn_users(photos, merit, rows, kind)
             tastes = tastes.add(pd.DataFrame(scale * weights, users), fill_value=0)
         return Fit(
             scale * merit,

@@ -8,12 +8,13 @@ feedback adds nothing to the order that the model has: it wins on noise.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, cg, splu
 from scipy.special import gammaln, log_ndtr, softmax
 
 from puelvis.core.arrays import FloatArray, IntArray
@@ -129,16 +130,20 @@ class System:
             spread = 10 if seen.scatter is None else np.hypot(own, 0.2)
             prior = np.append(prior, np.full(groups.shape[1], spread**-2.0))
         self._prior, self._weighted = prior, design.T * seen.weight
-        self._factors = splu(
-            (self._weighted @ design + sparse.diags_array(prior)).tocsc(),
-            "MMD_AT_PLUS_A" if seen.group is None else "NATURAL",
-            diag_pivot_thresh=0,
-            options={"SymmetricMode": True},
-        )
+        self._matrix = (self._weighted @ design + sparse.diags_array(prior)).tocsc()
+
+    @cached_property
+    def _factors(self) -> SuperLU:
+        order = "MMD_AT_PLUS_A" if self._seen.group is None else "NATURAL"
+        return splu(self._matrix, order, diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def own_terms(self, shared: FloatArray) -> FloatArray:
-        left = self._seen.value - self._seen.design @ shared
-        return self._factors.solve(self._weighted @ left)[: self._photos]
+        sums = self._weighted @ (self._seen.value - self._seen.design @ shared)
+        if self._seen.group is not None:
+            return self._factors.solve(sums)[: self._photos]
+        # Many choices tie all photos together, and the factors would then be dense.
+        scaling = sparse.diags_array(1 / self._matrix.diagonal())
+        return cg(self._matrix, sums, rtol=1e-9, maxiter=1000, M=scaling)[0]
 
     def weights(self, features: FloatArray) -> "Reduced":
         """Integrate the own terms and offsets out, which leaves equations in the weights alone."""

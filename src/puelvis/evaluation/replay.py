@@ -21,7 +21,7 @@ from puelvis.saved.model import SavedModel
 _NOT_REPLAYED = {"explore", "seed", "page_variety", "k"}
 
 
-class Served:
+class Replay:
     """A model may be asked about another's photos, which it need not all have."""
 
     def __init__(self, model: SavedModel, photos: pd.DataFrame) -> None:

@@ -11,14 +11,14 @@ from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.feedback import observations, personal, regression
 from puelvis.feedback.regression import Observations
 
-MAX_PHOTOS = 40_000
+MAX_PHOTOS, MAX_PAIRS = 40_000, 5_000
 """The shared taste has some 200 weights, for which the best-measured photos are plenty."""
 _SIGNAL = 0.4
 """What each built-in signal may add or lose, beside 1 for all of the pixels together."""
 
 
 @dataclass(frozen=True)
-class Photos:
+class Covariates:
     """The catalogue, as the learner sees it. A photo is its place."""
 
     item: IntArray
@@ -33,7 +33,7 @@ class Photos:
         return float(np.sqrt(np.mean((values - means[self.item]) ** 2)))
 
 
-class Lesson(NamedTuple):
+class Coefficients(NamedTuple):
     """A photo's merit is `base * its score before + signals + looks + its own term`."""
 
     base: float
@@ -48,7 +48,9 @@ class Lesson(NamedTuple):
     """The chance that the feedback adds something to the score before."""
 
 
-def learn(photos: Photos, score: FloatArray, rows: observations.Rows, kind: str) -> Lesson:
+def learn(
+    photos: Covariates, score: FloatArray, rows: observations.Rows, kind: str
+) -> Coefficients:
     seen = observations.pooled(rows, kind, photos.item)
     units = np.array([photos.spread(score), *map(photos.spread, photos.signals.T / _SIGNAL)])
     units[units < 1e-6] = np.inf
@@ -70,7 +72,7 @@ def learn(photos: Photos, score: FloatArray, rows: observations.Rows, kind: str)
     weights = found.shares @ found.weights
     weights[0] += found.nothing_new * found.base
     known = weights[: len(units)] / units
-    return Lesson(
+    return Coefficients(
         float(known[0]),
         known[1:],
         weights[len(units) :],
@@ -82,7 +84,7 @@ def learn(photos: Photos, score: FloatArray, rows: observations.Rows, kind: str)
 
 
 def learn_users(
-    photos: Photos, merit: FloatArray, rows: observations.Rows, kind: str
+    photos: Covariates, merit: FloatArray, rows: observations.Rows, kind: str
 ) -> tuple[pd.Index, FloatArray]:
     """Return the users with a taste of their own, and their weights of the looks."""
     merit = merit - merit[rows.photo].mean()
@@ -97,7 +99,7 @@ def learn_users(
 def _best_measured(seen: Observations) -> IntArray:
     """Choose observations by whole items, as photos are compared within them."""
     if seen.group is None:
-        return np.sort(np.argsort(-seen.weight, kind="stable")[: MAX_PHOTOS // 2])
+        return np.sort(np.argsort(-seen.weight, kind="stable")[:MAX_PAIRS])
     means = np.bincount(seen.group, seen.weight) / np.bincount(seen.group).clip(1)
     is_alone = np.bincount(seen.group) < 2
     return np.sort(np.lexsort((-means[seen.group], is_alone[seen.group]))[:MAX_PHOTOS])

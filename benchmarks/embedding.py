@@ -60,11 +60,13 @@ def main() -> None:
     options.add_argument("--release", type=Path, help="A checkout of 6f41e58, after `make photos`.")
     options.add_argument("--count", type=int, default=240, help="Photos in a round.")
     options.add_argument("--rounds", type=int, default=2, help="The encoders take turns.")
+    options.add_argument("--encoders", nargs="+", default=["fast", "accurate", "siglip"])
     arguments = options.parse_args()
     small = sorted(arguments.photos.resolve().glob("*.jpg"))[: arguments.count]
     here = (sys.executable, os.environ.get("PYTHONPATH", ""))
     # The slower ones get a share of the photos, so that each runs about as long.
-    sides = {"fast": (*here, "fast", 1), "accurate": (*here, "accurate", 6)}
+    steps = {"fast": 1, "accurate": 6, "siglip": 12}
+    sides = {encoder: (*here, encoder, steps[encoder]) for encoder in arguments.encoders}
     if release := arguments.release:
         python = str(release.absolute() / ".venv-photos/bin/python")
         sides["release"] = (python, str(release.absolute() / "src"), "resnet18.a1_in1k", 2)

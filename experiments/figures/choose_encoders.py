@@ -20,7 +20,8 @@ from puelvis.encoders.names import FAST, STAGES
 from puelvis.encoders.networks import MEAN, SPREAD
 from puelvis.encoders.networks.dinov2 import Dinov2
 from puelvis.encoders.networks.resnet_int8 import Int8Resnet
-from puelvis.encoders.weights import DINOV2_SMALL, RESNET18
+from puelvis.encoders.networks.siglip import ImageTower, fastest_type
+from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP_IMAGE
 from puelvis.io.images import open_image
 
 Encode = Callable[[Image.Image], np.ndarray]
@@ -33,6 +34,7 @@ DEPTHS = [
     (3, 6, 9),
     (1, 3, 5, 7, 9, 11),
 ]
+SIGLIP_DEPTHS = [(), (1, 3, 6), (1, 4, 8), (2, 5, 8), (3, 6, 9), (1, 3, 5, 7, 9)]
 
 
 def resnet(side: int) -> Encode:
@@ -46,6 +48,17 @@ def dinov2(side: int) -> Encode:
 
     def encode(photo: Image.Image) -> np.ndarray:
         pixels = torch.from_numpy((np.asarray(photo.resize((side, side))) - MEAN) / SPREAD)
+        return torch.cat(network(pixels.permute(2, 0, 1)[None]), 1)[0].numpy()
+
+    return encode
+
+
+def siglip(side: int) -> Encode:
+    weights = {name: torch.from_numpy(array) for name, array in SIGLIP_IMAGE.load().items()}
+    network = ImageTower(weights, fastest_type(torch.device("cpu")), range(1, 12))
+
+    def encode(photo: Image.Image) -> np.ndarray:
+        pixels = torch.tensor(np.asarray(photo.resize((side, side)))) / 127.5 - 1
         return torch.cat(network(pixels.permute(2, 0, 1)[None]), 1)[0].numpy()
 
     return encode
@@ -77,6 +90,7 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("dataset", type=Path, help="With photos, and resnet18.a1_in1k's vectors.")
     options.add_argument("--scratch", type=Path, default=Path("mlruns/scratch/encoders"))
+    options.add_argument("--siglip", action="store_true", help="Takes 0.2 CPU seconds a photo.")
     arguments = options.parse_args()
     dataset = Dataset.load(arguments.dataset)
     photos = make_split(dataset, Protocol()).refit.train
@@ -96,6 +110,10 @@ def main() -> None:
     layers = list(map(whitened, np.split(vectors(dinov2, 154), 12, 1)))
     for depths in DEPTHS:
         candidates[f"DINOv2, 154 px, token and {depths}"] = [layers[d - 1] for d in (*depths, 12)]
+    if arguments.siglip:
+        layers = list(map(whitened, np.split(vectors(siglip, 224), 12, 1)))
+        for depths in SIGLIP_DEPTHS:
+            candidates[f"SigLIP, vector and {depths}"] = [layers[d - 1] for d in (*depths, 12)]
     user, item = dataset.user[photos], dataset.item[photos]
     table = pd.DataFrame({name: score(stages, user, item) for name, stages in candidates.items()})
     print(table.T.round(3).to_string())

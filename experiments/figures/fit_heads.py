@@ -8,6 +8,7 @@ of the users is kept out of every fit, and gives the figures that are printed.
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 
 from puelvis import Dataset
 from puelvis.core.arrays import hash_order
-from puelvis.encoders.attributes import HEADS, head_inputs, pixel_inputs
+from puelvis.encoders.attributes import HEADS, Heads, head_inputs, pixel_inputs
 from puelvis.encoders.words import encode_words
 
 APPEAL = [
@@ -31,27 +32,31 @@ APPEAL = [
 ]
 APPEAL_WEIGHTS = np.array([2, 2, 1, 2, 1])
 PEOPLE = [
-    ("a photo of a person", "a photo of food"),
-    ("a photo of people eating", "a close-up of a snack"),
-    ("a portrait of a child", "a still life"),
-    ("a person holding food", "food on a table"),
+    *("a photo of a person", "a photo of a man", "a photo of a woman", "a portrait of a child"),
+    *("a photo of people eating", "a selfie", "a group of friends"),
 ]
+OTHERS = [
+    *("a photo of food", "a close-up of a snack", "a still life", "food on a table"),
+    *("a photo of an animal", "a photo of a pet", "a photo of a landscape", "a photo of plants"),
+    *("a photo of an empty room", "a photo of a building", "a photo of an object"),
+    "a photo of a vehicle",
+]
+"""Against food alone, any landscape or room would be half a person."""
+SHARPNESS = 100
+"""About SigLIP's own scale, from cosines to logits."""
 PIXEL_WEIGHTS = np.array([1, 0.5, 1])
 """Of colourfulness, detail and contrast."""
 BESIDE_PROMPTS, BESIDE_A_HEAD = 0.35, 0.7
 """The weight of colour, against 1 for the content. A head knows less than the prompts do."""
 MAINLY = 0.25
 """The least share of a picture that a person's box covers."""
-HELD_OUT_USERS, SUSPECTS, LABELLED = 331, 0.3, 450
+HELD_OUT_USERS, SUSPECTS, LABELLED = 331, 0.25, 100
 
 
-def direction(
-    dataset: Dataset, pairs: list[tuple[str, str]], counts: np.ndarray | int = 1
-) -> np.ndarray:
-    """Add up the unit steps from each pair's second prompt to its first, in the last stage."""
-    steps = np.subtract(*(encode_words(dataset.encoder, side) for side in zip(*pairs, strict=True)))
-    weights = np.zeros(dataset.features.width)
-    weights[dataset.features.content] = (steps.T * counts / np.linalg.norm(steps, axis=1)).sum(1)
+def prompted(dataset: Dataset, prompts: Sequence[str]) -> np.ndarray:
+    """Return (width, prompts): the words' vectors in the last stage, and zeros elsewhere."""
+    weights = np.zeros((dataset.features.width, len(prompts)))
+    weights[dataset.features.content] = encode_words(dataset.encoder, prompts).T
     return weights
 
 
@@ -61,8 +66,8 @@ def unit(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return np.append(weights, -scores.mean()) / scores.std()
 
 
-def scores(head: np.ndarray, inputs: pd.DataFrame) -> pd.Series:
-    return inputs @ head[:-1] + head[-1]
+def scores(heads: Heads, inputs: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(heads(inputs.to_numpy()), inputs.index, ["appeal", "person"])
 
 
 def appeal_head(inputs: pd.DataFrame, appeal: pd.Series) -> np.ndarray:
@@ -71,14 +76,13 @@ def appeal_head(inputs: pd.DataFrame, appeal: pd.Series) -> np.ndarray:
     return unit(ridge.coef_ / spread, inputs.to_numpy())
 
 
-def person_head(inputs: pd.DataFrame, chances: pd.Series, counts: pd.Series) -> np.ndarray:
+def person_head(inputs: pd.DataFrame, chances: pd.Series) -> np.ndarray:
     """Each photo counts as a person with its chance, and as none with the rest."""
     mean, spread = inputs.mean().to_numpy(), inputs.std().to_numpy().clip(1e-4)
     standard, chances = (inputs.to_numpy() - mean) / spread, chances[inputs.index]
-    weights = np.concatenate([chances, 1 - chances]) * np.tile(counts[inputs.index], 2)
+    weights = np.concatenate([chances, 1 - chances])
     rows, kinds = np.tile(standard, (2, 1)), np.repeat([1, 0], len(inputs))
-    used = weights > 0
-    line = LogisticRegression(C=0.01, max_iter=300).fit(rows[used], kinds[used], weights[used])
+    line = LogisticRegression(C=0.01, max_iter=300).fit(rows, kinds, weights)
     return np.append(line.coef_[0] / spread, line.intercept_ - line.coef_[0] @ (mean / spread))
 
 
@@ -98,48 +102,55 @@ def labels_for(path: Path, held_out: pd.Index, suspects: pd.Index, folder: Path)
     return labels["person"] >= MAINLY
 
 
-def main(path: Path, siglip: Dataset, *others: Dataset) -> None:
+def prompt_heads(siglip: Dataset, fitted: pd.DataFrame) -> Heads:
+    steps = np.subtract(*(prompted(siglip, side) for side in zip(*APPEAL, strict=True)))
+    appeal = unit(steps / np.linalg.norm(steps, axis=0) @ APPEAL_WEIGHTS, fitted.to_numpy())
+    people, others = (
+        np.pad(SHARPNESS * prompted(siglip, kinds), [(0, 1), (0, 0)]) for kinds in (PEOPLE, OTHERS)
+    )
+    return Heads(appeal, people, others, calibration=np.array([1, 0]), mix=np.ones(2))
+
+
+def main(path: Path, siglip: Dataset, *datasets: Dataset) -> None:
     held_users = hash_order(siglip.user_ids.to_numpy(object))[:HELD_OUT_USERS]
     held_out = siglip.photo_ids[np.isin(siglip.user, held_users)]
     vectors = inputs_of(siglip)
     fitted = vectors.drop(held_out)
-    prompts = unit(direction(siglip, APPEAL, APPEAL_WEIGHTS), fitted.to_numpy())
-    appeal = scores(prompts, vectors)
+    teacher = prompt_heads(siglip, fitted)
 
-    # DETR is slow, so it labels only some of the photos in which SigLIP suspects a person.
-    suspects = (fitted @ direction(siglip, PEOPLE)).nlargest(int(SUSPECTS * len(fitted))).index
+    # DETR is slow, so its labels only turn the prompts' score into a chance.
+    odds = scores(teacher, vectors)["person"]
+    suspects = odds[fitted.index].nlargest(int(SUSPECTS * len(fitted))).index
     is_person = labels_for(path, held_out, suspects, siglip.folder)
-    known = is_person.reindex(fitted.index).astype(float)
-    known[known.isna() & ~known.index.isin(suspects)] = 0
-    stands_for = len(suspects) / known[suspects].count()
-    counts = pd.Series(np.where(known.index.isin(suspects), stands_for, 1), known.index)
-    first = person_head(fitted[known.notna()], known, counts)
-    chances = known.where(known.index.isin(is_person.index), expit(scores(first, fitted)))
+    known = is_person.drop(held_out)
+    line = LogisticRegression(C=100).fit(odds[known.index].to_frame(), known)
+    teacher = teacher._replace(calibration=np.append(line.coef_, line.intercept_))
+    taught = scores(teacher, vectors)
 
-    pixels = pd.DataFrame(pixel_inputs(siglip.attributes), siglip.attributes.index).drop(held_out)
-    heads = {"colour": unit(PIXEL_WEIGHTS / pixels.std().to_numpy(), pixels.to_numpy())}
-    figures = {}
-    for dataset in (siglip, *others):
-        inputs = inputs_of(dataset)
+    pixels = pixel_inputs(siglip.attributes.loc[fitted.index])
+    stored, figures = {"colour": unit(PIXEL_WEIGHTS / pixels.std(0), pixels)}, {}
+    colour = pd.Series(pixels @ stored["colour"][:-1], fitted.index)
+    for dataset in (siglip, *datasets):
+        inputs, heads = inputs_of(dataset), teacher
         train = inputs[inputs.index.isin(fitted.index)]
-        content = prompts if dataset is siglip else appeal_head(train, appeal)
-        ones = pd.Series(1, train.index)
-        person = first if dataset is siglip else person_head(train, chances, ones)
-        parts = np.stack([scores(content, train), scores(heads["colour"], pixels)[train.index]], 1)
-        heads[f"{dataset.encoder}/heads"] = np.stack([content, person], 1)
+        if dataset is not siglip:
+            person = person_head(train, expit(taught["person"]))[:, None]
+            appeal = appeal_head(train, taught["appeal"])
+            heads = Heads(appeal, person, np.zeros_like(person), np.array([1, 0]), teacher.mix)
+        parts = np.stack([scores(heads, train)["appeal"], colour[train.index]], 1)
         mix = np.array([1, BESIDE_PROMPTS if dataset is siglip else BESIDE_A_HEAD])
-        heads[f"{dataset.encoder}/mix"] = unit(mix, parts)[:-1]
+        heads = heads._replace(mix=unit(mix, parts)[:-1])
+        stored |= {f"{dataset.encoder}/{name}": w for name, w in heads._asdict().items()}
 
-        test, truth = inputs.loc[held_out], is_person[held_out]
-        odds = scores(person, test)
+        test, truth = scores(heads, inputs.loc[held_out]), is_person[held_out]
         figures[dataset.encoder] = {
             "photos fitted on": len(train),
-            "appeal's correlation with SigLIP's": scores(content, test).corr(appeal),
-            "person's AUC": roc_auc_score(truth, odds),
-            "people above 0.5": (odds[truth] > 0).mean(),
-            "others above 0.5": (odds[~truth] > 0).mean(),
+            "appeal's correlation with SigLIP's": test["appeal"].corr(taught["appeal"]),
+            "person's AUC": roc_auc_score(truth, test["person"]),
+            "people above 0.5": (test["person"][truth] > 0).mean(),
+            "others above 0.5": (test["person"][~truth] > 0).mean(),
         }
-    save_file({name: np.ascontiguousarray(w, np.float32) for name, w in heads.items()}, HEADS)
+    save_file({name: np.ascontiguousarray(w, np.float32) for name, w in stored.items()}, HEADS)
     print(f"{len(held_out):,} held-out photos, {is_person[held_out].sum()} of them of a person")
     print(pd.DataFrame(figures).round(3).to_string())
 

@@ -26,7 +26,7 @@ rng = np.random.default_rng(0)
 
 def pasted(ground: Callable[[Image.Image], Image.Image]) -> Callable[..., Moved]:
     def move(photo: Image.Image, box: np.ndarray) -> Moved:
-        subject, canvas = photo.crop(box * np.tile(photo.size, 2)), ground(photo)
+        subject, canvas = photo.crop(tuple(box * np.tile(photo.size, 2))), ground(photo)
         subject = subject.resize(
             tuple(int(side * 130 / max(subject.size)) for side in subject.size)
         )

@@ -1,16 +1,17 @@
 """What is known of each photo apart from its vector, for picks to use.
 
-Appeal and the chance of a person are linear heads on the stored vectors, so a dataset gains them
+Appeal and the chance of a person are small heads on the stored vectors, so a dataset gains them
 without being embedded again. `experiments/figures/fit_heads.py` fits them.
 """
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.data.dataset import Dataset
@@ -20,6 +21,25 @@ from puelvis.encoders.names import FAST, PLAIN_RESNET
 
 HEADS = Path(__file__).with_name("heads.safetensors")
 _MEASURED = ["flaw", "hash", "turned", "checksum", "width", "height", "subject_x", "subject_y"]
+
+
+class Heads(NamedTuple):
+    """One encoder's. Each column holds the weights of a vector's values, and then a bias."""
+
+    appeal: FloatArray
+    people: FloatArray
+    """A column for each kind of photo of people: SigLIP's prompts, or one fitted line."""
+    others: FloatArray
+    calibration: FloatArray
+    """A slope and an intercept, from the odds of those kinds to the true ones."""
+    mix: FloatArray
+    """The weights of the content's appeal and of colour."""
+
+    def __call__(self, inputs: FloatArray) -> FloatArray:
+        """(photos, width) -> (photos, 2): the content's appeal, and the log odds of a person."""
+        people, others = (logsumexp(_line(w, inputs), 1) for w in (self.people, self.others))
+        slope, intercept = self.calibration
+        return np.stack([_line(self.appeal, inputs), slope * (people - others) + intercept], 1)
 
 
 def photo_attributes(dataset: Dataset) -> pd.DataFrame:
@@ -35,20 +55,19 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
         The chance that the photo is mainly of a person; NaN under an encoder without a head.
     """
     measured = quality_of(dataset.attributes, dataset.photo_ids)
-    colour = colour_scores(measured)
+    colour = _colour(measured)
     content, person = head_scores(dataset.encoder, dataset.features).T
     return (
         measured[_MEASURED]
         .rename(columns={"hash": "pixels"})
         .reset_index(drop=True)
-        .assign(colour=colour, appeal=appeal(dataset.encoder, content, colour))
+        .assign(colour=colour, appeal=_appeal(dataset.encoder, content, colour))
         .assign(person=expit(person))
     )
 
 
-def colour_scores(measured: pd.DataFrame) -> FloatArray:
-    weights = _heads()["colour"]
-    return pixel_inputs(measured) @ weights[:-1] + weights[-1]
+def _colour(measured: pd.DataFrame) -> FloatArray:
+    return _line(_stored()["colour"], pixel_inputs(measured))
 
 
 def pixel_inputs(measured: pd.DataFrame) -> FloatArray:
@@ -57,12 +76,11 @@ def pixel_inputs(measured: pd.DataFrame) -> FloatArray:
 
 
 def head_scores(encoder: str | None, features: Features) -> FloatArray:
-    """Return (photos, 2): the appeal of the content, and the log odds of a person."""
+    """Return what the encoder's `Heads` give, or NaN where it has none."""
     scores = np.full((len(features.rows), 2), np.nan, np.float32)
-    weights = _heads().get(f"{encoder}/heads")
-    if weights is not None and len(weights) == features.width + 1:
+    if (heads := _heads(encoder)) and len(heads.appeal) == features.width + 1:
         for span in spans(len(scores), CHUNK):
-            scores[span] = head_inputs(encoder, features[span]) @ weights[:-1] + weights[-1]
+            scores[span] = heads(head_inputs(encoder, features[span]))
     return scores
 
 
@@ -71,15 +89,24 @@ def head_inputs(encoder: str | None, vectors: FloatArray) -> FloatArray:
     return np.sqrt(vectors.clip(0)) if encoder in (FAST, PLAIN_RESNET) else vectors
 
 
-def appeal(encoder: str | None, content: FloatArray, colour: FloatArray) -> FloatArray:
+def _appeal(encoder: str | None, content: FloatArray, colour: FloatArray) -> FloatArray:
     """A part that is missing counts as average, so that all photos share one scale."""
-    if np.isnan(content).all():
+    if not (heads := _heads(encoder)) or np.isnan(content).all():
         return colour
     # A head was fitted on ordinary photos, and may say anything of a drawing or a scan.
     parts = np.stack([content.clip(-4, 3), np.nan_to_num(colour)], 1)
-    return parts @ _heads()[f"{encoder}/mix"]
+    return parts @ heads.mix
+
+
+def _line(weights: FloatArray, inputs: FloatArray) -> FloatArray:
+    return inputs @ weights[:-1] + weights[-1]
+
+
+def _heads(encoder: str | None) -> Heads | None:
+    names = [f"{encoder}/{field}" for field in Heads._fields]
+    return Heads(*(_stored()[name] for name in names)) if names[0] in _stored() else None
 
 
 @cache
-def _heads() -> dict[str, FloatArray]:
+def _stored() -> dict[str, FloatArray]:
     return load_file(HEADS)

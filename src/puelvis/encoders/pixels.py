@@ -9,6 +9,8 @@ from scipy.ndimage import gaussian_filter
 from puelvis.core.arrays import FloatArray
 
 _SIDE, _RIM = 64, 3
+_GREY = 10
+"""Added to the saturation, so that a grey subject counts too."""
 _NOISE = 60
 """The variance of colour below which differences mean nothing."""
 
@@ -36,13 +38,18 @@ def composition(picture: Image.Image) -> Composition:
 
 
 def _subject(colours: FloatArray) -> tuple[float, float]:
-    """Return the centre of what has edges, and colours unlike those at the picture's rim.
+    """Return the centre of what is sharp, saturated, and unlike the picture's rim.
 
     (3, _SIDE, _SIDE) -> shares of the width and of the height
     """
-    edges = _halved(np.hypot(*np.gradient(colours, axis=(1, 2))).sum(0))
-    saliency = gaussian_filter(edges, 2) * gaussian_filter(_unlike_rim(_halved(colours)), 1)
-    weights = saliency**1.5 + 1e-3  # A blank picture gets its centre.
+    sharpness = _halved(np.abs(colours[0] - gaussian_filter(colours[0], 0.8)))
+    coarse = _halved(colours)
+    saliency = (
+        gaussian_filter(sharpness, 2)
+        * gaussian_filter(_unlike_rim(coarse), 1)
+        * gaussian_filter(np.hypot(*coarse[1:]) + _GREY, 1)
+    )
+    weights = saliency**2 + 1e-3  # A blank picture gets its centre.
     places = (np.arange(len(weights)) + 0.5) / len(weights)
     return weights.sum(0) @ places / weights.sum(), weights.sum(1) @ places / weights.sum()
 

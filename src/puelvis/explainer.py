@@ -25,7 +25,7 @@ from puelvis.picks.prior import fixed_parts
 from puelvis.picks.request import Given, Pairs, Request
 from puelvis.picks.signals.feedback import users_with_taste
 from puelvis.picks.signals.query import Queries
-from puelvis.picks.tables import own_options, picks_table
+from puelvis.picks.tables import picks_table, requests_of
 from puelvis.saved.model import SavedModel, check_encoder
 from puelvis.saved.retraining import replace_model
 from puelvis.saved.sources import load_model
@@ -193,10 +193,7 @@ class Explainer:
             for kind, known in (("user", everyone), ("item", items))
         }
         numbers = users.get_indexer(ids["user"]), items.get_indexer(ids["item"])
-        which, distinct = own_options(pairs, self._pipeline)
-        requests = [request.but(own) for own in distinct]
-        if len(requests) > 1:
-            requests = [requests[number] for number in which.tolist()]
+        requests = requests_of(pairs, request, self._pipeline)
         asked = Pairs(numbers[0], numbers[1], np.arange(len(pairs)), ids["user"].tolist())
         lists = answered(self._pipeline, requests, asked)
         names = self.model.catalogue["photo"].array

@@ -97,6 +97,12 @@ def test_a_bad_option_is_refused_by_its_name(options):
             ask()
 
 
+def test_a_bad_cell_is_refused_with_its_line():
+    Path("pairs.csv").write_text("user,item,personal\nu1,r00,0.5\nu1,r01,#DIV/0!\n")
+    with pytest.raises(InputError, match="line 3: personal is '#DIV/0!'"):
+        puelvis.explain(MENU, pairs="pairs.csv")
+
+
 def test_every_option_is_a_flag_and_help_needs_no_torch():
     code = """
 import sys

@@ -12,10 +12,12 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import IntArray
+from puelvis.core.errors import InputError
 from puelvis.data.credits import credits_in
 from puelvis.io.ids import column_as_text
 from puelvis.io.values import as_list, blanks, truth
 from puelvis.picks.pipeline import STATUSES, Lists, Pipeline
+from puelvis.picks.request import Request
 
 if TYPE_CHECKING:
     from puelvis.picks.index import Index
@@ -30,11 +32,11 @@ _OPTIONAL = {
 }
 
 
-def own_options(pairs: pd.DataFrame, pipeline: Pipeline) -> tuple[IntArray, list[dict[str, Any]]]:
-    """Return the distinct sets of options in the table, and which of them each row has."""
+def requests_of(pairs: pd.DataFrame, request: Request, pipeline: Pipeline) -> list[Request]:
+    """Return each row's request, or just one where no row has options of its own."""
     fields, index = pipeline.options.model_fields, pipeline.index
-    if not (names := [name for name in ("k", *fields) if name in pairs]):
-        return np.zeros(len(pairs), int), [{}]
+    if not (names := [name for name in ("k", *fields) if name in pairs]) or pairs.empty:
+        return [request]
 
     def reader(name: str) -> Callable[[str], Any]:
         kind = int if name == "k" else fields[name].annotation
@@ -47,11 +49,15 @@ def own_options(pairs: pd.DataFrame, pipeline: Pipeline) -> tuple[IntArray, list
 
     texts = pd.DataFrame({name: _as_texts(pairs[name]) for name in names})
     numbers, distinct = pd.MultiIndex.from_frame(texts).factorize()
-    readers = [reader(name) for name in names]
-    return numbers, [
-        {name: read(text) for name, read, text in zip(names, readers, row, strict=True) if text}
-        for row in distinct
-    ]
+    readers, requests = [reader(name) for name in names], list[Request]()
+    for row in distinct:
+        own = {n: read(text) for n, read, text in zip(names, readers, row, strict=True) if text}
+        try:
+            requests.append(request.but(own))
+        except InputError as error:
+            place = pairs.index[np.argmax(numbers == len(requests))]
+            raise InputError(f"The pairs, {pairs.index.name or 'row'} {place}: {error}") from error
+    return requests if len(requests) == 1 else [requests[number] for number in numbers.tolist()]
 
 
 def _as_texts(column: pd.Series) -> pd.Series:

@@ -22,7 +22,10 @@ from puelvis.tracking.store import Store
 
 NAME = "model"
 """The model is found as runs:/ID/model."""
-REQUIRED = ("mlflow", "torch", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "filelock")
+REQUIRED = (
+    *("mlflow", "torch", "numpy", "pandas", "pyarrow", "scipy", "narwhals", "pydantic"),
+    *("safetensors", "filelock", "pillow", "pi-heif"),
+)
 """What explaining imports. Not pu-elvis: anyone could claim that name on an index."""
 _PACKAGE = Path(__file__).parents[1]
 _PAIR = [ColSpec("string", "user"), ColSpec("string", "item")]
@@ -70,7 +73,7 @@ def _pack(saved: Path, about: Model, scratch: Path) -> Path:
             str(scratch / NAME),
             mlflow_model=about,
             python_model=str(loader),
-            artifacts={"explainer": str(saved)},
+            artifacts={"explainer": saved.absolute().as_uri()},  # MLflow decodes any % in it.
             code_paths=[str(path) for path in (package, *_plug_in_files(saved))],
             signature=_SIGNATURE,
             pip_requirements=_requirements(),

@@ -109,6 +109,13 @@ def test_a_line_that_a_kill_cut_short_is_passed_over_and_then_mended(log):
     assert the_file().read_bytes() == whole
 
 
+def test_a_last_row_needs_no_newline(log):
+    the_file().write_bytes(the_file().read_bytes().strip())
+    prepare_log(FOLDER)
+    assert len(read_log(FOLDER)) == 5
+    assert forget_in_log(FOLDER, lambda users: (users == "bob").to_numpy()) == 1
+
+
 def test_a_damaged_line_costs_only_itself(log, caplog):
     whole = the_file().read_bytes()
     the_file().write_bytes(b"\0" * 70 + whole)

@@ -177,13 +177,20 @@ def prepare_log(folder: Path) -> None:
             for scratch in (folder / table).glob(".*.partial.*"):
                 scratch.unlink()
             for path in (folder / table).glob("????-??-??T??-*.jsonl"):
-                with path.open("rb") as file:
-                    file.seek(max(path.stat().st_size - 1, 0))
-                    if file.read(1) == b"\n":
-                        continue
-                    file.seek(0)
-                    whole = sum(len(line) for line in file if line.endswith(b"\n"))
-                os.truncate(path, whole) if whole else path.unlink()
+                _mend_end(path)
+
+
+def _mend_end(path: Path) -> None:
+    with path.open("rb") as file:
+        file.seek(max((size := path.stat().st_size) - 1, 0))
+        if file.read(1) == b"\n":
+            return
+        file.seek(0)
+        last = b"".join(deque(file, maxlen=1))
+    if len(last) == size and not _is_row(last):
+        path.unlink()
+    elif not _is_row(last):
+        os.truncate(path, size - len(last))
 
 
 def expire_log(folder: Path, days: float) -> None:
@@ -322,13 +329,15 @@ def _files(folder: Path, table: str, since: float = 0) -> Iterator[Path]:
 
 
 def _blocks(path: Path, names: list[str]) -> Iterator[tuple[bytes, pa.Table]]:
-    """Yield whole lines with their rows. A last line without its end is still being written."""
+    """Yield whole lines with their rows. A last line that is cut off is still being written."""
     with suppress(FileNotFoundError), pa.input_stream(path) as file:  # It may expire meanwhile.
         rest = b""
         while more := file.read(_BLOCK_BYTES):
             lines, end, rest = (rest + more).rpartition(b"\n")
             if end:
                 yield _parsed(path, lines + end, names)
+        if _is_row(rest):
+            yield _parsed(path, rest + b"\n", names)
 
 
 def _parsed(path: Path, lines: bytes, names: list[str]) -> tuple[bytes, pa.Table]:

@@ -81,6 +81,8 @@ def create_app(
         version=__version__,
         lifespan=lifespan,
         redirect_slashes=False,
+        # Queries name users, and /metrics tells the rest.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         openapi_url=None,  # Added below, since routes are tried in order and picks go first.
     )
     for subject in (explain, pictures, search, health, review):

@@ -3,7 +3,6 @@ large one in slices that take turns with the others'.
 """
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -27,7 +26,7 @@ class Call:
     def __init__(self, state: AppState, request: Request, asked: Row) -> None:
         """`asked` is a batch, or else it is about its one pair."""
         self._state, self._request, self._asked = state, request, asked
-        self.served, self.k = state.live.current, asked.get("k") or 3
+        self.served, self.k = state.live.current, int(asked.get("k") or 3)
         names, user = self.served.questions.options, asked.get("user") or ""
         self.options = _given(asked, names)
         self.uploads: Row = {}
@@ -41,7 +40,7 @@ class Call:
             ]
         else:
             self.pairs = [(user, asked["item"], {})]
-        self._ks = [own.get("k", self.k) for _, _, own in self.pairs]
+        self._ks: list[int] = [own.get("k", self.k) for _, _, own in self.pairs]
         if sum(self._ks) > limits.MAX_PICKS:
             raise InputError(
                 f"Pairs times k may be {limits.MAX_PICKS:,} at most. Send smaller batches."
@@ -52,12 +51,12 @@ class Call:
 
     async def answered(self) -> list[Row]:
         """Return a `schemas.BatchRow` for each pair."""
-        if (queries := self._new_queries()) or not self._is_small():
+        queries = self._new_queries() if self._all_options else set()
+        if queries or not self._is_small():
             rows = await while_connected(self._request, self._in_threads(queries))
         else:
             rows = self._rows(self.pairs)
-        for kind, count in Counter([(row["status"], row["personalised"]) for row in rows]).items():
-            self._state.metrics.explained(*kind, count)
+        self._state.metrics.explained([(row["status"], row["personalised"]) for row in rows])
         if self._asked.get("log") is not False and "is_head" not in self._request.scope:
             shown, impressions = [row for row in rows if row["photos"]], self._state.impressions
             for row, name in zip(shown, impressions.new_ids(len(shown)), strict=True):

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import logging
-import os
+import random
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -41,6 +41,7 @@ class Impressions:
         self._live, self._metrics, self._days = live, metrics, days
         key = hashlib.sha256(f"impressions {token or ''}".encode()).digest()
         self._signer = hashlib.blake2s(key=key, digest_size=7)
+        self._random = random.Random()  # Ids need only differ: the signature is the secret part.
         self._clicked: dict[str, None] = {}
         self._forgotten, self._expired_at = b"", -float("inf")
         self.log = Log(folder) if folder else None
@@ -49,8 +50,7 @@ class Impressions:
 
     def new_ids(self, count: int) -> list[str]:
         self._metrics.impressions.inc(count)
-        digits, size = os.urandom(count * _RANDOM_DIGITS // 2).hex(), _RANDOM_DIGITS
-        return [self._signed(digits[n : n + size]) for n in range(0, len(digits), size)]
+        return [self._signed(f"{self._random.getrandbits(64):016x}") for _ in range(count)]
 
     def _signed(self, start: str) -> str:
         signer = self._signer.copy()

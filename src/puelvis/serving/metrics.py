@@ -44,8 +44,10 @@ class Metrics:
         self._seconds(route).observe(seconds)
         self._requests(route, status).inc()
 
-    def explained(self, status: str, personalised: bool, pairs: int = 1) -> None:
-        self._pairs(status, "true" if personalised else "false").inc(pairs)
+    def explained(self, pairs: list[tuple[str, bool]]) -> None:
+        """Count pairs, each given as its status and whether it was personalised."""
+        for kind in set(pairs):
+            self._pairs(kind[0], "true" if kind[1] else "false").inc(pairs.count(kind))
 
     def flushed(self, *, failed: bool, dropped: int) -> None:
         self._failures.inc(failed)

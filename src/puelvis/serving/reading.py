@@ -4,7 +4,7 @@ FastAPI's own reading costs more than a pick does, and parses a body before anyt
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Any
 from urllib.parse import parse_qsl
@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 from starlette.requests import Request
+from starlette.routing import request_response
 
 from puelvis.core.errors import InputError
 from puelvis.serving import limits
@@ -45,8 +46,9 @@ _KINDS = {
 class PlainRoute(APIRoute):
     """A route whose function takes the request and reads it itself."""
 
-    def get_route_handler(self) -> Callable[..., Any]:
-        return self.endpoint
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.app = request_response(self.endpoint)
 
 
 def read_query(request: Request, questions: Questions) -> tuple[dict[str, Any], list[str]]:
@@ -148,8 +150,11 @@ def _explained(error: ValidationError, known: Collection[str] = ()) -> str:
 
 
 def _parameters(request: Request) -> list[tuple[str, str]]:
-    query = request.scope["query_string"]
-    return parse_qsl(query.decode(errors="replace"), keep_blank_values=True) if query else []
+    query = request.scope["query_string"].decode(errors="replace")
+    # parse_qsl would be a thirtieth of a pick's cost, so it gets only what needs decoding.
+    if "%" in query or "+" in query:
+        return parse_qsl(query, keep_blank_values=True)
+    return [part.partition("=")[::2] for part in query.split("&") if part]
 
 
 def _ignored(unknown: list[str], known: Collection[str]) -> list[str]:

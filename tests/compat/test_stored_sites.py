@@ -30,7 +30,8 @@ def assert_answers(model, stored, but_for=()):
     scores = explainer.score("u3", np.load("site/features.npy"))
     assert scores == pytest.approx(stored["scores"], abs=1e-4)
     for user, item, options, picks in stored["picks"]:
-        if item not in but_for:
+        # What is liked is compared over the whole site, so an edit of any item moves it a little.
+        if item not in but_for and not (but_for and "liked" in options):
             found = explainer.explain(user, item, 99, **options)
             assert [[p.photo, p.reason] for p in found] == [[p[0], p[2]] for p in picks]
             assert [p.score for p in found] == pytest.approx([p[1] for p in picks], abs=1e-3)

@@ -80,7 +80,6 @@ def main(archive):
         run(f"avoid {name} {people} --keep p001 --name people")
         run(f"remove-photo {name} p010")
         run(f"forget-user {name} u5")
-    run("pin taste p012")
     run("topic taste p001 p006 p011 p016 --name dish")
     run("avoid taste p002 p017 --name dull --soft")
     table.assign(rating=table["likes"])[["photo", "user", "rating"]].to_csv("marks.csv")
@@ -89,6 +88,7 @@ def main(archive):
     run("remove-photo taste p013")
     run("remove-photo taste p013 --undo")
     run("update taste site")
+    run("pin taste p012")
     note_log(Path("taste"), Path("clicks"))
 
     run(f"{TRAIN} --from elvis --register site@live")

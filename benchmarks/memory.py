@@ -2,28 +2,34 @@
 
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import machine, parser
+from common import city, machine, parser
+from tabulate import tabulate
 
 from puelvis.core.settings import Protocol
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
-from puelvis.reports.table import Table
 
-ELVIS = ("--model", "elvis", "--sampler", "pu", "--dim", "256", "--out", "model")
+ELVIS = "--model elvis --sampler pu --dim 256"
+COMMANDS = {
+    "synth": "synth made --like london --scale {scale}",
+    "import": "import {pickles} imported",
+    "train": f"train {{city}} {ELVIS} --max-epochs 1 --out model",
+}
 
 
-def run(folder: Path, *arguments: str) -> tuple[float, float]:
+def run(folder: Path, checkout: Path | None, *arguments: str) -> tuple[float, float]:
     """Return a command's CPU seconds, and its peak resident GB, mapped features included."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MLFLOW_TRACKING_URI": ""}
+    environment |= {"PYTHONPATH": str(checkout.resolve() / "src")} if checkout else {}
     command = [sys.executable, "-m", "puelvis", *arguments]
     process = subprocess.Popen(command, cwd=folder, env=environment, stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
@@ -54,33 +60,29 @@ def write_published(source: Path, out: Path) -> None:
 
 
 def main() -> None:
-    arguments = parser(__doc__).parse_args()
-    arguments.scratch.mkdir(parents=True, exist_ok=True)
+    options = parser(__doc__)
+    options.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
+    options.add_argument("--release", type=Path, help="A checkout to compare with.")
+    arguments = options.parse_args()
+    versions = {"today": None} | ({"release": arguments.release} if arguments.release else {})
     rows = []
-    for scale in (arguments.scale / 10, arguments.scale):
-        with tempfile.TemporaryDirectory(dir=arguments.scratch) as name:
-            folder = Path(name)
-            found = {
-                "synth": run(folder, "synth", "city", "--like", "london", "--scale", str(scale))
-            }
-            # In a process of its own: a child's peak starts from that of its parent.
-            with get_context("spawn").Pool(1) as pool:
-                pool.apply(write_published, (folder / "city", folder / "pickles/data_10+10"))
-            found["import"] = run(folder, "import", "pickles", "imported")
-            for big in ("pickles", "imported"):
-                shutil.rmtree(folder / big)
-            found["train --epochs 3"] = run(folder, "train", "city", *ELVIS, "--epochs", "3")
-            found["train --max-epochs 1"] = run(
-                folder, "train", "city", *ELVIS, "--max-epochs", "1"
-            )
-            features = (folder / "city/features.npy").stat().st_size / 1e9
-            model = sum(path.stat().st_size for path in (folder / "model").iterdir()) / 1e6
-            rows += [
-                [command, f"{scale:g}", f"{seconds:.0f}", f"{peak:.2f}", f"{peak - features:.2f}"]
-                for command, (seconds, peak) in found.items()
-            ]
-    print(f"{machine()}; synthetic London; features {features:.2f} GB; model {model:.0f} MB\n")
-    print(Table(["command", "scale", "CPU s", "peak GB", "beyond the features"], rows).markdown())
+    # In a process of its own: a child's peak starts from that of its parent.
+    with get_context("spawn").Pool(1) as pool:
+        london = pool.apply(city, (arguments, "london"))
+        pickles = london.with_name(f"{london.name}-pickles")
+        if "import" in arguments.commands and not pickles.exists():
+            pool.apply(write_published, (london, pickles / "data_10+10"))
+    features = (london / "features.npy").stat().st_size / 1e9
+    places = {"city": london, "pickles": pickles, "scale": arguments.scale}
+    for command, (version, checkout) in product(arguments.commands, versions.items()):
+        with tempfile.TemporaryDirectory(dir=arguments.scratch) as folder:
+            words = (word.format(**places) for word in COMMANDS[command].split())
+            seconds, peak = run(Path(folder), checkout, *words)
+            saved = sum(path.stat().st_size for path in Path(folder).glob("model/**/*")) / 1e6
+            rows.append([command, version, seconds, peak, max(peak - features, 0), saved or None])
+    heads = ["command", "version", "CPU s", "peak GB", "beyond the features", "model, MB"]
+    print(f"{machine()}; synthetic London; features {features:.2f} GB\n")
+    print(tabulate(rows, heads, "pipe", floatfmt=["", "", ".0f", ".2f", ".2f", ".0f"]))
 
 
 if __name__ == "__main__":

@@ -1,34 +1,41 @@
-"""CPU seconds per epoch on one thread: the product beside the row-by-row yardstick."""
+"""CPU seconds per epoch of ELVis on one thread, beside the row-by-row yardstick and a release.
 
+Each version works in a process of its own. They and the yardstick take turns, round after round,
+so that a machine whose speed drifts slows them all alike.
+"""
+
+import os
+import sys
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import islice, product
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import torch
 import yardstick
 from common import city, machine, parser
-from threadpoolctl import threadpool_limits
+from tabulate import tabulate
 
-from puelvis.core.settings import Protocol, Settings
-from puelvis.data.dataset import Dataset
-from puelvis.data.folder import load_dataset
-from puelvis.data.split import make_split
-from puelvis.evaluation.cases import rank_cases
-from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.reports.table import Table
-from puelvis.training.datamodule import Batch, Needs, PhotoDataModule
+from puelvis import Dataset, PhotoDataModule
+from puelvis.core.settings import Settings
 from puelvis.training.fit import fit
 from puelvis.training.resolve import resolve
 
 DIM, BATCH, WARM_UP = 256, 820, 2
-STEPS = {"yardstick": 5, "paper": 12, "blocked": 100}
+STEPS = {"paper": 4, "blocked": 40}
 
 
 class TimedData(PhotoDataModule):
     """Cuts an epoch short. Its time covers the drawing, Lightning and the optimiser."""
 
-    def batches(self, epoch: int, rank: int = 0) -> Iterator[Batch]:
+    def batches(self, epoch: int, rank: int = 0) -> Iterator[Any]:
         self.marks = [time.process_time()]
         steps = WARM_UP + STEPS[self.needs.settings.batching]
         for batch in islice(super().batches(epoch, rank), steps):
@@ -38,59 +45,68 @@ class TimedData(PhotoDataModule):
     @property
     def seconds_per_epoch(self) -> float:
         shuffling, timed = self.marks[1] - self.marks[0], self.marks[1 + WARM_UP :]
-        return shuffling + (timed[-1] - timed[0]) / (len(timed) - 1) * self.batcher.steps
+        step = (timed[-1] - timed[0]) / (len(timed) - 1)
+        return max(shuffling - step, 0) + step * self.batcher.steps
 
 
-def measure(dataset: Dataset, batchings: list[str], samplers: list[str]) -> list[list[str]]:
-    split = make_split(dataset, Protocol())
-    positives, width = len(split.refit.train), dataset.features.width
+load = cache(Dataset.load)
+
+
+@cache
+def data_of(folder: Path, asked: Settings) -> TimedData:
+    """Kept between rounds, with its fitted sampler."""
+    data = TimedData(load(folder), phase="refit")
+    if asked.batching == "paper":  # Its negatives are drawn once for all epochs.
+        fit(resolve(asked, data.dataset), data, 0)
+        next(data.batcher.epoch(0))
+    return data
+
+
+def epoch_seconds(folder: Path, row: dict[str, str]) -> float:
+    asked = Settings(model="elvis", dim=DIM, batch_size=BATCH, epochs=1, **row)
+    data = data_of(folder, asked)
+    fit(resolve(asked, data.dataset), data, 1)
+    return data.seconds_per_epoch
+
+
+def worker(source: Path | None) -> ProcessPoolExecutor:
+    """Start a process on one thread that imports the package from `source`."""
+    before = sys.path.copy()
+    sys.path[:0] = [str(source)] if source else []
+    pool = ProcessPoolExecutor(1, get_context("spawn"))
+    pool.submit(torch.set_num_threads, 1).result()
+    sys.path[:] = before
+    return pool
+
+
+def measure(folder: Path, rows: list[dict[str, str]], release: Path | None, rounds: int) -> list:
+    dataset = load(folder)
+    positives = len(PhotoDataModule(dataset, phase="refit").train)
     with warnings.catch_warnings(action="ignore"):  # The mapped file is read-only, and only read.
         features = torch.from_numpy(dataset.features.matrix)
-    plain = yardstick.seconds_per_epoch(
-        features, len(dataset.user_ids), positives, DIM, STEPS["yardstick"]
-    )
-    floor = yardstick.floor_per_epoch(positives, width, DIM, BATCH)
-    rows = [
-        ["yardstick", f"{plain:.1f}", "1.0", ""],
-        ["floor", f"{floor:.2f}", f"{plain / floor:.1f}", ""],
-    ]
-    for batching in batchings:
-        for sampler in samplers:
-            asked = Settings(
-                model="elvis",
-                sampler=sampler,
-                batching=batching,
-                dim=DIM,
-                batch_size=BATCH,
-                epochs=1,
-            )
-            settings = resolve(asked, dataset)
-            data = TimedData.on_split(dataset, split, Protocol(), "refit")
-            data.bind(Needs(settings, listwise=False, history=False))
-            start = time.process_time()
-            next(data.batcher.epoch(0))
-            once = time.process_time() - start
-            scorer = fit(settings, data, 1)[0].scorer
-            seconds = data.seconds_per_epoch
-            data.release()
-            rows.append(
-                [
-                    f"{batching}, {sampler}",
-                    f"{seconds:.2f}",
-                    f"{plain / seconds:.1f}",
-                    f"{once:.1f}",
-                ]
-            )
+    plain = yardstick.epoch_seconds(features, len(dataset.user_ids), positives, DIM)
+    workers = {"today": worker(None)} | ({"release": worker(release / "src")} if release else {})
+    seconds = defaultdict(list)
+    for _ in range(rounds):
+        seconds["yardstick", "today"].append(next(plain))
+        floor = yardstick.floor_per_epoch(positives, features.shape[1], DIM, BATCH)
+        seconds["floor", "today"].append(floor)
+        for row, (version, pool) in product(rows, workers.items()):
+            if version == "today" or "precision" not in row:
+                found = pool.submit(epoch_seconds, folder, row).result()
+                seconds[", ".join(row.values()), version].append(found)
+    seconds["yardstick", "today"].append(next(plain))
+    for pool in workers.values():
+        pool.shutdown()
 
-    start = time.process_time()
-    ranked = rank_cases(
-        BatchScorer(scorer, encode_all(scorer, dataset.features), data.test_cases.people),
-        data.test_cases,
-    )
-    rows.append(
-        [f"scoring {len(ranked):,} test cases", "", "", f"{time.process_time() - start:.1f}"]
-    )
-    return [[dataset.label, *row] for row in rows]
+    def cells(name: str, version: str) -> list[float | None]:
+        if not seconds.get((name, version)):
+            return [None, None]
+        mean = fmean(seconds[name, version])
+        return [mean, fmean(seconds["yardstick", "today"]) / mean]
+
+    names = dict.fromkeys(name for name, _ in seconds)
+    return [[dataset.label, n, *cells(n, "today"), *cells(n, "release")] for n in names]
 
 
 def main() -> None:
@@ -98,17 +114,21 @@ def main() -> None:
     options.add_argument("--cities", nargs="+", default=["gijon", "london"])
     options.add_argument("--batchings", nargs="+", default=["paper", "blocked"])
     options.add_argument("--samplers", nargs="+", default=["uniform", "pu", "pu-calibrated"])
+    options.add_argument("--rounds", type=int, default=3)
+    options.add_argument("--release", type=Path, help="A checkout to compare with.")
     arguments = options.parse_args()
+    os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     torch.set_num_threads(1)
-    with threadpool_limits(1):
-        datasets = (load_dataset(city(arguments, like)) for like in arguments.cities)
-        rows = [
-            row
-            for dataset in datasets
-            for row in measure(dataset, arguments.batchings, arguments.samplers)
-        ]
-    print(f"{machine()}; one thread; CPU seconds\n")
-    print(Table(["city", "what", "per epoch", "times the yardstick", "once"], rows, 2).markdown())
+    rows = [
+        {"batching": batching, "sampler": sampler}
+        for batching, sampler in product(arguments.batchings, arguments.samplers)
+    ]
+    rows.append({"batching": "blocked", "sampler": "uniform", "precision": "bf16-mixed"})
+    print(f"{machine()}; one thread; CPU seconds an epoch\n")
+    heads = ["city", "what", "seconds", "times the yardstick", "release: seconds", "times"]
+    for like in arguments.cities:
+        table = measure(city(arguments, like), rows, arguments.release, arguments.rounds)
+        print(tabulate(table, heads, "pipe", floatfmt=["", "", ".2f", ".1f", ".2f", ".1f"]), "\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """ELVis the published way: one row per (user, photo) pair, through the concatenating network."""
 
 import time
+from collections.abc import Iterator
+from itertools import count
 
 import torch
 from torch import Tensor, nn
@@ -26,24 +28,21 @@ class RowByRowElvis(nn.Module):
         return self.head(torch.cat([self.users(users), self.photos(vectors)], dim=1)).squeeze(1)
 
 
-def seconds_per_epoch(features: Tensor, users: int, positives: int, dim: int, steps: int) -> float:
-    """Time some steps on shuffled rows, indexed straight from the tensor, and scale them up."""
+def epoch_seconds(features: Tensor, users: int, positives: int, dim: int) -> Iterator[float]:
+    """Time a step on shuffled rows, indexed straight from the tensor, and scale it to an epoch."""
     model = RowByRowElvis(users, features.shape[1], dim)
     optimiser = torch.optim.Adam(model.parameters(), 5e-4)
     labels = (torch.arange(ROWS_A_BATCH) % 2).float()
-    batches = [
-        (torch.randint(users, (ROWS_A_BATCH,)), torch.randint(len(features), (ROWS_A_BATCH,)))
-        for _ in range(1 + steps)
-    ]
-    ends = []
-    for user, photo in batches:
+    for step in count():
+        user, photo = (torch.randint(size, (ROWS_A_BATCH,)) for size in (users, len(features)))
+        start = time.process_time()
         optimiser.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(
             model(user, features[photo]), labels
         ).backward()
         optimiser.step()
-        ends.append(time.process_time())
-    return (ends[-1] - ends[0]) / steps * positives * ROWS_A_POSITIVE / ROWS_A_BATCH
+        if step:  # The first allocates Adam's state.
+            yield (time.process_time() - start) * positives * ROWS_A_POSITIVE / ROWS_A_BATCH
 
 
 def floor_per_epoch(positives: int, features: int, dim: int, batch: int) -> float:

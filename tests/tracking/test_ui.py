@@ -1,29 +1,46 @@
 """The MLflow UI in Chromium."""
 # ruff: noqa: F811 (fixtures are imported)
 
+import json
 import re
+import signal
 
 import pytest
 from browser import page  # noqa: F401
-from builders import random_triads, write_dataset
 from playwright.sync_api import expect
-from processes import answers, fork, free_port  # noqa: F401
+from processes import answers, fork  # noqa: F401
+from runs import toy, train  # noqa: F401
 
 import puelvis
 
 pytestmark = pytest.mark.slow
 
 
-def test_one_link_opens_on_pu_and_non_pu_runs(page, store, fork):
-    town = write_dataset("town", random_triads(0))
-    runs = [
-        puelvis.train(town, model="elvis", sampler=sampler, epochs=1, min_user_photos=1)
-        for sampler in ("pu", "uniform")
-    ]
-    port = free_port()
-    ui = fork("ui", "--port", port).until(lambda: answers(f"http://127.0.0.1:{port}/health"))
-    (link,) = re.findall(r"http://\S+", ui.out + ui.err)
+def test_one_link_opens_on_the_runs_and_their_headline_metrics(page, store, fork, toy):
+    runs = [train(toy, sampler=sampler, track=True) for sampler in ("pu", "uniform")]
+    train(toy, all_data=True, track=True)
+    found = puelvis.tune(toy, space={"dim": [4]}, epochs=1)
+    ui = fork("ui", "--port", 0)
+    ui.until(lambda: "Open" in ui.out)
+    ((link, home),) = re.findall(r"((https?://[^/\s]+)\S+)", ui.out + ui.err)
+    assert home.startswith("http://127.0.0.1:")
+    assert answers(f"{home}/health")
+
+    page.route(lambda url: not url.startswith(home), lambda route: route.abort())
     page.goto(link)
-    for text in ("elvis+pu on town, seed 0", "elvis+uniform on town, seed 0", "test_auc"):
-        expect(page.get_by_text(text, exact=True).first).to_be_visible()
-    expect(page.get_by_text(str(runs[0].metrics["auc"])[:5]).first).to_be_visible()
+    for text in (
+        "mf-elvis+pu on toy, seed 0 (dim 8",
+        "mf-elvis+uniform on toy, seed 0 (dim 8",
+        "mf-elvis+uniform on toy, seed 0 (all data",
+        str(runs[0].metrics["auc"])[:5],
+    ):
+        expect(page.get_by_text(text).first).to_be_in_viewport()
+    expect(page.get_by_text(str(found.value)[:6]).first).to_be_in_viewport()
+
+    ids = json.dumps([run.run_id for run in runs])
+    page.goto(f'{home}/#/compare-runs?runs={ids}&experiments=["{store.experiment_id}"]')
+    expect(page.locator("svg").get_by_text("AUC on test").first).to_be_in_viewport()
+
+    ui.popen.send_signal(signal.SIGTERM)
+    assert (ui.wait(), "error" in ui.err) == (0, False)
+    assert not answers(f"{home}/health")

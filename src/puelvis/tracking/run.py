@@ -27,7 +27,12 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 """Of the tags, metrics and artifacts that later commands read back from a run."""
-HEADLINE = ("test_auc", "test_ndcg_at_10", "test_recall_at_10")
+_HEADLINE = {
+    "test_auc": "AUC on test",
+    "test_ndcg_at_10": "NDCG at 10 on test",
+    "test_recall_at_10": "Recall at 10 on test",
+}
+"""A comparison of runs sorts the metrics, capitals first, and plots the first. These lead it."""
 _RETRY_AFTER = 30
 
 
@@ -117,8 +122,10 @@ class TrackedRun:
 
         self._send(send)
         # A run's page lists metrics as they came, which puts these under all the diagnostics.
-        if headline := [f"{name} **{metrics[name]:.4f}**" for name in HEADLINE if name in metrics]:
-            self.log(tags={"mlflow.note.content": ", ".join(headline)})
+        if headline := {name: metrics[name] for name in _HEADLINE if name in metrics}:
+            note = ", ".join(f"{name} **{value:.4f}**" for name, value in headline.items())
+            leading = {_HEADLINE[name]: value for name, value in headline.items()}
+            self.log(tags={"mlflow.note.content": note}, metrics=leading)
 
     def _open(self, name: str, tags: Mapping[str, Any], resume: str | None) -> None:
         if resume and (before := self._store.active(resume)):

@@ -10,20 +10,24 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 
 from puelvis.core.errors import InputError, redact
-from puelvis.tracking.run import HEADLINE
 from puelvis.tracking.store import Store
 
 _VIEW = "puelvis"
-_COLUMNS = [
-    *(f"metrics.`{name}`" for name in (*HEADLINE, "validation_ndcg_at_10")),
-    *(f"params.`{name}`" for name in ("lr", "dim", "seed")),
-    *(f"tags.`{name}`" for name in ("city", "model", "sampler", "synthetic")),
-]
+_WIDTHS = {
+    "attributes.`Run Name`": 345,
+    "runDateAndNestInfo": 45,  # Only the status shows.
+    **{f"metrics.`test_{name}`": 88 for name in ("auc", "ndcg_at_10", "recall_at_10")},
+    "metrics.`validation_ndcg_at_10`": 88,
+    **{f"params.`{name}`": 80 for name in ("lr", "dim", "seed")},
+    **{f"tags.`{name}`": 100 for name in ("city", "model", "sampler", "synthetic")},
+}
+"""The columns in their order, and their widths in pixels. The metrics fit a laptop's screen."""
 
 
 def runs_page(store: Store, host: str = "", port: int = 0) -> str:
     """Save a view of the runs with the columns that compare samplers, and return its address."""
-    state = json.dumps({"selectedColumns": _COLUMNS})
+    layout = {"columnOrder": list(_WIDTHS), "columnWidths": _WIDTHS}
+    state = json.dumps({"selectedColumns": list(_WIDTHS)[2:], **layout})
     view = {"name": "Models and samplers", "createdAt": int(time.time() * 1000), "state": state}
     store.client.set_experiment_tag(
         store.experiment_id, f"mlflow.sharedViewState.{_VIEW}", json.dumps(view)
@@ -36,7 +40,8 @@ def runs_page(store: Store, host: str = "", port: int = 0) -> str:
 @contextmanager
 def mlflow_server(store: Store, host: str, port: int) -> Iterator[Callable[[], None]]:
     """Run MLflow's server for the block, which begins once it answers. Yield a wait for its end."""
-    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore"}
+    environment = quiet | os.environ
     for store_uri in ("MLFLOW_BACKEND_STORE_URI", "MLFLOW_REGISTRY_STORE_URI"):
         environment[store_uri] = store.uri  # On the command line, ps would show it.
     # Uvicorn would print a second link, to a page without our runs.

@@ -91,8 +91,8 @@ class Job:
     def title(self) -> str:
         """The name, with whatever else was asked that tells this run from others."""
         given = self.asked.given() | self.protocol.model_dump(exclude_defaults=True)
-        notes = [f"{name} {v}" for name, v in given.items() if name not in (*KINDS, "seed")]
-        notes += ["all data"] * (self.goal == "all-data") + ["warm start"] * bool(self.start)
+        notes = ["all data"] * (self.goal == "all-data") + ["warm start"] * bool(self.start)
+        notes += [f"{name} {v}" for name, v in given.items() if name not in (*KINDS, "seed")]
         return f"{self.name} ({', '.join(notes)})" if notes else self.name
 
     @property

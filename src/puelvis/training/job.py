@@ -32,7 +32,6 @@ class Job:
     study: str = ""
     """The search that a trial belongs to."""
     overrides: Overrides | None = None
-    advice: Overrides | None = None
     recipes: Recipes = field(default_factory=Recipes)
     start: WarmStart | None = None
     moderation: Moderation = field(default_factory=Moderation)
@@ -44,7 +43,7 @@ class Job:
         return resolve(
             self.asked,
             self.dataset,
-            self.overrides or self.advice,
+            self.overrides,
             processes=processes,
             recipes=self.recipes,
         )

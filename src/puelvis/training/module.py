@@ -139,16 +139,16 @@ class RankingModule(pl.LightningModule):
                 'coarsely to train. Use precision="bf16-mixed".'
             )
         if not self._is_resolved and (stage == "fit" or not self._shape):
-            self._resolve(data)
+            self._resolve(data, self.trainer.world_size)
         if stage == "fit" and self.settings.is_mixed and "mixed" not in precision:
             raise InputError('Give precision="bf16-mixed" to the Trainer, which decides that.')
         if stage == "fit" and precision == "bf16-mixed":
             check_precision(self.trainer.strategy.root_device.type)
         self.bind(data)
 
-    def _resolve(self, data: PhotoDataModule) -> None:
+    def _resolve(self, data: PhotoDataModule, processes: int = 1) -> None:
         asked = Settings.of(self.asked.given() | data.asked.given())
-        self.settings = resolve(asked, data.dataset, processes=self.trainer.world_size)
+        self.settings = resolve(asked, data.dataset, processes=processes)
         # The Trainer decides these, and the next Trainer may decide otherwise.
         its_own = {"epochs", "max_epochs", "precision"} - asked.given().keys()
         self.save_hyperparameters(self.settings.model_dump(exclude_unset=True, exclude=its_own))
@@ -362,7 +362,7 @@ class RankingModule(pl.LightningModule):
 
     def explainer(self, data: PhotoDataModule) -> Explainer:
         """Return the fitted model with the data's photos, ready to pick from them or be saved."""
-        if self._weights_to_load and self._trainer:
+        if self._weights_to_load:
             self._resolve(data)
         elif not self._shape:
             raise InputError("Fit the module, or load it from a checkpoint, first.")

@@ -148,6 +148,3 @@ def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> 
     if processes > 1 and "loss" in classes:  # NCCL cannot average sparse gradients.
         needed.append(({"sparse_updates": False}, "needed by several processes"))
     return needed
-
-
-Advice = Overrides

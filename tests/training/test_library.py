@@ -128,3 +128,13 @@ def test_a_model_without_weights_fits_and_tests_too():
     trainer.fit(module, data)
     (logged,) = trainer.test(module, data, verbose=False)
     assert logged["test_auc"] == pytest.approx(train(model="centroid").metrics["auc"])
+
+
+def test_a_model_that_is_saved_in_float16_is_tested_in_it(monkeypatch):
+    whole = train(model="elvis")
+    for home in ("saved.catalogue", "training.module"):
+        monkeypatch.setattr(f"puelvis.{home}.HALVED_FROM", 100)
+    halved = train(model="elvis")
+    assert (whole.model.encoded.dtype, halved.model.encoded.dtype) == (torch.float32, torch.float16)
+    assert torch.equal(halved.model.encoded, whole.model.encoded.half())
+    assert halved.metrics["auc"] == pytest.approx(whole.metrics["auc"], abs=0.005)

@@ -19,17 +19,19 @@ from puelvis.core.hashing import digest
 from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Settings
 from puelvis.core.signals import check_interrupted
+from puelvis.data.features import CHUNK, Features
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.evaluation.expected import Ranks
 from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
 from puelvis.explainer import Explainer
+from puelvis.geometry.vectors import mapped
 from puelvis.io.files import check_format
 from puelvis.models import model_class
 from puelvis.models.base import Scorer, Users
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.histories import Histories
 from puelvis.models.losses import Loss, loss_class
-from puelvis.saved.catalogue import assemble
+from puelvis.saved.catalogue import HALVED_FROM, assemble
 from puelvis.training.adam import LazyAdam, clip_gradients
 from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch
 from puelvis.training.resolve import resolve, with_model
@@ -345,7 +347,7 @@ class RankingModule(pl.LightningModule):
     def _ranked(self, cases: Cases, **options: bool) -> tuple[pd.DataFrame, Tensor]:
         """Return the ranked cases, and every photo encoded."""
         with self._in_float32() as scorer:
-            encoded = encode_all(scorer, self.data.dataset.features, self.device)
+            encoded = encode_as_saved(scorer, self.data.dataset.features, self.device)
             return rank_cases(BatchScorer(scorer, encoded, cases.people), cases, **options), encoded
 
     @contextmanager
@@ -368,8 +370,18 @@ class RankingModule(pl.LightningModule):
             raise InputError("Fit the module, or load it from a checkpoint, first.")
         self.bind(data)
         scorer = copy.deepcopy(self.scorer).float()
-        encoded = encode_all(scorer, data.dataset.features)
+        encoded = encode_as_saved(scorer, data.dataset.features, "cpu")
         return Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
+
+
+@torch.no_grad()
+def encode_as_saved(scorer: Scorer, features: Features, device: torch.device | str) -> Tensor:
+    """Encode every photo. What will be saved in float16 never takes the memory of float32."""
+    if (photos := len(features.rows)) >= HALVED_FROM:
+        sample = encode_all(scorer, features.of(np.arange(0, photos, -(-photos // CHUNK))), device)
+        if scorer.reads == "id" and 1e-2 < sample.abs().max() < 1e3:
+            return mapped(features, lambda vectors: scorer.encode(vectors.to(device)).half())
+    return encode_all(scorer, features, device)
 
 
 class _MeanLoss(Metric):

@@ -1,5 +1,6 @@
 """One run: choose the epochs on validation, refit, and score test once. It knows no tracker."""
 
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,17 +8,18 @@ from functools import cache
 
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
-from puelvis.models.batch_scorer import encode_all
 from puelvis.sampling.diagnostics import diagnose
 from puelvis.saved.catalogue import assemble
 from puelvis.saved.model import SavedModel
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.fit import Hooks, fit, test
 from puelvis.training.job import Job
-from puelvis.training.module import RankingModule
+from puelvis.training.module import RankingModule, encode_as_saved
 from puelvis.training.result import Result
 
 log = logging.getLogger(__name__)
+
+_LARGE = 100_000
 
 
 def run(job: Job, hooks: Hooks | None = None) -> Result:
@@ -28,6 +30,8 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
     if job.goal == "test":
         data.test_cases.counted(job.protocol)  # Better to learn now that no case is left.
     chosen = _choose_epochs(job, hooks)
+    if len(job.dataset) >= _LARGE:  # The first fit's module and Trainer keep each other alive.
+        gc.collect()
     module, state = fit(job.settings, data, chosen.epochs, job.hardware, hooks, job.start)
     if job.hardware.is_follower:
         return chosen
@@ -64,7 +68,7 @@ def _select(job: Job, hooks: Hooks | None) -> Result:
     if not data.validation_cases:
         raise InputError(f"{job.dataset.name} has no validation case to judge settings on.")
     epochs = settings.max_epochs if settings.epochs is None else settings.epochs
-    _, state = fit(settings, data, epochs, job.hardware, hooks)
+    state = fit(settings, data, epochs, job.hardware, hooks)[1]
     diagnostics = _diagnose(job, data) if job.goal == "trial" else {}
     data.release()
     losses = {"select_loss": state.losses}
@@ -84,7 +88,8 @@ def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str]
     @cache
     def make(run_id: str) -> SavedModel:
         device = device_for(job.hardware.accelerator)
-        encoded = encode_all(scorer, job.dataset.features, device) if tested is None else tested
+        features = job.dataset.features
+        encoded = encode_as_saved(scorer, features, device) if tested is None else tested
         projection = job.moderation.projection
         model = assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id, projection)
         about = model.about | {"epochs": epochs, "trained_photos": len(train)}

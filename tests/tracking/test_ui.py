@@ -38,8 +38,11 @@ def test_one_link_opens_on_the_runs_and_their_headline_metrics(page, store, fork
     expect(page.get_by_text(str(found.value)[:6]).first).to_be_in_viewport()
 
     ids = json.dumps([run.run_id for run in runs])
+    page.goto("about:blank")
     page.goto(f'{home}/#/compare-runs?runs={ids}&experiments=["{store.experiment_id}"]')
-    expect(page.locator("svg").get_by_text("AUC on test").first).to_be_in_viewport()
+    first_three = page.locator('main a[href*="/metric"]').nth
+    for number, name in enumerate(("AUC", "NDCG at 10", "Recall at 10")):
+        expect(first_three(number)).to_have_text(f"{name} on test")
 
     ui.popen.send_signal(signal.SIGTERM)
     assert (ui.wait(), "error" in ui.err) == (0, False)

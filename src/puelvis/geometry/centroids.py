@@ -9,7 +9,7 @@ from puelvis.core.arrays import Groups, IntArray, spans
 from puelvis.data.features import CHUNK, Features
 from puelvis.geometry.vectors import chunks, gather
 
-_CELLS_KEPT = 2**25
+_CELLS_KEPT = 2**24
 
 
 class Centroids:

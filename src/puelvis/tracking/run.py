@@ -32,7 +32,7 @@ _HEADLINE = {
     "test_ndcg_at_10": "NDCG at 10 on test",
     "test_recall_at_10": "Recall at 10 on test",
 }
-"""A comparison of runs sorts the metrics, capitals first, and plots the first. These lead it."""
+"""A comparison of runs sorts the metrics, capitals first, so these copies lead it."""
 _RETRY_AFTER = 30
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
+import pyarrow as pa
+
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.sampling.diagnostics import diagnose
@@ -24,14 +26,14 @@ _LARGE = 100_000
 
 def run(job: Job, hooks: Hooks | None = None) -> Result:
     """Do a job. A trial ends after the select phase, and never reads test."""
+    _free_memory(job)
     if job.goal == "trial":
         return _select(job, hooks)
     data = data_for(job, "all" if job.goal == "all-data" else "refit")
     if job.goal == "test":
         data.test_cases.counted(job.protocol)  # Better to learn now that no case is left.
     chosen = _choose_epochs(job, hooks)
-    if len(job.dataset) >= _LARGE:  # The first fit's module and Trainer keep each other alive.
-        gc.collect()
+    _free_memory(job)
     module, state = fit(job.settings, data, chosen.epochs, job.hardware, hooks, job.start)
     if job.hardware.is_follower:
         return chosen
@@ -49,6 +51,13 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
 
 def data_for(job: Job, phase: Phase) -> PhotoDataModule:
     return PhotoDataModule.on_split(job.dataset, job.split, job.protocol, phase)
+
+
+def _free_memory(job: Job) -> None:
+    """A module and its Trainer keep each other alive, and Arrow keeps what reading a table took."""
+    if len(job.dataset) >= _LARGE:
+        gc.collect()
+        pa.default_memory_pool().release_unused()
 
 
 def _choose_epochs(job: Job, hooks: Hooks | None) -> Result:
@@ -87,6 +96,7 @@ def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str]
 
     @cache
     def make(run_id: str) -> SavedModel:
+        _free_memory(job)
         device = device_for(job.hardware.accelerator)
         features = job.dataset.features
         encoded = encode_as_saved(scorer, features, device) if tested is None else tested

@@ -10,7 +10,8 @@ from typing import Any
 
 from puelvis.io.files import atomic
 
-MAX_EPOCHS = 20
+RATES = [3e-4, 1e-3, 3e-3]
+METHODS = ["uniform", "pu", "pu-density+soft-bce"]
 USERS_RATE = 0.1
 """A user's row is updated only a few times an epoch. At a low rate it stays on its plateau."""
 _STARTED = time.monotonic()
@@ -20,7 +21,8 @@ def arguments(about: str | None, methods: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("out", type=Path)
     parser.add_argument("datasets", type=Path, nargs="+")
-    parser.add_argument("--methods", nargs="+", default=methods, help="SAMPLER or SAMPLER+LOSS.")
+    parser.add_argument("--methods", nargs="+", default=methods, help="SAMPLER[+LOSS][,NAME=X]")
+    parser.add_argument("--rates", type=float, nargs="+", default=RATES)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="Start no run later.")
     return parser
 
@@ -34,7 +36,9 @@ class Arm:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def settings(self, lr: float, dim: int) -> dict[str, Any]:
-        parts = dict(zip(("sampler", "loss"), self.method.split("+"), strict=False))
+        names, *own = self.method.split(",")
+        parts = dict(zip(("sampler", "loss"), names.split("+"), strict=False))
+        parts |= dict(setting.split("=") for setting in own)
         searched = {"lr": lr, "dim": dim, "user_pace": USERS_RATE / lr}
         return {"model": "elvis", "batch_size": 256, **parts, **searched}
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytorch_lightning as pl
 import torch
-from pu_arms import MAX_EPOCHS, Arm, arguments
+from pu_arms import METHODS, Arm, arguments
 
 import puelvis
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
@@ -22,7 +22,7 @@ from puelvis.io.options import TableOptions
 from puelvis.sampling import sampler_class
 from puelvis.studies.ratings import Simulation, read_ratings, simulate
 
-RATES = (3e-4, 1e-3, 3e-3)
+MAX_EPOCHS = 12
 DIM = 64
 UPLOADS = (2, 5, 10, 20)
 FAVOURITES, PARTS, ITEMS = 0.3, 6, 40
@@ -131,12 +131,25 @@ def dealt_ratings(dataset: puelvis.Dataset) -> pd.DataFrame:
     return ratings.assign(part=parts[ratings["photo"]])
 
 
+def subject_only(dataset: puelvis.Dataset) -> puelvis.Dataset:
+    """Keep only the encoder's last stage, which is the kind of vector that the paper has."""
+    vectors = dataset.features[:][:, dataset.features.content]
+    name = f"{dataset.name}-subject"
+    return puelvis.Dataset.from_frame(dataset.triads(), vectors, name=name, folder=dataset.folder)
+
+
 def main() -> None:
-    asked = arguments(__doc__, ["uniform", "pu", "oracle"]).parse_args()
-    for dataset, method in product(map(puelvis.Dataset.load, asked.datasets), asked.methods):
+    parser = arguments(__doc__, [*METHODS, "oracle"])
+    parser.add_argument("--subject", action="store_true", help="Use only the last stage.")
+    asked = parser.parse_args()
+    whole = map(puelvis.Dataset.load, asked.datasets)
+    for dataset, method in product(
+        map(subject_only, whole) if asked.subject else whole, asked.methods
+    ):
         arm, ratings = Arm(dataset.name, method, asked), dealt_ratings(dataset)
         trials = [
-            arm.kept(f"trial-{lr:g}", partial(validate, dataset, ratings, arm, lr)) for lr in RATES
+            arm.kept(f"trial-{lr:g}", partial(validate, dataset, ratings, arm, lr))
+            for lr in asked.rates
         ]
         best = max(trials, key=lambda trial: trial["agreement"])
         for part in range(1, PARTS):

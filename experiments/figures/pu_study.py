@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 import pytorch_lightning as pl
-from pu_arms import MAX_EPOCHS, Arm, arguments
+from pu_arms import METHODS, Arm, arguments
 
 import puelvis
 from puelvis.core.settings import Protocol, Settings
@@ -17,7 +17,7 @@ from puelvis.data.split import make_split
 from puelvis.training.job import Job
 from puelvis.training.run import run
 
-RATES = (3e-4, 1e-3, 3e-3)
+MAX_EPOCHS = 20
 DIMS = (64, 256)
 PROTOCOL = Protocol(min_user_photos=1)  # Few users of snacks or landmarks have ten photos.
 
@@ -54,14 +54,14 @@ def refit(dataset: puelvis.Dataset, arm: Arm, best: dict[str, Any], seed: int) -
 
 
 def main() -> None:
-    parser = arguments(__doc__, ["uniform", "pu"])
+    parser = arguments(__doc__, METHODS)
     parser.add_argument("--seeds", type=int, default=5)
     asked = parser.parse_args()
     for dataset, method in product(map(puelvis.Dataset.load, asked.datasets), asked.methods):
         arm = Arm(dataset.name, method, asked)
         trials = [
             arm.kept(f"trial-{lr:g}-{dim}", partial(validate, dataset, arm, lr, dim))
-            for lr, dim in product(RATES, DIMS)
+            for lr, dim in product(asked.rates, DIMS)
         ]
         best = max(trials, key=lambda trial: trial["auc"] + trial["ndcg_at_10"])
         for seed in range(asked.seeds):

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# The figures on samplers, batching and the paper's search in docs/results.md. Run it again to go on.
+# The short runs of docs/pu.md, and the figures on batching and the paper's search in docs/results.md.
+# Run it again to go on.
 # Usage: real_photos.sh FOLDER, where the folder holds the datasets snacks, omniglot and landmarks.
 set -euo pipefail
 
 # Few snacks or landmarks users have ten photos. Every omniglot user has, so nothing changes there.
 data=(--data-dir "$1" --min-user-photos 1)
 
-# The paper's claim. `published` needs the paper's batching, so every method gets it. The epochs are
+# The authors' negatives. `published` needs the paper's batching, so every method gets it. The epochs are
 # those that validation chooses for uniform negatives, with omniglot's 11 cut to 7 to save time:
 #     puelvis train FOLDER/SET --model elvis --batching paper --max-epochs 12 --min-user-photos 1
 for set in snacks:12 omniglot:7 landmarks:7; do

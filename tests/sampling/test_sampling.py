@@ -76,6 +76,15 @@ def test_pu_is_the_papers_rule(percentile):
     assert 0.1 < found.mean() < 0.9
 
 
+def test_by_subject_pu_is_the_papers_rule_on_the_last_stage():
+    table, vectors = random_triads(0), random_vectors(240)
+    staged = all_of(Dataset.from_frame(table, vectors, stages=(4, 8)))
+    last = all_of(Dataset.from_frame(table, vectors[:, 4:]))
+    by_subject = verdicts(fitted("pu", staged, **{"sampler.space": "subject"}), staged)
+    assert (by_subject == verdicts(fitted("pu", last), last)).all()
+    assert (by_subject != verdicts(fitted("pu", staged), staged)).any()
+
+
 def test_pu_never_admits_a_copy_of_a_users_only_photo():
     vectors = np.repeat(random_vectors(100, 1536), 2, axis=0)
     train = all_of(dataset_of(triads([f"{n:03}" for n in range(200)], ["i"] * 200), vectors))
@@ -103,8 +112,8 @@ def test_prototypes_find_two_tastes_and_leave_a_photos_review_out():
         )
     )
     vectors = unit(torch.from_numpy(train.features[:]))
-    likeness = Prototypes(train, vectors).held_out_similarity(vectors, train.photos)
-    assert likeness == pytest.approx([1] * 8 + [0] * 3, abs=1e-5)
+    similarity = Prototypes(train, vectors).held_out_similarity(vectors, train.photos)
+    assert similarity == pytest.approx([1] * 8 + [0] * 3, abs=1e-5)
 
 
 def test_soft_weights_pass_one_half_where_the_calibrated_rule_cuts():
@@ -244,3 +253,29 @@ def test_exported_negatives_leave_test_alone(cli, city_folder, city):
     assert (owners["user"][rows["negative"]].to_numpy() != rows["user"]).all()
     test = city.photo_ids[make_split(city, Protocol()).refit.held_out]
     assert not rows[["photo", "negative"]].isin(list(test)).any(axis=None)
+
+
+def test_density_weights_follow_style_density_and_history():
+    """Three subjects of 200, 30 and 30 photos. The users "a" and "b" take only the second."""
+    subject = np.repeat([1, 1, 0, 1, 2], [2, 20, 200, 8, 30])
+    users = ["a"] * 2 + ["b"] * 20 + [f"c{n}" for n in range(238)]
+    vectors = np.eye(3, 12)[subject] + random_vectors(260) / 4
+    train = all_of(dataset_of(triads(users, np.arange(260) % 7), vectors))
+
+    def liked(user, **settings):
+        weights = fitted("pu-density", train, **settings).weights(np.full(260, user), train.photos)
+        return pd.Series(1 - weights)[22:].groupby(subject[22:]).mean()
+
+    by_style = liked(1, **{"sampler.density": 0})
+    assert by_style[1] > 2 * max(by_style[0], by_style[2])
+    assert liked(1, **{"sampler.density": 3})[0] > liked(1, **{"sampler.density": 3})[2]
+    sure = {"sampler.threshold": -50}
+    assert (liked(0, **sure)[0], liked(1, **sure)[0]) == pytest.approx((5 / 6, 5 / 24))
+
+
+def test_copies_of_a_photo_do_not_make_its_subject_dense():
+    vectors = np.vstack([np.eye(1, 12).repeat(40, 0), np.eye(12)[1] + random_vectors(60)])
+    train = all_of(dataset_of(triads(range(100), ["i"] * 100), vectors))
+    sampler = fitted("pu-density", train, **{"sampler.density": 100})
+    weights = sampler.weights(np.full(100, 99), train.photos)
+    assert weights[:40].min() > weights[40:].mean()

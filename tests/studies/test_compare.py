@@ -4,17 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from builders import dataset_of, random_triads
+from runs import train
 
 import puelvis
 from puelvis import InputError
-
-TOY = dataset_of(random_triads(0))
-
-
-def train(model="mf-elvis", **asked):
-    usual = {"epochs": 1, "dim": 8, "min_user_photos": 1, "track": False}
-    return puelvis.train(TOY, model=model, **usual | asked)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +36,7 @@ def test_one_seed_judges_the_runs_and_not_the_method(plain):
 
 
 def test_one_run_of_an_untrained_rule_meets_any_number_of_seeds(plain):
-    centroid = train("centroid")
+    centroid = train(model="centroid")
     auc = puelvis.compare(plain, centroid).metrics["auc"]
     assert (auc["second"], auc["doubt"]) == (pytest.approx(centroid.metrics["auc"]), None)
 

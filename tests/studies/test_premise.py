@@ -9,8 +9,7 @@ from builders import dataset_of, triads, write_dataset
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puelvis import InputError, Sampler
-from puelvis.api.comparison import check_samplers
+from puelvis import InputError, Sampler, check_samplers
 from puelvis.io.options import TableOptions
 from puelvis.studies.ratings import read_ratings, simulate
 

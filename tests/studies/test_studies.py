@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from builders import dataset_of, random_triads, write_dataset
+from runs import TOY
 
 import puelvis
 from puelvis import InputError
@@ -39,11 +40,6 @@ class Hinge(puelvis.Loss):
 def toys():
     for seed, name in enumerate(("barcelona", "a<b>&c")):
         write_dataset(Path("data", name), random_triads(seed))
-
-
-@pytest.fixture
-def toy():
-    return dataset_of(random_triads(0))
 
 
 def last_count(text):
@@ -135,9 +131,9 @@ def test_without_data_it_says_synthetic_everywhere(cli, store):
     assert store.find(kind="test")[0].data.tags["synthetic"] == "true"
 
 
-def test_a_published_city_has_a_third_arm(toy):
-    published = replace(toy, name="theirs", origin="published")
-    found = puelvis.benchmark([toy, published], **UNTRACKED)
+def test_a_published_city_has_a_third_arm():
+    published = replace(TOY, name="theirs", origin="published")
+    found = puelvis.benchmark([TOY, published], **UNTRACKED)
     assert found.summary.groupby("city")["sampler"].agg(set).to_dict() == {
         "toy": {"none", "uniform", "pu"},
         "theirs": {"none", "published", "uniform", "pu"},
@@ -156,9 +152,9 @@ def test_a_real_published_layout_has_the_third_arm(real_data):
     assert any(line.startswith("PU beat the published negatives") for line in found.answer)
 
 
-def test_an_ablation_from_python_matches_its_own_trainings(toy):
+def test_an_ablation_from_python_matches_its_own_trainings():
     found = puelvis.benchmark(
-        toy,
+        TOY,
         models={"Mine": ("elvis", "uniform", Hinge), "Failing": ("elvis", Failing)},
         vary={"loss.margin": [0.01, 2]},
         baseline="elvis+pu",
@@ -167,13 +163,14 @@ def test_an_ablation_from_python_matches_its_own_trainings(toy):
     )
     names = ["Mine, loss.margin=0.01", "Mine, loss.margin=2.0", "Failing", "elvis + pu"]
     assert found.summary["method"].tolist() == names
+    assert found.summary["rejected"].gt(0).tolist() == [False, False, True, True]
     assert found.summary["seeds"].tolist() == [2, 2, 1, 2]
     assert "my own mistake" in found.gaps["toy"][0]
     assert set(found.differences["against"]) == {"elvis + pu"}
     assert "Mine, loss.margin=2.0 beat elvis + pu in" in found._repr_html_()
 
     mine, theirs = (
-        [puelvis.train(toy, model="elvis", seed=seed, **own, **UNTRACKED) for seed in (0, 1)]
+        [puelvis.train(TOY, model="elvis", seed=seed, **own, **UNTRACKED) for seed in (0, 1)]
         for own in ({"loss": Hinge(margin=0.01)}, {"sampler": "pu"})
     )
     auc, row = puelvis.compare(mine, theirs).metrics["auc"], found.differences.iloc[0]
@@ -266,16 +263,16 @@ def test_bad_methods_are_refused(asked, words):
         methods(**asked)
 
 
-def test_cities_are_found_by_name_or_path(toys, toy):
+def test_cities_are_found_by_name_or_path(toys):
     shutil.copytree("data/barcelona", "other/town")
 
     def find(*sources):
         return find_sources(sources, None, samples=False, scratch=None)[0]
 
-    assert list(find("other/town", toy, "barcelona")) == ["town", "toy", "barcelona"]
+    assert list(find("other/town", TOY, "barcelona")) == ["town", "toy", "barcelona"]
     assert list(find("other", Path("data/barcelona/triads.csv"))) == ["town", "barcelona"]
     with pytest.raises(InputError, match="Two datasets"):
-        find(toy, dataset_of(random_triads(1)))
+        find(TOY, dataset_of(random_triads(1)))
     with pytest.raises(InputError, match="'paris'"):
         find("barcelona", "paris")
     with pytest.raises(InputError, match="no dataset folder"):

@@ -32,11 +32,16 @@ def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) 
                 on_baseline[pair].append((analysis, found))
     return [
         *(
-            _answer(*QUESTIONS[a.sampler, b.sampler], findings, cities, f"{a} against {b}")
+            _answer(*_in_the_papers_words(a, b), findings, cities, f"{a} against {b}")
             for (a, b), findings in on_paper.items()
         ),
         *(_answer(str(a), str(b), findings, cities) for (a, b), findings in on_baseline.items()),
     ]
+
+
+def _in_the_papers_words(first: Method, second: Method) -> tuple[str, str]:
+    ours, theirs = QUESTIONS[first.sampler, second.sampler]
+    return f"{ours} ({', '.join(first.variation)})" if first.varied else ours, theirs
 
 
 def _answer(

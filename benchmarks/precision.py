@@ -29,7 +29,9 @@ def main() -> None:
                 row[f"AUC, {precision}"] = result.metrics["auc"]
                 row[f"CPU s, {precision}"] = round(time.process_time() - start, 1)
             rows.append(row | {"difference": row["AUC, bf16-mixed"] - row["AUC, 32-true"]})
-    print(f"{machine()}\n\n{pd.DataFrame(rows).round(4).to_markdown(index=False)}")
+    table = pd.DataFrame(rows)
+    means = table.groupby("dataset")["difference"].agg(["mean", "sem"])
+    print(machine(), table.round(4).to_markdown(index=False), means.round(4), sep="\n\n")
 
 
 if __name__ == "__main__":

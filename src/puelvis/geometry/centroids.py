@@ -21,8 +21,8 @@ class Centroids:
         self._row = np.full(len(by_user), -1)
         self._row[kept] = np.arange(len(kept))
         self._table = torch.zeros(len(kept), features.width)
-        rows = self._row[by_user.owners]
-        photos, rows = by_user.values[rows >= 0], torch.from_numpy(rows[rows >= 0])
+        owners = self._row[by_user.owners]
+        photos, rows = by_user.values[owners >= 0], torch.from_numpy(owners[owners >= 0])
         for span, vectors in chunks(features, photos):
             self._table.index_add_(0, rows[span], vectors)
         _normalise(self._table)

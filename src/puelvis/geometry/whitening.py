@@ -51,7 +51,9 @@ class Whitening(nn.Module):
         self.matrix.copy_(axes / (damped * (variances / damped).mean()).sqrt() / spread)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return (vectors - self.mean) @ self.matrix
+        # Under autocast, it would raise the rounding errors with the directions of low variance.
+        with torch.autocast(vectors.device.type, enabled=False):
+            return (vectors - self.mean) @ self.matrix
 
 
 def principal_axes(covariance: Tensor) -> tuple[Tensor, Tensor]:

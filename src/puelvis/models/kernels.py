@@ -43,7 +43,10 @@ def linear(values: Tensor, weight: Tensor, centre: Tensor | None = None) -> Tens
     if is_ours and torch.is_grad_enabled() and is_large:
         return _PaddedLinear.apply(values, weight, centre)
     centred = values if centre is None else values - centre
-    return functional.linear(centred, weight).to(values.dtype)
+    if is_large:
+        return functional.linear(centred, weight).to(values.dtype)
+    with torch.autocast(values.device.type, enabled=False):  # The casts would cost the gain.
+        return functional.linear(centred, weight)
 
 
 def dots(candidates: Tensor, weights: Tensor) -> Tensor:

@@ -216,7 +216,8 @@ class _Epochs:
         assert trainer is not None
         epoch, resumed, self._resumed = trainer.current_epoch, self._resumed, {}
         done = resumed["batches"] if resumed.get("epoch") == epoch else 0
-        batches = self.data.batches(0 if trainer.overfit_batches else epoch, trainer.global_rank)
+        repeats = trainer.overfit_batches  # type: ignore[attr-defined]
+        batches = self.data.batches(0 if repeats else epoch, trainer.global_rank)
         for number, batch in islice(enumerate(batches, 1), done, None):
             self._position = {"epoch": epoch, "batches": number}
             yield batch

@@ -6,6 +6,7 @@ python experiments/figures/authorship.py SNACKS_SIGLIP SNACKS_FAST
 import sys
 
 import puelvis
+from puelvis.evaluation import paired
 
 
 def main(*folders: str) -> None:
@@ -13,7 +14,14 @@ def main(*folders: str) -> None:
     shared = datasets[0].photo_ids.intersection(datasets[1].photo_ids)
     parts = [dataset.subset(dataset.photo_ids.isin(shared)) for dataset in datasets]
     results = [puelvis.train(part, model="taste", min_user_photos=1, track=False) for part in parts]
-    print(f"{len(shared):,} photos", *results, puelvis.compare(*results), sep="\n")
+    print(f"{len(shared):,} photos", *(result.intervals.round(3) for result in results), sep="\n")
+    # `compare` would refuse the two datasets, though their cases are the same.
+    first, second = ([result.cases.query("counted")] for result in results)
+    for measure in paired.JUDGED:
+        gains = paired.values(first, measure) - paired.values(second, measure)
+        print(
+            len(first[0]), "cases:", measure, *paired.estimates([gains], first[0], measure=measure)
+        )
 
 
 if __name__ == "__main__":

@@ -173,6 +173,19 @@ def test_the_first_releases_unfinished_work_is_resumed(cli, album):
     assert_each_photo_has_its_own_vector(20)
 
 
+def test_shards_of_format_1_are_resumed_and_completed(cli, album):
+    photos, zeros = np.array(["p00000", "p00001"]), np.zeros(2, np.uint64)
+    measured = dict.fromkeys(("hash", "checksum", "stamp", "redirect"), zeros)
+    measured |= {"photo": photos, "flaw": np.array(["", "tiny"])}
+    shard = Path(f"d/.embed/pieces-{digest('small')}/00000000-0a1b2c3d.npz")
+    shard.parent.mkdir(parents=True)
+    columns = {f"quality.{name}": values for name, values in measured.items()}
+    np.savez(shard, format=1, photos=photos, vectors=vectors_of(photos), **columns)
+    assert cli("embed", "d", *SMALL, "--json").json["embedded"] == 18
+    assert_each_photo_has_its_own_vector(20)
+    assert read_quality(Path("d"))["width"].tolist() == [96] * 20
+
+
 def test_an_earlier_releases_measurements_are_completed_without_encoding(cli, album, host):
     with_urls(album, [f"{host.url}/gone/1"])
     host.mended = True

@@ -56,13 +56,14 @@ def check_reachable(repository: str) -> None:
 
 
 def _download(repository: str, revision: str, name: str, file: BinaryIO) -> None:
-    from huggingface_hub import get_session, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub import get_session, get_token, hf_hub_url
 
     url = hf_hub_url(repository, name, revision=revision)
+    # The library's own headers would cost another request to the hub, only for its statistics.
+    token = {"Authorization": f"Bearer {secret}"} if (secret := get_token()) else {}
     while True:
         start = file.tell()
-        headers = build_hf_headers() | {"Accept-Encoding": "identity"}
+        headers = token | {"Accept-Encoding": "identity"}
         headers |= {"Range": f"bytes={start}-"} if start else {}
         try:
             with get_session().stream(

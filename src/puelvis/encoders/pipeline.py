@@ -79,8 +79,10 @@ class Pipeline(NamedTuple):
             self.downloader.forget(self.addresses[photo])
             return Reading(photo, str(error))
         flaw, pixels, turned = inspect(picture)
-        size = picture.info.get("full_size", picture.size)
-        quality = Quality(photo, flaw, pixels, *origin, turned, *size, *composition(picture))
+        width, height = picture.info["full_size"]
+        quality = Quality(
+            photo, flaw, pixels, *origin, turned, width, height, *composition(picture)
+        )
         return Reading(photo, "", quality, encoder.prepare(picture) if encoder else None)
 
     def _encode(self, batch: list[Reading]) -> list[Reading]:

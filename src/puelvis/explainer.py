@@ -17,7 +17,7 @@ from puelvis.core.errors import InputError, UnknownError
 from puelvis.core.section import Section
 from puelvis.data.features import first_unusable
 from puelvis.io.frames import as_pandas
-from puelvis.io.ids import as_text, match_ids
+from puelvis.io.ids import match_ids
 from puelvis.picks.batches import answered
 from puelvis.picks.index import Index
 from puelvis.picks.pipeline import STATUSES, Pipeline
@@ -157,7 +157,8 @@ class Explainer:
 
         names, is_found = self.index.photos, picks["photo"] >= 0
         counts = np.add.reduce(is_found, 1).tolist()
-        cells = {name: column[is_found] for name, column in picks.items()}
+        is_full = sum(counts) == is_found.size
+        cells = {name: c.ravel() if is_full else c[is_found] for name, c in picks.items()}
         reasons = names[np.maximum(cells["reason"], -1)]
         if given:
             is_given = cells["reason"] < -1
@@ -169,7 +170,7 @@ class Explainer:
             is_personal.repeat(counts).tolist(),
             reasons.tolist(),
             map(self._pipeline.why.__getitem__, cells["why"].tolist()),
-            *(_listed(cells.get(name)) for name in _FURTHER),
+            *[_listed(cells[name]) if name in cells else _NONES for name in _FURTHER],
         )
         return [
             Answer(list(islice(found, count)), STATUSES[number])
@@ -225,11 +226,10 @@ class Explainer:
         return self.index.batch_scorer.score(users, candidates, mask)[0].numpy()
 
     def _numbered(self, pairs: Sequence[Pair]) -> Pairs:
-        index, names = self.index, [as_text(pair[0]).strip() for pair in pairs]
-        users = [index.user_number(name) for name in names]
-        items = np.array([index.item_number(pair[1]) for pair in pairs], int)
-        names = [index.users[n] if n >= 0 else name for n, name in zip(users, names, strict=True)]
-        return Pairs(np.array(users, int), items, np.arange(len(pairs)), names)
+        index, named = self.index, [pair[0] for pair in pairs]
+        users, items = map(index.user_number, named), [index.item_number(p[1]) for p in pairs]
+        numbers = np.array([list(users), items, range(len(items))], int)
+        return Pairs(numbers[0], numbers[1], numbers[2], named)
 
     def _given(self, vectors: ArrayLike, encoder: str | None) -> Given:
         check_encoder(self.model.encoder, encoder)
@@ -263,12 +263,11 @@ class Explainer:
 
 
 _FURTHER = ("propensity", "match", "width", "height", "crop")
+_NONES = repeat(None)
 
 
-def _listed(column: np.ndarray | None) -> Any:
+def _listed(column: np.ndarray) -> list[Any]:
     """Return a column's values, with None for what no stage has filled in."""
-    if column is None:
-        return repeat(None)
     if column.dtype != object:
         column = np.where(np.isnan(column), np.array(None), column)
     return column.tolist()

@@ -81,6 +81,8 @@ class _QuickTaste(QuickScorer):
         return _Profile(photos, None)
 
     def score(self, profile: _Profile, items: Sequence[ItemPhotos]) -> FloatArray:
+        if len(items) == 1 and 0 < len(profile.photos) * len(items[0].terms) <= CELLS_AT_ONCE:
+            return self._score_one(profile, items[0])
         nearness, bias = np.concatenate([item.terms for item in items]).T
         if not len(profile.photos):
             return bias
@@ -97,6 +99,19 @@ class _QuickTaste(QuickScorer):
             dots *= weights[span].repeat(sizes, axis=1)
             peaks += np.add.reduce(dots)
         return np.log(peaks) * (self._scale / self._sharpness) + bias
+
+    def _score_one(self, profile: _Profile, item: ItemPhotos) -> FloatArray:
+        """The same in half the calls, which are nearly all that a single pick costs."""
+        dots = profile.photos @ item.encoded.T
+        dots -= np.add.reduce(dots, 1, keepdims=True) * (self._off_item / len(item.terms))
+        dots *= item.terms[:, 0]
+        if profile.items is None:
+            peaks = np.add.reduce(np.exp(dots)) / len(dots)
+        else:
+            total = np.add.reduce(item.encoded)
+            weights = np.exp(profile.items @ total / max(float(total @ total), SHORTEST) ** 0.5)
+            peaks = weights @ np.exp(dots) / np.add.reduce(weights)
+        return np.log(peaks) * (self._scale / self._sharpness) + item.terms[:, 1]
 
 
 def _dots(photos: FloatArray, items: Sequence[ItemPhotos], ends: list[int]) -> FloatArray:

@@ -53,6 +53,8 @@ class Candidates:
         self.is_forced: BoolArray | None = None
         """Candidates that a reranker lets in although they are not allowed."""
         self.said: dict[tuple[Stage, int], BoolArray] = {}
+        """For some phrases of `why`, the candidates of which each is true; and below, the picks."""
+        self.said_of_picks: dict[tuple[Stage, int], BoolArray] = {}
         self.picks: dict[str, np.ndarray] = {}
         """The picks' columns, each of the shape (lists, k)."""
         self.columns: dict[str, np.ndarray] = {}
@@ -61,6 +63,13 @@ class Candidates:
     def column(self, name: str) -> np.ndarray:
         """Return a column of the catalogue, for each candidate."""
         return self.index.column(name).take(self.photos)
+
+    @cached_property
+    def user_ids(self) -> list[str]:
+        """Each list's user, also where the catalogue has no photo of theirs."""
+        pairs = self.pairs
+        users = zip(pairs.users.tolist(), pairs.places.tolist(), strict=True)
+        return [self.index.user_id(number, pairs.named[place]) for number, place in users]
 
     @cached_property
     def content(self) -> FloatArray:

@@ -125,6 +125,10 @@ class Index:
     def user_number(self, user: object) -> int:
         return _number(user, self._user_numbers)
 
+    def user_id(self, number: int, named: object) -> str:
+        """Spell a user as the catalogue does, or else as they were named."""
+        return self.users[number] if number >= 0 else as_text(named).strip()
+
     def item_number(self, item: object) -> int:
         return _number(item, self._item_numbers)
 

@@ -49,11 +49,11 @@ class Pairs(NamedTuple):
     items: IntArray
     places: IntArray
     """Each pair's place in the call."""
-    user_ids: Sequence[str]
+    named: Sequence[object]
     """The users of the whole call as they were named, by place."""
 
     def part(self, rows: IntArray) -> Pairs:
-        return Pairs(self.users[rows], self.items[rows], self.places[rows], self.user_ids)
+        return Pairs(self.users[rows], self.items[rows], self.places[rows], self.named)
 
 
 class Given(NamedTuple):
@@ -80,10 +80,9 @@ class Request:
         self.k: int = k
         self.given: Given | None = given
         self.options: Any = _checked(declared, options)
+        fields = declared.model_fields if options else {}
         self.names: frozenset[str] = frozenset(
-            name
-            for name in options
-            if getattr(self.options, name) != declared.model_fields[name].default
+            [name for name in options if getattr(self.options, name) != fields[name].default]
         )
         """The options that differ from their defaults."""
         self.page: dict[Any, Any] = {}

@@ -37,6 +37,8 @@ class Why(dict[int, str]):
         bits = self._fixed.take(candidates.picks["photo"])
         for phrase, is_true in candidates.said.items():
             bits |= is_true.take(candidates.cells) * self._bits[phrase]
+        for phrase, is_true in candidates.said_of_picks.items():
+            bits |= is_true * self._bits[phrase]
         return bits
 
     def __missing__(self, bits: int) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
-from puelvis.picks.filters.near_duplicates import are_turned_copies
+from puelvis.picks.filters.near_duplicates import SAME_TURNED_BITS
 from puelvis.picks.own_photos import OwnPhotos
 from puelvis.picks.stage import Filter
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from puelvis.picks.index import Index
 
 _CELLS_AT_ONCE = 2**20
+_PADDING = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Copies(Filter):
@@ -26,7 +27,9 @@ class Copies(Filter):
     def load(self, index: Index) -> bool:
         projection, turned = self.model.projection, index.column("turned")
         self._same_shot = projection.same_shot if projection else np.inf
-        self._turned = turned if turned.any() else None
+        # An unknown hash is replaced by one that nothing is near. The last stands for padding.
+        hashes = np.append(np.where(turned == 0, index.column("key"), turned), _PADDING)
+        self._turned = hashes if turned.any() else None
         return True
 
     def filter(self, candidates: Candidates) -> None:
@@ -55,8 +58,10 @@ class Copies(Filter):
     def _copies(self, photos: IntArray, near: FloatArray, own: OwnPhotos) -> BoolArray:
         is_copy = near > self._same_shot
         if self._turned is not None and own.photos.size:
-            is_hashed = own.photos >= 0 if own.is_real is None else own.is_real & (own.photos >= 0)
-            theirs = self._turned.take(own.photos, mode="clip") * is_hashed
-            for span in spans(theirs.shape[1], _CELLS_AT_ONCE // photos.size):
-                is_copy |= are_turned_copies(self._turned.take(photos), theirs[:, span]).any(2)
+            mine = own.photos if own.is_real is None else np.where(own.is_real, own.photos, -1)
+            theirs = self._turned.take(np.maximum(mine, -1))[:, None]
+            hashes = self._turned.take(photos)[:, :, None]
+            for span in spans(theirs.shape[2], _CELLS_AT_ONCE // photos.size):
+                bits = np.minimum.reduce(np.bitwise_count(hashes ^ theirs[..., span]), 2)
+                is_copy |= bits <= SAME_TURNED_BITS
         return is_copy

@@ -20,7 +20,7 @@ _NEIGHBOUR_SHARE = 0.55
 _MAX_REACH = 2.0
 """As a multiple of the gap within which any two photos are near-duplicates."""
 _HASHED_REACH = 0.8
-_SAME_BITS, _SAME_TURNED_BITS = 8, 4
+_SAME_BITS, SAME_TURNED_BITS = 8, 4
 _CELL, _CELLS_EACH = 256, 4
 _LINKS_EACH = 4
 
@@ -80,14 +80,9 @@ def groups(photos: Photos, same_shot: float) -> IntArray:
     return group
 
 
-def are_turned_copies(hashes: IntArray, others: IntArray) -> BoolArray:
-    """Compare (..., n) with (..., m)."""
-    return _are_close(hashes, others, _SAME_TURNED_BITS)
-
-
-def _are_close(hashes: IntArray, others: IntArray, bits: int) -> BoolArray:
-    hashes, others = hashes[..., None], others[..., None, :]
-    return (np.bitwise_count(hashes ^ others) <= bits) & (hashes != 0) & (others != 0)
+def _are_close(hashes: IntArray, bits: int) -> BoolArray:
+    is_known = hashes != 0
+    return (np.bitwise_count(hashes[:, None] ^ hashes) <= bits) & is_known & is_known[:, None]
 
 
 def _same(photos: Photos, least: float) -> BoolArray:
@@ -106,9 +101,9 @@ def _same(photos: Photos, least: float) -> BoolArray:
         is_same = gaps < root[:, None] * root
     if photos.pixels.any():
         # Plain pictures share their hashes by chance, so the embeddings must not be far apart.
-        is_same |= _are_close(photos.pixels, photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)
+        is_same |= _are_close(photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)
     if photos.turned.any():
-        is_same |= are_turned_copies(photos.turned, photos.turned)
+        is_same |= _are_close(photos.turned, SAME_TURNED_BITS)
     return is_same
 
 

@@ -73,10 +73,9 @@ class Explore(Reranker):
 
 def _luck(candidates: Candidates) -> FloatArray:
     """Return a uniform number between 0 and 1 for each candidate."""
-    pairs, seed = candidates.pairs, candidates.options.seed
-    if not seed:
+    if not (seed := candidates.options.seed):
         return np.random.default_rng().uniform(1e-300, 1, candidates.photos.shape)
-    names = (repr((seed, pairs.user_ids[place])).encode() for place in pairs.places.tolist())
+    names = (repr((seed, user)).encode() for user in candidates.user_ids)
     visitors = np.frombuffer(b"".join(blake2b(n, digest_size=8).digest() for n in names), "<u8")
     bits = candidates.column("key") ^ visitors[:, None]
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64's mixer.

@@ -44,7 +44,7 @@ class PageVariety(Reranker):
         costs = costs * (self.cost * candidates.options.page_variety**2)
         firsts = scores.argmax(1)
         for n, place in enumerate(pairs.places.tolist()):
-            covers = candidates.request.page.setdefault((self, pairs.user_ids[place]), {})
+            covers = candidates.request.page.setdefault((self, candidates.user_ids[n]), {})
             while covers and next(reversed(covers)) >= place:  # Left by an earlier try.
                 covers.popitem()
             usual = firsts[n]

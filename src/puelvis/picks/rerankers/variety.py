@@ -77,9 +77,7 @@ class Variety(Reranker):
         candidates.cells = chosen = np.array(cells).T
         candidates.picks = {"photo": candidates.photos.take(chosen), "score": np.array(scores).T}
         candidates.is_pick = candidates.picks["score"] > -np.inf
-        varies = np.zeros(left.shape, bool)
-        varies.put(chosen[chosen != np.array(plain).T], True)
-        candidates.say(self, varies)
+        candidates.said_of_picks[self, 0] = chosen != np.array(plain).T
 
 
 def clusters(content: FloatArray, typicality: FloatArray) -> IntArray:

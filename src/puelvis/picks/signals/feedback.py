@@ -48,8 +48,7 @@ class Feedback(Signal):
     def score(self, candidates: Candidates) -> None:
         from puelvis.io.ids import match_id  # It imports pandas, and --help must not.
 
-        pairs, known = candidates.pairs, self._users
-        names = [pairs.user_ids[place] for place in pairs.places.tolist()]
+        names, known = candidates.user_ids, self._users
         numbers = {name: known.get(match_id(name, known), -1) for name in set(names)}
         if max(numbers.values()) < 0 or candidates.options.personal == 0:
             return

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from puelvis.picks.index import Index
 
 _ITEMS_KEPT, _PHOTOS_READ = 2**16, 512
+_CLEARLY_ALIKE = 1.75
 
 
 class Visit(Section):
@@ -75,11 +76,11 @@ class History(Signal):
             strength *= self.beside_query if "query" in request.names else 1
             threshold = self.threshold / min(visits, self.doubt)
             subject = request.once(subjects, lambda: subjects.expanded(common))
-            above = np.maximum(subjects.similarity(candidates, subject) - threshold, 0)
+            alike = subjects.similarity(candidates, subject)
+            above = np.maximum(alike - threshold, 0)
             candidates.score = candidates.score + above * (strength * candidates.spread)
-            candidates.say(
-                self, above > max(STANDS_OUT, 1 / (strength + 1e-9)), 0 if has_items else 1
-            )
+            is_reason = (alike > _CLEARLY_ALIKE) & (above * strength > STANDS_OUT)
+            candidates.say(self, is_reason, 0 if has_items else 1)
             candidates.is_personal = np.ones(len(above), bool)
 
     def _interest(self, request: Request) -> tuple[FloatArray, float, bool]:

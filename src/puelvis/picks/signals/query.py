@@ -54,7 +54,7 @@ class Query(Signal):
         # Further below, nothing is added, so a place without a match keeps its usual cover.
         part = np.maximum(above + self.slack, 0) * (self.weight * candidates.spread)
         candidates.score = candidates.score + part
-        candidates.columns["match"] = (1 + np.tanh(above)) / 2
+        candidates.columns["match"] = (1 + np.tanh(above / 2)) / 2
         candidates.say(self, above > 0)
 
 

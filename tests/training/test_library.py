@@ -132,9 +132,10 @@ def test_a_model_without_weights_fits_and_tests_too():
 
 def test_a_model_that_is_saved_in_float16_is_tested_in_it(monkeypatch):
     whole = train(model="elvis")
+    assert whole.model.encoded.dtype == torch.float32
     for home in ("saved.catalogue", "training.module"):
         monkeypatch.setattr(f"puelvis.{home}.HALVED_FROM", 100)
     halved = train(model="elvis")
-    assert (whole.model.encoded.dtype, halved.model.encoded.dtype) == (torch.float32, torch.float16)
+    assert halved.model.encoded.dtype == torch.float16
     assert torch.equal(halved.model.encoded, whole.model.encoded.half())
     assert halved.metrics["auc"] == pytest.approx(whole.metrics["auc"], abs=0.005)

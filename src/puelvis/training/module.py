@@ -19,21 +19,20 @@ from puelvis.core.hashing import digest
 from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Settings
 from puelvis.core.signals import check_interrupted
-from puelvis.data.features import CHUNK, Features
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.evaluation.expected import Ranks
 from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
 from puelvis.explainer import Explainer
-from puelvis.geometry.vectors import mapped
 from puelvis.io.files import check_format
 from puelvis.models import model_class
 from puelvis.models.base import Scorer, Users
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.histories import Histories
 from puelvis.models.losses import Loss, loss_class
-from puelvis.saved.catalogue import HALVED_FROM, assemble
+from puelvis.saved.catalogue import assemble
 from puelvis.training.adam import LazyAdam, clip_gradients
 from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch
+from puelvis.training.memory import LARGE, encode_as_saved, free_memory, rank_by_items
 from puelvis.training.resolve import resolve, with_model
 from puelvis.training.schedule import Decay, cosine
 
@@ -251,6 +250,7 @@ class RankingModule(pl.LightningModule):
                 torch.distributed.broadcast(buffer, 0)
 
     def on_train_start(self) -> None:
+        free_memory(self.data.dataset)
         self._has_begun_epoch = False
 
     def _begin_epoch(self, batches_done: int) -> None:
@@ -325,7 +325,11 @@ class RankingModule(pl.LightningModule):
         """Rank this process's validation cases. The filters would leave too few, so all count."""
         assert self.data.validation_cases is not None
         cases = self.data.validation_cases.subset(numbers.cpu().numpy())
-        ranks = Ranks.of(self._ranked(cases)[0])
+        if self.scorer.reads_history or len(cases.dataset) < LARGE:
+            ranks = Ranks.of(self._ranked(cases)[0])
+        else:  # The optimiser's state is in memory too.
+            with self._in_float32() as scorer:
+                ranks = Ranks.of(rank_by_items(scorer, cases, self.device))
         for name, metric in self.validation.items():
             metric.update(ranks)  # type: ignore[operator]
             self.log(f"val_{name}", metric, batch_size=1)  # type: ignore[arg-type]
@@ -372,16 +376,6 @@ class RankingModule(pl.LightningModule):
         scorer = copy.deepcopy(self.scorer).float()
         encoded = encode_as_saved(scorer, data.dataset.features, "cpu")
         return Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
-
-
-@torch.no_grad()
-def encode_as_saved(scorer: Scorer, features: Features, device: torch.device | str) -> Tensor:
-    """Encode every photo. What will be saved in float16 never takes the memory of float32."""
-    if (photos := len(features.rows)) >= HALVED_FROM:
-        sample = encode_all(scorer, features.of(np.arange(0, photos, -(-photos // CHUNK))), device)
-        if scorer.reads == "id" and 1e-2 < sample.abs().max() < 1e3:
-            return mapped(features, lambda vectors: scorer.encode(vectors.to(device)).half())
-    return encode_all(scorer, features, device)
 
 
 class _MeanLoss(Metric):

@@ -1,12 +1,9 @@
 """One run: choose the epochs on validation, refit, and score test once. It knows no tracker."""
 
-import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-
-import pyarrow as pa
 
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
@@ -16,28 +13,28 @@ from puelvis.saved.model import SavedModel
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.fit import Hooks, fit, test
 from puelvis.training.job import Job
-from puelvis.training.module import RankingModule, encode_as_saved
+from puelvis.training.memory import encode_as_saved, free_memory
+from puelvis.training.module import RankingModule
 from puelvis.training.result import Result
 
 log = logging.getLogger(__name__)
 
-_LARGE = 100_000
-
 
 def run(job: Job, hooks: Hooks | None = None) -> Result:
     """Do a job. A trial ends after the select phase, and never reads test."""
-    _free_memory(job)
+    free_memory(job.dataset)
     if job.goal == "trial":
         return _select(job, hooks)
     data = data_for(job, "all" if job.goal == "all-data" else "refit")
     if job.goal == "test":
         data.test_cases.counted(job.protocol)  # Better to learn now that no case is left.
     chosen = _choose_epochs(job, hooks)
-    _free_memory(job)
+    free_memory(job.dataset)
     module, state = fit(job.settings, data, chosen.epochs, job.hardware, hooks, job.start)
     if job.hardware.is_follower:
         return chosen
     diagnostics = _diagnose(job, data)
+    free_memory(job.dataset)
     if job.goal == "test":
         test(module, job.hardware)
     return replace(
@@ -51,13 +48,6 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
 
 def data_for(job: Job, phase: Phase) -> PhotoDataModule:
     return PhotoDataModule.on_split(job.dataset, job.split, job.protocol, phase)
-
-
-def _free_memory(job: Job) -> None:
-    """A module and its Trainer keep each other alive, and Arrow keeps what reading a table took."""
-    if len(job.dataset) >= _LARGE:
-        gc.collect()
-        pa.default_memory_pool().release_unused()
 
 
 def _choose_epochs(job: Job, hooks: Hooks | None) -> Result:
@@ -96,7 +86,7 @@ def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str]
 
     @cache
     def make(run_id: str) -> SavedModel:
-        _free_memory(job)
+        free_memory(job.dataset)
         device = device_for(job.hardware.accelerator)
         features = job.dataset.features
         encoded = encode_as_saved(scorer, features, device) if tested is None else tested

@@ -18,7 +18,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from authorship import Authorship
+from shown_order import Authorship
 
 import puelvis
 from puelvis.compat.stages import old_stages

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from authorship import Authorship
+from shown_order import Authorship
 
 import puelvis
 

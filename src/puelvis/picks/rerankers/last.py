@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Last(Reranker):
     name = "last"
     speaks_alone = True
-    person_above: float = 0.5
+    person_above: float = 0.4
     """The chance of being mainly a person from which a photo comes last."""
 
     def load(self, index: Index) -> bool:

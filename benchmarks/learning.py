@@ -52,13 +52,14 @@ def prepare(folder: Path, impressions: int, photos: int, as_log: bool) -> None:
 
 def write_as_server(rows: pd.DataFrame, number: np.ndarray, log: Path) -> None:
     ids = pd.Series(number).astype("str").str.zfill(32)
+    rows["time"] = np.datetime_as_string(rows["time"].to_numpy("M8[ms]"), timezone="UTC")
     rows = rows.assign(format=1, impression=ids, generation="0" * 16, options="{}")
     rows["request"] = pd.Series(number // 30).astype("str").str.zfill(24)
     events = rows.loc[rows.pop("clicked"), ["format", "time", "impression"]].assign(event="click")
     for name, table in ("impressions", rows), ("events", events):
         (log / name).mkdir(exist_ok=True)
         path = log / name / f"2025-06-15T15-{number[0]:09}.jsonl"
-        table.to_json(path, orient="records", lines=True, date_format="iso")
+        table.to_json(path, orient="records", lines=True)
 
 
 def measure(folder: Path, as_log: bool) -> None:

@@ -13,7 +13,7 @@ MIN_WEIGHT = 5
 MAX_USERS, MAX_ROWS = 10_000, 400
 """The users with the most feedback get a taste, each from at most so many rows."""
 _SPREADS = np.array([0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
-_JUDGED = 300
+_JUDGED, _FEW_USERS = 400, 30
 _CONVINCING = 3
 """The log of the odds that users differ, below which nobody gets a taste of their own."""
 
@@ -48,13 +48,24 @@ def tastes(
             looks, left = (v - np.average(v, axis=0, weights=weight) for v in (looks, left))
         return looks * np.sqrt(weight)[:, None], left * np.sqrt(weight)
 
-    judged = chosen[:: len(chosen) // _JUDGED + 1].tolist()
-    spread = _spread([equations(number) for number in judged]) if len(chosen) else 0
-    if not spread:
+    judged = [equations(number) for number in chosen[:: len(chosen) // _JUDGED + 1].tolist()]
+    if not judged or not (spread := _spread(judged)):
         return names[:0], features(np.zeros(0, int))
-    return names[chosen], np.array(
-        [_ridge(*equations(number), spread) for number in chosen.tolist()]
-    )
+    axes = _axes(judged, spread)
+    each = (equations(number) for number in chosen.tolist())
+    return names[chosen], np.array([axes @ _ridge(x @ axes, left, spread) for x, left in each])
+
+
+def _axes(users: list[tuple[FloatArray, FloatArray]], spread: float) -> FloatArray:
+    """Stretch the features along the directions in which these users' tastes were found to differ.
+
+    Their total variance stays. A few users stretch them little.
+    """
+    found = np.array([_ridge(looks, left, spread) for looks, left in users])
+    gram = np.sum([looks.T @ looks for looks, _ in users[:_FEW_USERS]], axis=0)
+    covariance, trust = found.T @ found, len(users) / (len(users) + _FEW_USERS)
+    covariance *= trust * np.trace(gram) / max(np.vdot(covariance, gram), 1e-30)
+    return np.linalg.cholesky(covariance + (1 - trust) * np.eye(len(gram)))
 
 
 def _spread(users: list[tuple[FloatArray, FloatArray]]) -> float:

@@ -237,7 +237,8 @@ def test_the_rate_finders_suggestion_is_used():
 
 
 def test_the_batch_size_finders_choice_is_used():
-    module, trainer, data = RankingModule("brie", dim=8), trainer_with(), toy_data()
+    module, trainer = RankingModule("brie", dim=8), trainer_with()
+    data = PhotoDataModule(TOY, batch_size=100)
     size = Tuner(trainer).scale_batch_size(module, datamodule=data, init_val=8, max_trials=2)
     trainer.fit(module, data)
     assert trainer.num_training_batches == np.ceil(len(data.train) / size) > 3

@@ -120,6 +120,8 @@ class RankingModule(pl.LightningModule):
         self.save_hyperparameters(values)
         if hasattr(self, "data"):
             self.settings = self.settings.but(**values)
+            also = values.keys() & self.data.asked.given()  # The data's own would prevail.
+            self.data.asked = self.data.asked.but(**{name: values[name] for name in also})
             self.bind(self.data)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@
 
 Each folder is an embedded dataset of invented restaurants, with a truth.csv that gives each photo's
 `kind` and its place's `signature` dish. A card counts where its place has the dish, in under half
-of its photos. Settings were chosen on the restaurants of seed 0.
+of its photos. Settings were chosen on the restaurants of seeds 0 to 2.
 """
 
 import logging

@@ -134,6 +134,15 @@ def test_a_topic_shows_its_dish_and_leaves_other_places_alone():
     assert MENU.explain("", "r02")[0].match is None
 
 
+@pytest.mark.parametrize(("person", "is_shown"), [(0.6, True), (0.95, False)])
+def test_a_match_comes_last_only_if_it_is_surely_a_person(person, is_shown):
+    catalogue = MODEL.catalogue.assign(person=(DISH[MODEL.catalogue["photo"]] == 2).array * person)
+    explainer = Explainer(replace(MENU.model, catalogue=catalogue))
+    (pick,) = explainer.explain("", "r02", 1, query="desserts")
+    assert (DISH[pick.photo] == 2) == is_shown and "person" not in pick.why
+    assert "person" in explainer.explain("", "r02", 99)[-1].why
+
+
 def test_a_search_outweighs_an_uploaders_taste_and_a_history():
     found = covers(MENU, user="u479", query="desserts", history=["r03", "r09", "r15"])
     assert (DISH[found[has(2)]] == 2).mean() > 0.9

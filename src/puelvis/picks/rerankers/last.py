@@ -19,6 +19,8 @@ class Last(Reranker):
     speaks_alone = True
     person_above: float = 0.4
     """The chance of being mainly a person from which a photo comes last."""
+    match_above: float = 0.9
+    """The same for a photo that matches the search, and so is more likely about something else."""
 
     def load(self, index: Index) -> bool:
         flaws = self.model.catalogue["flaw"]
@@ -32,16 +34,23 @@ class Last(Reranker):
         tier = self._kind.clip(max=2) + 1
         # Only the tiers that occur count, so that scores fall no further than they must.
         self._tier = np.append(0, np.cumsum(np.bincount(tier)[1:] > 0)).astype(np.int8)[tier]
+        self._is_doubtful = (self._kind == 0) & (index.column("person") <= self.match_above)
         return bool(tier.any())
 
     def rerank(self, candidates: Candidates) -> None:
         tier = self._tier.take(candidates.photos)
+        if "match" in candidates.columns:
+            is_spared = self._is_doubtful.take(candidates.photos) & (
+                candidates.columns["match"] > 0.5
+            )
+            tier = tier * ~is_spared
         if np.count_nonzero(tier):
             scores = candidates.score
             reach = np.maximum.reduce(scores, 1) - np.minimum.reduce(scores, 1)
             # Below whatever variety can do to the photos above.
             candidates.score = scores - tier * (reach[:, None] + (MAX_COST + 1) * candidates.spread)
             candidates.is_last = tier > 0
+            candidates.say(self, candidates.is_last & self._is_doubtful.take(candidates.photos))
 
     def always_says(self) -> list[np.ndarray]:
-        return [self._kind == n for n in range(len(self.words))]
+        return [(self._kind == n) & ~self._is_doubtful for n in range(len(self.words))]

@@ -26,7 +26,7 @@ class PageVariety(Reranker):
     """At a `page_variety` of 1: a photo's cost, for its mean similarity to the earlier covers."""
     first_cards: float = 2.0
     """After so many cards, a quarter of the cost applies."""
-    repeats_above: float = 0.1
+    repeats_above: float = 0.05
     """A usual cover that is less similar to each earlier one repeats nothing, and stays."""
 
     class Options(Section):

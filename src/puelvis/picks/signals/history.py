@@ -34,7 +34,7 @@ class History(Signal):
 
     name = "history"
     words = ("like places they have looked at", "like what they liked")
-    weight: float = 32.0
+    weight: float = 44.0
     liked_weight: float = 2.0
     """A liked photo counts as so many visits."""
     doubt: float = 3.0

@@ -188,6 +188,31 @@ def test_pages_overtake_huge_batches(server, pair, city, crawling, monkeypatch):
     assert [len(batch.result().json()["results"]) for batch in batches] == [1001] * 6
 
 
+def test_new_connections_get_in_while_pages_keep_the_server_busy(server, pair, monkeypatch):
+    """Count the pages that are answered until each of 16 clients, who come at once, has had one."""
+    order, rows, all_sent = [], calls.Call._rows, threading.Barrier(17)
+
+    def slowly(call, pairs):
+        if not order:
+            all_sent.wait(120)
+        order.append(pairs[0][0])
+        time.sleep(0.01)
+        return rows(call, pairs)
+
+    def keep_asking(user):
+        body = json.dumps({"user": user, "pairs": [{"item": pair["item"]}] * 2})
+        with closing(http.client.HTTPConnection(*server.address)) as client:
+            client.request("POST", "/explain/batch", body)
+            all_sent.wait(120)
+            while client.getresponse().read() and len(set(order)) < 16:
+                client.request("POST", "/explain/batch", body)
+
+    monkeypatch.setattr(calls.Call, "_rows", slowly)
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(keep_asking, map(str, range(16))))
+    assert max(map(order.index, set(order))) < 3 * 16
+
+
 def test_work_stops_when_its_client_leaves(server, pair, crawling):
     body = json.dumps({"pairs": [pair] * 10_000}).encode()
     clients = [server.sent(posted(body)) for _ in range(6)]

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -125,6 +126,22 @@ class Budget:
     def end(self) -> None:
         self.end_work()
         self.hold(-self._bytes)
+
+
+async def take_turn() -> None:
+    """Wait in line, so that the event loop looks at its sockets between any two pages.
+
+    It accepts one connection at each look. Were it to answer all waiting pages in between, the
+    last of some new clients would wait for every other one many times over.
+    """
+    loop = asyncio.get_running_loop()
+    await (line := _line_of(loop)).acquire()
+    loop.call_soon(line.release)
+
+
+@lru_cache(maxsize=8)
+def _line_of(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    return asyncio.Lock()
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:

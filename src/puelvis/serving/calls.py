@@ -13,7 +13,7 @@ from puelvis.core.errors import InputError, some
 from puelvis.encoders.waiting import await_weights
 from puelvis.feedback.log import Impression
 from puelvis.serving import limits
-from puelvis.serving.admission import Steps, while_connected
+from puelvis.serving.admission import Steps, take_turn, while_connected
 from puelvis.serving.answers import described
 from puelvis.serving.state import AppState
 
@@ -55,6 +55,8 @@ class Call:
         if queries or not self._is_small():
             rows = await while_connected(self._request, self._in_threads(queries))
         else:
+            if len(self.pairs) > 1:
+                await take_turn()
             rows = self._rows(self.pairs)
         self._state.metrics.explained([(row["status"], row["personalised"]) for row in rows])
         if self._asked.get("log") is not False and "is_head" not in self._request.scope:

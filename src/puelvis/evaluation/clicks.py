@@ -33,7 +33,9 @@ class Covers(NamedTuple):
     by_photo: FloatArray | None = None
 
     def chances(self, photo: IntArray) -> FloatArray:
-        return 1.0 * (self.by_row == photo) if self.by_photo is None else self.by_photo[photo]
+        if self.by_photo is None:
+            return np.asarray(self.by_row == photo, float)
+        return self.by_photo[photo]
 
     def among(self, photos: BoolArray, photo: IntArray, item: IntArray) -> np.ndarray:
         """Return the chance, for each row, that the cover is one of some `photos`."""

@@ -164,4 +164,9 @@ def _cautious_variance(
     log: ClickLog, errors: FloatArray, shares: FloatArray, spread: float
 ) -> float:
     """A few heavy impressions without a click look certain, so clicks are expected of them."""
-    return max(_variance(log, errors), 0.8 * spread * float(log.count @ shares**2), 1e-30)
+    rates = log.item_rates[0].clip(0, 1)
+    expected = log.count @ (shares**2 * rates * (1 - rates)) * spread / _spread(log, 0)
+    found = _variance(log, errors)
+    if independent := np.vdot([log.count - log.clicks, log.clicks], errors**2):
+        expected *= found / independent  # Returning visitors widen this as they do the other.
+    return max(found, float(expected), 1e-30)

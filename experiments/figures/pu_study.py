@@ -18,7 +18,6 @@ from puelvis.training.job import Job
 from puelvis.training.run import run
 
 MAX_EPOCHS = 20
-DIMS = (64, 256)
 PROTOCOL = Protocol(min_user_photos=1)  # Few users of snacks or landmarks have ten photos.
 
 
@@ -56,12 +55,13 @@ def refit(dataset: puelvis.Dataset, arm: Arm, best: dict[str, Any], seed: int) -
 def main() -> None:
     parser = arguments(__doc__, METHODS)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--dims", type=int, nargs="+", default=[64, 256])
     asked = parser.parse_args()
     for dataset, method in product(map(puelvis.Dataset.load, asked.datasets), asked.methods):
         arm = Arm(dataset.name, method, asked)
         trials = [
             arm.kept(f"trial-{lr:g}-{dim}", partial(validate, dataset, arm, lr, dim))
-            for lr, dim in product(asked.rates, DIMS)
+            for lr, dim in product(asked.rates, asked.dims)
         ]
         best = max(trials, key=lambda trial: trial["auc"] + trial["ndcg_at_10"])
         for seed in range(asked.seeds):

@@ -13,7 +13,7 @@ from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.data.train import Train
 from puelvis.geometry.style import style_vectors
 from puelvis.geometry.vectors import chunks, gather, group_sums, unit
-from puelvis.sampling.base import Sampler
+from puelvis.sampling.base import Sampler, admit_all
 
 _ANCHORS = 1024
 _BANDWIDTH = 0.2
@@ -35,6 +35,8 @@ class DensityPU(Sampler):
     """How much the subject's density counts, where similarity to the user counts 1."""
     threshold: float = 1.0
     """The sum of the two at which a draw is as likely to be liked as not."""
+
+    admits = admit_all
 
     def fit(self, train: Train) -> None:
         vectors = style_vectors(train)

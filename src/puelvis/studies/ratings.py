@@ -36,8 +36,7 @@ def read_ratings(
     unknown = table["photo"][photo < 0].unique()
     if (photo < 0).all():
         raise InputError(
-            f"{name} rates no photo of {dataset.name}, whose ids are like "
-            f"{dataset.photo_ids[0]!r}."
+            f"{name} rates no photo of {dataset.name}, whose ids are like {dataset.photo_ids[0]!r}."
         )
     if len(unknown):
         log.warning(f"{name}: left out photos that {dataset.name} lacks ({some(unknown)}).")

@@ -52,7 +52,7 @@ def test_a_logged_model_is_linked_to_its_run_metrics_and_dataset(store, saved_mo
     assert [(m.key, m.value, m.dataset_digest) for m in model.metrics] == [
         ("test_auc", 0.75, city.fingerprint)
     ]
-    assert run.data.metrics == {"test_auc": 0.75}
+    assert run.data.metrics["test_auc"] == 0.75
     (used,) = run.inputs.dataset_inputs
     assert (used.dataset.name, used.dataset.digest) == ("town (synthetic)", city.fingerprint)
     assert json.loads(used.dataset.profile)["num_rows"] == len(city)

@@ -94,7 +94,8 @@ def _are_addresses(urls: pd.Series, photos: pd.Series, folder: Path) -> bool:
 
 def _with_one_photo_a_row(table: pd.DataFrame, source: str) -> pd.DataFrame:
     """Leave out a cell of several URLs, for which a host may well give the first one's picture."""
-    addresses = table["address"]
+    # pandas runs a pattern with \s in Python, so a plain one narrows the rows down first.
+    addresses = table["address"][table["address"].str.contains(r"[\t ,;|\[{]")]
     has_urls = addresses.str.contains(_SEVERAL_URLS)
     if not len(several := addresses[has_urls | addresses.str.contains(_SEVERAL_FILES)]):
         return table
@@ -102,11 +103,11 @@ def _with_one_photo_a_row(table: pd.DataFrame, source: str) -> pd.DataFrame:
         f"{source}, {table.index.name} {several.index[0]}: one cell holds several photos, or a "
         f"list of them ({several.iloc[0][:200]!r}). Give each photo a row of its own."
     )
-    if has_urls.all():
+    if has_urls.sum() == len(table):
         raise InputError(problem)
     skipped = f" Skipped {has_urls.sum():,} rows with more than one URL." if has_urls.any() else ""
     log.warning(problem + skipped)
-    return table[~has_urls]
+    return table.drop(addresses.index[has_urls])
 
 
 def _read_parts(table: pd.DataFrame, source: str) -> pd.DataFrame:

@@ -36,7 +36,7 @@ class Tested(NamedTuple):
         tags, params = (
             {n: str(v) for n, v in d.items()} for d in (result.job.tags, result.settings)
         )
-        return cls(result.name, tags, params, result.cases)
+        return cls(result.job.title, tags, params, result.cases)
 
     @property
     def seed(self) -> int:

@@ -23,7 +23,7 @@ from puelvis.encoders.changes import PLACEHOLDER, newer_files, replaced_files, w
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.encoder import load_encoder
 from puelvis.encoders.options import Downloading, Embedding
-from puelvis.encoders.pipeline import Pipeline, Reading
+from puelvis.encoders.pipeline import Reading, Workers
 from puelvis.encoders.result import FLAWED, UNREADABLE, Embedded
 from puelvis.encoders.shards import Shards
 from puelvis.encoders.stored import WORK, Stored, finish_merge
@@ -184,7 +184,7 @@ class _Update:
         if to_encode and self.name:
             encoder = load_encoder(self.name, self.options.weights, self.options.accelerator)
         downloader = Downloader(self.downloading, self.folder / WORK / "cache")
-        pipeline = Pipeline(self.folder, addresses.to_dict(), downloader, encoder, to_encode)
+        pipeline = Workers(self.folder, addresses.to_dict(), downloader, encoder, to_encode)
         progress = Progress("Embedding" if encoder else "Measuring", len(addresses))
         failures: dict[str, str] = {}
         unsaved: list[Reading] = []

@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     """The network's input, and after it the vector."""
 
 
-class Pipeline(NamedTuple):
+class Workers(NamedTuple):
     folder: Path
     addresses: Mapping[str, str]
     """The photos to read, each with its URL or path."""

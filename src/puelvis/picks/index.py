@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel
 
 
-class Listing(NamedTuple):
+class Entry(NamedTuple):
     item: str
     author: str
     folder: str
@@ -155,12 +155,12 @@ class Index:
     def folders(self) -> list[str]:
         return self._folders[1]
 
-    def find(self, photo: str) -> Listing | None:
+    def find(self, photo: str) -> Entry | None:
         if (n := self.photo_number(photo)) < 0:
             return None
         is_shown = self.is_shown is None or bool(self.is_shown[n])
         folder = self.folders[self._folders[0][n]]
-        return Listing(self.items[self.item[n]], self.users[self.author[n]], folder, is_shown)
+        return Entry(self.items[self.item[n]], self.users[self.author[n]], folder, is_shown)
 
 
 def shown(catalogue: pd.DataFrame) -> BoolArray:

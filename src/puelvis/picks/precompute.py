@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel
 
 
-class Items:
+class ChangedItems:
     """The items to work on, and the catalogue's columns as arrays."""
 
     def __init__(self, model: SavedModel, changed: pd.Series | None) -> None:
@@ -57,7 +57,7 @@ class Items:
 class Item:
     """One item's photos, in an order that is random but that a few more photos do not upset."""
 
-    items: Items
+    items: ChangedItems
     number: int
     photos: IntArray
 
@@ -72,7 +72,7 @@ class Item:
 
 def precomputed(model: SavedModel, items: pd.Series | None = None) -> SavedModel:
     """Do the stages' work on some items again, or on all."""
-    work = Items(model, items)
+    work = ChangedItems(model, items)
     for stage in stages_of(model):
         stage.precompute(work)
     return replace(model, catalogue=model.catalogue.assign(**work.written))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from puelvis.core.arrays import BoolArray, FloatArray
     from puelvis.picks.candidates import Candidates
     from puelvis.picks.index import Index
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
     from puelvis.saved.model import SavedModel
 
 STANDS_OUT = 0.5
@@ -42,7 +42,7 @@ class Stage(PlugIn):
     def __init__(self, model: SavedModel) -> None:
         self.model = model
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         """Write catalogue columns. It runs on saving, for the items whose photos have changed."""
 
     def load(self, index: Index) -> bool:

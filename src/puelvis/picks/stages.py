@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from puelvis.core import plugins
 from puelvis.picks.annotators.reason import Reason
-from puelvis.picks.annotators.size import Size
+from puelvis.picks.annotators.size import Dimensions
 from puelvis.picks.filters.copies import Copies
 from puelvis.picks.filters.exclude import Exclude
-from puelvis.picks.filters.moderation import Moderation
+from puelvis.picks.filters.moderation import Hidden
 from puelvis.picks.filters.near_duplicates import NearDuplicates
 from puelvis.picks.rerankers.explore import Explore
 from puelvis.picks.rerankers.fallback import Fallback
@@ -34,10 +34,10 @@ if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel
 
 DEFAULT: list[type[Stage]] = [
-    *(Moderation, Exclude, NearDuplicates, Copies),
+    *(Hidden, Exclude, NearDuplicates, Copies),
     *(Personal, History, Query, Shape, Feedback, Appeal, Typicality, Boost, Recency),
     *(Last, Pins, Fallback, PageVariety, Explore, Variety),
-    *(Reason, Size),
+    *(Reason, Dimensions),
 ]
 """The stages of a new model. They run in this order, and `why` names them in it."""
 BUILT_IN: dict[str, type[Stage]] = {stage.name: stage for stage in DEFAULT} | {Crowd.name: Crowd}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from puelvis.picks.index import Index
 
 
-class Size(Annotator):
+class Dimensions(Annotator):
     name = "size"
 
     def load(self, index: Index) -> bool:

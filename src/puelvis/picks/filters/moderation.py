@@ -9,15 +9,15 @@ from puelvis.picks.stage import Filter
 if TYPE_CHECKING:
     from puelvis.picks.candidates import Candidates
     from puelvis.picks.index import Index
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
 
 
-class Moderation(Filter):
+class Hidden(Filter):
     """Its column `votes` keeps hidden photos out of what later stages learn about an item."""
 
     name = "moderation"
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         votes, is_shown = items.writable("votes", True), items["allowed"] & ~items["avoided"]
         for item in items:
             votes[item.photos] = is_shown[item.photos]

@@ -13,7 +13,7 @@ from puelvis.picks.stage import Filter
 
 if TYPE_CHECKING:
     from puelvis.picks.candidates import Candidates
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
 
 _NEIGHBOUR_SHARE = 0.55
 """A group reaches this share of the gap to a photo's own fifth nearest by others."""
@@ -28,7 +28,7 @@ _LINKS_EACH = 4
 class NearDuplicates(Filter):
     name = "near_duplicates"
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         duplicates, projection = items.writable("duplicates", np.int32(0)), self.model.projection
         for item in items:
             if projection is None:

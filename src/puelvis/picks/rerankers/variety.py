@@ -14,7 +14,7 @@ from puelvis.picks.stage import Reranker
 
 if TYPE_CHECKING:
     from puelvis.picks.candidates import Candidates
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
 
 MAX_COST = 64
 """The most that variety takes from a photo's score, in standard deviations."""
@@ -45,7 +45,7 @@ class Variety(Reranker):
             description="How far to spread one item's picks over subjects and authors, 0 to 1.",
         )
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         cluster, projection = items.writable("cluster", np.int32(0)), self.model.projection
         for item in items:
             if projection is None:

@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from puelvis.core.arrays import FloatArray
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
 
 
 class Crowd(Signal):
     name = "crowd"
     words = ("suits most users",)
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         from puelvis.picks.index import Index
 
         index, scores = Index(self.model), items.writable("typicality", np.float32(0))

@@ -16,7 +16,7 @@ from puelvis.picks.stage import Signal
 if TYPE_CHECKING:
     from puelvis.picks.candidates import Candidates
     from puelvis.picks.index import Index
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
 
 _MAX_SHORTFALL = 8.0
 _SHARPNESS = 8
@@ -50,7 +50,7 @@ class Personal(Signal):
             json_schema_extra={"max_items": 1000},
         )
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         from puelvis.picks.signals.scoring import precompute_terms
 
         precompute_terms(items)

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from puelvis.models.batch_scorer import BatchScorer
     from puelvis.picks.candidates import Candidates
     from puelvis.picks.index import Index
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
     from puelvis.saved.model import SavedModel
 
 _BULK = 12
 """From so many users on, one pass through torch is cheaper than a call for each."""
 
 
-def precompute_terms(items: Items) -> None:
+def precompute_terms(items: ChangedItems) -> None:
     """Store what the scorer needs of each item, whoever asks."""
     scorer, encoded = quick.quick_scorer(items.model.scorer), items.model.encoded.numpy()
     width = scorer.terms(encoded[:1]).shape[1]

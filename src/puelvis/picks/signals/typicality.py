@@ -14,7 +14,7 @@ from puelvis.picks.stage import STANDS_OUT, Signal
 if TYPE_CHECKING:
     import pandas as pd
 
-    from puelvis.picks.precompute import Items
+    from puelvis.picks.precompute import ChangedItems
 
 _BACKGROUND = 512
 """So many photos of the whole catalogue stand for what any item's photos may show."""
@@ -36,7 +36,7 @@ class Typicality(Signal):
     beside_appeal_from_authors: int = 30
     """With fewer authors, less is left."""
 
-    def precompute(self, items: Items) -> None:
+    def precompute(self, items: ChangedItems) -> None:
         projection, embeddings = self.model.projection, self.model.embeddings
         assert projection and embeddings is not None
         typicality = items.writable("typicality", np.float32(0))

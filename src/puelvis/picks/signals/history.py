@@ -47,7 +47,7 @@ class History(Signal):
     class Options(Section):
         history: Annotated[list[str | Visit], AS_IDS] = Field(
             [],
-            description="ChangedItems that the visitor viewed, saved or booked.",
+            description="Items that the visitor viewed, saved or booked.",
             json_schema_extra={"max_items": 1000},
         )
 

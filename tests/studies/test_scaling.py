@@ -87,7 +87,7 @@ def test_a_model_is_registered_and_fetched_through_the_server(services, cli):
     registry = Registry()
     version = registry.register(run_id, f"{name}@live")
     assert registry.resolve(f"models:/{name}@live") == version
-    assert Explainer.load(registry.fetch(version)).explain("1", "1")
+    assert Explainer.load(f"models:/{name}@live").explain("1", "1")
 
 
 def test_a_wrong_password_is_not_echoed(services, cli):

@@ -184,7 +184,7 @@ class _Update:
         if to_encode and self.name:
             encoder = load_encoder(self.name, self.options.weights, self.options.accelerator)
         downloader = Downloader(self.downloading, self.folder / WORK / "cache")
-        pipeline = Workers(self.folder, addresses.to_dict(), downloader, encoder, to_encode)
+        workers = Workers(self.folder, addresses.to_dict(), downloader, encoder, to_encode)
         progress = Progress("Embedding" if encoder else "Measuring", len(addresses))
         failures: dict[str, str] = {}
         unsaved: list[Reading] = []
@@ -197,7 +197,7 @@ class _Update:
                 )
             unsaved.clear()
 
-        with closing(pipeline.run(self.options.batch_size)) as batches:
+        with closing(workers.run(self.options.batch_size)) as batches:
             try:
                 for batch in batches:
                     unsaved += batch

@@ -70,6 +70,7 @@ def _draw_pane(axis: Axes, series: Series) -> None:
         errors = [mean - low, high - mean]
         axis.errorbar(places, mean, errors, label=name, color=colour, marker=marker, ms=4, lw=1.2)
         axis.set_xticks(range(len(found)), list(found))
+        axis.set_xlim(-0.5, len(found) - 0.5)
     axis.axhline(0, color="k", linewidth=0.8)
 
 

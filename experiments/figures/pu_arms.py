@@ -11,7 +11,7 @@ from typing import Any
 from puelvis.io.files import atomic
 
 RATES = [3e-4, 1e-3, 3e-3]
-METHODS = ["uniform", "pu", "pu-density+soft-bce"]
+METHODS = ["uniform", "pu", "density:DensityPU+density:SoftBCE"]
 USERS_RATE = 0.1
 """A user's row is updated only a few times an epoch. At a low rate it stays on its plateau."""
 _STARTED = time.monotonic()

@@ -40,6 +40,8 @@ Series = dict[str, dict[str, Estimate]]
 
 
 def method_name(method: str, dataset: str = "") -> str:
+    if method.startswith("density"):
+        return "pu-density"
     if method.endswith("space=style") or (method == "pu" and dataset.endswith("-fast")):
         return "the rule on style"
     return "the paper's rule" if method.partition(",")[0] == "pu" else method.partition("+")[0]

@@ -12,7 +12,7 @@ import puelvis
 from puelvis.io.export import write_table
 
 ASKED = {
-    "samplers": ["pu", "pu-calibrated", "pu-density"],
+    "samplers": ["pu", "pu-calibrated", "density:DensityPU"],
     "vary": {"sampler.space": ["subject", "style"]},
 }
 

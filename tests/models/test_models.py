@@ -71,7 +71,7 @@ def test_losses_match_torchs():
     torch.testing.assert_close(losses.Softmax()(positive, negative, mask.float()), listwise)
 
 
-@pytest.mark.parametrize("loss", [v for name, v in losses.LOSSES.items() if name != "soft-bce"])
+@pytest.mark.parametrize("loss", losses.LOSSES.values())
 def test_a_weight_of_one_counts_like_two_halves(loss):
     torch.manual_seed(0)
     positive, negative, halves = torch.randn(6), torch.randn(6, 3), torch.tensor([1, 1, 0.5, 0.5])

@@ -253,29 +253,3 @@ def test_exported_negatives_leave_test_alone(cli, city_folder, city):
     assert (owners["user"][rows["negative"]].to_numpy() != rows["user"]).all()
     test = city.photo_ids[make_split(city, Protocol()).refit.held_out]
     assert not rows[["photo", "negative"]].isin(list(test)).any(axis=None)
-
-
-def test_density_weights_follow_style_density_and_history():
-    """Three subjects of 200, 30 and 30 photos. The users "a" and "b" take only the second."""
-    subject = np.repeat([1, 1, 0, 1, 2], [2, 20, 200, 8, 30])
-    users = ["a"] * 2 + ["b"] * 20 + [f"c{n}" for n in range(238)]
-    vectors = np.eye(3, 12)[subject] + random_vectors(260) / 4
-    train = all_of(dataset_of(triads(users, np.arange(260) % 7), vectors))
-
-    def liked(user, **settings):
-        weights = fitted("pu-density", train, **settings).weights(np.full(260, user), train.photos)
-        return pd.Series(1 - weights)[22:].groupby(subject[22:]).mean()
-
-    by_style = liked(1, **{"sampler.density": 0})
-    assert by_style[1] > 2 * max(by_style[0], by_style[2])
-    assert liked(1, **{"sampler.density": 3})[0] > liked(1, **{"sampler.density": 3})[2]
-    sure = {"sampler.threshold": -50}
-    assert (liked(0, **sure)[0], liked(1, **sure)[0]) == pytest.approx((5 / 6, 5 / 24))
-
-
-def test_copies_of_a_photo_do_not_make_its_subject_dense():
-    vectors = np.vstack([np.eye(1, 12).repeat(40, 0), np.eye(12)[1] + random_vectors(60)])
-    train = all_of(dataset_of(triads(range(100), ["i"] * 100), vectors))
-    sampler = fitted("pu-density", train, **{"sampler.density": 100})
-    weights = sampler.weights(np.full(100, 99), train.photos)
-    assert weights[:40].min() > weights[40:].mean()

@@ -42,17 +42,6 @@ class BCE(Loss):
         return _mean((softplus(-positive)[:, None] + softplus(negative)) / 2, weights)
 
 
-class SoftBCE(Loss):
-    """Binary cross-entropy, in which a draw of weight w is a negative by w and a positive by 1 - w.
-
-    This is Elkan and Noto's use of unlabelled examples (2008). Without weights it is `bce`.
-    """
-
-    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
-        of_draws = softplus(negative) - (1 - weights) * negative
-        return _mean((softplus(-positive)[:, None] + of_draws) / 2, weights > 0)
-
-
 class BPR(Loss):
     """Bayesian personalised ranking: the positive should beat each negative."""
 
@@ -95,7 +84,6 @@ def _mean(values: Tensor, weights: Tensor) -> Tensor:
 
 LOSSES: dict[str, type[Loss]] = {
     "bce": BCE,
-    "soft-bce": SoftBCE,
     "bpr": BPR,
     "softmax": Softmax,
     "nnpu": NonNegativePU,

@@ -3,7 +3,6 @@
 from puelvis.core.plugins import find
 from puelvis.sampling.base import Sampler
 from puelvis.sampling.calibrated import CalibratedPU
-from puelvis.sampling.density import DensityPU
 from puelvis.sampling.pu import PU
 from puelvis.sampling.published import Published
 from puelvis.sampling.soft import Soft
@@ -13,7 +12,6 @@ SAMPLERS: dict[str, type[Sampler]] = {
     "uniform": Uniform,
     "pu": PU,
     "pu-calibrated": CalibratedPU,
-    "pu-density": DensityPU,
     "soft": Soft,
     "published": Published,
 }

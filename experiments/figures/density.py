@@ -1,4 +1,7 @@
-"""A Positive-Unlabelled rule that also asks what everybody likes to photograph."""
+"""`pu-density` of docs/pu.md: a rule that also asks what everybody likes to photograph.
+
+It is a plug-in and no part of the package, since it may cost accuracy on authorship.
+"""
 
 from typing import Annotated
 
@@ -8,7 +11,9 @@ from pydantic import Field
 from scipy.special import expit
 from scipy.stats import rankdata
 from torch import Tensor
+from torch.nn.functional import softplus
 
+from puelvis import Loss
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.data.train import Train
 from puelvis.geometry.style import style_vectors
@@ -28,7 +33,7 @@ class DensityPU(Sampler):
 
     Both signs are standard scores, so they mean the same for any encoder. The guess fades as a
     history grows, since the model then learns the user better than this rule knows them. The
-    weight is meant as a label, for the loss `soft-bce`.
+    weight is meant as a label, for the loss `SoftBCE`.
     """
 
     density: Annotated[float, Field(ge=0)] = 1.0
@@ -56,6 +61,19 @@ class DensityPU(Sampler):
         evidence = similarity + self.density * self._density[photos] - self.threshold
         liked = self._trust[users] * expit(2 * evidence)
         return (1 - liked).clip(1e-4)  # A weight of 0 would be a masked slot.
+
+
+class SoftBCE(Loss):
+    """Binary cross-entropy, in which a draw of weight w is a negative by w and a positive by 1 - w.
+
+    This is Elkan and Noto's use of unlabelled examples (2008). Without weights it is `bce`.
+    """
+
+    def __call__(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
+        of_draws = softplus(negative) - (1 - weights) * negative
+        is_drawn = weights > 0
+        losses = (softplus(-positive)[:, None] + of_draws) / 2
+        return (losses * is_drawn).sum() / is_drawn.sum().clamp_min(1)
 
 
 def _subject_density(train: Train) -> FloatArray:

@@ -36,7 +36,9 @@ def test_the_document_is_valid_and_lists_every_route_and_refusal(served, saved_m
     served[1].validate()
     paths = TestClient(create_app(saved_models("taste"))).get("/openapi.json").json()["paths"]
     assert {(path, method.upper()) for path in paths for method in paths[path]} == set(OPERATIONS)
-    assert set(paths["/explain"]["post"]["responses"]) == {"200", "401", "404", "413", "422", "503"}
+    statuses = {"200", "400", "401", "404", "413", "422", "503"}
+    assert set(paths["/explain"]["post"]["responses"]) == statuses
+    assert "400" in paths["/photos"]["get"]["responses"]
     assert "HTTPValidationError" not in str(paths)
 
 

@@ -16,6 +16,7 @@ _REFUSALS = {
     422: "Anything else that is wrong with the request.",
     503: "Too many large requests are waiting, or an encoder's weights are missing. Try again.",
 }
+_TOO_LONG = {"description": "The URL and headers are over 64 kB.", "content": {"text/plain": {}}}
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -35,8 +36,7 @@ def takes_query(schema: TypeAdapter[Any]) -> dict[str, Any]:
         is_required = name in described.get("required", ())
         about = {"required": is_required, "description": field.get("description", "")}
         parameters.append({"name": name, "in": "query", "schema": kind, **about})
-    too_long = {"description": "The URL is over 64 kB: use POST.", "content": {"text/plain": {}}}
-    return {"parameters": parameters, "responses": {"400": too_long}}
+    return {"parameters": parameters}
 
 
 def takes_body(schema: TypeAdapter[Any]) -> dict[str, Any]:
@@ -50,6 +50,7 @@ def document(app: FastAPI, *, has_token: bool) -> dict[str, Any]:
     spec = app.openapi()
     spec["servers"] = [{"url": "."}]
     for operation in (one for path in spec["paths"].values() for one in path.values()):
+        operation["responses"]["400"] = _TOO_LONG
         if body := operation.get("requestBody"):
             described = body["content"]["application/json"]["schema"]
             spec["components"]["schemas"] |= described.pop("$defs", {})

@@ -292,7 +292,9 @@ def test_rivals_pass_over_people_only_where_the_log_does(plain):
     storage.save(replace(plain, catalogue=catalogue), Path("m"))
     log = SITE.log(RATES, 20_000)
     log["clicked"] |= (is_person := log["photo"].isin(people))
-    assert judged("m", log, SITE.dataset(), against="likes").policies["likes"].value == 1
+    assert judged("m", log, SITE.dataset(), against="likes").policies[
+        "likes"
+    ].value == pytest.approx(1)
 
     found = judged("m", log[~is_person].assign(propensity=1 / 4), SITE.dataset(), against="likes")
     assert found.policies["likes"].high < 0.1

@@ -16,10 +16,10 @@ from puelvis.evaluation.off_policy import Interval
 from puelvis.evaluation.preferences import compare_orders, pairs_of
 from puelvis.evaluation.replay import Replay
 from puelvis.feedback.learner import fitted
-from puelvis.feedback.photos import is_shown
 from puelvis.feedback.placed import FOLDS, Placed
 from puelvis.feedback.summary import was_learnt
 from puelvis.feedback.tables import FeedbackTable
+from puelvis.picks.index import shown
 from puelvis.saved.model import SavedModel
 
 _ENOUGH_FRESH = 0.1
@@ -88,13 +88,13 @@ def _has_clicks(tables: Mapping[str, pd.DataFrame]) -> bool:
 
 
 def _unfit(placed: Placed, model: SavedModel) -> dict[str, BoolArray]:
-    rows, shown = placed.feedback.rows, is_shown(model)
+    rows, is_shown = placed.feedback.rows, shown(model.catalogue)
     unfit = {"of photos that the model lacks": ~placed.is_known}
     if "propensity" in rows:
         unfit["without a propensity"] = rows["propensity"].isna().to_numpy()
     if not placed.feedback.is_clicks:
         other = placed.photo if placed.loser is None else placed.loser
-        unfit["of hidden photos"] = ~(shown[placed.photo] & shown[other])
+        unfit["of hidden photos"] = ~(is_shown[placed.photo] & is_shown[other])
         unfit["between two items"] = pd.factorize(model.catalogue["item"])[0][other] != placed.item
     return unfit
 
@@ -113,10 +113,10 @@ def _clicks(
     item = pd.factorize(model.catalogue["item"])[0]
     # Our own server never explores photos that come last, so its log can judge only policies that
     # pass them over too. A site's own rotation may have shown them.
-    shown = is_shown(model)
-    eligible = best_of_item(1.0 - served["model"].is_last(), item, shown) > 0
-    if np.mean(~eligible[photo] & shown[photo]) > _STRAY:
-        eligible = shown
+    is_shown = shown(model.catalogue)
+    eligible = best_of_item(1.0 - served["model"].is_last(), item, is_shown) > 0
+    if np.mean(~eligible[photo] & is_shown[photo]) > _STRAY:
+        eligible = is_shown
     for name, values in {**columns, "random": np.ones(len(item))}.items():
         covers[name] = Covers(by_photo=best_of_item(values, item, eligible))
     found = compare_clicks(rows, photo, item, covers)
@@ -124,7 +124,7 @@ def _clicks(
         f"The log shows no photo that comes last, such as one of a person, so {label(name)} is "
         "taken among the others."
         for name, values in columns.items()
-        if best_of_item(values, item, shown)[~eligible].any()
+        if best_of_item(values, item, is_shown)[~eligible].any()
     ]
     return replace(found, notes=(*found.notes, *notes))
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.picks.index import shown
 
 if TYPE_CHECKING:
     from puelvis.saved.model import SavedModel
@@ -23,14 +24,9 @@ def places_of(model: "SavedModel", keys: IntArray) -> IntArray:
     return places[wanted]
 
 
-def is_shown(model: "SavedModel") -> BoolArray:
-    """Mark the photos that moderation allows."""
-    return (model.catalogue["allowed"] & ~model.catalogue["avoided"]).to_numpy()
-
-
 def is_showable(model: "SavedModel") -> BoolArray:
     """Mark the photos that moderation allows and that have no flaw."""
-    return is_shown(model) & (model.catalogue["flaw"] == "").to_numpy()
+    return shown(model.catalogue) & (model.catalogue["flaw"] == "").to_numpy()
 
 
 def axis_weights(model: "SavedModel") -> FloatArray:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from puelvis.core.arrays import FloatArray, Groups, IntArray, spans
+from puelvis.core.arrays import FloatArray, Groups, IntArray
 
 if TYPE_CHECKING:
     from puelvis.data.features import Features
@@ -111,12 +111,6 @@ class Projection:
         for columns, length in self._parts:
             part = embeddings[:, columns]
             part *= length / np.sqrt(np.vecdot(part, part)).clip(1e-12, 1)[:, None]
-        return embeddings
-
-    def of_all(self, features: Features) -> FloatArray:
-        embeddings = np.empty((len(features.rows), self.matrix.shape[1]), np.float32)
-        for span in spans(len(embeddings), BLOCK):
-            embeddings[span] = self.of(features[span])
         return embeddings
 
     def content(self, embeddings: FloatArray) -> FloatArray:

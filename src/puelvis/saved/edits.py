@@ -17,6 +17,7 @@ from puelvis.io.ids import column_as_text, match_id, photo_ids
 from puelvis.moderation.apply import moderated
 from puelvis.moderation.record import Kind, Record, keys_of
 from puelvis.moderation.rules import SUREST, Rule, Vectors, taught
+from puelvis.picks.index import shown
 from puelvis.saved import storage
 from puelvis.saved.folder import locked, read_manifest, sweep
 from puelvis.saved.model import SavedModel, check_encoder
@@ -132,7 +133,7 @@ def pin(model: Model, photos: Sequence[str], *, undo: bool = False) -> SavedMode
         if (places < 0).any():
             raise _unknown(ids[places < 0])
         pinned = model.catalogue.take(places)
-        if len(hidden := pinned["photo"][~pinned["allowed"] | pinned["avoided"]]):
+        if len(hidden := pinned["photo"][~shown(pinned)]):
             log.warning(f"{some(hidden)} is hidden, which outranks a pin. `puelvis why` says why.")
         return model.record.decide("pin", pinned["key"])
 

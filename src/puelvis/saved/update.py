@@ -23,6 +23,7 @@ from puelvis.moderation.causes import hidden_by
 from puelvis.moderation.options import Policy
 from puelvis.moderation.policy import judged, with_preferences
 from puelvis.moderation.record import Record
+from puelvis.picks.index import shown
 from puelvis.picks.precompute import precomputed
 from puelvis.saved.catalogue import BLANK, by_item, differs, embeddings_of, listing_of
 from puelvis.saved.edits import check_features, counts, edit
@@ -73,7 +74,7 @@ def update(
     catalogue = after.catalogue
     new = catalogue[~catalogue["key"].isin(before.catalogue["key"])]
     report |= {
-        "hidden": int((~catalogue["allowed"] | catalogue["avoided"]).sum()),
+        "hidden": int((~shown(catalogue)).sum()),
         "new_hidden_by": hidden_by(after, new),
     }
     return counts(before, after, len(new)) | report

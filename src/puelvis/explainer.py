@@ -13,8 +13,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
+from puelvis.core.config import Config
 from puelvis.core.errors import InputError, UnknownError
-from puelvis.core.section import Section
 from puelvis.data.features import first_unusable
 from puelvis.io.frames import as_pandas
 from puelvis.io.ids import match_ids
@@ -102,7 +102,7 @@ class Explainer:
         return self._stages["query"].queries
 
     @property
-    def options(self) -> type[Section]:
+    def options(self) -> type[Config]:
         """The declaration of what a request may ask, with the options of the site's own signals."""
         return self._pipeline.options
 

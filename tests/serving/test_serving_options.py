@@ -17,7 +17,7 @@ from servers import ask, running, until
 
 from puelvis import Explainer
 from puelvis.api.edit import remove_photo, topic, update
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.data.folder import load_dataset
 from puelvis.picks.options import Picking
 from puelvis.picks.signals.query import Queries
@@ -88,7 +88,7 @@ def test_every_option_reaches_the_library_on_every_route(model):
 
 
 def test_a_new_option_needs_no_edit_of_the_server():
-    class Declared(Picking, Section):
+    class Declared(Picking, Config):
         moods: list[int] = Field([], json_schema_extra={"max_items": 2})
 
     questions = questions_of(Declared)

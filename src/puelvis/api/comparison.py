@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from puelvis.core.config import sort_keywords
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
-from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.options import TableOptions

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from puelvis.core.section import sort_keywords
+from puelvis.core.config import sort_keywords
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import dataset_files, import_city, load_dataset

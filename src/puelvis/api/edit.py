@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some
-from puelvis.core.section import sort_keywords
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.feedback.log import forget_in_log

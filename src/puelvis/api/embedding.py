@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from puelvis.core.section import sort_keywords
+from puelvis.core.config import sort_keywords
 from puelvis.encoders.embed import embed_dataset
 from puelvis.encoders.options import Downloading, Embedding
 from puelvis.encoders.result import Embedded
@@ -41,5 +41,5 @@ def embed(
         "replace": replace,
         "accelerator": accelerator,
     }
-    sections = sort_keywords(options, Embedding, TableOptions, Downloading)
-    return embed_dataset(Path(dataset), *sections)
+    configs = sort_keywords(options, Embedding, TableOptions, Downloading)
+    return embed_dataset(Path(dataset), *configs)

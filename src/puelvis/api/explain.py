@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
+from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, UnknownError, some
-from puelvis.core.section import sort_keywords
 from puelvis.encoders.encoder import encode_photos
 from puelvis.explainer import Explainer, Pick, unknown_item
 from puelvis.io.export import check_suffix, write_table

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray
+from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some, unknown_name
-from puelvis.core.section import sort_keywords
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.evaluation.assessment import RESERVED, Assessment

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from puelvis.api.inputs import read_pairs
+from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
-from puelvis.core.section import sort_keywords
 from puelvis.evaluation.diff import Diff, compare_picks
 from puelvis.explainer import Explainer
 from puelvis.io.options import TableOptions

@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+from puelvis.core.config import sort_keywords
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
-from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.options import TableOptions

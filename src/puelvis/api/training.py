@@ -9,9 +9,9 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
+from puelvis.core.config import sort_keywords
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
-from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset

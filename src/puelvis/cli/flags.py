@@ -9,8 +9,8 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
+from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.section import Section
 from puelvis.core.settings import Protocol, Settings
 
 Command = Callable[..., None]
@@ -67,26 +67,26 @@ _LISTS = (
 def with_settings(
     *, only: Sequence[str] = (), defaults: Mapping[str, str] | None = None
 ) -> Callable[[Command], Command]:
-    """Turn each parameter whose type is a Section into flags, and add --config to hold them.
+    """Turn each parameter whose type is a Config into flags, and add --config to hold them.
 
     `only` narrows the fields of Settings, and `defaults` are those that the help is to show.
     """
 
     def decorate(command: Command) -> Command:
         parameters = inspect.signature(command).parameters.values()
-        sections = {
+        configs = {
             p.name: p.annotation
             for p in parameters
-            if inspect.isclass(p.annotation) and issubclass(p.annotation, Section)
+            if inspect.isclass(p.annotation) and issubclass(p.annotation, Config)
         }
         owners = {
             field: name
-            for name, section in sections.items()
-            for field in section.model_fields
-            if section is not Settings or (field in only if only else field != "stages")
+            for name, declared in configs.items()
+            for field in declared.model_fields
+            if declared is not Settings or (field in only if only else field != "stages")
         }
 
-        has_set = Settings in sections.values()
+        has_set = Settings in configs.values()
 
         @functools.wraps(command)
         def call(
@@ -98,17 +98,19 @@ def with_settings(
                     raise unknown_name(f"setting in {config or '--set'}:", name, owners)
             flags = {field: arguments.pop(field) for field in owners}
             values |= {field: value for field, value in flags.items() if value is not None}
-            for name, section in sections.items():
-                arguments[name] = section.of({f: v for f, v in values.items() if section.takes(f)})
+            for name, declared in configs.items():
+                arguments[name] = declared.of(
+                    {f: v for f, v in values.items() if declared.takes(f)}
+                )
             command(**arguments)
 
-        own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in sections]
-        config = [_option("config", Path, "A TOML file of settings. Flags override it.")]
-        flags = [_flag(sections[name], field, defaults or {}) for field, name in owners.items()]
+        own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in configs]
+        file = [_option("config", Path, "A TOML file of settings. Flags override it.")]
+        flags = [_flag(configs[name], field, defaults or {}) for field, name in owners.items()]
         if has_set:
             about = "A plug-in's own setting, such as loss.prior=0.2. Repeat for more."
             flags.append(_option("set", list[str], about, rich_help_panel="Training"))
-        listed = [*own, *(config if Protocol in sections.values() else []), *flags]
+        listed = [*own, *(file if Protocol in configs.values() else []), *flags]
         call.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
         call.__annotations__ = {p.name: p.annotation for p in listed}
         return call
@@ -116,15 +118,15 @@ def with_settings(
     return decorate
 
 
-def _flag(section: type[Section], name: str, defaults: Mapping[str, str]) -> inspect.Parameter:
-    field = section.model_fields[name]
+def _flag(declared: type[Config], name: str, defaults: Mapping[str, str]) -> inspect.Parameter:
+    field = declared.model_fields[name]
     # A training setting's default depends on the model and the data.
-    is_fixed = section is not Settings or name in ("model", "sampler", "seed")
+    is_fixed = declared is not Settings or name in ("model", "sampler", "seed")
     default = str(field.default) if is_fixed and field.default not in (None, "", []) else False
     default = defaults.get(name, default)
-    panel = _PANELS.get(section.__name__, section.__name__)
+    panel = _PANELS.get(declared.__name__, declared.__name__)
     # A list's entries are text on the command line, whatever else Python may give.
-    is_listed = section.__name__ == "Picking" and get_origin(field.annotation) is list
+    is_listed = declared.__name__ == "Picking" and get_origin(field.annotation) is list
     kind = list[str] if is_listed else field.annotation
     return _option(name, kind, field.description, show_default=default, rich_help_panel=panel)
 
@@ -154,9 +156,9 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.strip().replace("-", "_"), value.strip()
 
 
-def keywords(*sections: Section) -> dict[str, Any]:
+def keywords(*configs: Config) -> dict[str, Any]:
     """Return what the user gave, as the keywords of a function of `puelvis`."""
-    return {name: value for section in sections for name, value in section.given().items()}
+    return {name: value for config in configs for name, value in config.given().items()}
 
 
 def spread_lists(arguments: Sequence[str]) -> list[str]:

@@ -5,12 +5,12 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.core.plugins import KINDS, PlugIn, name_of, own_defaults
-from puelvis.core.section import Section
 
 
-class Protocol(Section):
+class Protocol(Config):
     """What is held out, and which cases count."""
 
     split_seed: int = Field(0, ge=0, description="Seed of the split.")
@@ -48,7 +48,7 @@ class Protocol(Section):
         return self.name == Protocol().name
 
 
-class Settings(Section):
+class Settings(Config):
     """How a model is to be trained. `training.resolve` fills in what the user leaves out.
 
     A plug-in's own settings stand beside the fields, under names such as "loss.margin". A field's
@@ -134,7 +134,7 @@ class Settings(Section):
         return self
 
 
-class Device(Section):
+class Device(Config):
     """Where the work runs."""
 
     accelerator: Literal["auto", "cpu", "cuda"] = Field(

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 
 
-class Embedding(Section):
+class Embedding(Config):
     """Which photos to encode, and with what."""
 
     encoder: str | None = Field(
@@ -25,7 +25,7 @@ class Embedding(Section):
     )
 
 
-class Downloading(Section):
+class Downloading(Config):
     """Limits on fetching photos that are URLs."""
 
     connections: int = Field(32, ge=1, le=512, description="Downloads at once.")

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 
 
-class TableOptions(Section):
+class TableOptions(Config):
     """How to read a table whose headers, dates, numbers or encoding do not speak for themselves."""
 
     user_column: str | None = Field(None, description="Header of the users' column.")

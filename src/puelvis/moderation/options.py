@@ -4,12 +4,12 @@ import re
 
 from pydantic import Field, field_validator
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 
 _WEIGHTED = re.compile(r"(.+?)\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)", re.DOTALL)
 
 
-class Policy(Section):
+class Policy(Config):
     """Which photos the site shows, and which it prefers. It stays with the model."""
 
     show_if: list[str] = Field(

@@ -3,22 +3,22 @@
 from collections.abc import Iterable
 from functools import cache
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.picks.stage import Stage
 from puelvis.picks.stages import DEFAULT
 
 
-def _sections(stages: Iterable[type[Stage]]) -> tuple[type[Section], ...]:
+def _configs(stages: Iterable[type[Stage]]) -> tuple[type[Config], ...]:
     # pydantic lists the fields of the last base first.
-    return tuple(dict.fromkeys(s.Options for s in stages if s.Options is not Section))[::-1]
+    return tuple(dict.fromkeys(s.Options for s in stages if s.Options is not Config))[::-1]
 
 
-class Picking(*_sections(DEFAULT)):  # type: ignore[misc]
+class Picking(*_configs(DEFAULT)):  # type: ignore[misc]
     """How to get from an item's photos to picks. What is left out takes the model's default."""
 
 
 @cache
-def options_of(stages: tuple[type[Stage], ...]) -> type[Section]:
+def options_of(stages: tuple[type[Stage], ...]) -> type[Config]:
     """Return `Picking`, with the options of any signals from the site's own code."""
-    own = [section for section in _sections(stages) if not issubclass(Picking, section)]
+    own = [config for config in _configs(stages) if not issubclass(Picking, config)]
     return type("Picking", (*own, Picking), {}) if own else Picking

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import BeforeValidator, ValidationError
 
 from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.section import Section
 
 if TYPE_CHECKING:
     from puelvis.picks.index import Index
@@ -69,7 +69,7 @@ class Request:
     def __init__(
         self,
         index: Index,
-        declared: type[Section],
+        declared: type[Config],
         k: int,
         options: Mapping[str, Any],
         given: Given | None = None,
@@ -124,10 +124,10 @@ class Request:
 
 
 _NO_PHOTOS = np.empty(0, np.int64)
-_DEFAULTS: dict[type[Section], Section] = {}
+_DEFAULTS: dict[type[Config], Config] = {}
 
 
-def _checked(declared: type[Section], options: Mapping[str, Any]) -> Section:
+def _checked(declared: type[Config], options: Mapping[str, Any]) -> Config:
     """None leaves an option's default."""
     if not options:
         return _DEFAULTS.get(declared) or _DEFAULTS.setdefault(declared, declared())

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from puelvis.core.config import Config
 from puelvis.core.plugins import PlugIn
-from puelvis.core.section import Section
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ class Stage(PlugIn):
     """
 
     name: ClassVar[str] = ""
-    Options: ClassVar[type[Section]] = Section
+    Options: ClassVar[type[Config]] = Config
     """What a request may ask of it. Flags, keywords and HTTP schemas derive from these fields."""
     words: Sequence[str] = ()
     """The phrases that it can add to a pick's `why`."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple, NotRequired
 import typing_extensions
 from pydantic import Base64Bytes, ConfigDict, Field, TypeAdapter, WithJsonSchema
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.serving import limits
 
 Id = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
@@ -84,7 +84,7 @@ class Questions(NamedTuple):
 
 
 @cache
-def questions_of(declared: type[Section]) -> Questions:
+def questions_of(declared: type[Config]) -> Questions:
     """`declared` is `Picking`, with the options of any signals from the site's own code."""
     most = {
         name: described.get("max_items", limits.MAX_LISTED)

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 
 
-class Searching(Section):
+class Searching(Config):
     """How a search chooses its trials, and stops them."""
 
     trials: int = Field(25, ge=1, description="Distinct cells to try.")

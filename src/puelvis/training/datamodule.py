@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from puelvis.core.arrays import Groups
+from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
-from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, make_split

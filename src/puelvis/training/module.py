@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from puelvis.core.config import sort_keywords
 from puelvis.core.devices import check_precision
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
-from puelvis.core.section import sort_keywords
 from puelvis.core.settings import Settings
 from puelvis.core.signals import check_interrupted
 from puelvis.evaluation.cases import Cases, rank_cases

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.picks.filters.near_duplicates import with_duplicates
 from puelvis.picks.request import AS_IDS
 from puelvis.picks.stage import Filter
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Exclude(Filter):
     name = "exclude"
 
-    class Options(Section):
+    class Options(Config):
         exclude: Annotated[list[str], AS_IDS] = Field(
             [],
             description="Photos not to return, nor their near-duplicates.",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.picks.request import Id
 from puelvis.picks.stage import Reranker
 
@@ -29,7 +29,7 @@ class Explore(Reranker):
     uniform_share: float = 0.3
     """So much of the exploring is spread evenly, so that a log can judge any other choice."""
 
-    class Options(Section):
+    class Options(Config):
         explore: float = Field(
             0, ge=0, le=1, description="The share of first picks that may be spent on learning."
         )

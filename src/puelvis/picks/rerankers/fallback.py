@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.picks.stage import Reranker
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Fallback(Reranker):
     words = ("shown because nothing else is left",)
     speaks_alone = True
 
-    class Options(Section):
+    class Options(Config):
         fallback: bool = Field(
             False,
             description="Where no pick is left, return the best photo that moderation allows, "

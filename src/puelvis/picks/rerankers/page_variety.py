@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.picks.stage import Reranker
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class PageVariety(Reranker):
     repeats_above: float = 0.05
     """A usual cover that is less similar to each earlier one repeats nothing, and stays."""
 
-    class Options(Section):
+    class Options(Config):
         page_variety: float = Field(
             0,
             ge=0,

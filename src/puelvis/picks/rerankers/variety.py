@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.geometry.projection import BLOCK, unit
 from puelvis.picks.stage import Reranker
 
@@ -37,7 +37,7 @@ class Variety(Reranker):
     """So the first picks go by their score, and later ones by variety."""
     max_repeats: int = 12
 
-    class Options(Section):
+    class Options(Config):
         variety: float | None = Field(
             None,
             ge=0,

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.geometry.projection import unit
 from puelvis.picks.request import AS_IDS, MAX_HISTORY, Id, Request
 from puelvis.picks.stage import STANDS_OUT, Signal
@@ -22,7 +22,7 @@ _ITEMS_KEPT, _PHOTOS_READ = 2**16, 512
 _CLEARLY_ALIKE = 1.75
 
 
-class Visit(Section):
+class Visit(Config):
     """An item with a weight, such as 1 for a view and 3 for a booking."""
 
     item: Id
@@ -44,7 +44,7 @@ class History(Signal):
     beside_query: float = 0.25
     """What is left of the weight during a search, which says more surely what they want."""
 
-    class Options(Section):
+    class Options(Config):
         history: Annotated[list[str | Visit], AS_IDS] = Field(
             [],
             description="Items that the visitor viewed, saved or booked.",

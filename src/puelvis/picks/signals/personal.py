@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.geometry.projection import unit
 from puelvis.picks.request import AS_IDS
 from puelvis.picks.stage import Signal
@@ -37,7 +37,7 @@ class Personal(Signal):
     standardises_prior: bool = False
     """With it, the smallest differences within an item count as much as large ones."""
 
-    class Options(Section):
+    class Options(Config):
         personal: float | None = Field(
             None,
             ge=0,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from pydantic import Field
 
+from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.section import Section
 from puelvis.geometry.direction import cosines, learn_words, prompt
 from puelvis.picks.request import Id
 from puelvis.picks.stage import Signal
@@ -35,7 +35,7 @@ class Query(Signal):
     slack: float = 0.25
     """In standard deviations: how far below a topic's threshold a photo starts to gain."""
 
-    class Options(Section):
+    class Options(Config):
         query: Id = Field(
             "",
             max_length=200,

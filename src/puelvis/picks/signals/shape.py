@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from puelvis.core.section import Section
+from puelvis.core.config import Config
 from puelvis.picks.request import Id
 from puelvis.picks.stage import Annotator, Signal
 
@@ -40,7 +40,7 @@ class Shape(Signal, Annotator):
     weight: float = 4.0
     """What cutting the whole photo away would cost."""
 
-    class Options(Section):
+    class Options(Config):
         aspect: Annotated[Id, AfterValidator(_checked)] = Field(
             "", description="The card's shape, such as 16:9."
         )

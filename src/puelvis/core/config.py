@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from puelvis.core.errors import InputError, unknown_name
 
 
-class Section(BaseModel):
+class Config(BaseModel):
     """A frozen group of settings that knows which of them the user gave."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -39,17 +39,17 @@ class Section(BaseModel):
         return self.of(self.given() | changes)
 
 
-def sort_keywords(keywords: Mapping[str, Any], *sections: type[Section]) -> list[Any]:
-    """Deal a function's keywords out to the sections that take them. None means not given.
+def sort_keywords(keywords: Mapping[str, Any], *configs: type[Config]) -> list[Any]:
+    """Deal a function's keywords out to the configs that take them. None means not given.
 
     The keyword `set` holds more of them, as `--set` does: those whose names have a dot need it.
     """
     values = {**(keywords.get("set") or {}), **keywords}
     values = {name: value for name, value in values.items() if name != "set" and value is not None}
     for name in values:
-        if not any(section.takes(name) for section in sections):
-            raise unknown_name("setting", name, (n for s in sections for n in s.model_fields))
+        if not any(config.takes(name) for config in configs):
+            raise unknown_name("setting", name, (n for s in configs for n in s.model_fields))
     return [
-        section.of({name: value for name, value in values.items() if section.takes(name)})
-        for section in sections
+        config.of({name: value for name, value in values.items() if config.takes(name)})
+        for config in configs
     ]

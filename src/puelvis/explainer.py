@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, repeat
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.config import Config
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.data.features import first_unusable
+from puelvis.io.files import as_path
 from puelvis.io.frames import as_pandas
 from puelvis.io.ids import match_ids
 from puelvis.picks.batches import answered
@@ -74,7 +74,7 @@ class Explainer:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Save to a new folder, or over a model, whose moderation then carries over."""
-        replace_model(self.model, Path(folder))
+        replace_model(self.model, as_path(folder))
 
     def __reduce__(self) -> tuple[type[Self], tuple[SavedModel]]:
         return type(self), (self.model,)

@@ -14,6 +14,7 @@ from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.reports.folder import check_folder
 from puelvis.reports.report import Benchmark
@@ -82,9 +83,9 @@ def benchmark(
     device_for(device.accelerator)
     methods, on_published, reference = choose_methods(models, samplers, vary or {}, baseline, asked)
     if out is not None:
-        check_folder(Path(out), vary or ())
+        check_folder(as_path(out), vary or ())
 
-    folder = None if data_dir is None else Path(data_dir)
+    folder = optional_path(data_dir)
     sources = [cities] if isinstance(cities, Source) else list(cities)
     with TemporaryDirectory() as scratch:
         named, unused = find_sources(
@@ -170,7 +171,7 @@ def check_samplers(
     methods, _, _ = choose_methods("elvis", samplers, vary or {}, None, asked)
     named = {", ".join([m.sampler, *m.variation]): asked_for(m, asked) for m in methods}
     photos = dataset if isinstance(dataset, Dataset) else Dataset.load(dataset)
-    source = Path(ratings).expanduser() if isinstance(ratings, str | Path) else ratings
+    source = as_path(ratings) if isinstance(ratings, str | Path) else ratings
     rated = read_ratings(source, photos, favourites, table_options)
     return measure_premise(photos, rated, named, lengths, asked.seed)
 

@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
-from puelvis.data.folder import dataset_files, import_city, load_dataset
+from puelvis.data.folder import dataset_files, import_city
 from puelvis.data.split import count_leaks, describe, make_split
 from puelvis.data.synthetic import synthesise
 from puelvis.io.export import check_csv_output
-from puelvis.io.files import check_output
+from puelvis.io.files import as_path, check_output
 from puelvis.io.options import TableOptions
 
 
@@ -22,7 +23,7 @@ def info(dataset: Dataset | str | Path, **options: Any) -> dict[str, Any]:
         **options: Any flag of `puelvis info`, such as `holdout="latest"` or `user_column="member"`.
     """
     protocol, table_options = sort_keywords(options, Protocol, TableOptions)
-    data = _opened(dataset, table_options)
+    data = loaded(dataset, table_options)
     split = make_split(data, protocol)
     about = {
         "identical_vectors": count_leaks(data, split),
@@ -47,7 +48,7 @@ def synth(
         seed: The seed of the generator.
         pictures: Draw a simple picture for each photo.
     """
-    counts = synthesise(Path(out).expanduser(), like, scale, seed, pictures=pictures)
+    counts = synthesise(as_path(out), like, scale, seed, pictures=pictures)
     sizes = {"users": counts.users, "items": counts.items, "photos": counts.photos}
     return {"path": str(out), "synthetic": True, **sizes}
 
@@ -59,7 +60,7 @@ def import_(source: str | Path, out: str | Path) -> dict[str, Any]:
         source: The unzipped city, prepared or raw. A raw one needs `embed` next.
         out: The folder to create.
     """
-    return {"path": str(out), **import_city(Path(source).expanduser(), Path(out).expanduser())}
+    return {"path": str(out), **import_city(as_path(source), as_path(out))}
 
 
 def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any) -> dict[str, Any]:
@@ -73,15 +74,9 @@ def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any)
     from puelvis.sampling.negatives import export_negatives  # The others here need no torch.
 
     settings, protocol, table_options = sort_keywords(options, Settings, Protocol, TableOptions)
-    out = Path(out).expanduser()
+    out = as_path(out)
     if not isinstance(dataset, Dataset):
-        check_output(out, *dataset_files(Path(dataset).expanduser()))
+        check_output(out, *dataset_files(as_path(dataset)))
     check_csv_output(out, "user,item,photo,negative")
-    data = _opened(dataset, table_options)
+    data = loaded(dataset, table_options)
     return {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)}
-
-
-def _opened(dataset: Dataset | str | Path, table_options: TableOptions) -> Dataset:
-    if isinstance(dataset, Dataset):
-        return dataset
-    return load_dataset(Path(dataset).expanduser(), table_options)

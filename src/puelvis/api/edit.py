@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
+from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some
 from puelvis.data.dataset import Dataset
-from puelvis.data.folder import load_dataset
 from puelvis.feedback.log import forget_in_log
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.ids import as_text
 from puelvis.io.options import TableOptions
 from puelvis.moderation.apply import UNFORGOTTEN
@@ -51,9 +51,9 @@ def update(
         and are `hidden`; `new_hidden_by`, a count for each cause; and any version `registered`.
     """
     table_options, policy = sort_keywords(options, TableOptions, Policy)
-    if not isinstance(dataset, Dataset):
-        dataset = load_dataset(Path(dataset).expanduser(), table_options)
-    return updating.update(model, dataset, policy, restore=restore, sync=sync)
+    return updating.update(
+        model, loaded(dataset, table_options), policy, restore=restore, sync=sync
+    )
 
 
 def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, int]:
@@ -90,10 +90,10 @@ def forget_user(
     """
     if undo:
         return _lifted(model, edits.lift_takedowns(model, users=_listed(users, "user")))
-    if log and not Path(log).is_dir():
+    if log and not as_path(log).is_dir():
         raise InputError(f"--log {log} is no folder. Nothing was changed.")
     logs = [folder for folder in noted_logs(model) if folder.is_dir()] + (
-        [Path(log)] if log else []
+        [as_path(log)] if log else []
     )
     before, after = edits.forget_users(model, _listed(users, "user"))
     done = edits.counts(before, after)
@@ -143,17 +143,17 @@ def avoid(
     from puelvis.reports.commands import check_model
     from puelvis.reports.sheet import lift_sheet, sheet_path, write_sheet
 
-    check_model(Path(model) if not is_registered(model) else str(model), check)
+    check_model(as_path(model) if not is_registered(model) else str(model), check)
     if undo:
         before, after = edits.decide(model, lambda m: m.record.with_named("rule", name, None))
-        lift_sheet(_path(out), name, str(model))
+        lift_sheet(optional_path(out), name, str(model))
         were, are = (int(each.catalogue["avoided"].sum()) for each in (before, after))
         return {"name": name, "restored": were - are, "hidden": are}
     given = _listed(photos), _listed(keep), _listed(text)
     if not any(given) and soft is None:
         raise InputError("Give example photos or --text, or else --undo.")
-    sheet = sheet_path(_path(out), name)
-    after = edits.teach(model, "rule", name, *given, soft=soft, weights=_path(weights))[1]
+    sheet = sheet_path(optional_path(out), name)
+    after = edits.teach(model, "rule", name, *given, soft=soft, weights=optional_path(weights))[1]
     rule, found = after.record.rules[name], verdicts(after, name)
     caught = int(found["hides"].sum())
     emptied = (found["hides"] | found["otherwise_hidden"]).groupby(found["item"]).all()
@@ -164,7 +164,7 @@ def avoid(
             "rule would only put these photos last."
         )
     is_written = write_sheet(
-        sheet, name, after, found, str(model), _path(moved_to), rule.soft, rule.texts
+        sheet, name, after, found, str(model), optional_path(moved_to), rule.soft, rule.texts
     )
     return {
         "name": name,
@@ -203,7 +203,7 @@ def topic(
         return {"name": name, "undone": True}
     if not any(given := (_listed(photos), _listed(keep), _listed(text))):
         raise InputError("Give example photos or --text, or else --undo.")
-    after = edits.teach(model, "topic", name, *given, weights=_path(weights))[1]
+    after = edits.teach(model, "topic", name, *given, weights=optional_path(weights))[1]
     items = after.catalogue["item"][margins(after, after.topics[name]) >= 0]
     photos_held = len(after.catalogue)
     return {"name": name, "matching": len(items), "items": items.nunique(), "photos": photos_held}
@@ -249,10 +249,6 @@ def _listed(ids: Ids | None, needed: str = "") -> list[str]:
     if needed and not found:
         raise InputError(f"Name at least one {needed}.")
     return found
-
-
-def _path(place: Place | None) -> Path | None:
-    return Path(place).expanduser() if place else None
 
 
 def _lifted(model: Model, count: int) -> dict[str, int]:

@@ -7,6 +7,7 @@ from puelvis.core.config import sort_keywords
 from puelvis.encoders.embed import embed_dataset
 from puelvis.encoders.options import Downloading, Embedding
 from puelvis.encoders.result import Embedded
+from puelvis.io.files import as_path
 from puelvis.io.options import TableOptions
 
 
@@ -42,4 +43,4 @@ def embed(
         "accelerator": accelerator,
     }
     configs = sort_keywords(options, Embedding, TableOptions, Downloading)
-    return embed_dataset(Path(dataset), *configs)
+    return embed_dataset(as_path(dataset), *configs)

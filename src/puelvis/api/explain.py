@@ -15,6 +15,7 @@ from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.encoders.encoder import encode_photos
 from puelvis.explainer import Explainer, Pick, unknown_item
 from puelvis.io.export import check_suffix, write_table
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.moderation.causes import why_hidden
 from puelvis.picks.request import as_ids
@@ -52,7 +53,7 @@ def explain(
         **options: Those of `Explainer.explain`, and those for reading the table.
     """
     reading = {name: options.pop(name) for name in [*options] if TableOptions.takes(name)}
-    files = [Path(file) for file in ([photo] if isinstance(photo, str | Path) else photo)]
+    files = [as_path(file) for file in ([photo] if isinstance(photo, str | Path) else photo)]
     is_one_pair = bool(user or files) or item is not None or vectors is not None
     is_table = pairs is not None and not is_one_pair
     if not is_table and (
@@ -61,17 +62,17 @@ def explain(
         raise InputError(
             "Give --user and --item (and --photo or --vectors), or else --pairs (and --out)."
         )
-    if out:
-        check_suffix(Path(out))
+    if out := optional_path(out):
+        check_suffix(out)
     if is_table:
-        source = Path(pairs) if isinstance(pairs, str) else pairs
+        source = as_path(pairs) if isinstance(pairs, str) else pairs
         asked = read_pairs(source, *sort_keywords(reading, TableOptions))
         explainer = _opened(model, weights, options)
         if out:
-            check_not_an_input(Path(out), model, explainer.index.folders, source)
+            check_not_an_input(out, model, explainer.index.folders, source)
         picks = explainer.explain_many(asked, k, **options)
         if out:
-            write_table(picks if Path(out).suffix.lower() == ".parquet" else flat(picks), Path(out))
+            write_table(picks if out.suffix.lower() == ".parquet" else flat(picks), out)
         return picks
 
     assert item is not None
@@ -79,7 +80,7 @@ def explain(
     if files:
         vectors = encode_photos(explainer.encoder, explainer.words.weights, files)
     elif isinstance(vectors, str | Path):
-        vectors, encoder = read_vectors(Path(vectors))
+        vectors, encoder = read_vectors(as_path(vectors))
     (answer,) = explainer.answer([(user, item)], k, vectors=vectors, encoder=encoder, **options)
     if answer.status == "unknown item":
         raise unknown_item(item)
@@ -150,7 +151,7 @@ def _opened(model: Model, weights: str | Path | None, options: dict[str, Any]) -
     """Load the model, and warn of ids in the options that it lacks."""
     explainer = model if isinstance(model, Explainer) else Explainer.load(model)
     if weights:
-        explainer.words.weights = Path(weights)
+        explainer.words.weights = as_path(weights)
     index = explainer.index
     for flag in ("exclude", "among", "liked", "history"):
         kind = "item" if flag == "history" else "photo"

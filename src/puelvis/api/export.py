@@ -5,6 +5,7 @@ from pathlib import Path
 
 from puelvis.core.errors import InputError
 from puelvis.explainer import Explainer
+from puelvis.io.files import as_path, optional_path
 from puelvis.reports.export import Exported, Size, export_covers
 
 
@@ -33,8 +34,8 @@ def export(
     asked = list(dict.fromkeys(map(Size.of, [sizes] if isinstance(sizes, str) else sizes)))
     if not asked or k < 1:
         raise InputError("Give at least one of --sizes, such as 640x360, and a -k of 1 or more.")
-    folder, moved_to = Path(out).expanduser(), Path(photos).expanduser() if photos else None
-    if folder.resolve().is_relative_to(Path(model).expanduser().resolve()):
+    folder, moved_to = as_path(out), optional_path(photos)
+    if folder.resolve().is_relative_to(as_path(model).resolve()):
         raise InputError(f"{folder} is part of the model, which is private. Name another folder.")
     picking = {"query": query} if query else {}
     return export_covers(Explainer.load(model), folder, asked, k, moved_to, **picking)

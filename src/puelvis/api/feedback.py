@@ -3,22 +3,21 @@
 import logging
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from puelvis.api.inputs import loaded
 from puelvis.core.arrays import FloatArray
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some, unknown_name
 from puelvis.data.dataset import Dataset
-from puelvis.data.folder import load_dataset
 from puelvis.evaluation.assessment import RESERVED, Assessment
 from puelvis.evaluation.feedback import compare
 from puelvis.evaluation.gain import Learnt, gain_of
 from puelvis.feedback.placed import Placed
 from puelvis.feedback.tables import read_feedback
-from puelvis.io.files import check_output, write_text
+from puelvis.io.files import as_path, check_output, optional_path, write_text
 from puelvis.io.options import TableOptions
 from puelvis.io.values import numbers
 from puelvis.saved.edits import decide
@@ -115,20 +114,20 @@ def evaluate(
             )
         return unseen.evaluate(
             load_model(model),
-            _loaded(dataset, options),
+            loaded(dataset, options),
             min_user_photos=min_user_photos,
             min_candidates=min_candidates,
         )
     if out:
         read = [p for p in (model, baseline, feedback) if isinstance(p, str | PathLike)]
-        check_output(out := Path(out), *(Path(p) for p in read if not is_registered(p)))
+        check_output(out := as_path(out), *(as_path(p) for p in read if not is_registered(p)))
         if out.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--out {out}: the answer is a page, so name an .html file.")
     if names and dataset is None:
         raise InputError(f"--against {names[0]} needs the dataset that has this column. Name it.")
     table = read_feedback(feedback, options, requests=True)
     models = {"model": load_model(model)} | ({"baseline": load_model(baseline)} if baseline else {})
-    data = _loaded(dataset, options) if names and dataset is not None else None
+    data = loaded(dataset, options) if names and dataset is not None else None
     columns = {name: _column(data, name, models["model"]) for name in names if data is not None}
     found = compare(models, table, columns)
     about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}
@@ -136,16 +135,12 @@ def evaluate(
     if out:
         from puelvis.reports.feedback import feedback_page
 
-        write_text(Path(out), feedback_page(found, about, models["model"].about["synthetic"]))
+        write_text(as_path(out), feedback_page(found, about, models["model"].about["synthetic"]))
     if track:
         from puelvis.tracking.assessment import log_assessment
 
-        log_assessment(found, about, Path(out) if out else None)
+        log_assessment(found, about, optional_path(out))
     return found
-
-
-def _loaded(dataset: Dataset | Place, options: TableOptions) -> Dataset:
-    return dataset if isinstance(dataset, Dataset) else load_dataset(Path(dataset), options)
 
 
 def _column(dataset: Dataset, name: str, model: SavedModel) -> FloatArray:

@@ -1,7 +1,8 @@
-"""Reads the files that `explain` takes: a table of pairs, and a user's vectors."""
+"""Reads what several functions take: a dataset, a table of pairs, and a user's vectors."""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,21 @@ import pandas as pd
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
+from puelvis.data.dataset import Dataset
 from puelvis.data.features import read_listing
-from puelvis.data.folder import dataset_files
-from puelvis.io.files import check_output
+from puelvis.data.folder import dataset_files, load_dataset
+from puelvis.io.files import as_path, check_output
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
 from puelvis.picks.options import Picking
 from puelvis.saved.folder import MANIFEST, files_of, read_manifest
 from puelvis.saved.sources import is_registered
+
+
+def loaded(dataset: Dataset | str | PathLike[str], table_options: TableOptions) -> Dataset:
+    if isinstance(dataset, Dataset):
+        return dataset
+    return load_dataset(as_path(dataset), table_options)
 
 
 def read_pairs(source: Any, table_options: TableOptions) -> pd.DataFrame:
@@ -39,9 +47,8 @@ def check_not_an_input(out: Path, model: object, datasets: Iterable[str], *other
     """Refuse to write over a file of the model, of the datasets that it lists, or the `others`."""
     inputs = [other for other in others if isinstance(other, Path)]
     if isinstance(model, str | Path) and not is_registered(model):
-        inputs += [
-            Path(model, n) for n in (MANIFEST, *files_of(read_manifest(Path(model))).values())
-        ]
+        saved = as_path(model)
+        inputs += [saved / name for name in (MANIFEST, *files_of(read_manifest(saved)).values())]
     for folder in datasets:
         with suppress(InputError):  # The dataset need not be there any more.
             inputs += dataset_files(Path(folder))

@@ -11,6 +11,7 @@ from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
 from puelvis.evaluation.diff import Diff, compare_picks
 from puelvis.explainer import Explainer
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.reports.gallery.negatives import samplers_view
 from puelvis.reports.gallery.page import (
@@ -56,15 +57,15 @@ def gallery(
     """
     reading = {name: options.pop(name) for name in list(options) if TableOptions.takes(name)}
     (table_options,) = sort_keywords(reading, TableOptions)
-    check_page(out := Path(out))
+    check_page(out := as_path(out))
     _check_count(count)
     if not (columns := [_column(model) for model in _listed(models)]):
         raise InputError("Give the gallery a model to show.")
     loaded, hidden = [column.explainer.model for column in columns], hidden_photos(columns)
     pairs = choose_pairs(loaded, _listed(user), _listed(item), count)
-    users, moved_to = list(dict.fromkeys(user for user, _ in pairs)), _path(photos)
+    users, moved_to = list(dict.fromkeys(user for user, _ in pairs)), optional_path(photos)
     judged = samplers_view(
-        loaded, users, _listed(sampler), hidden, _path(dataset), moved_to, table_options
+        loaded, users, _listed(sampler), hidden, optional_path(dataset), moved_to, table_options
     )
     write_gallery(
         out,
@@ -105,13 +106,13 @@ def diff(
         raise InputError(f"--max-changed {max_changed} is no share from 0 to 1.")
     _check_count(count)
     if out:
-        check_page(Path(out))
+        check_page(as_path(out))
     if pairs is not None:
-        pairs = read_pairs(Path(pairs) if isinstance(pairs, str) else pairs, table_options)
+        pairs = read_pairs(as_path(pairs) if isinstance(pairs, str) else pairs, table_options)
     before, after = _column(old), _column(new)
     found = compare_picks(before.explainer, after.explainer, pairs, max_changed)
     if out:
-        write_diff(Path(out), before, after, found, count, _path(photos))
+        write_diff(as_path(out), before, after, found, count, optional_path(photos))
     return found
 
 
@@ -123,10 +124,6 @@ def _column(model: Model) -> Column:
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if pd.api.types.is_list_like(given) else [given]
-
-
-def _path(given: str | Path | None) -> Path | None:
-    return None if given is None else Path(given)
 
 
 def _check_count(count: int) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 from puelvis.core.config import sort_keywords
@@ -10,6 +9,7 @@ from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
+from puelvis.io.files import as_path
 from puelvis.io.options import TableOptions
 from puelvis.models import model_class
 from puelvis.models.base import Scorer
@@ -65,9 +65,9 @@ def tune(
     if workers < 1 or (not track and (workers > 1 or storage)):
         raise InputError("`workers` must be 1 or more. More, or a `storage`, needs track=True.")
     if isinstance(space, str | PathLike):
-        space = read_space(Path(space), asked.model)
+        space = read_space(as_path(space), asked.model)
     plan = SearchJob(
-        dataset if isinstance(dataset, Dataset) else Path(dataset),
+        dataset if isinstance(dataset, Dataset) else as_path(dataset),
         asked,
         protocol,
         table_options,

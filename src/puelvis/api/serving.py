@@ -8,6 +8,7 @@ from pathlib import Path
 
 from puelvis.core.errors import InputError
 from puelvis.feedback.log import prepare_log
+from puelvis.io.files import optional_path
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+")
 
@@ -44,7 +45,7 @@ def serve(
     if workers < 1:
         raise InputError(f"--workers is {workers}. It must be 1 or more.")
     paths = {"photos": photos, "weights": weights, "log": log, "choices": choices}
-    given = {name: Path(path).expanduser() if path else None for name, path in paths.items()}
+    given = {name: optional_path(path) for name, path in paths.items()}
     if given["photos"] and not given["photos"].is_dir():
         raise InputError(f"--photos {photos} is not a folder.")
     if log_days is not None and not (log and log_days > 0):

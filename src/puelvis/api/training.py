@@ -9,13 +9,14 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
+from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
-from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.moderation.options import Policy
 from puelvis.moderation.record import Record
@@ -72,17 +73,14 @@ def train(
     with_model(asked)
     device_for(hardware.accelerator, hardware.devices)
     if out:
-        check_target(Path(out))
+        check_target(as_path(out))
     older = local_model(str(from_)) if from_ else None
     named = _record_of(register) if register else None
-    moderation = Moderation(Path(out) if out else None, older, policy, restore, named)
+    moderation = Moderation(optional_path(out), older, policy, restore, named)
     hooks = Hooks(callbacks=callbacks)
 
     def plan() -> Job:
-        data = (
-            dataset if isinstance(dataset, Dataset) else load_dataset(Path(dataset), table_options)
-        )
-        data = moderation.admit(data)
+        data = moderation.admit(loaded(dataset, table_options))
         job = Job(data, make_split(data, protocol), asked, protocol, "test", hardware)
         job = replace(job, goal="all-data" if all_data else "test", moderation=moderation)
         return _going_on(job, older) if older else as_interrupted(job) if track else job
@@ -92,7 +90,7 @@ def train(
         job = plan()
         return run(job, replace(hooks, folder=Workspace.of(job).folder if track else None))
     if track:
-        name = dataset.name if isinstance(dataset, Dataset) else Path(dataset).name
+        name = dataset.name if isinstance(dataset, Dataset) else as_path(dataset).name
         result = _tracked(plan, name, hooks, bool(out), register)
     else:
         _announce(job := plan())

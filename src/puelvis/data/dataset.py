@@ -23,6 +23,7 @@ from puelvis.data.sources import Origin, read_source
 from puelvis.data.triads import PARTS, read_triads
 from puelvis.data.vectors import as_matrix
 from puelvis.io.dates import parse_dates
+from puelvis.io.files import as_path
 from puelvis.io.frames import as_pandas
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_other_columns
@@ -71,7 +72,7 @@ class Dataset:
         The options are the flags for reading a table: `user_column`, `item_column`,
         `photo_column`, `url_column`, `date_column`, `date_order`, `decimal` and `encoding`.
         """
-        source = read_source(Path(path).expanduser(), TableOptions.of(table_options))
+        source = read_source(as_path(path), TableOptions.of(table_options))
         return cls.build(**source._asdict())
 
     @classmethod
@@ -101,7 +102,7 @@ class Dataset:
             table_options: As for `load`.
         """
         frame, options = as_pandas(frame), TableOptions.of(table_options)
-        folder = Path(folder).expanduser().absolute()
+        folder = as_path(folder).absolute()
         table, rows = read_triads(frame, options, folder)
         matrix = as_matrix(vectors, rows, stages)
         dataset = cls.build(

@@ -10,6 +10,7 @@ from safetensors import safe_open
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
 from puelvis.encoders.hub import WeightsUnavailable, hub_file
+from puelvis.io.files import as_path
 
 FILE = "model.safetensors"
 Weights = dict[str, FloatArray]
@@ -87,6 +88,7 @@ SIGLIP_TEXT = replace(
 
 
 def weights_file(path: Path) -> Path:
+    path = as_path(path)
     file = path / FILE if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"--weights: {file} does not exist.")

@@ -14,6 +14,7 @@ from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.errors import InputError, some
 from puelvis.feedback.log import is_log, read_log
 from puelvis.io.dates import parse_dates
+from puelvis.io.files import as_path
 from puelvis.io.frames import is_frame
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
@@ -69,7 +70,7 @@ def read_feedback(
     """Read a table's file, a frame, or the folder of `serve --log`, perhaps with its `requests`."""
     options = table_options or TableOptions()
     if isinstance(source, str | PathLike):
-        source = Path(source)
+        source = as_path(source)
     elif not is_frame(source):
         raise InputError(f"Give the feedback as a path or a frame, not {type(source).__name__}.")
     name = str(source) if isinstance(source, Path) else "The frame"

@@ -14,6 +14,15 @@ from puelvis.core.errors import InputError
 _SCRATCH = ".*.partial.*"
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    """Read a path that a user gave. No shell expands a ~ in Python, or in --out=~/file."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib's refuses the file "~draft")
+
+
+def optional_path(given: str | os.PathLike[str] | None) -> Path | None:
+    return as_path(given) if given else None
+
+
 def _scratch_in(folder: Path, name: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     # The end of the name gives writers the format. All of a long one would not fit.

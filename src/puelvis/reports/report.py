@@ -14,6 +14,7 @@ from puelvis.core.version import __version__
 from puelvis.data.cities import WHERE_TO_GET
 from puelvis.evaluation.paired import JUDGED
 from puelvis.io.export import to_csv
+from puelvis.io.files import as_path
 from puelvis.reports import frames, summaries
 from puelvis.reports.analysis import Analysis, Differences, analyse
 from puelvis.reports.answer import answers
@@ -124,8 +125,8 @@ class Benchmark:
             "paper.tex": f"% {signed}\n{self.latex()}",
         }
         files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-        write_folder(Path(out), files | {f"figures/{n}.pdf": c.pdf for n, c in drawn.items()})
-        self.report = Path(out, "index.html")
+        write_folder(as_path(out), files | {f"figures/{n}.pdf": c.pdf for n, c in drawn.items()})
+        self.report = as_path(out) / "index.html"
         return self.report
 
     def __repr__(self) -> str:

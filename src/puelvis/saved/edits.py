@@ -13,6 +13,7 @@ from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.data.dataset import Dataset
 from puelvis.geometry.direction import prompt
+from puelvis.io.files import as_path
 from puelvis.io.ids import column_as_text, match_id, photo_ids
 from puelvis.moderation.apply import moderated
 from puelvis.moderation.record import Kind, Record, keys_of
@@ -199,7 +200,7 @@ def _examples(
 ) -> tuple[set[int], Vectors]:
     """Return the keys of those in the catalogue, and the vectors of the other files."""
     places = find_photos(model, photos)[1]
-    files = [Path(photos[n]) for n in np.flatnonzero(places < 0).tolist()]
+    files = [as_path(photos[n]) for n in np.flatnonzero(places < 0).tolist()]
     if unknown := [str(file) for file in files if not _is_file(file)]:
         raise UnknownError(
             f"The model has no photo {some(unknown)}, nor is that a file. Nothing was changed."

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from puelvis.io.files import check_format, home, read_json, write_json
+from puelvis.io.files import as_path, check_format, home, read_json, write_json
 
 if TYPE_CHECKING:
     from puelvis.moderation.record import Record
@@ -47,7 +47,7 @@ def local_model(model: Model) -> Path:
     No server reads that copy.
     """
     if not is_registered(model):
-        return Path(model).expanduser()
+        return as_path(model)
     from puelvis.tracking.mirror import cached
 
     return cached(os.fspath(model))
@@ -61,7 +61,7 @@ def followed_model(
     After each poll, `report` hears why the copy may be out of date, or None.
     """
     if not is_registered(model):
-        return nullcontext(Path(model))
+        return nullcontext(as_path(model))
     # A registry that hangs must not delay the start for minutes. It is asked again soon anyway.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
@@ -103,7 +103,7 @@ def note_log(folder: Path, log: Path) -> None:
 
 def noted_logs(model: Model) -> list[Path]:
     logs = []
-    for folder in served_folders(name_of(model)) if is_registered(model) else [Path(model)]:
+    for folder in served_folders(name_of(model)) if is_registered(model) else [as_path(model)]:
         if (path := folder / _LOGS).exists():
             check_format(noted := read_json(path), _LOGS_FORMAT, path)
             logs += noted.get("logs", [])

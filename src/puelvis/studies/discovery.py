@@ -12,7 +12,7 @@ from puelvis.data.cities import CITIES, WHERE_TO_GET, city_name
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import is_dataset
 from puelvis.data.synthetic import sample_city
-from puelvis.io.files import home
+from puelvis.io.files import as_path, home
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +71,10 @@ def find_sources(
     known = CITIES if samples else _cities_in(folder)
     unused = [] if sources or samples else _left_out(folder)
     paths = {
-        source: Path(source)
+        source: as_path(source)
         for source in sources
         if isinstance(source, Path)
-        or (isinstance(source, str) and source not in known and Path(source).exists())
+        or (isinstance(source, str) and source not in known and as_path(source).exists())
     }
     names = [source for source in sources if isinstance(source, str) and source not in paths]
     is_asked = names or not sources

@@ -4,8 +4,8 @@
     python experiments/figures/picks_appeal.py people SNACKS LABELS.csv
     python experiments/figures/picks_appeal.py personal SNACKS OUT.png
 
-`agreement` takes embedded datasets with a choices.csv or a ratings.csv. LABELS.csv has `photo`,
-`is_person` and `fitted_on`. Each figure stands beside that of the stages without appeal, which a
+`agreement` takes embedded datasets with a choices.csv or a ratings.csv. LABELS.csv is from
+`label_people.py`. Each figure stands beside that of the stages without appeal, which a
 model of format 2 has. The weights were chosen on the first half of the pairs or items, and on
 snacks' split seed 1.
 """
@@ -18,6 +18,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from people import held_out, mainly_a_person
 from shown_order import Authorship
 
 import puelvis
@@ -79,8 +80,8 @@ def agreement(*folders: str) -> None:
 
 def people(folder: str, labels: str) -> None:
     """Deal labelled photos that no head was fitted on into small invented places."""
-    labelled = pd.read_csv(labels, index_col="photo").query("not fitted_on")["is_person"]
     source, rng = puelvis.Dataset.load(folder), np.random.default_rng(0)
+    labelled = mainly_a_person(Path(labels))[held_out(source)]
     source = source.subset(source.photo_ids.isin(labelled.index))
     found: dict[str, list[pd.Series]] = {}
     for _ in range(DRAWS // (len(source) // 5) + 1):

@@ -1,8 +1,9 @@
-"""How well `avoid` hides the photos of snacks that are mainly a person, from ten examples.
+"""How well `avoid` hides a kind of photo among snacks, from ten examples or from words.
 
     python experiments/figures/picks_avoid.py SNACKS LABELS.csv
 
-LABELS.csv has `photo` and the model-labelled `is_person`, as for `picks_appeal.py`.
+LABELS.csv is from `label_people.py`, so the photos of people are model-labelled. Words are tried
+where SNACKS is embedded with `siglip`.
 """
 
 import logging
@@ -12,26 +13,47 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from people import mainly_a_person
 
 import puelvis
+from puelvis.encoders.words import knows_words
 from puelvis.saved import edits
 
 DRAWS, EXAMPLES = 10, 10
+FRUIT = ["apple", "banana", "grape", "orange", "pineapple", "strawberry", "watermelon"]
+ABSENT = ["a menu", "a receipt", "a car park", "a bathroom", "a bicycle", "a map", "a steak"]
+
+
+def hidden(
+    model: Path, kind: pd.Series, examples: list[str], texts: list[str]
+) -> dict[str, float]:
+    catalogue = edits.teach(model, "rule", "kind", examples, texts=texts)[1].catalogue
+    puelvis.avoid(model, name="kind", undo=True)
+    found = catalogue.set_index("photo")["avoided"][kind.index].drop(examples)
+    return {"of their kind": found[kind].mean(), "of the rest": found[~kind].mean()}
 
 
 def main(folder: Path, labels: Path, model: Path) -> None:
     logging.getLogger("puelvis").setLevel(logging.ERROR)
     # A rule does not depend on the scorer, so this one needs no training.
-    puelvis.train(folder, model="centroid", all_data=True, track=False, out=model)
-    kind = pd.read_csv(labels, index_col="photo")["is_person"]
-    rng, rows = np.random.default_rng(0), []
-    for _ in range(DRAWS):
-        examples = rng.choice(kind.index[kind], EXAMPLES, replace=False).tolist()
-        catalogue = edits.teach(model, "rule", "kind", examples)[1].catalogue
-        hidden = catalogue.set_index("photo")["avoided"][kind.index].drop(examples)
-        rows.append({"of their kind": hidden[kind].mean(), "of the rest": hidden[~kind].mean()})
-        puelvis.avoid(model, name="kind", undo=True)
-    print(f"{len(kind)} labelled photos. `avoid` hides\n{pd.DataFrame(rows).mean().round(3)}")
+    dataset = puelvis.Dataset.load(folder)
+    puelvis.train(dataset, model="centroid", all_data=True, track=False, out=model)
+    is_person, item = mainly_a_person(labels), dataset.triads().set_index("photo")["item"]
+    rng, people = np.random.default_rng(0), is_person.index[is_person]
+    draws = [rng.choice(people, EXAMPLES, replace=False).tolist() for _ in range(DRAWS)]
+    rules = {"ten examples of people": [(is_person, examples, []) for examples in draws]}
+    if knows_words(dataset.encoder):
+        rules |= {
+            "a person": [(is_person, [], ["a person"])],
+            "each snack's name": [(item == name, [], [name]) for name in dataset.item_ids],
+            "fruit": [(item.isin(FRUIT), [], ["fruit"])],
+            "things that are no snacks": [(item == "", [], [words]) for words in ABSENT],
+        }
+    shares = {
+        name: pd.DataFrame(hidden(model, *rule) for rule in tries).mean()
+        for name, tries in rules.items()
+    }
+    print(f"`avoid` hides\n{pd.DataFrame(shares).T.round(3)}")
 
 
 if __name__ == "__main__":

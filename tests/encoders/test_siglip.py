@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from photo_host import picture
@@ -77,6 +78,20 @@ def test_embedded_photos_are_found_by_words(folder, real_data):
     matches = dataset.features[:][:, dataset.features.content] @ words.T
     assert matches.argmax(1).tolist() == dataset.item.tolist()
     assert photo_attributes(dataset).notna().all(axis=None)
+
+
+@pytest.mark.encoder
+def test_words_may_match_most_of_a_site_or_none_of_it(folder, real_data):
+    table = puelvis.Dataset.load(real_data / "snacks").triads()
+    counts = {"popcorn": 16, "waffle": 4, "grape": 4}
+    table = pd.concat(table[table["item"] == item][:count] for item, count in counts.items())
+    table.to_csv("triads.csv", index=False)
+    Path("photos").symlink_to(real_data / "snacks/photos")
+    puelvis.embed(".", encoder="siglip")
+    puelvis.train(".", model="centroid", all_data=True, track=False, out="model")
+    assert puelvis.topic("model", text="a receipt", name="receipts")["matching"] == 0
+    found = puelvis.topic("model", text="popcorn", name="popcorn")
+    assert found["items"] == 1 and found["matching"] >= 14
 
 
 @pytest.mark.encoder

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.data.dataset import Dataset
@@ -24,22 +24,16 @@ _MEASURED = ["flaw", "hash", "turned", "checksum", "width", "height", "subject_x
 
 
 class Heads(NamedTuple):
-    """One encoder's. Each column holds the weights of a vector's values, and then a bias."""
+    """One encoder's. A head holds the weights of a vector's values, and then a bias."""
 
     appeal: FloatArray
-    people: FloatArray
-    """A column for each kind of photo of people: SigLIP's prompts, or one fitted line."""
-    others: FloatArray
-    calibration: FloatArray
-    """A slope and an intercept, from the odds of those kinds to the true ones."""
+    person: FloatArray
     mix: FloatArray
     """The weights of the content's appeal and of colour."""
 
     def __call__(self, inputs: FloatArray) -> FloatArray:
         """(photos, width) -> (photos, 2): the content's appeal, and the log odds of a person."""
-        people, others = (logsumexp(_line(w, inputs), 1) for w in (self.people, self.others))
-        slope, intercept = self.calibration
-        return np.stack([_line(self.appeal, inputs), slope * (people - others) + intercept], 1)
+        return np.stack([_line(self.appeal, inputs), _line(self.person, inputs)], 1)
 
 
 def photo_attributes(dataset: Dataset) -> pd.DataFrame:

@@ -17,6 +17,8 @@ _END = 1
 """The token that ends a text, and pads it."""
 _LONGEST = 2000
 """Characters. The network reads far fewer, so the rest need not be split into tokens."""
+_ANY, _ANY_WEIGHT = "a photo", 0.5
+"""Some photos lie near any prompt. Taking part of this one away leaves what the words add."""
 
 _loading = threading.Lock()
 
@@ -41,6 +43,20 @@ def encode_words(
         encode = _text_encoder(weights and Path(weights))
     none = np.empty((0, STAGES[SIGLIP][-1]), np.float32)
     return np.concatenate([none, *(encode(texts[span]) for span in spans(len(texts), 16))])
+
+
+def encode_kind(
+    encoder: str | None, texts: Sequence[str], weights: Path | None = None
+) -> FloatArray:
+    """Return one vector for the kind of photo that some words name, such as "a menu"."""
+    prompts = [text if text.startswith(_ANY) else f"{_ANY} of {text}" for text in texts]
+    total = encode_words(encoder, prompts, weights).sum(0)
+    return total / np.linalg.norm(total) - _ANY_WEIGHT * _any_photo(encoder, weights)
+
+
+@lru_cache(maxsize=1)
+def _any_photo(encoder: str | None, weights: Path | None) -> FloatArray:
+    return encode_words(encoder, [_ANY], weights)[0]
 
 
 @lru_cache(maxsize=1)

@@ -11,7 +11,9 @@ _LEAST_DEVIATIONS = 1.3
 """However loose the examples are, the line lies so far above the usual photo."""
 _SHARE_OF_THE_WAY = 0.45
 """From the usual photo to an example that the rule has not seen."""
-_DEVIATIONS_FOR_WORDS = 1.9
+_WORDS_MATCH, _DEVIATIONS_FOR_WORDS = 0.06, 2.5
+_CONTENT_LENGTH = 0.7
+"""Of a usual photo's projection, before that is brought to a fixed length."""
 
 
 def cosines(content: FloatArray, direction: FloatArray) -> FloatArray:
@@ -50,14 +52,18 @@ def learn(
     return projection.to_encoder(direction), line
 
 
-def prompt(words: str) -> str:
-    return words if words.startswith("a photo") else f"a photo of {words}"
-
-
 def learn_words(
     projection: Projection, words: FloatArray, catalogue: FloatArray
 ) -> tuple[FloatArray, float]:
-    """Do as `learn`, from the vector of a text, which lies in the encoder's last stage."""
-    direction = unit(projection.inverse[:, -len(words) :] @ words)
+    """Do as `learn`, from the vector of a text, which lies in the encoder's last stage.
+
+    A photo matches where the encoder says so, be that none of the catalogue or most of it. Vague
+    words, such as "a person", never score so high, so it also matches where it stands out.
+    """
+    stage = slice(-len(words), None)
+    direction = unit(along := projection.inverse[:, stage] @ words)
+    lacking = _WORDS_MATCH - projection.mean[stage] @ words
+    matches = lacking / (_CONTENT_LENGTH * np.linalg.norm(along) + 1e-12)
     low, usual = np.quantile(cosines(projection.content(catalogue), direction), [0.16, 0.5])
-    return projection.to_encoder(direction), float(usual + _DEVIATIONS_FOR_WORDS * (usual - low))
+    stands_out = usual + _DEVIATIONS_FOR_WORDS * (usual - low)
+    return projection.to_encoder(direction), float(min(matches, stands_out))

@@ -12,7 +12,6 @@ import pandas as pd
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.data.dataset import Dataset
-from puelvis.geometry.direction import prompt
 from puelvis.io.files import as_path
 from puelvis.io.ids import column_as_text, match_id, photo_ids
 from puelvis.moderation.apply import moderated
@@ -153,7 +152,7 @@ def teach(
     weights: Path | None = None,
 ) -> Edit:
     """Make a rule or a topic, or teach the one of this name more. A photo may also be a file."""
-    from puelvis.encoders.words import encode_words
+    from puelvis.encoders.words import encode_kind
 
     def change(before: SavedModel) -> Record:
         if before.projection is None:
@@ -178,8 +177,7 @@ def teach(
             texts=tuple(dict.fromkeys([*rule.texts, *texts])),
             soft=rule.soft if soft is None else soft,
         )
-        prompts = [prompt(text) for text in rule.texts]
-        words = encode_words(encoder, prompts, weights).mean(0) if prompts else None
+        words = encode_kind(encoder, rule.texts, weights) if rule.texts else None
         rule = taught(rule, before, words)
         # Only what a rule has hidden needs to be remembered in full.
         rule = rule if kind == "rule" else replace(rule, matches=rule.matches[: 4 * SUREST])

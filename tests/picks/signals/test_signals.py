@@ -162,16 +162,16 @@ def test_words_are_encoded_once_in_a_bounded_cache(monkeypatch):
 
     def encode(encoder, texts, weights):
         asked.extend(texts)
-        return unit(centres[[int(texts[0][-1])]])
+        return unit(centres[int(texts[0][-1])])
 
-    monkeypatch.setattr("puelvis.encoders.words.encode_words", encode)
+    monkeypatch.setattr("puelvis.encoders.words.encode_kind", encode)
     monkeypatch.setattr(query, "_QUERIES_KEPT", 2)
     monkeypatch.setattr(query, "_ENCODED_WORDS", query._Recent())
     model = replace(MODEL, encoder="siglip-stages-v1")
     assert not Explainer(model).words.is_ready("dish 4")
     for words in ("dish 4", "Dish  4"):
         assert (DISH[covers(Explainer(model), query=words)[has(4)]] == 4).mean() > 0.9
-    assert asked == ["a photo of dish 4"] and Explainer(model).words.is_ready("dish 4")
+    assert asked == ["dish 4"] and Explainer(model).words.is_ready("dish 4")
     for words in ("dish 1", "dish 2"):
         covers(Explainer(model), query=words)
     assert not Explainer(model).words.is_ready("dish 4")

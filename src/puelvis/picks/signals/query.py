@@ -13,7 +13,7 @@ from pydantic import Field
 
 from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.geometry.direction import cosines, learn_words, prompt
+from puelvis.geometry.direction import cosines, learn_words
 from puelvis.picks.request import Id
 from puelvis.picks.stage import Signal
 
@@ -100,7 +100,7 @@ class Queries:
         return self._known.of(query, lambda: self._learnt(query))
 
     def _learnt(self, query: str) -> tuple[FloatArray, float]:
-        from puelvis.encoders.words import encode_words, knows_words
+        from puelvis.encoders.words import encode_kind, knows_words
 
         model, projection, key = self._model, self._model.projection, _plain(query)
         subjects = self._index.subjects
@@ -110,8 +110,7 @@ class Queries:
             subject = plain / projection.spreads @ subjects.axes
         elif projection and knows_words(model.encoder):
             words = _ENCODED_WORDS.of(
-                (model.encoder, key),
-                lambda: encode_words(model.encoder, [prompt(key)], self.weights)[0],
+                (model.encoder, key), lambda: encode_kind(model.encoder, [key], self.weights)
             )
             encoders, threshold = learn_words(projection, words, subjects.sample)
             plain = projection.from_encoder(encoders)

@@ -24,9 +24,7 @@ FRUIT = ["apple", "banana", "grape", "orange", "pineapple", "strawberry", "water
 ABSENT = ["a menu", "a receipt", "a car park", "a bathroom", "a bicycle", "a map", "a steak"]
 
 
-def hidden(
-    model: Path, kind: pd.Series, examples: list[str], texts: list[str]
-) -> dict[str, float]:
+def hidden(model: Path, kind: pd.Series, examples: list[str], texts: list[str]) -> dict[str, float]:
     catalogue = edits.teach(model, "rule", "kind", examples, texts=texts)[1].catalogue
     puelvis.avoid(model, name="kind", undo=True)
     found = catalogue.set_index("photo")["avoided"][kind.index].drop(examples)

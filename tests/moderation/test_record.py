@@ -165,7 +165,7 @@ def test_a_topic_steers_a_query_under_any_encoder_until_undone(cli, model):
 def test_words_make_a_rule_that_examples_refine_and_another_encoder_keeps(cli, model, monkeypatch):
     assert cli("avoid", model, "--text", "a person", "--name", "people").refused("siglip")
     meaning = VECTORS[TABLE["kind"] == "person"].mean(0) - VECTORS.mean(0)
-    words = meaning / np.linalg.norm(meaning)
+    words = 0.1 * meaning / (meaning @ meaning)  # SigLIP gives a good match about 0.1.
     monkeypatch.setattr("puelvis.encoders.words.encode_kind", lambda *_: words)
 
     def is_right():

@@ -62,17 +62,17 @@ def explain(
         raise InputError(
             "Give --user and --item (and --photo or --vectors), or else --pairs (and --out)."
         )
-    if out := optional_path(out):
-        check_suffix(out)
+    if target := optional_path(out):
+        check_suffix(target)
     if is_table:
         source = as_path(pairs) if isinstance(pairs, str) else pairs
         asked = read_pairs(source, *sort_keywords(reading, TableOptions))
         explainer = _opened(model, weights, options)
-        if out:
-            check_not_an_input(out, model, explainer.index.folders, source)
+        if target:
+            check_not_an_input(target, model, explainer.index.folders, source)
         picks = explainer.explain_many(asked, k, **options)
-        if out:
-            write_table(picks if out.suffix.lower() == ".parquet" else flat(picks), out)
+        if target:
+            write_table(picks if target.suffix.lower() == ".parquet" else flat(picks), target)
         return picks
 
     assert item is not None

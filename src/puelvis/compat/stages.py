@@ -5,6 +5,7 @@ from typing import Any
 from puelvis.picks.stages import default_stages
 
 _FORMAT_2: dict[str, dict[str, Any]] = {
+    "near_duplicates": {"detail_reach": 1e6},
     "personal": {
         "default": 0.5,
         "suits_well": 2.0,

@@ -13,10 +13,11 @@ from puelvis.picks.filters import near_duplicates
 from puelvis.picks.precompute import precomputed
 
 
-def groups_of(embeddings, same_shot, pixels=0, turned=0):
+def groups_of(embeddings, same_shot, pixels=0, turned=0, detail=slice(0)):
     count = len(embeddings)
     hashes = (np.broadcast_to(np.array(h, np.uint64), count) for h in (pixels, turned))
-    photos = near_duplicates.Photos(unit(np.array(embeddings, "f4")), np.arange(count), *hashes)
+    embeddings = unit(np.array(embeddings, "f4"))
+    photos = near_duplicates.Photos(embeddings, embeddings[:, detail], np.arange(count), *hashes)
     return near_duplicates.groups(photos, same_shot).tolist()
 
 
@@ -35,6 +36,16 @@ def test_groups_join_chains_of_copies_and_nothing_else(count):
         vectors[at : at + 100] = vectors[at - 100 : at] + 0.4 * rng.normal(size=(100, 64))
     expected = np.where(np.arange(count) < 300, np.arange(count) % 100, np.arange(count))
     assert groups_of(vectors, 0.8) == expected.tolist()
+
+
+def test_lookalikes_that_differ_in_detail_are_no_copies():
+    rng = np.random.default_rng(0)
+    embeddings = rng.normal(size=(9, 64))
+    embeddings[:4] = 0
+    embeddings[:2, :3] = [[1, 0.55, 0], [1, 0, 0]]  # They differ in content, as a crop does.
+    embeddings[2:4, -2:] = [[1, 0.55], [1, 0]]
+    assert groups_of(embeddings, 0.9)[:4] == [0, 0, 2, 2]
+    assert groups_of(embeddings, 0.9, detail=slice(32, None))[:4] == [0, 0, 2, 3]
 
 
 def test_a_flood_of_copies_is_one_group():

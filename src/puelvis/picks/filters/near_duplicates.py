@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.encoders.names import STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
 from puelvis.picks.stage import Filter
 
@@ -27,6 +28,11 @@ _LINKS_EACH = 4
 
 class NearDuplicates(Filter):
     name = "near_duplicates"
+    detail_reach: float = 0.7
+    """How far the early stages of two near-duplicates may differ, as a share of `1 - same_shot`.
+
+    Two photos of one breed of dog may share their content, but seldom their light and texture.
+    """
 
     def precompute(self, items: ChangedItems) -> None:
         duplicates, projection = items.writable("duplicates", np.int32(0)), self.model.projection
@@ -34,7 +40,10 @@ class NearDuplicates(Filter):
             if projection is None:
                 duplicates[item.photos] = np.arange(len(item.photos))
                 continue
-            photos = Photos(item.embeddings, item["author"], item["pixels"], item["turned"])
+            embeddings = item.embeddings
+            early = slice(projection.content_width, None if self.model.encoder in STAGES else 0)
+            detail = embeddings[:, early] / self.detail_reach**0.5
+            photos = Photos(embeddings, detail, item["author"], item["pixels"], item["turned"])
             duplicates[item.photos] = groups(photos, projection.same_shot)
 
     def filter(self, candidates: Candidates) -> None:
@@ -54,6 +63,8 @@ def with_duplicates(candidates: Candidates, chosen: BoolArray) -> BoolArray:
 
 class Photos(NamedTuple):
     embeddings: FloatArray
+    detail: FloatArray
+    """Their part that comes from the encoder's early stages, if it has any."""
     author: IntArray
     pixels: IntArray
     """A perceptual hash of 64 bits, or 0 where unknown."""
@@ -99,6 +110,8 @@ def _same(photos: Photos, least: float) -> BoolArray:
         reach = beyond_chance(_NEIGHBOUR_SHARE, width) * others[:, NEIGHBOUR - 1]
         root = np.sqrt(np.where(reach < np.inf, reach.clip(least, _MAX_REACH * least), least))
         is_same = gaps < root[:, None] * root
+    if np.count_nonzero(is_same) > len(gaps):
+        is_same &= 1 - similarity(photos.detail, photos.detail) < least
     if photos.pixels.any():
         # Plain pictures share their hashes by chance, so the embeddings must not be far apart.
         is_same |= _are_close(photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)

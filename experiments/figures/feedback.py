@@ -17,7 +17,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from simulated import CLICK_RATE, Visitors, dealt, liking, taught, trained
+from sklearn.linear_model import Ridge
 
+from puelvis import Dataset
+from puelvis.encoders.attributes import head_inputs
 from puelvis.evaluation.assessment import Assessment
 from puelvis.evaluation.feedback import compare
 from puelvis.feedback.tables import read_feedback
@@ -42,7 +45,9 @@ def choices(*folders: str) -> None:
     for folder in map(Path, folders):
         model, votes, liked = trained(folder), pd.read_csv(folder / "choices.csv"), liking(folder)
         pair = pd.factorize(votes[["winner", "loser"]].min(axis=1))[0]
-        rng, rows = np.random.default_rng(SEED), []
+        dataset, rng, rows = Dataset.load(folder), np.random.default_rng(SEED), []
+        vectors = pd.DataFrame(head_inputs(dataset.encoder, dataset.features[:]), dataset.photo_ids)
+        vectors = vectors.loc[model.catalogue["photo"]]
         for _ in range(5):
             half = rng.permutation(pair.max() + 1)[pair] % 2
             for is_known in half == 0, half == 1:
@@ -62,8 +67,18 @@ def choices(*folders: str) -> None:
                     "100 coin tosses": taught(model, noise[["winner", "loser"]]),
                 }
                 rest = votes[~is_known]
-                rows.append({n: judged(m, rest).policies["model"].value for n, m in models.items()})
+                row = {n: judged(m, rest).policies["model"].value for n, m in models.items()}
+                plain = judged(model, rest, ridge=_ridge(vectors, majority)).policies["ridge"]
+                rows.append(row | {"plain ridge, on the majority's choices": plain.value})
         show(f"Agreement on the other pairs of {folder.name}", rows)
+
+
+def _ridge(vectors: pd.DataFrame, pairs: pd.DataFrame) -> np.ndarray:
+    """Score all photos by a ridge regression on differences of the encoder's whole vectors."""
+    standard = (vectors - vectors.mean()) / vectors.std().clip(1e-6)
+    steps = standard.loc[pairs["winner"]].to_numpy() - standard.loc[pairs["loser"]].to_numpy()
+    ridge = Ridge(standard.shape[1], fit_intercept=False).fit(steps, np.ones(len(steps)))
+    return ridge.predict(standard.to_numpy())
 
 
 def personal(*folders: str) -> None:

@@ -11,7 +11,7 @@ _LEAST_DEVIATIONS = 1.3
 """However loose the examples are, the line lies so far above the usual photo."""
 _SHARE_OF_THE_WAY = 0.45
 """From the usual photo to an example that the rule has not seen."""
-_WORDS_MATCH, _DEVIATIONS_FOR_WORDS = 0.06, 2.5
+_WORDS_MATCH, _DEVIATIONS_FOR_WORDS = 0.065, 2.5
 _CONTENT_LENGTH = 0.7
 """Of a usual photo's projection, before that is brought to a fixed length."""
 

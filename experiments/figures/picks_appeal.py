@@ -116,12 +116,12 @@ def personal(folder: str, out: str, split_seed: str = "0") -> None:
     for name, line in table.groupby("stages"):
         axes.plot(line["AUC"], line["appeal"], "o-", label=name)
     for row in table[table["stages"] == "default"].itertuples():
-        place = {"xytext": (5, 5), "textcoords": "offset points", "fontsize": 8}
+        place = {"xytext": (-6, -11), "textcoords": "offset points", "fontsize": 8, "ha": "right"}
         axes.annotate(f"personal={row.personal:g}", (row.AUC, row.appeal), **place)
     axes.set(
         xlabel="Authorship AUC of the shown order, on snacks", ylabel="Appeal of the cover (SD)"
     )
-    axes.margins(0.13)
+    axes.margins(0.16)
     axes.legend(frameon=False)
     figure.savefig(out, dpi=110)
 

@@ -3,8 +3,7 @@
     python experiments/figures/subjects.py SNACKS LABELS.csv
 
 LABELS.csv is from `label_people.py`, so the subjects' boxes are model-labelled. Each is moved off
-the centre of an upright photo, which is then cut to 16:9. The method was chosen on the even rows,
-and the figures are from the odd ones.
+the centre of an upright photo, which is then cut to 16:9. The figures are from every second photo.
 """
 
 import sys

@@ -38,7 +38,7 @@ def expected(monkeypatch):
     return unpack(STORED / "formats-1.tar.xz", monkeypatch)
 
 
-@pytest.fixture(params=["formats-1-wide", "formats-2"])
+@pytest.fixture(params=["formats-1-wide", "formats-2", "formats-3"])
 def wide(request, monkeypatch):
     """Runs of the defaults, of taste and of plug-ins, some of them stopped half-way."""
     return unpack(STORED / f"{request.param}.tar.xz", monkeypatch)

@@ -103,7 +103,7 @@ def moved(out: Path) -> None:
 
 def record(out: Path) -> None:
     """One more takedown, and a server's poll, before and after 100,000 takedowns."""
-    from puelvis.tracking.mirror import Mirror
+    from puelvis.site.registry.mirror import Mirror
 
     table = trained(RNG.integers(30_000, size=120_000), np.arange(120_000) % 1000, 32, out)
     dataset = puelvis.Dataset.from_frame(table, RNG.random((len(table), 32), np.float32))

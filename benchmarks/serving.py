@@ -214,8 +214,8 @@ def untrained(arguments: Namespace) -> Path:
 def measured(arguments: Namespace) -> Path:
     """Return the model with today's stages and a topic, as if `embed` had measured its photos."""
     from puelvis import Explainer, topic
-    from puelvis.picks.precompute import precomputed
-    from puelvis.picks.stages import default_stages
+    from puelvis.site.picks.precompute import precomputed
+    from puelvis.site.picks.stages import default_stages
 
     folder = arguments.scratch.resolve() / f"london-{arguments.scale:g}-measured"
     if not folder.exists():
@@ -232,7 +232,7 @@ def measured(arguments: Namespace) -> Path:
 
 
 def main() -> None:
-    from puelvis.saved import storage
+    from puelvis.site.model import storage
 
     flags, names = parser(__doc__), ["cpu", "load", "pairs"]
     flags.add_argument("--only", choices=names, nargs="*", default=names)

@@ -9,8 +9,8 @@ from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.train import Train
 from puelvis.models.batch_scorer import encode_all
-from puelvis.saved import storage
-from puelvis.saved.catalogue import assemble
+from puelvis.site.model import storage
+from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.fit import fit
 from puelvis.training.resolve import resolve

@@ -14,8 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from puelvis.core.network import listen
 from puelvis.io.images import open_image
-from puelvis.serving import uploads
-from puelvis.serving.server import http_server
+from puelvis.site.serving import uploads
+from puelvis.site.serving.server import http_server
 
 
 @contextmanager

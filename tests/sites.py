@@ -13,9 +13,9 @@ from puelvis import Dataset, Explainer
 from puelvis.core.settings import Settings
 from puelvis.models import model_class
 from puelvis.models.batch_scorer import encode_all
-from puelvis.picks.precompute import precomputed
-from puelvis.saved import storage
-from puelvis.saved.catalogue import assemble
+from puelvis.site.model import storage
+from puelvis.site.model.catalogue import assemble
+from puelvis.site.picks.precompute import precomputed
 from puelvis.training.resolve import resolve
 
 WIDTH = 48

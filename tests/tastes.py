@@ -8,9 +8,9 @@ from builders import triads
 from sites import model_of
 
 from puelvis import Dataset, Explainer
-from puelvis.feedback.learner import fitted
-from puelvis.feedback.placed import Placed
-from puelvis.feedback.tables import read_feedback
+from puelvis.site.feedback.learner import fitted
+from puelvis.site.feedback.placed import Placed
+from puelvis.site.feedback.tables import read_feedback
 
 
 @dataclass

@@ -21,10 +21,10 @@ from sklearn.linear_model import Ridge
 
 from puelvis import Dataset
 from puelvis.encoders.attributes import head_inputs
-from puelvis.evaluation.assessment import Assessment
-from puelvis.evaluation.feedback import compare
-from puelvis.feedback.tables import read_feedback
-from puelvis.saved.model import SavedModel
+from puelvis.site.evaluation.assessment import Assessment
+from puelvis.site.evaluation.feedback import compare
+from puelvis.site.feedback.tables import read_feedback
+from puelvis.site.model.model import SavedModel
 
 SEED = 100
 PLACE = 6

@@ -17,7 +17,7 @@ from people import mainly_a_person
 
 import puelvis
 from puelvis.encoders.words import knows_words
-from puelvis.saved import edits
+from puelvis.site.edits import decisions as edits
 
 DRAWS, EXAMPLES = 10, 10
 FRUIT = ["apple", "banana", "grape", "orange", "pineapple", "strawberry", "watermelon"]

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 from puelvis.evaluation import paired
 from puelvis.evaluation.paired import JUDGED, Estimate, Side
-from puelvis.reports.figures import COLOURS, GREY, panels, save_figure
-from puelvis.reports.summaries import TITLES, interval, number
-from puelvis.reports.table import Table
+from puelvis.io.text_table import Table
+from puelvis.report.figures import COLOURS, GREY, panels, save_figure
+from puelvis.report.summaries import TITLES, interval, number
 from puelvis.sampling.diagnostics import history_band
 
 LOOKS = {

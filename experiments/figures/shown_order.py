@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import puelvis
-from puelvis.picks.precompute import precomputed
+from puelvis.site.picks.precompute import precomputed
 
 LEAST_OTHERS = 9
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 import puelvis
-from puelvis.feedback.learner import fitted
-from puelvis.feedback.placed import Placed
-from puelvis.feedback.tables import read_feedback
-from puelvis.picks.precompute import precomputed
-from puelvis.saved.model import SavedModel
+from puelvis.site.feedback.learner import fitted
+from puelvis.site.feedback.placed import Placed
+from puelvis.site.feedback.tables import read_feedback
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.precompute import precomputed
 
 CLICK_RATE = 0.05
 

@@ -34,15 +34,15 @@ if TYPE_CHECKING:
     from puelvis.api.ui import ui as ui
     from puelvis.core.errors import InputError as InputError
     from puelvis.data.dataset import Dataset as Dataset
-    from puelvis.evaluation.diff import Diff as Diff
-    from puelvis.explainer import Explainer as Explainer
-    from puelvis.explainer import Pick as Pick
     from puelvis.models.base import Scorer as Scorer
     from puelvis.models.base import Users as Users
     from puelvis.models.losses import Loss as Loss
-    from puelvis.picks.stage import Signal as Signal
-    from puelvis.reports.report import Benchmark as Benchmark
+    from puelvis.report.report import Benchmark as Benchmark
     from puelvis.sampling.base import Sampler as Sampler
+    from puelvis.site.explainer import Explainer as Explainer
+    from puelvis.site.explainer import Pick as Pick
+    from puelvis.site.pages.diff import Diff as Diff
+    from puelvis.site.picks.stage import Signal as Signal
     from puelvis.studies.compare import Comparison as Comparison
     from puelvis.studies.findings import SearchResult as SearchResult
     from puelvis.training.datamodule import PhotoDataModule as PhotoDataModule

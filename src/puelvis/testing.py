@@ -18,10 +18,10 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.evaluation.cases import Cases
-from puelvis.explainer import Explainer
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.losses import loss_class
 from puelvis.sampling.pools import Pools
+from puelvis.site.explainer import Explainer
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.fit import fit
 from puelvis.training.module import RankingModule

@@ -10,8 +10,8 @@ import torch
 
 from puelvis import Dataset, Explainer, RankingModule
 from puelvis.api.edit import avoid, promote, remove_photo, update
-from puelvis.saved.sources import load_model
-from puelvis.tracking.mirror import Mirror
+from puelvis.site.edits.sources import load_model
+from puelvis.site.registry.mirror import Mirror
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "stored").glob("site-*.tar.xz"))
 assert ARCHIVES

@@ -22,7 +22,7 @@ from puelvis.encoders.networks import MEAN, SPREAD
 from puelvis.encoders.networks.resnet_float import FloatResnet
 from puelvis.encoders.weights import RESNET18
 from puelvis.io.images import open_image
-from puelvis.serving.app import create_app
+from puelvis.site.serving.app import create_app
 
 pytestmark = pytest.mark.encoder
 

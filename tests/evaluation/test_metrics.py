@@ -14,7 +14,7 @@ from puelvis.evaluation import expected
 from puelvis.evaluation.cases import rank_cases, squared_errors
 from puelvis.evaluation.metrics import summarise
 from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.reports.paper import average_improvement, table3
+from puelvis.report.paper import average_improvement, table3
 
 
 @given(st.integers(2, 30), st.integers(0, 10_000))

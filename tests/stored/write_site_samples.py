@@ -17,8 +17,8 @@ import torch
 from puelvis import Dataset, Explainer, PhotoDataModule, RankingModule
 from puelvis.cli.flags import spread_lists
 from puelvis.cli.main import app
-from puelvis.saved.sources import note_log
-from puelvis.tracking.mirror import Mirror
+from puelvis.site.edits.sources import note_log
+from puelvis.site.registry.mirror import Mirror
 
 PHOTOS, WIDTH = 180, 24
 TRAIN = "train site --all-data --dim 8 --epochs 2"

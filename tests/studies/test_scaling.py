@@ -18,7 +18,7 @@ from puelvis import Explainer
 from puelvis.core.settings import Protocol
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
-from puelvis.tracking.registry import Registry
+from puelvis.site.registry.versions import Registry
 from puelvis.tracking.store import Store
 
 pytestmark = pytest.mark.slow

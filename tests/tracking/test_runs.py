@@ -133,7 +133,7 @@ def test_bad_settings_are_refused_before_any_work(cli, toy):
             "from puelvis.cli.main import app; app(['--help'], standalone_mode=False)",
             "torch pandas",
         ),
-        ("import puelvis.serving.app, puelvis.serving.server", "timm"),
+        ("import puelvis.site.serving.app, puelvis.site.serving.server", "timm"),
     ],
 )
 def test_light_imports(code, absent):

@@ -16,8 +16,8 @@ from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.reports.folder import check_folder
-from puelvis.reports.report import Benchmark
+from puelvis.report.folder import check_folder
+from puelvis.report.report import Benchmark
 from puelvis.studies.compare import Comparison, Tested, compare_runs
 from puelvis.studies.discovery import Source, find_sources
 from puelvis.studies.methods import Entry, Models, Part, asked_for, choose_methods

@@ -9,17 +9,17 @@ from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some
 from puelvis.data.dataset import Dataset
-from puelvis.feedback.log import forget_in_log
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.ids import as_text
 from puelvis.io.options import TableOptions
-from puelvis.moderation.apply import UNFORGOTTEN
-from puelvis.moderation.causes import verdicts
-from puelvis.moderation.options import Policy
-from puelvis.moderation.rules import margins
-from puelvis.saved import edits
-from puelvis.saved import update as updating
-from puelvis.saved.sources import Model, is_registered, name_of, noted_logs
+from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import update as updating
+from puelvis.site.edits.sources import Model, is_registered, name_of, noted_logs
+from puelvis.site.feedback.log import forget_in_log
+from puelvis.site.model.policy import Policy
+from puelvis.site.moderation.apply import UNFORGOTTEN
+from puelvis.site.moderation.causes import verdicts
+from puelvis.site.moderation.rules import margins
 
 logger = logging.getLogger(__name__)
 
@@ -140,8 +140,8 @@ def avoid(
     Returns:
         How many of the `photos` the rule has `hidden` or `demoted`, and the `sheet` if written.
     """
-    from puelvis.reports.commands import check_model
-    from puelvis.reports.sheet import lift_sheet, sheet_path, write_sheet
+    from puelvis.site.pages.commands import check_model
+    from puelvis.site.pages.sheet import lift_sheet, sheet_path, write_sheet
 
     check_model(as_path(model) if not is_registered(model) else str(model), check)
     if undo:
@@ -235,7 +235,7 @@ def promote(model: str, alias: str) -> dict[str, str]:
     Returns:
         The addresses of the `alias` and of the `version`.
     """
-    from puelvis.tracking.registry import Registry
+    from puelvis.site.registry.versions import Registry
 
     registry = Registry()
     registry.set_alias(version := registry.resolve(str(model)), alias)

@@ -13,13 +13,13 @@ from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.encoders.encoder import encode_photos
-from puelvis.explainer import Explainer, Pick, unknown_item
 from puelvis.io.export import check_suffix, write_table
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.moderation.causes import why_hidden
-from puelvis.picks.request import as_ids
-from puelvis.saved.edits import find_photos
+from puelvis.site.edits.decisions import find_photos
+from puelvis.site.explainer import Explainer, Pick, unknown_item
+from puelvis.site.moderation.causes import why_hidden
+from puelvis.site.picks.request import as_ids
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from puelvis.core.errors import InputError
-from puelvis.explainer import Explainer
 from puelvis.io.files import as_path, optional_path
-from puelvis.reports.export import Exported, Size, export_covers
+from puelvis.site.explainer import Explainer
+from puelvis.site.pages.export import Exported, Size, export_covers
 
 
 def export(

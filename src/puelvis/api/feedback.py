@@ -12,20 +12,20 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some, unknown_name
 from puelvis.data.dataset import Dataset
-from puelvis.evaluation.assessment import RESERVED, Assessment
-from puelvis.evaluation.feedback import compare
-from puelvis.evaluation.gain import Learnt, gain_of
-from puelvis.feedback.placed import Placed
-from puelvis.feedback.tables import read_feedback
 from puelvis.io.files import as_path, check_output, optional_path, write_text
 from puelvis.io.options import TableOptions
 from puelvis.io.values import numbers
-from puelvis.saved.edits import decide
-from puelvis.saved.model import SavedModel
-from puelvis.saved.sources import Model, is_registered, load_model, with_version
+from puelvis.site.edits.decisions import decide
+from puelvis.site.edits.sources import Model, is_registered, load_model, with_version
+from puelvis.site.evaluation.assessment import RESERVED, Assessment
+from puelvis.site.evaluation.feedback import compare
+from puelvis.site.evaluation.gain import Learnt, gain_of
+from puelvis.site.feedback.placed import Placed
+from puelvis.site.feedback.tables import read_feedback
+from puelvis.site.model.model import SavedModel
 
 if TYPE_CHECKING:
-    from puelvis.evaluation.unseen import Evaluation
+    from puelvis.site.evaluation.unseen import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def evaluate(
     (options,) = sort_keywords(table_options, TableOptions)
     names = [against] if isinstance(against, str) else list(against)
     if feedback is None:
-        from puelvis.evaluation import unseen
+        from puelvis.site.evaluation import unseen
 
         if dataset is None or names or baseline or out:
             raise InputError(
@@ -133,11 +133,11 @@ def evaluate(
     about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}
     about |= {"baseline": str(baseline)} if baseline else {}
     if out:
-        from puelvis.reports.feedback import feedback_page
+        from puelvis.site.pages.feedback import feedback_page
 
         write_text(as_path(out), feedback_page(found, about, models["model"].about["synthetic"]))
     if track:
-        from puelvis.tracking.assessment import log_assessment
+        from puelvis.site.evaluation.tracked import log_assessment
 
         log_assessment(found, about, optional_path(out))
     return found

@@ -17,9 +17,9 @@ from puelvis.data.folder import dataset_files, load_dataset
 from puelvis.io.files import as_path, check_output
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
-from puelvis.picks.options import Picking
-from puelvis.saved.folder import MANIFEST, files_of, read_manifest
-from puelvis.saved.sources import is_registered
+from puelvis.site.edits.sources import is_registered
+from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
+from puelvis.site.picks.options import Picking
 
 
 def loaded(dataset: Dataset | str | PathLike[str], table_options: TableOptions) -> Dataset:

@@ -9,19 +9,19 @@ import pandas as pd
 from puelvis.api.inputs import read_pairs
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
-from puelvis.evaluation.diff import Diff, compare_picks
-from puelvis.explainer import Explainer
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.reports.gallery.negatives import samplers_view
-from puelvis.reports.gallery.page import (
+from puelvis.site.explainer import Explainer
+from puelvis.site.pages.diff import Diff, compare_picks
+from puelvis.site.pages.gallery import (
     Column,
     check_page,
     hidden_photos,
     write_diff,
     write_gallery,
 )
-from puelvis.reports.gallery.pairs import choose_pairs
+from puelvis.site.pages.negatives import samplers_view
+from puelvis.site.pages.pairs import choose_pairs
 
 Model = str | Path | Explainer
 

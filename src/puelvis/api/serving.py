@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 from puelvis.core.errors import InputError
-from puelvis.feedback.log import prepare_log
 from puelvis.io.files import optional_path
+from puelvis.site.feedback.log import prepare_log
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+")
 
@@ -40,7 +40,7 @@ def serve(
         allow_origin: Sites whose pages may call the server, such as "https://shop.example".
         choices: The file in which /review keeps the editors' choices.
     """
-    from puelvis.serving.server import run
+    from puelvis.site.serving.server import run
 
     if workers < 1:
         raise InputError(f"--workers is {workers}. It must be 1 or more.")

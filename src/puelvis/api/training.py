@@ -18,12 +18,12 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.moderation.options import Policy
-from puelvis.moderation.record import Record
-from puelvis.saved import storage
-from puelvis.saved.folder import check_target
-from puelvis.saved.retraining import Moderation
-from puelvis.saved.sources import local_model
+from puelvis.site.edits.retraining import Moderation
+from puelvis.site.edits.sources import local_model
+from puelvis.site.model import storage
+from puelvis.site.model.folder import check_target
+from puelvis.site.model.policy import Policy
+from puelvis.site.model.record import Record
 from puelvis.studies.workspace import Workspace, as_interrupted
 from puelvis.training.fit import Hooks
 from puelvis.training.job import Job
@@ -105,7 +105,7 @@ def train(
 
 
 def _record_of(target: str) -> Record:
-    from puelvis.tracking.registry import Registry
+    from puelvis.site.registry.versions import Registry
     from puelvis.tracking.store import Store
 
     registry = Registry(Store())
@@ -130,8 +130,8 @@ def _tracked(
     saves: bool,
     register: str | None,
 ) -> Result:
+    from puelvis.site.registry.versions import Registry
     from puelvis.studies.tracked import failure_recorded, run_job
-    from puelvis.tracking.registry import Registry
     from puelvis.tracking.store import Store
 
     store = Store(may_be_down=not register)

@@ -15,7 +15,7 @@ from puelvis.cli.flags import (
     with_settings,
 )
 from puelvis.io.options import TableOptions
-from puelvis.moderation.options import Policy
+from puelvis.site.model.policy import Policy
 
 Model = Annotated[
     str, Argument(help="A folder that `train --out` saved, models:/NAME or models:/NAME@ALIAS.")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from puelvis.cli.flags import AsJson, K, ModelOrUri, Weights, emit, keywords, with_settings
 from puelvis.io.options import TableOptions
-from puelvis.picks.options import Picking
+from puelvis.site.picks.options import Picking
 
 
 @with_settings()
@@ -37,7 +37,7 @@ def explain(
     """The best photos of an item for a user, or for each pair of a table."""
     from puelvis.api.explain import explain, flat
     from puelvis.io.export import to_csv
-    from puelvis.reports.table import Table
+    from puelvis.io.text_table import Table
 
     picks = explain(
         model,
@@ -83,7 +83,7 @@ def why(
 
 
 def _in_words(found: dict[str, Any]) -> str:
-    from puelvis.reports.table import Table
+    from puelvis.io.text_table import Table
 
     if found["rank"] is None:
         return " ".join([f"{found['photo']} is not shown.", *found["hidden"]])

@@ -65,7 +65,7 @@ def evaluate(
 ) -> None:
     """Hold a saved model against feedback, or score it on a dataset's unseen photos."""
     from puelvis.api import feedback as api
-    from puelvis.evaluation.assessment import Assessment, label
+    from puelvis.site.evaluation.assessment import Assessment, label
 
     if max_loss is not None and feedback is None:
         raise InputError("--max-loss needs --feedback.")

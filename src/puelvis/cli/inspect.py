@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from puelvis.cli.flags import AsJson, K, ModelOrUri, PhotoFolder, emit, keywords, with_settings
 from puelvis.io.options import TableOptions
-from puelvis.picks.options import Picking
+from puelvis.site.picks.options import Picking
 
 log = logging.getLogger(__name__)
 

@@ -45,7 +45,7 @@ def tune(
 ) -> None:
     """Search a model's settings on validation."""
     from puelvis.api.search import tune
-    from puelvis.reports.table import Table
+    from puelvis.io.text_table import Table
     from puelvis.studies.discovery import find_cities
     from puelvis.studies.space import describe
 

@@ -120,7 +120,7 @@ def check_samplers(
 ) -> None:
     """Measure whether samplers keep the photos that people rated highly out of their negatives."""
     from puelvis.api import comparison
-    from puelvis.reports.summaries import premise
+    from puelvis.report.summaries import premise
 
     found = comparison.check_samplers(
         dataset,

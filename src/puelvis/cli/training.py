@@ -8,7 +8,7 @@ from typer import Option
 from puelvis.cli.flags import AsJson, DatasetPath, emit, keywords, with_settings
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.io.options import TableOptions
-from puelvis.moderation.options import Policy
+from puelvis.site.model.policy import Policy
 
 
 @with_settings()

@@ -14,13 +14,13 @@ import safetensors.numpy
 from puelvis.compat.marks import as_keys
 from puelvis.compat.stages import old_stages
 from puelvis.core.arrays import FloatArray
-from puelvis.moderation.options import Policy
-from puelvis.moderation.record import Record, keys_of
-from puelvis.moderation.rules import line_for
-from puelvis.picks.precompute import precomputed
-from puelvis.saved.catalogue import BLANK, by_item
-from puelvis.saved.folder import files_of
-from puelvis.saved.model import SavedModel
+from puelvis.site.model.catalogue import BLANK, by_item
+from puelvis.site.model.folder import files_of
+from puelvis.site.model.model import SavedModel
+from puelvis.site.model.policy import Policy
+from puelvis.site.model.record import Record, keys_of
+from puelvis.site.moderation.rules import line_for
+from puelvis.site.picks.precompute import precomputed
 
 _COLUMNS = {"standing": "typicality", "view": "cluster", "shot": "duplicates", "boost": "boost_0"}
 

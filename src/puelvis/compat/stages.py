@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from puelvis.picks.stages import default_stages
+from puelvis.site.picks.stages import default_stages
 
 _FORMAT_2: dict[str, dict[str, Any]] = {
     "near_duplicates": {"detail_reach": 1e6},

@@ -11,11 +11,11 @@ import numpy as np
 
 from puelvis.core.hashing import digest
 from puelvis.data.features import first_unusable
-from puelvis.data.flaws import inspect
 from puelvis.data.quality import Quality
 from puelvis.encoders.base import Encoder
 from puelvis.encoders.changes import checksum, stamp
 from puelvis.encoders.download import Download, Downloader
+from puelvis.encoders.flaws import inspect
 from puelvis.encoders.pixels import composition
 from puelvis.encoders.threads import cores, in_threads
 from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file

@@ -9,7 +9,7 @@ from puelvis.core.errors import InputError
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
-from puelvis.reports.results import DatasetResults
+from puelvis.report.results import DatasetResults
 from puelvis.studies.plan import BenchmarkPlan, Jobs
 from puelvis.studies.queue import Cell, Report, WorkQueue
 from puelvis.studies.runner import Runner

@@ -12,10 +12,10 @@ from puelvis.core.errors import InputError
 from puelvis.evaluation import paired
 from puelvis.evaluation.expected import weights
 from puelvis.evaluation.paired import Difference, Side
-from puelvis.reports.frames import difference_fields
-from puelvis.reports.results import Method
-from puelvis.reports.summaries import TITLES, doubts_note, judgement
-from puelvis.reports.table import Table, one_line
+from puelvis.io.text_table import Table, one_line
+from puelvis.report.frames import difference_fields
+from puelvis.report.results import Method
+from puelvis.report.summaries import TITLES, doubts_note, judgement
 from puelvis.training.result import Result
 
 _MAY_DIFFER = {"seed", "min_user_photos", "min_candidates", "average"}

@@ -9,7 +9,7 @@ from puelvis.core.errors import InputError, unknown_name
 from puelvis.core.plugins import KINDS, checked
 from puelvis.core.settings import Protocol, Settings
 from puelvis.models import model_class
-from puelvis.reports.results import Method
+from puelvis.report.results import Method
 from puelvis.training.resolve import applies, plug_ins, with_model
 
 Part = str | type

@@ -9,7 +9,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import Split, count_leaks, describe, make_split
 from puelvis.io.options import TableOptions
-from puelvis.reports.results import DatasetResults, Method
+from puelvis.report.results import DatasetResults, Method
 from puelvis.studies.methods import asked_for
 from puelvis.training.job import Job
 from puelvis.training.resolve import Overrides

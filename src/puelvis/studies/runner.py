@@ -5,7 +5,7 @@ import traceback
 
 from puelvis.core.errors import InputError, redact
 from puelvis.core.progress import Progress
-from puelvis.reports.results import DatasetResults, FailedRun, Method, Run
+from puelvis.report.results import DatasetResults, FailedRun, Method, Run
 from puelvis.studies.plan import BenchmarkPlan, Jobs
 from puelvis.training.callbacks import BLOCKED_HINT
 from puelvis.training.job import Job

@@ -10,8 +10,8 @@ from typing import Any
 
 from puelvis.compat.runs_0_1 import all_keys, on_defaults_begun
 from puelvis.core.errors import InputError
-from puelvis.reports.figures import save_run_figures
-from puelvis.saved import storage
+from puelvis.report.figures import save_run_figures
+from puelvis.site.model import storage
 from puelvis.studies.workspace import Workspace, claim_workspace
 from puelvis.tracking.artifacts import CASES, read_cases
 from puelvis.tracking.errors import Abandoned

@@ -19,8 +19,8 @@ from puelvis.core.owner import heartbeat, stamp
 from puelvis.core.signals import uninterrupted
 from puelvis.core.version import __version__
 from puelvis.data.dataset import Dataset
+from puelvis.site.registry.logged_model import upload_model
 from puelvis.tracking.errors import Abandoned
-from puelvis.tracking.model import upload_model
 from puelvis.tracking.store import OWNER, Store, is_outage
 
 log = logging.getLogger(__name__)

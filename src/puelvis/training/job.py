@@ -11,7 +11,7 @@ from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
-from puelvis.saved.retraining import Moderation
+from puelvis.site.edits.retraining import Moderation
 from puelvis.training.recipes import Recipes, departures
 from puelvis.training.resolve import Overrides, Resolved, class_values, plug_ins, resolve
 from puelvis.training.warm import WarmStart

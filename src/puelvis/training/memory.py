@@ -18,7 +18,7 @@ from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.geometry.vectors import mapped
 from puelvis.models.base import Scorer
 from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.saved.catalogue import HALVED_FROM
+from puelvis.site.model.catalogue import HALVED_FROM
 
 LARGE = 100_000
 _PHOTOS_AT_ONCE = 20_000

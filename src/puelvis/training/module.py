@@ -22,14 +22,14 @@ from puelvis.core.signals import check_interrupted
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.evaluation.expected import Ranks
 from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
-from puelvis.explainer import Explainer
 from puelvis.io.files import check_format
 from puelvis.models import model_class
 from puelvis.models.base import Scorer, Users
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.histories import Histories
 from puelvis.models.losses import Loss, loss_class
-from puelvis.saved.catalogue import assemble
+from puelvis.site.explainer import Explainer
+from puelvis.site.model.catalogue import assemble
 from puelvis.training.adam import LazyAdam, clip_gradients
 from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch
 from puelvis.training.memory import LARGE, encode_as_saved, free_memory, rank_by_items

@@ -11,8 +11,8 @@ import pandas as pd
 from puelvis.core.errors import InputError
 from puelvis.evaluation import paired
 from puelvis.evaluation.metrics import summarise
-from puelvis.explainer import Explainer
-from puelvis.saved.model import SavedModel
+from puelvis.site.explainer import Explainer
+from puelvis.site.model.model import SavedModel
 from puelvis.training.job import Job
 
 _HEADLINE = ("auc", "ndcg_at_10", "recall_at_10")

@@ -8,8 +8,8 @@ from functools import cache
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.sampling.diagnostics import diagnose
-from puelvis.saved.catalogue import assemble
-from puelvis.saved.model import SavedModel
+from puelvis.site.model.catalogue import assemble
+from puelvis.site.model.model import SavedModel
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.fit import Hooks, fit, test
 from puelvis.training.job import Job

@@ -15,7 +15,7 @@ from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, make_split
-from puelvis.saved.model import SavedModel, check_encoder
+from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.training.module import RankingModule
 from puelvis.training.resolve import Overrides, class_values
 

@@ -1,0 +1,201 @@
+"""A benchmark's outcome: its tables, its answer, and the report that holds them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from puelvis.core.errors import InputError
+from puelvis.core.settings import Protocol
+from puelvis.core.version import __version__
+from puelvis.data.cities import WHERE_TO_GET
+from puelvis.evaluation.paired import JUDGED
+from puelvis.io.export import to_csv
+from puelvis.io.files import as_path
+from puelvis.io.html import load_templates
+from puelvis.io.text_table import Table, html_prose, one_line
+from puelvis.report import frames, summaries
+from puelvis.report.analysis import Analysis, Differences, analyse
+from puelvis.report.answer import answers
+from puelvis.report.folder import SIGNATURE, write_folder
+from puelvis.report.latex import paper_tables
+from puelvis.report.paper import published_for
+from puelvis.report.results import DatasetResults, Method
+
+
+class Benchmark:
+    """What `puelvis.benchmark` found. Print it, or leave it as a notebook cell's last line."""
+
+    def __init__(
+        self,
+        cities: Sequence[DatasetResults],
+        protocol: Protocol,
+        baseline: Method | None = None,
+        left_out: Sequence[str] = (),
+        varied: Sequence[str] = (),
+    ) -> None:
+        self._left_out, self._varied = left_out, varied
+        self._cities, self._protocol, self._baseline = cities, protocol, baseline
+        self._analyses = [analyse(city, protocol, baseline) for city in cities if city.results]
+        self._answers = answers(self._analyses, len(cities), baseline)
+        self.report: Path | None = None
+        """The page, once it is saved."""
+
+    @property
+    def answer(self) -> list[str]:
+        """In how many cities PU won, and each method beat the baseline."""
+        return [str(answer).strip() for answer in self._answers]
+
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each city in which nothing beat chance."""
+        return [analysis.warning for analysis in self._analyses if analysis.warning]
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row per city and method: the test means, their 95% intervals, and `rejected`."""
+        return frames.summary(self._analyses)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """A row per city, pair of methods and metric: the paired difference, and its verdict."""
+        return frames.differences(self._analyses)
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """A row per run, metric and k, as in results.csv."""
+        return frames.results(self._cities, self._protocol)
+
+    @property
+    def gaps(self) -> dict[str, list[str]]:
+        """For each city that lacks runs, the reasons."""
+        return {
+            city.name: [str(failure) for failure in city.failures]
+            for city in self._cities
+            if city.failures
+        }
+
+    def latex(self) -> str:
+        """Return the tables of methods by datasets, as in paper.tex."""
+        return paper_tables(self._analyses, self._protocol, self._baseline)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        runs = [
+            frames.identity(city, method)
+            | {"loss": run.loss, "varied": dict(method.varied), "seed": run.seed}
+            | {"run_id": run.run_id, "metrics": run.metrics}
+            for city in self._cities
+            for method, runs in city.results.items()
+            for run in runs
+        ]
+        return {
+            "report": self.report and str(self.report),
+            "results": self.report and str(self.report.with_name("results.csv")),
+            "answer": self.answer,
+            "warnings": self.warnings,
+            "runs": runs,
+            "differences": self.differences.to_dict("records"),
+            "gaps": self.gaps,
+        }
+
+    def save(self, out: str | Path) -> Path:
+        """Write the report into a folder, and return its page."""
+        from puelvis.report.charts import charts, charts_against
+
+        if not self._analyses:
+            raise InputError("No run has finished, so there is nothing to report.")
+        along_k = dict(charts(self._analyses))
+        plots = {name: dict(charts_against(name, self._analyses)) for name in self._varied}
+        drawn = along_k | {name: chart for each in plots.values() for name, chart in each.items()}
+        tables, signed = self._tables(), f"{SIGNATURE} {__version__}"
+        tables[0] = replace(
+            tables[0], note=tables[0].note + summaries.warnings_note(self._analyses)
+        )
+        texts = {
+            "index.html": self._page(charts=along_k, plots=plots),
+            "results.csv": to_csv(self.results),
+            "table.md": "\n".join(
+                [*(table.markdown() for table in tables), f"<!-- {signed} -->\n"]
+            ),
+            "table.tex": "\n".join([f"% {signed}", *(table.latex() for table in tables)]),
+            "paper.tex": f"% {signed}\n{self.latex()}",
+        }
+        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        write_folder(as_path(out), files | {f"figures/{n}.pdf": c.pdf for n, c in drawn.items()})
+        self.report = as_path(out) / "index.html"
+        return self.report
+
+    def __repr__(self) -> str:
+        lines = "\n".join(map(one_line, self._lines()))
+        return "\n\n".join([*(table.plain() for table in self._tables()), lines]).rstrip()
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p><b>{html_prose(line)}</b></p>" for line in self._lines())
+        return lines + "".join(table.html() for table in self._tables())
+
+    def _lines(self) -> list[str]:
+        gaps = [f"Gap in {c.label}: {run.brief}" for c in self._cities for run in c.failures]
+        return [*self.warnings, *self.answer, *gaps]
+
+    def _tables(self) -> list[Table]:
+        main = summaries.main_table(self._cities, self._analyses, self._protocol)
+        differences = self._table_of([analysis.differences for analysis in self._analyses])
+        return [main, differences] if differences.rows else [main]
+
+    def _table_of(self, found: Sequence[Differences]) -> Table:
+        cities = (analysis.city for analysis in self._analyses)
+        return summaries.differences(list(zip(cities, found, strict=True)), self._protocol)
+
+    def _page(self, **figures: Any) -> str:
+        def others(*, with_chance: bool) -> Table:
+            return self._table_of(
+                [
+                    {
+                        pair: found
+                        for pair, found in analysis.differences.items()
+                        if pair not in analysis.on_paper
+                        and any(method.model == "random" for method in pair) == with_chance
+                    }
+                    for analysis in self._analyses
+                ]
+            )
+
+        results = [entry for city in self._cities for entry in city.results.items()]
+        return (
+            load_templates("puelvis.report")
+            .get_template("report.html")
+            .render(
+                signed=f"{SIGNATURE} {__version__}",
+                cities=self._cities,
+                left_out=self._left_out,
+                answers=self._answers,
+                warnings=self.warnings,
+                prose=html_prose,
+                samplers={method.sampler for method, _ in results},
+                seeds=max(len(runs) for _, runs in results),
+                where_to_get=WHERE_TO_GET if any(city.synthetic for city in self._cities) else None,
+                on_paper=self._table_of([analysis.on_paper for analysis in self._analyses]),
+                others=others(with_chance=False),
+                against_chance=others(with_chance=True),
+                main=summaries.main_table(self._cities, self._analyses, self._protocol),
+                statistics=summaries.statistics(self._cities),
+                **figures,
+                sections=[self._section(analysis) for analysis in self._analyses],
+            )
+        )
+
+    def _section(self, analysis: Analysis) -> dict[str, object]:
+        city = analysis.city
+        in_the_paper = published_for(city, self._protocol)
+        return {
+            "city": city,
+            "is_in_the_paper": in_the_paper is not None,
+            "table3": [summaries.table3(city, name, in_the_paper) for name in ("recall", "ndcg")],
+            "by_history": [summaries.by_history(analysis, measure) for measure in JUDGED],
+            "controls": summaries.controls(analysis),
+            "dropped": city.statistics["test_photos"] - len(city.cases),
+        }

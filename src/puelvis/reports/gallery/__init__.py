@@ -1,1 +1,0 @@
-"""One self-contained page of picks, to look at."""

@@ -1,1 +1,0 @@
-"""The saved model: its manifest, its catalogue and its updates."""

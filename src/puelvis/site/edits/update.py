@@ -1,0 +1,230 @@
+"""Brings a saved model up to date with a dataset, without retraining."""
+
+import logging
+import os
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from puelvis.core.arrays import BoolArray
+from puelvis.core.errors import InputError, some
+from puelvis.data.dataset import Dataset
+from puelvis.data.features import Features
+from puelvis.encoders.attributes import photo_attributes
+from puelvis.io.images import photo_file
+from puelvis.models.batch_scorer import encode_all
+from puelvis.site.edits.decisions import check_features, counts, edit
+from puelvis.site.edits.sources import Model, is_registered, load_model, publish, with_version
+from puelvis.site.model.catalogue import BLANK, by_item, differs, embeddings_of, listing_of
+from puelvis.site.model.matrices import as_rows
+from puelvis.site.model.model import SavedModel
+from puelvis.site.model.policy import Policy
+from puelvis.site.model.record import Record
+from puelvis.site.moderation.apply import moderated
+from puelvis.site.moderation.causes import hidden_by
+from puelvis.site.moderation.policy import judged, with_preferences
+from puelvis.site.picks.index import shown
+from puelvis.site.picks.precompute import precomputed
+
+log = logging.getLogger(__name__)
+
+
+def update(
+    model: Model,
+    dataset: Dataset,
+    flags: Policy | None = None,
+    *,
+    restore: bool = False,
+    sync: bool = False,
+) -> dict[str, Any]:
+    """Add new photos, and take the changes of those that it holds. `flags` change the policy.
+
+    What was taken down stays out, unless told to `restore` it. `sync` drops what the dataset lacks.
+    """
+    report: dict[str, Any] = {"changed": 0}
+
+    def change(before: SavedModel) -> SavedModel:
+        check_features(before, dataset)
+        record = restored(before.record, dataset) if restore else before.record
+        after, items = before, pd.Series(dtype="str")
+        if (allowed := admitted(record, dataset)) is not None:
+            after, items, report["changed"] = _merged(before, allowed, sync)
+        policy = before.policy.overridden_by(flags or Policy())
+        others = after.catalogue[dataset.photo_ids.get_indexer(after.catalogue["photo"]) < 0]
+        record = judged(record, policy.show_if, dataset, others)
+        after = moderated(with_preferences(after, policy, dataset), record, items)
+        if (policy.signal, policy.people) != (before.policy.signal, before.policy.people):
+            after = precomputed(after)
+        return before if _is_same(after, before) else after
+
+    if is_registered(model):  # A version never changes, so new photos make a new one.
+        before = load_model(with_version(model))
+        after = change(before)
+        is_obeyed = _is_same(after, moderated(before, after.record))
+        decisions = after.record.since(before.record)
+        if address := publish(model, decisions, None if is_obeyed else after):
+            report["registered"] = address
+    else:
+        before, after = edit(model, change)
+    catalogue = after.catalogue
+    new = catalogue[~catalogue["key"].isin(before.catalogue["key"])]
+    report |= {
+        "hidden": int((~shown(catalogue)).sum()),
+        "new_hidden_by": hidden_by(after, new),
+    }
+    return counts(before, after, len(new)) | report
+
+
+def _is_same(one: SavedModel, other: SavedModel) -> bool:
+    return (
+        one.policy.model_dump() == other.policy.model_dump()
+        and not one.record.since(other.record)
+        and one.catalogue.equals(other.catalogue)
+    )
+
+
+def admitted(record: Record, dataset: Dataset) -> Dataset | None:
+    """Return the dataset without what the record bars; None if that is all of it."""
+    if not record or not (barred := record.bars(_contents(dataset))).any():
+        return dataset
+    log.warning(
+        f"Left out {barred.sum():,} photos that were taken down, or whose user was forgotten. "
+        "--restore brings them back."
+    )
+    return None if barred.all() else dataset.subset(~barred)
+
+
+def restored(record: Record, dataset: Dataset) -> Record:
+    """Lift the takedowns of the dataset's photos and users."""
+    photos = _contents(dataset)
+    record = record.undo("content", np.append(photos["checksum"], photos["vector"]))
+    return record.without_takedowns(dataset.photo_ids, dataset.user_ids)
+
+
+def _contents(dataset: Dataset) -> pd.DataFrame:
+    checksums = dataset.attributes["checksum"].reindex(dataset.photo_ids, fill_value=np.uint64(0))
+    return listing_of(dataset).assign(checksum=checksums.to_numpy(np.uint64))
+
+
+def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel, pd.Series, int]:
+    """Return the model with the dataset's photos, the items affected, and the changes' count."""
+    held, offered = model.catalogue, listing_of(dataset)
+    place = pd.Index(held["key"]).get_indexer(offered["key"])
+    blank = pd.DataFrame({name: [BLANK.get(name, _blank(held[name]))] for name in held})
+    earlier = pd.concat([held, blank.astype(held.dtypes)]).take(place).reset_index(drop=True)
+    is_held = place >= 0
+    is_moved = is_held & differs(offered[["item", "author"]], earlier)
+    if is_moved.any() and not sync:
+        raise InputError(
+            f"The model already holds {some(offered['photo'][is_moved])} under another user or "
+            "item. Give a new photo a new id, or update with --sync if the table is right."
+        )
+    is_fresh = ~is_held | _has_new_vector(model, dataset, earlier, is_held)
+    listed = earlier.assign(
+        **offered[["photo", "item", "author", "address", "key"]],
+        vector=offered["vector"].where(is_fresh, earlier["vector"]),
+        folder=_folders(offered, earlier["folder"].where(is_held, offered["folder"])),
+        in_history=earlier["in_history"] | ~is_held,
+        trained=earlier["trained"] & ~is_fresh & ~is_moved,
+        row=np.where(is_fresh, len(model.encoded) + is_fresh.cumsum() - 1, earlier["row"]),
+    )
+    if model.projection:
+        listed = _with_attributes(listed, dataset, is_fresh)
+    is_changed = is_fresh | is_moved | differs(listed[["flaw", "pixels"]], earlier)
+    is_touched = is_changed | differs(listed[["checksum"]], earlier)
+
+    absent = held[np.bincount(place[is_held], minlength=len(held)) == 0]
+    kept, dropped = (absent[:0], absent) if sync else (absent, absent[:0])
+    model = replace(model, catalogue=by_item(pd.concat([listed, kept]).sort_values("row")))
+    if is_fresh.any():
+        model = _with_rows(model, dataset.features.of(is_fresh))
+    items = pd.concat([listed["item"][is_touched], earlier["item"][is_moved], dropped["item"]])
+    return model, items, int((is_changed & is_held).sum())
+
+
+def _blank(column: pd.Series) -> object:
+    """What a new photo has in a column that a stage fills."""
+    return {"f": np.nan, "O": "", "b": True}.get(column.dtype.kind, 0)
+
+
+def _with_attributes(listed: pd.DataFrame, dataset: Dataset, is_fresh: BoolArray) -> pd.DataFrame:
+    """Take the attributes of new vectors, and of photos whose pixels were measured otherwise."""
+    measured = dataset.attributes.rename(columns={"hash": "pixels"})[["flaw", "pixels", "checksum"]]
+    place = dataset.photo_ids.get_indexer(measured.index)
+    is_due = is_fresh.copy()
+    is_due[place] |= differs(measured, listed[measured.columns].take(place))
+    if not is_due.any():
+        return listed
+    found = photo_attributes(dataset.subset(is_due))
+    listed = listed.copy()
+    for name in found:
+        listed.loc[is_due, name] = found[name].to_numpy()
+    return listed
+
+
+def _with_rows(model: SavedModel, features: Features) -> SavedModel:
+    new, embeddings = encode_all(model.scorer, features), model.embeddings
+    if model.projection and embeddings is not None:
+        added = embeddings_of(features, model.projection, embeddings.dtype)
+        embeddings = as_rows(np.concatenate([np.asarray(embeddings), added]))
+    encoded = torch.cat([model.encoded, new.to(model.encoded.dtype)])
+    return replace(model, encoded=encoded, embeddings=embeddings)
+
+
+def _has_new_vector(
+    model: SavedModel, dataset: Dataset, earlier: pd.DataFrame, is_held: BoolArray
+) -> BoolArray:
+    hashes = earlier["vector"].to_numpy()
+    is_new = is_held & (hashes != dataset.hashes)
+    # Format 1 kept no hashes, and large models' encoded photos only in half precision.
+    if (unhashed := is_new & (hashes == 0)).any():
+        now = encode_all(model.scorer, dataset.features.of(unhashed))
+        then = model.encoded[earlier["row"].to_numpy()[unhashed]]
+        is_new[unhashed] = ((now - then).norm(dim=1) > 2e-3 * then.norm(dim=1)).numpy()
+    return is_new
+
+
+def _folders(offered: pd.DataFrame, earlier: pd.Series) -> pd.Series:
+    """Follow a folder that has moved, but not a new table whose pictures lie in the old one."""
+    folders, now = offered["folder"].copy(), Path(offered["folder"].iloc[0])
+    paths = offered["address"].where(offered["address"] != "", offered["photo"])
+    for then, moved in paths[folders != earlier].groupby(earlier):
+        stays = [
+            n
+            for n, path in moved[_may_lie_in(str(then), moved)].items()
+            if photo_file(Path(str(then)), path) and not photo_file(now, path)
+        ]
+        folders[stays] = then
+    return folders
+
+
+def _may_lie_in(folder: str, paths: pd.Series) -> BoolArray:
+    """Ids need not be files at all, and a folder's listing tells that far quicker than a search."""
+    listings: dict[str, set[str]] = {}
+    found = []
+    for path in paths.tolist():
+        parent, _, name = path.rpartition("/")
+        if parent not in listings:
+            listings[parent] = _names_in(folder, parent)
+        found.append(_plain(name) in listings[parent])
+    return np.array(found, bool)
+
+
+def _names_in(folder: str, parent: str) -> set[str]:
+    for spelt in dict.fromkeys(
+        [parent, *(unicodedata.normalize(f, parent) for f in ("NFC", "NFD"))]
+    ):
+        try:
+            return set(map(_plain, os.listdir(f"{folder}/{spelt}")))  # noqa: PTH208
+        except (OSError, ValueError):
+            continue
+    return set()
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,1 @@
+"""Measures a saved model against feedback, and on photos that it has not seen."""

@@ -1,0 +1,78 @@
+"""The share of same-item pairs of photos that an order puts as people did."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.site.evaluation.off_policy import Interval, Z, wilson
+
+MAX_PAIRS = 3_000_000
+"""Beyond so many, each marked photo is paired with a random few of its item's."""
+
+
+class Preferences(NamedTuple):
+    """People preferred each `better` to its `worse`. Both number whatever is ordered."""
+
+    better: IntArray
+    worse: IntArray
+
+
+def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Preferences:
+    """Pair the photos of each group by their mean ratings. Equal ones make no pair."""
+    table = pd.DataFrame({"group": group, "rating": rating}).groupby(photo).mean()
+    table = table.sample(frac=1, random_state=0).sort_values("group", kind="stable")
+    photos, groups, means = (a.to_numpy() for a in (table.index, table["group"], table["rating"]))
+    later = np.searchsorted(groups, groups, "right") - np.arange(len(groups)) - 1
+    if later.sum() > MAX_PAIRS:
+        later = later.clip(max=max(MAX_PAIRS // len(later), 1))
+    first = np.repeat(np.arange(len(later)), later)
+    second = first + np.repeat(later.cumsum(), later) - np.arange(len(first))
+    return _oriented(photos[first], photos[second], means[first] - means[second])
+
+
+def pairs_of_choices(winner: IntArray, loser: IntArray, count: FloatArray) -> Preferences:
+    """A pair counts once, for its majority."""
+    leads = pd.Series(np.where(winner < loser, count, -count))
+    leads = leads.groupby([np.minimum(winner, loser), np.maximum(winner, loser)]).sum()
+    first, second = (leads.index.get_level_values(level).to_numpy() for level in (0, 1))
+    return _oriented(first, second, leads.to_numpy())
+
+
+def _oriented(first: IntArray, second: IntArray, lead: FloatArray) -> Preferences:
+    differ = np.abs(lead) > 1e-9
+    first, second, is_first = first[differ], second[differ], lead[differ] > 0
+    return Preferences(np.where(is_first, first, second), np.where(is_first, second, first))
+
+
+def hits(pairs: Preferences, scores: FloatArray) -> FloatArray:
+    """Return 1 for each pair that higher `scores` put right, and a half for a tie."""
+    better, worse = scores[pairs.better], scores[pairs.worse]
+    return (better > worse) + (better == worse) / 2
+
+
+def agreement(pairs: Preferences, right: FloatArray) -> Interval:
+    share = float(right.mean())
+    if (right == 0.5).all():
+        return Interval(0.5, 0.5, 0.5)
+    # However well a few photos were ordered, they say no more than so many pairs apart would.
+    count = len(np.union1d(*pairs)) / 2
+    if 0 < share < 1 and (variance := _variance(pairs, right)):
+        count = min(share * (1 - share) / variance, 3 * count)
+    return Interval(share, *wilson(share, count))
+
+
+def gain(pairs: Preferences, right: FloatArray, other: FloatArray) -> Interval:
+    gaps = right - other
+    # One pair more each way, or three pairs out of three would be a certainty.
+    margin = Z * np.sqrt(_variance(pairs, gaps) + 2 * gaps.any() / len(gaps) ** 2)
+    gap = float(gaps.mean())
+    return Interval(gap, max(gap - margin, -1), min(gap + margin, 1))
+
+
+def _variance(pairs: Preferences, values: FloatArray) -> float:
+    """Return the variance of the mean. Pairs that share a photo err together."""
+    errors = (values - values.mean()) / len(values)
+    by_photo = np.bincount(np.concatenate(pairs), np.tile(errors, 2))
+    return float(max(by_photo @ by_photo - errors @ errors, errors @ errors))

@@ -1,0 +1,138 @@
+"""How a model's covers compare with other ways to choose them, and what that means in words."""
+
+from dataclasses import dataclass, field
+from math import isnan
+from typing import Any
+
+from puelvis.site.evaluation.off_policy import Interval
+
+RESERVED = {
+    "model": "the model",
+    "baseline": "the baseline model",
+    "random": "a random choice",
+    "logged": "what the site showed",
+}
+"""Any other policy is a column of the dataset."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What `evaluate` finds with feedback. Intervals are of 95%, and NaN where nothing is known."""
+
+    measure: str
+    """Either "click rate" or "agreement"."""
+    policies: dict[str, Interval]
+    differences: dict[str, Interval]
+    """The model's value less each other policy's."""
+    counted: dict[str, int]
+    method: str
+    left_out: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    more_needed: int | None = None
+    """About how many more impressions or pairs it would take, where these were too few."""
+    personal: dict[str, Interval] = field(default_factory=dict)
+    """Agreement with each user's feedback: of their `own` order, the `shared`, and the `gain`."""
+
+    @property
+    def rival(self) -> str:
+        """The policy that the answer is about: the baseline, a column, or else `random`."""
+        return next(iter(self.differences))
+
+    @property
+    def verdict(self) -> str:
+        """One of "better", "worse", "same" and "unclear"."""
+        gap = self.differences[self.rival]
+        if gap.low > 0 or gap.high < 0:
+            return "better" if gap.low > 0 else "worse"
+        return "same" if gap.high - gap.low < 1e-9 else "unclear"
+
+    def is_not_worse(self, max_loss: float = 0.05) -> bool:
+        """Whether the interval rules out that the model loses more than this share to its rival."""
+        return (
+            self.differences[self.rival].low >= -max_loss * self.policies[self.rival].value - 1e-9
+        )
+
+    @property
+    def answer(self) -> str:
+        gap, rival = self.differences[self.rival], self.policies[self.rival]
+        name, is_clicks = label(self.rival), self.measure == "click rate"
+        if isnan(gap.value):
+            return f"This log cannot tell how the model's covers compare with {name}."
+        if self.verdict == "same":
+            return f"On this feedback, the model does exactly as {name} does."
+        if not is_clicks:
+            ours = self.policies["model"].value
+            lead = {
+                "better": f"The model agrees with people more often than {name} does",
+                "worse": f"The model agrees with people less often than {name} does",
+                "unclear": f"It is not yet clear whether the model beats {name}",
+            }
+            return f"{lead[self.verdict]}: on {ours:.0%} of pairs, against {rival.value:.0%}."
+        if self.verdict == "unclear":
+            return f"It is not yet clear whether the model's covers get more clicks than {name}."
+        size = f"about {abs(gap.value) / rival.value:.0%} " if rival.value else ""
+        more = "more" if self.verdict == "better" else "fewer"
+        return f"The model's covers would get {size}{more} clicks than {name}."
+
+    @property
+    def basis(self) -> str:
+        counted = " and ".join(f"{count:,} {name}" for name, count in self.counted.items())
+        gone = ", ".join(f"{count:,} {why}" for why, count in self.left_out.items() if count)
+        return f"From {counted}, by {self.method}." + (f" Left out: {gone}." if gone else "")
+
+    def percent(self, value: float, sign: str = "") -> str:
+        """Spell a value, or with the sign "+" a difference in points."""
+        digits = 2 if self.measure == "click rate" else 1
+        return f"{round(100 * value, digits) + 0:{sign}.{digits}f}" + ("" if sign else "%")
+
+    def spelt(self, estimate: Interval, sign: str = "") -> str:
+        if isnan(estimate.value):
+            return "unknown"
+        value, low, high = (self.percent(number, sign) for number in estimate)
+        return f"{value} ({low} to {high})"
+
+    def figures(self) -> dict[str, Any]:
+        def plain(estimates: dict[str, Interval]) -> dict[str, Any]:
+            return {name: estimate._asdict() for name, estimate in estimates.items()}
+
+        return {
+            "answer": self.answer,
+            "verdict": self.verdict,
+            "rival": self.rival,
+            "measure": self.measure,
+            "policies": plain(self.policies),
+            "differences": plain(self.differences),
+            **({"personal": plain(self.personal)} if self.personal else {}),
+            "counted": self.counted,
+            "left_out": self.left_out,
+            "method": self.method,
+            "more_needed": self.more_needed,
+            "notes": list(self.notes),
+        }
+
+    def __str__(self) -> str:
+        width = max(map(len, self.policies)) + 2
+        table = [f"{'':{width}}{self.measure + ' (95% interval)':30}the model's lead, in points"]
+        for name, estimate in self.policies.items():
+            lead = self.spelt(self.differences[name], "+") if name != "model" else ""
+            table.append(f"{name:{width}}{self.spelt(estimate):30}{lead}".rstrip())
+        return "\n".join([self.answer, "", *table, "", *self.remarks, self.basis])
+
+    @property
+    def remarks(self) -> list[str]:
+        if not (found := self.personal):
+            return [*self.notes]
+        return [
+            f"Each user's own order agrees with them on {self.spelt(found['own'])} of their pairs. "
+            f"That is {self.spelt(found['gain'], '+')} points against a visitor's order.",
+            *self.notes,
+        ]
+
+
+def label(policy: str) -> str:
+    return RESERVED.get(policy, f"the top photo by {policy}")
+
+
+def rounded(count: float) -> int:
+    """Keep two digits of a rough number."""
+    return int(float(f"{max(count, 1):.2g}"))

@@ -1,0 +1,1 @@
+"""The saved model: its files, its catalogue and its record of moderation."""

@@ -1,0 +1,85 @@
+"""Everything that explaining needs, in memory. It holds no raw feature vector."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.errors import InputError
+from puelvis.geometry.projection import Projection
+from puelvis.models.base import Scorer
+from puelvis.site.model.policy import Policy
+from puelvis.site.model.record import Record
+from puelvis.site.moderation.rules import Line
+
+
+class Part(NamedTuple):
+    """A file of a saved model, and what was read from it."""
+
+    path: Path
+    checksum: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    scorer: Scorer
+    encoded: Tensor
+    """Indexed by the catalogue's `row`. A photo that was taken down may leave its row behind.
+
+    A large model of ids has it in half precision.
+    """
+    catalogue: pd.DataFrame
+    """A photo a row, sorted by item.
+
+    From the dataset: `photo`, `item`, `author`; its `address`, where that is not its id, and the
+    `folder` that a path starts from; whether it is `in_history` of its author, and was `trained`
+    on; hashes of its id (`key`) and `vector`; and its attributes, such as `flaw` and `appeal`.
+    From the record: whether it is `allowed`, `avoided` or `demoted`, and how lately `pinned`.
+    From the policy: its `time`, and each `boost_N`. The rest is what the stages precompute.
+    """
+    users: pd.Series
+    """The id of each row of the scorer's table of users; null for a forgotten one."""
+    features: int
+    encoder: str | None
+    about: dict[str, Any]
+    """Where it came from: dataset, synthetic, run_id, trained_at."""
+    projection: Projection | None = None
+    """None for a model of format 1, which keeps the plain order of its scores."""
+    embeddings: FloatArray | None = None
+    """Indexed like `encoded`."""
+    record: Record = field(default_factory=Record)
+    """The decisions that it obeys. Only `moderation.apply.moderated` changes them."""
+    policy: Policy = field(default_factory=Policy)
+    stages: tuple[dict[str, Any], ...] = ()
+    """The pipeline of picks with its weights, so that later defaults never change the answers."""
+    rules: Mapping[str, Line] = field(default_factory=dict)
+    topics: Mapping[str, Line] = field(default_factory=dict)
+    """Like `rules`: those of the record, as this model's encoder sees them."""
+    learnt: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What was fitted to the feedback, beside the catalogue's `feedback` and `uncertainty`."""
+    id: str = "unsaved"
+    """The generation on disk. Every edit makes a new one."""
+    stored: Mapping[str, Part] = field(default_factory=dict)
+    """The files that it was loaded from, so that a save writes only what has changed."""
+
+    @property
+    def name(self) -> str:
+        return self.scorer.settings.model
+
+    @property
+    def trained_at(self) -> float:
+        return self.about["trained_at"]
+
+
+def check_encoder(ours: str | None, theirs: str | None) -> None:
+    if ours and theirs and ours != theirs:
+        raise InputError(
+            f"These vectors come from the encoder {theirs}, but the model was trained on {ours}. "
+            f"Embed the photos with --encoder {ours}."
+        )

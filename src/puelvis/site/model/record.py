@@ -1,0 +1,299 @@
+"""The record of moderation: all that a site has decided about its photos and users.
+
+It belongs to a folder or a registered name, and outlives each model there. Every decision carries
+its time, and so does its undoing. Two copies of a record therefore merge by keeping the later
+entry, in any order, and what has changed is just the entries that the other copy lacks.
+"""
+
+import io
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from puelvis.compat.marks import mark_keys
+from puelvis.core.arrays import BoolArray, IntArray
+from puelvis.core.errors import InputError, unknown_name
+from puelvis.io.files import check_format
+from puelvis.site.moderation.rules import Rule
+
+FORMAT = 1
+Kind = Literal[
+    "photo",  # A takedown, by the key of the photo's id.
+    "content",  # The same, by a hash of its file or its vector. The name is the photo's key.
+    "user",  # A forgotten user.
+    "mark",  # A photo or a user, as formats 1 and 2 hashed them.
+    "condition",  # One of --show-if.
+    "rejected",  # A photo that fails the named condition.
+    "pin",
+    "rule",
+    "topic",
+    "feedback",
+]
+TAKEDOWNS: tuple[Kind, ...] = ("photo", "content", "user", "mark")
+Ids: TypeAlias = Sequence[str] | pd.Series | pd.Index
+
+
+def keys_of(ids: Iterable[str]) -> IntArray:
+    """Hash ids to 64 bits, quickly. Sorting by them gives a steady random order.
+
+    The record holds only these, so that it does not name what was erased.
+    """
+    return pd.util.hash_array(np.array(ids, dtype=object), categorize=False)
+
+
+def _entries(
+    keys: IntArray, times: IntArray, holds: bool, name: object, data: bytes
+) -> pd.DataFrame:
+    table = pd.DataFrame({"time": times, "holds": holds, "name": name, "data": data}, keys)
+    return table.astype({"name": "str", "data": object})
+
+
+_NONE = _entries(np.zeros(0, np.uint64), np.zeros(0, np.int64), True, "", b"")
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """It never changes: each method that decides something returns a new one."""
+
+    tables: Mapping[Kind, pd.DataFrame] = field(default_factory=dict)
+    """By key, oldest first: the `time`, whether it `holds` or was undone, a `name` and `data`."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tables.values()))
+
+    def held(self, kind: Kind) -> pd.DataFrame:
+        table = self.tables.get(kind, _NONE)
+        return table[table["holds"]]
+
+    def undone(self, kind: Kind) -> pd.DataFrame:
+        table = self.tables.get(kind, _NONE)
+        return table[~table["holds"]]
+
+    def holds(self, kind: Kind, keys: IntArray | pd.Series) -> BoolArray:
+        return pd.Index(keys).isin(self.held(kind).index)
+
+    def decide(
+        self,
+        kind: Kind,
+        keys: IntArray | pd.Series | pd.Index,
+        name: str | Ids | np.ndarray = "",
+        data: bytes = b"",
+        *,
+        holds: bool = True,
+        at: int | None = None,
+    ) -> "Record":
+        """Add decisions. They are later than all the others, even where a clock is wrong."""
+        if not len(keys):
+            return self
+        latest = max((int(table["time"].iloc[-1]) for table in self.tables.values()), default=0)
+        start = max(time.time_ns(), latest + 1)
+        times = np.full(len(keys), at) if at else start + np.arange(len(keys))
+        names = name if isinstance(name, str) else np.asarray(name, object)
+        table = _entries(np.asarray(keys, np.uint64), times, holds, names, data)
+        return self | Record({kind: table[~table.index.duplicated(keep="last")]})
+
+    def undo(self, kind: Kind, keys: IntArray | pd.Series | pd.Index) -> "Record":
+        """Undo those of the decisions that hold."""
+        held = self.held(kind)
+        held = held[held.index.isin(keys)]
+        return self.decide(kind, held.index, held["name"], holds=False)
+
+    def __or__(self, other: "Record") -> "Record":
+        """Merge two copies of one record: the later entry counts."""
+        tables = {**self.tables, **other.tables}
+        for kind in self.tables.keys() & other.tables.keys():
+            both = pd.concat([self.tables[kind], other.tables[kind]])
+            both = both.sort_values("time", kind="stable")
+            tables[kind] = both[~both.index.duplicated(keep="last")]
+        return Record(tables) if other else self
+
+    def adopt(self, other: "Record") -> "Record":
+        """Take over the record of another folder or name. Its undoing lifts nothing here."""
+        return self | _of(
+            (kind, table[table["holds"] | ~self.holds(kind, table.index)])
+            for kind, table in other.tables.items()
+        )
+
+    def since(self, other: "Record") -> "Record":
+        """Return the entries that another copy lacks."""
+
+        def lacking(table: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
+            if table is theirs:
+                return _NONE
+            return table[table["time"] != theirs["time"].reindex(table.index, fill_value=0)]
+
+        return _of((k, lacking(t, other.tables.get(k, _NONE))) for k, t in self.tables.items())
+
+    def only(self, *kinds: Kind) -> "Record":
+        return _of((kind, table) for kind, table in self.tables.items() if kind in kinds)
+
+    def in_force(self) -> "Record":
+        return _of((kind, self.held(kind)) for kind in self.tables)
+
+    # Takedowns
+
+    def takes_down(self, photos: pd.DataFrame) -> BoolArray:
+        """Tell which rows of a catalogue were taken down, under this id or another.
+
+        Only `photo` is needed. With `checksum` and `vector`, the content is known too.
+        """
+        keys = photos["key"] if "key" in photos else keys_of(photos["photo"])
+        is_copy = np.zeros(len(photos), bool)
+        for column in photos.columns.intersection(["checksum", "vector"]):
+            is_copy |= self.holds("content", photos[column])
+        is_copy &= ~pd.Index(keys).isin(self.undone("photo").index)
+        return self.holds("photo", keys) | is_copy | self._marks("photo", photos["photo"])
+
+    def forgets(self, users: Ids) -> BoolArray:
+        if not len(self.forgotten):
+            return np.zeros(len(users), bool)
+        codes, distinct = pd.factorize(pd.Series(users, dtype="str"))
+        found = self.holds("user", keys_of(distinct)) | self._marks("author", distinct)
+        return np.append(found, False)[codes]  # A null id has the code -1.
+
+    def bars(self, photos: pd.DataFrame) -> BoolArray:
+        """Tell which rows of a catalogue were taken down, or have a forgotten `author`."""
+        if not self.tables.keys() & {*TAKEDOWNS}:
+            return np.zeros(len(photos), bool)
+        return self.takes_down(photos) | self.forgets(photos["author"])
+
+    @cached_property
+    def forgotten(self) -> IntArray:
+        """Hashes that change whenever the forgotten users do."""
+        return np.union1d(self.held("user").index, self.held("mark").index)
+
+    def _marks(self, kind: str, ids: Ids) -> BoolArray:
+        if not len(self.held("mark")):  # They are slow to compute.
+            return np.zeros(len(ids), bool)
+        return self.holds("mark", mark_keys(kind, ids))
+
+    def with_takedowns(self, photos: pd.DataFrame) -> "Record":
+        """Take down some rows of a catalogue."""
+        hashes = np.concatenate([photos["checksum"], photos["vector"]])
+        names = np.tile(photos["key"].to_numpy().astype(str), 2)
+        record = self.decide("content", hashes[hashes != 0], names[hashes != 0])
+        return record.decide("photo", photos["key"])
+
+    def without_takedowns(self, photos: Ids = (), users: Ids = ()) -> "Record":
+        keys, content = keys_of(photos), self.held("content")
+        theirs = content.index[content["name"].astype(np.uint64).isin(keys)]
+        record = self.undo("photo", keys).undo("content", theirs).undo("user", keys_of(users))
+        if len(self.held("mark")):
+            marks = np.append(mark_keys("photo", photos), mark_keys("author", users))
+            return record.undo("mark", marks)
+        return record
+
+    # Decisions that have a name
+
+    def names(self, kind: Kind) -> list[str]:
+        return self.held(kind)["name"].tolist()
+
+    def with_named(self, kind: Kind, name: str, data: bytes | None) -> "Record":
+        """Make or replace a decision, or with None undo it."""
+        if data is not None:
+            if not name.strip():
+                raise InputError(f"Give the {kind} a --name.")
+            return self.decide(kind, keys_of([name]), name, data)
+        if not (names := self.names(kind)):
+            raise InputError(f"There is no {kind} to undo.")
+        if name not in names:
+            raise unknown_name(kind, name, names)
+        return self.undo(kind, keys_of([name]))
+
+    @property
+    def conditions(self) -> list[str]:
+        return self.names("condition")
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        return {name: Rule.from_json(data) for name, data in self._data("rule")}
+
+    @cached_property
+    def topics(self) -> dict[str, Rule]:
+        return {name: Rule.from_json(data) for name, data in self._data("topic")}
+
+    @property
+    def feedback(self) -> dict[str, pd.DataFrame]:
+        """The tables of feedback, less the rows of forgotten users. Each call reads them anew."""
+        return {name: self._less_forgotten(table) for name, table in self._feedback()}
+
+    def with_feedback(self, name: str, table: pd.DataFrame | None) -> "Record":
+        if table is None:
+            return self.with_named("feedback", name, None)
+        return self.with_named("feedback", name, self._less_forgotten(table).to_parquet())
+
+    def with_forgotten(self, users: Ids) -> "Record":
+        """Forget users, and erase their rows of feedback."""
+        record = self.decide("user", keys_of(users))
+        for name, table in self._feedback():
+            if len(record._less_forgotten(table)) < len(table):
+                record = record.with_feedback(name, table)
+        return record
+
+    def _feedback(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        return ((name, pd.read_parquet(io.BytesIO(data))) for name, data in self._data("feedback"))
+
+    def _less_forgotten(self, table: pd.DataFrame) -> pd.DataFrame:
+        if "user" not in table:
+            return table
+        return table[~self.forgets(table["user"])].reset_index(drop=True)
+
+    def _data(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
+        return zip(self.names(kind), self.held(kind)["data"], strict=True)
+
+    # Storage
+
+    def to_bytes(self) -> bytes:
+        table = pd.concat(self.tables, names=["kind", "key"]).reset_index()
+        table.attrs = {"format": FORMAT}
+        return table.to_parquet(index=False, compression="zstd", write_statistics=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.from_bytes(path.read_bytes(), path)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: object) -> Self:
+        table = pd.read_parquet(io.BytesIO(data))
+        check_format(table.attrs, FORMAT, source)
+        table.attrs = {}
+        table = table.set_index("key").rename_axis(None)
+        return cls({kind: rows.drop(columns="kind") for kind, rows in table.groupby("kind")})
+
+    @cached_property
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        return 32 * len(self) + sum(
+            len(data) for kind in ("rule", "topic", "feedback") for _, data in self._data(kind)
+        )
+
+
+def _of(tables: Iterable[tuple[Kind, pd.DataFrame]]) -> Record:
+    return Record({kind: table for kind, table in tables if len(table)})
+
+
+def merged(segments: Iterable[Record]) -> Record:
+    return reduce(Record.__or__, reversed([*segments]), Record())
+
+
+def next_segment(stored: Sequence[Record], record: Record) -> tuple[int, Record]:
+    """Return how many of the stored segments to keep, and the one to write after them.
+
+    A segment is kept while it is over twice as large as what follows it. So there are few, and
+    the large ones are seldom written again. Replaced feedback goes at once: it may be personal.
+    """
+    kept = len(stored)
+    for number, segment in reversed([*enumerate(stored)]):
+        if segment.only("feedback").in_force().since(record):
+            kept = number
+    while True:
+        rest = record.since(merged(stored[:kept]))
+        if not kept or stored[kept - 1].size > 2 * rest.size:
+            return kept, rest
+        kept -= 1

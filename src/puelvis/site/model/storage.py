@@ -1,0 +1,288 @@
+"""Writes and reads a saved model: a manifest, and the files that it names.
+
+A save writes only what has changed, and a server's next load reads only that.
+"""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+from puelvis.compat import saved_models as older
+from puelvis.compat.model_files import format_1_generation
+from puelvis.compat.taste_0_1 import completed
+from puelvis.core.errors import InputError
+from puelvis.core.hashing import digest, sha256
+from puelvis.core.settings import Settings
+from puelvis.core.version import __version__
+from puelvis.geometry.projection import Projection
+from puelvis.models import model_class
+from puelvis.models.base import Scorer
+from puelvis.site.model import folder as folders
+from puelvis.site.model import matrices
+from puelvis.site.model.catalogue import changes_since, with_changes
+from puelvis.site.model.folder import FORMAT, MANIFEST, check_target, locked, read_manifest
+from puelvis.site.model.model import Part, SavedModel
+from puelvis.site.model.policy import Policy
+from puelvis.site.model.record import Record, merged, next_segment
+
+Writer = Callable[[BinaryIO], object]
+_OF_THE_PROJECTION = ("content_width", "takes_root", "same_shot", "photos")
+_MATRICES = ("encoded", "looks")
+"""The files of the embeddings are called `looks`, and that of their projection `space`."""
+
+
+def save(model: SavedModel, folder: Path) -> str:
+    """Write a new generation, switch the manifest to it, and only then delete the old one.
+
+    Returns the generation.
+    """
+    check_target(folder)
+    with locked(folder):
+        replaced, generation = check_target(folder), folders.new_generation()
+        is_an_edit = replaced is not None and replaced["generation"] == model.id
+        stored = {n: p for n, p in model.stored.items() if is_an_edit and p.path.parent == folder}
+        try:
+            kept, writers, added = _plan(model, stored)
+            files = {name: (stored[name].path, stored[name].checksum) for name in kept}
+            for name, write in writers.items():
+                part, suffix = name.split(".")
+                path = _write(folder / f"{part.split('_')[0]}-{generation}.{suffix}", write)
+                files[part] = path, sha256(path)
+            manifest = _describe(model) | {
+                "generation": generation,
+                "replaces": format_1_generation(replaced),
+                "files": {part: path.name for part, (path, _) in files.items()},
+                "sha256": {part: checksum for part, (_, checksum) in files.items()},
+                "added": added,
+            }
+            text = json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode()
+            scratch = _write(folder / f"manifest-{generation}.json", lambda file: file.write(text))
+            scratch.replace(folder / MANIFEST)
+        finally:
+            folders.sweep(folder, check_target(folder))
+    return generation
+
+
+def _describe(model: SavedModel) -> dict[str, Any]:
+    projection = model.projection
+    return {
+        "format": FORMAT,
+        "written_by": __version__,
+        "settings": model.scorer.settings.model_dump(),
+        "features": model.features,
+        "encoder": model.encoder,
+        "about": model.about,
+        "policy": model.policy.model_dump(),
+        "stages": list(model.stages),
+        "space": projection and {n: getattr(projection, n) for n in _OF_THE_PROJECTION},
+        "rules": dict(model.rules),
+        "topics": dict(model.topics),
+    }
+
+
+def _plan(
+    model: SavedModel, stored: Mapping[str, Part]
+) -> tuple[list[str], dict[str, Writer], dict[str, Any]]:
+    """Return the parts to keep and the files to write. Rows are added to the matrices at once."""
+    kept, writers, added = list[str](), dict[str, Writer](), dict[str, Any]()
+    for name, value, write in [
+        ("weights.safetensors", model.scorer, partial(_write_weights, model)),
+        ("users.parquet", model.users, partial(_write_table, model.users.to_frame("user"))),
+        ("space.safetensors", model.projection, partial(_write_projection, model)),
+        ("learnt.safetensors", model.learnt or None, partial(_write_arrays, model.learnt)),
+    ]:
+        if (part := name.split(".")[0]) in stored and stored[part].value is value:
+            kept.append(part)
+        elif value is not None:
+            writers[name] = write
+
+    both = zip(_MATRICES, (model.encoded.numpy(), model.embeddings), strict=True)
+    arrays, catalogue = (
+        {name: matrix for name, matrix in both if matrix is not None},
+        model.catalogue,
+    )
+    if all(
+        name in stored and matrices.can_hold(stored[name].path, arrays[name]) for name in arrays
+    ):
+        for name, matrix in arrays.items():
+            added[name] = matrices.append_rows(stored[name].path, matrix, stored[name].value)
+            kept.append(name)
+    else:
+        # In the catalogue's order, an item is one slice, and no unlisted row is left.
+        rows, catalogue = catalogue["row"].to_numpy(), catalogue.assign(row=range(len(catalogue)))
+        writers |= {f"{n}.npy": partial(matrices.write_rows, arrays[n], rows) for n in arrays}
+
+    changes = changes_since(stored["catalogue"].value, catalogue) if "catalogue" in stored else None
+    if changes is None:
+        writers["catalogue.parquet"] = partial(_write_table, catalogue)
+    else:
+        kept.append("catalogue")
+        writers |= {"changes.parquet": partial(_write_table, changes)} if len(changes) else {}
+
+    segments = _segments(stored)
+    count, segment = next_segment([stored[name].value for name in segments], model.record)
+    if segment:
+        writers[f"record_{count}.parquet"] = lambda file: file.write(segment.to_bytes())
+    return kept + segments[:count], writers, added
+
+
+def _segments(parts: Mapping[str, object]) -> list[str]:
+    """Name the parts of the record, oldest first."""
+    return [f"record_{n}" for n in range(sum(name.startswith("record_") for name in parts))]
+
+
+def _write(path: Path, write: Writer) -> Path:
+    with path.open("xb") as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+    return path
+
+
+def _write_weights(model: SavedModel, file: BinaryIO) -> None:
+    weights = {name: value.cpu().contiguous() for name, value in model.scorer.state_dict().items()}
+    if model.encoded.dtype == torch.float16:
+        for table in model.scorer.user_tables(len(model.users)):
+            weights[f"{table}.weight"] = weights[f"{table}.weight"].half()
+    file.write(safetensors.torch.save(weights))
+
+
+def _write_projection(model: SavedModel, file: BinaryIO) -> None:
+    assert model.projection
+    _write_arrays({"mean": model.projection.mean, "matrix": model.projection.matrix}, file)
+
+
+def _write_arrays(arrays: Mapping[str, np.ndarray], file: BinaryIO) -> None:
+    file.write(safetensors.numpy.save({n: np.asarray(a, order="C") for n, a in arrays.items()}))
+
+
+def _write_table(table: pd.DataFrame, file: BinaryIO) -> None:
+    repeating = list(table.columns.intersection(["item", "folder", "flaw"]))
+    table.to_parquet(
+        file, index=False, compression="zstd", use_dictionary=repeating, write_statistics=False
+    )
+
+
+def load(
+    folder: Path, *, earlier: SavedModel | None = None, check_arrays: bool = True
+) -> SavedModel:
+    """Read a model, and take what has not changed from an `earlier` generation of it.
+
+    The large arrays are mapped. An edit that leaves them alone need not `check_arrays`.
+    """
+    known = earlier.stored if earlier else {}
+    return _in_one_generation(folder, read_manifest, partial(_load, known, check_arrays))
+
+
+def read_record(folder: Path) -> Record:
+    """Read only the decisions, which outlive a damaged model. A new folder has none."""
+
+    def read(folder: Path, manifest: dict[str, Any]) -> Record:
+        if older.is_older(manifest):
+            return older.record_of(folder, manifest)
+        return merged(
+            Record.read(_checked(folder, manifest, n)) for n in _segments(manifest["files"])
+        )
+
+    return _in_one_generation(folder, folders.found_manifest, read)
+
+
+def _in_one_generation(
+    folder: Path, read_first: Callable[..., Any], read: Callable[..., Any]
+) -> Any:
+    manifest = read_first(folder)
+    while True:
+        try:
+            return read(folder, manifest) if manifest else Record()
+        except FileNotFoundError as error:
+            # An edit that ended meanwhile has deleted this generation, and left a newer one.
+            before, manifest = manifest, read_first(folder)
+            if manifest == before:
+                raise InputError(f"The model {folder} is incomplete: {error}.") from error
+
+
+def _checked(folder: Path, manifest: Mapping[str, Any], part: str) -> Path:
+    if sha256(path := folder / folders.files_of(manifest)[part]) != manifest["sha256"][part]:
+        raise matrices.damaged(path)
+    return path
+
+
+def _load(
+    known: Mapping[str, Part], check_arrays: bool, folder: Path, manifest: dict[str, Any]
+) -> SavedModel:
+    files, checksums, stored = folders.files_of(manifest), manifest["sha256"], dict[str, Part]()
+
+    def is_known(part: str) -> bool:
+        return part in known and known[part][:2] == (folder / files[part], checksums[part])
+
+    def read(part: str, reader: Callable[[Path], Any]) -> Any:
+        if part not in files:
+            return None
+        value = known[part].value if is_known(part) else reader(_checked(folder, manifest, part))
+        stored[part] = Part(folder / files[part], checksums[part], value)
+        return value
+
+    def matrix(part: str) -> Any:
+        if not files.get(part, "").endswith(".npy"):
+            return read(part, older.read_encoded)
+        checksum = checksums[part] if check_arrays and not is_known(part) else None
+        rows = matrices.read_rows(
+            folder / files[part], checksum, manifest.get("added", {}).get(part)
+        )
+        stored[part] = Part(folder / files[part], checksums[part], len(rows))
+        return rows
+
+    users, embeddings = read("users", lambda path: pd.read_parquet(path)["user"]), matrix("looks")
+    lines = (
+        {} if older.is_older(manifest) else {n: _lines(manifest[n]) for n in ("rules", "topics")}
+    )
+    model = SavedModel(
+        scorer=read("weights", partial(_read_scorer, manifest, len(users))),
+        encoded=torch.from_numpy(matrix("encoded")),
+        catalogue=with_changes(
+            read("catalogue", pd.read_parquet), read("changes", pd.read_parquet)
+        ),
+        users=users,
+        features=manifest["features"],
+        encoder=manifest["encoder"],
+        about=manifest["about"],
+        projection=read("space", lambda path: Projection(**_arrays(path), **manifest["space"])),
+        embeddings=None if embeddings is None else matrices.as_rows(embeddings),
+        record=merged(read(name, Record.read) for name in _segments(files)),
+        policy=Policy.of(manifest.get("policy", {})),
+        stages=tuple(manifest.get("stages", ())),
+        learnt=read("learnt", _arrays) or {},
+        id=manifest["generation"],
+        stored=stored,
+        **lines,
+    )
+    return older.upgraded(model, folder, manifest) if older.is_older(manifest) else model
+
+
+def _read_scorer(manifest: Mapping[str, Any], users: int, path: Path) -> Scorer:
+    settings = completed(Settings.of(manifest["settings"]))
+    with torch.random.fork_rng(devices=[]):
+        scorer = model_class(settings.model)(users, manifest["features"], settings)
+    try:
+        scorer.load_state_dict(safetensors.torch.load(path.read_bytes()))
+    except RuntimeError as error:
+        problem = f"The class {settings.model} no longer fits {path.parent}: {error}"
+        raise InputError(problem) from error
+    return scorer.eval()
+
+
+def _arrays(path: Path) -> dict[str, Any]:
+    return safetensors.numpy.load(path.read_bytes())
+
+
+def _lines(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (tuple(direction), threshold) for name, (direction, threshold) in stored.items()}

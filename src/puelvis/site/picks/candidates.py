@@ -1,0 +1,118 @@
+"""What the stages pass along: some lists of candidates, and in the end their picks."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+    from puelvis.site.picks.index import Index
+    from puelvis.site.picks.own_photos import OwnPhotos
+    from puelvis.site.picks.request import Pairs, Request
+    from puelvis.site.picks.stage import Stage
+
+_AHEAD = 0.01
+
+
+class Candidates:
+    """The photos of each pair's item, as columns of the shape (lists, photos).
+
+    A list is one pair of a user and an item. Shorter lists are padded. A photo is its row in the
+    catalogue, and a cell is its place among all the lists' candidates, back to back.
+    """
+
+    spread: FloatArray | float = 1.0
+    """What one standard deviation of the score is worth, in each list."""
+    is_last: BoolArray | None = None
+    """The candidates that are shown only when nothing else is left."""
+    is_personal: BoolArray
+    """For each list, whether anything about its user went into the order."""
+    own: OwnPhotos | None = None
+    nearest_own: tuple[IntArray, FloatArray]
+    """For each pick, the most similar of the `own` photos of its user, and the similarity."""
+    cells: IntArray
+    """The picks, in the shape (lists, k)."""
+    is_pick: BoolArray
+    """False where a list has run out."""
+
+    def __init__(self, index: Index, request: Request, pairs: Pairs, prior: FloatArray) -> None:
+        self.index, self.request, self.options, self.pairs = index, request, request.options, pairs
+        sizes = index.by_item.sizes.take(pairs.items)
+        places = np.arange(max(sizes.tolist()))
+        self.is_real = places < sizes[:, None]
+        self.photos = index.by_item.offsets.take(pairs.items)[:, None] + places * self.is_real
+        self.groups = index.groups.take(self.photos, axis=1)
+        """Shape (3, lists, photos): each one's author, cluster and group of near-duplicates."""
+        self.is_others = self.is_real & (self.groups[0] != pairs.users[:, None])
+        self.score = prior.take(self.photos)
+        self.is_shown = self.is_wanted = self.is_allowed = self.is_real
+        """What moderation leaves; of that, what the caller does; of that, what all filters do."""
+        self.is_forced: BoolArray | None = None
+        """Candidates that a reranker lets in although they are not allowed."""
+        self.said: dict[tuple[Stage, int], BoolArray] = {}
+        """For some phrases of `why`, the candidates of which each is true; and below, the picks."""
+        self.said_of_picks: dict[tuple[Stage, int], BoolArray] = {}
+        self.picks: dict[str, np.ndarray] = {}
+        """The picks' columns, each of the shape (lists, k)."""
+        self.columns: dict[str, np.ndarray] = {}
+        """Further columns of the candidates, which their picks take over."""
+
+    def column(self, name: str) -> np.ndarray:
+        """Return a column of the catalogue, for each candidate."""
+        return self.index.column(name).take(self.photos)
+
+    @cached_property
+    def user_ids(self) -> list[str]:
+        """Each list's user, also where the catalogue has no photo of theirs."""
+        pairs = self.pairs
+        users = zip(pairs.users.tolist(), pairs.places.tolist(), strict=True)
+        return [self.index.user_id(number, pairs.named[place]) for number, place in users]
+
+    @cached_property
+    def content(self) -> FloatArray:
+        """What each candidate shows, in the shape (lists, photos, width)."""
+        return self.index.content(self.photos)
+
+    @property
+    def open_scores(self) -> FloatArray:
+        """The scores, with -inf for whatever cannot be picked."""
+        is_open = self.is_allowed if self.is_forced is None else self.is_allowed | self.is_forced
+        return np.where(is_open, self.score, -np.inf)
+
+    @property
+    def contenders(self) -> BoolArray:
+        """The best of each list, and the candidates that a reranker may put in its place.
+
+        Nothing replaces a pin, nothing from the end of the list moves up, and under a search a
+        match is replaced only by another.
+        """
+        scores = self.open_scores
+        best, is_open = (np.arange(len(scores)), scores.argmax(1)), scores > -np.inf
+        if self.is_last is not None:
+            is_open &= ~self.is_last
+        if self.is_forced is not None:
+            is_open &= ~self.is_forced.any(1, keepdims=True)
+        if "match" in self.columns:
+            is_match = self.columns["match"] > 0.5
+            is_open &= is_match | ~is_match[best][:, None]
+        is_open[best] = True
+        return is_open
+
+    def force(self, chosen: BoolArray) -> None:
+        self.is_forced = chosen if self.is_forced is None else self.is_forced | chosen
+
+    def put_first(self, places: IntArray) -> BoolArray:
+        """Raise one candidate of each list to the top, and return those that were not there."""
+        scores = self.open_scores
+        is_raised = np.zeros(scores.shape, bool)
+        is_raised[np.arange(len(places)), places] = places != scores.argmax(1)
+        top = scores.max(1, keepdims=True) + _AHEAD * self.spread
+        self.score = np.where(is_raised, top, self.score)
+        return is_raised
+
+    def say(self, stage: Stage, is_true: BoolArray, phrase: int = 0) -> None:
+        """Add one of a stage's `words` to the `why` of the candidates of which it is true."""
+        self.said[stage, phrase] = is_true

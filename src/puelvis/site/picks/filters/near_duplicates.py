@@ -1,0 +1,137 @@
+"""Groups an item's bursts, crops and re-uploads, and leaves out the user's own with theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.encoders.names import STAGES
+from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
+from puelvis.site.picks.stage import Filter
+
+if TYPE_CHECKING:
+    from puelvis.site.picks.candidates import Candidates
+    from puelvis.site.picks.precompute import ChangedItems
+
+_NEIGHBOUR_SHARE = 0.55
+"""A group reaches this share of the gap to a photo's own fifth nearest by others."""
+_MAX_REACH = 2.0
+"""As a multiple of the gap within which any two photos are near-duplicates."""
+_HASHED_REACH = 0.8
+_SAME_BITS, SAME_TURNED_BITS = 8, 4
+_CELL, _CELLS_EACH = 256, 4
+_LINKS_EACH = 4
+
+
+class NearDuplicates(Filter):
+    name = "near_duplicates"
+    detail_reach: float = 0.7
+    """How far the early stages of two near-duplicates may differ, as a share of `1 - same_shot`.
+
+    Two photos of one breed of dog may share their content, but seldom their light and texture.
+    """
+
+    def precompute(self, items: ChangedItems) -> None:
+        duplicates, projection = items.writable("duplicates", np.int32(0)), self.model.projection
+        for item in items:
+            if projection is None:
+                duplicates[item.photos] = np.arange(len(item.photos))
+                continue
+            embeddings = item.embeddings
+            early = slice(projection.content_width, None if self.model.encoder in STAGES else 0)
+            detail = embeddings[:, early] / self.detail_reach**0.5
+            photos = Photos(embeddings, detail, item["author"], item["pixels"], item["turned"])
+            duplicates[item.photos] = groups(photos, projection.same_shot)
+
+    def filter(self, candidates: Candidates) -> None:
+        is_own = candidates.is_real ^ candidates.is_others
+        if np.count_nonzero(is_own):
+            candidates.is_allowed = candidates.is_allowed & ~with_duplicates(candidates, is_own)
+
+
+def with_duplicates(candidates: Candidates, chosen: BoolArray) -> BoolArray:
+    """Widen a choice of candidates to their whole groups."""
+    group = candidates.groups[2]
+    lists, places = chosen.nonzero()
+    is_chosen = np.zeros((len(group), group.max() + 1), bool)
+    is_chosen[lists, group[lists, places]] = True
+    return is_chosen[np.arange(len(group))[:, None], group]
+
+
+class Photos(NamedTuple):
+    embeddings: FloatArray
+    detail: FloatArray
+    """Their part that comes from the encoder's early stages, if it has any."""
+    author: IntArray
+    pixels: IntArray
+    """A perceptual hash of 64 bits, or 0 where unknown."""
+    turned: IntArray
+    """Another, which a turn by 90 degrees does not change."""
+
+
+def groups(photos: Photos, same_shot: float) -> IntArray:
+    """Number the photos so that near-duplicates share a number, which is below their count."""
+    group, links = np.arange(len(photos.author)), []
+    for cell in _cells(photos.embeddings):
+        is_same = _same(Photos._make(column[cell] for column in photos), 1 - same_shot)
+        if np.count_nonzero(is_same) > len(cell):
+            # A few links join a photo to its group. A flood of copies would have millions.
+            is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_EACH
+            links.append(cell[np.argwhere(is_same)])
+    if links:
+        one, other = np.concatenate(links).T
+        while (group[one] != group[other]).any():
+            ends = group[one], group[other]
+            np.minimum.at(group, np.maximum(*ends), np.minimum(*ends))
+            while (group[group] != group).any():
+                group = group[group]
+    return group
+
+
+def _are_close(hashes: IntArray, bits: int) -> BoolArray:
+    is_known = hashes != 0
+    return (np.bitwise_count(hashes[:, None] ^ hashes) <= bits) & is_known & is_known[:, None]
+
+
+def _same(photos: Photos, least: float) -> BoolArray:
+    """A crop may lie further from its original than two red apples do from each other.
+
+    What tells it is that nothing else lies near, so each photo's reach goes by its neighbours.
+    """
+    gaps = 1 - similarity(photos.embeddings, photos.embeddings)
+    is_same = gaps < least
+    if np.count_nonzero(gaps < _MAX_REACH * least) > len(gaps) > NEIGHBOUR:
+        others = np.where(photos.author[:, None] != photos.author, gaps, np.inf)
+        others.partition(NEIGHBOUR - 1, axis=1)
+        width = photos.embeddings.shape[1]
+        reach = beyond_chance(_NEIGHBOUR_SHARE, width) * others[:, NEIGHBOUR - 1]
+        root = np.sqrt(np.where(reach < np.inf, reach.clip(least, _MAX_REACH * least), least))
+        is_same = gaps < root[:, None] * root
+    if np.count_nonzero(is_same) > len(gaps):
+        is_same &= 1 - similarity(photos.detail, photos.detail) < least
+    if photos.pixels.any():
+        # Plain pictures share their hashes by chance, so the embeddings must not be far apart.
+        is_same |= _are_close(photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)
+    if photos.turned.any():
+        is_same |= _are_close(photos.turned, SAME_TURNED_BITS)
+    return is_same
+
+
+def _cells(embeddings: FloatArray) -> Iterator[IntArray]:
+    """Yield overlapping sets of photos, such that two near ones nearly always share one."""
+    if len(embeddings) <= BLOCK:
+        yield np.arange(len(embeddings))
+        return
+    centres = embeddings[: _CELLS_EACH * len(embeddings) // _CELL][:BLOCK]
+    nearest = [
+        np.argpartition(embeddings[span] @ centres.T, -_CELLS_EACH)[:, -_CELLS_EACH:].copy()
+        for span in spans(len(embeddings), BLOCK)
+    ]
+    cell = np.concatenate(nearest).ravel()
+    members = np.argsort(cell, kind="stable") // _CELLS_EACH
+    for photos in np.split(members, np.cumsum(np.bincount(cell))[:-1]):
+        # The parts of a crowded cell share one photo, through which a flood of copies is joined.
+        yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, BLOCK))

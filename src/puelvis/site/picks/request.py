@@ -1,0 +1,142 @@
+"""What a caller asks for, checked: the pairs, and the options that hold for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral, Number
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator, ValidationError
+
+from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.config import Config
+from puelvis.core.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from puelvis.site.picks.index import Index
+
+T = TypeVar("T")
+
+MAX_HISTORY = 1024
+"""A pick is scored against a steady sample of so many of the user's photos, to bound its cost."""
+
+
+def as_id(value: object) -> object:
+    """An id may come as a number."""
+    if isinstance(value, Number) and not isinstance(value, bool):
+        from puelvis.io.ids import as_text
+
+        return as_text(value)
+    return value
+
+
+def as_ids(values: object) -> object:
+    """One id stands for a list of one."""
+    if isinstance(values, str | Number | Mapping):
+        return [as_id(values)]
+    return list(map(as_id, values)) if isinstance(values, Iterable) else values
+
+
+Id = Annotated[str, BeforeValidator(as_id)]
+AS_IDS = BeforeValidator(as_ids)
+
+
+class Pairs(NamedTuple):
+    """Users and items by their numbers. An unknown one is -1."""
+
+    users: IntArray
+    items: IntArray
+    places: IntArray
+    """Each pair's place in the call."""
+    named: Sequence[object]
+    """The users of the whole call as they were named, by place."""
+
+    def part(self, rows: IntArray) -> Pairs:
+        return Pairs(self.users[rows], self.items[rows], self.places[rows], self.named)
+
+
+class Given(NamedTuple):
+    """Photos of the user's that came with the request."""
+
+    encoded: FloatArray
+    embeddings: FloatArray
+
+
+class Request:
+    """Checked options, and what stages work out from them once for all their pairs."""
+
+    def __init__(
+        self,
+        index: Index,
+        declared: type[Config],
+        k: int,
+        options: Mapping[str, Any],
+        given: Given | None = None,
+    ) -> None:
+        if not isinstance(k, Integral) or k < 1:
+            raise InputError(f"k is {k}. It must be a whole number, 1 or more.")
+        self.index: Index = index
+        self.k: int = k
+        self.given: Given | None = given
+        self.options: Any = _checked(declared, options)
+        fields = declared.model_fields if options else {}
+        self.names: frozenset[str] = frozenset(
+            [name for name in options if getattr(self.options, name) != fields[name].default]
+        )
+        """The options that differ from their defaults."""
+        self.page: dict[Any, Any] = {}
+        """Shared by all requests of one call, for stages that look across its pairs."""
+        self._known: dict[Any, Any] = {}
+        self._asked: Mapping[str, Any] = options
+
+    def but(self, own: Mapping[str, Any]) -> Request:
+        """Return the request of a pair that has options of its own."""
+        if not isinstance(own, Mapping):
+            raise InputError(f"A pair's own options must be a dictionary, not {own!r:.80}.")
+        if not (own := {name: value for name, value in own.items() if value is not None}):
+            return self
+        k = own.pop("k", self.k)
+        request = Request(self.index, type(self.options), k, {**self._asked, **own}, self.given)
+        request.page = self.page
+        return request
+
+    def once(self, key: object, work: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = work()
+        return self._known[key]
+
+    def photos(self, option: str) -> IntArray:
+        """Number an option's photos. An unknown one may have been taken down, and is skipped."""
+
+        def numbers() -> IntArray:
+            found = dict.fromkeys(map(self.index.photo_number, getattr(self.options, option)))
+            return np.array([number for number in found if number >= 0], int)
+
+        return self.once(option, numbers)
+
+    @property
+    def liked(self) -> IntArray:
+        """The liked photos that count: the latest of those that the site shows."""
+        if "liked" not in self.names:
+            return _NO_PHOTOS
+        return self.index.only_shown(self.photos("liked"))[-MAX_HISTORY:]
+
+
+_NO_PHOTOS = np.empty(0, np.int64)
+_DEFAULTS: dict[type[Config], Config] = {}
+
+
+def _checked(declared: type[Config], options: Mapping[str, Any]) -> Config:
+    """None leaves an option's default."""
+    if not options:
+        return _DEFAULTS.get(declared) or _DEFAULTS.setdefault(declared, declared())
+    for name in options.keys() - declared.model_fields.keys():
+        raise unknown_name("keyword", name, declared.model_fields)
+    try:
+        return declared(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[-1]
+        cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "It must")
+        fault = f"{problem['loc'][0]} is {problem['input']!r:.80}"
+        raise InputError(f"{fault}. {cause.rstrip('.')}.") from error

@@ -1,0 +1,128 @@
+"""Tables of pairs, whose columns may hold each pair's own options, and tables of picks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args, get_origin
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import IntArray
+from puelvis.core.errors import InputError
+from puelvis.data.credits import credits_in
+from puelvis.io.ids import column_as_text
+from puelvis.io.values import as_list, blanks, truth
+from puelvis.site.picks.pipeline import STATUSES, Lists, Pipeline
+from puelvis.site.picks.request import Request
+
+if TYPE_CHECKING:
+    from puelvis.site.picks.index import Index
+
+_NONE = np.array(None)
+_OPTIONAL = {
+    "propensity": float,
+    "match": float,
+    "width": "Int32",
+    "height": "Int32",
+    "crop": object,
+}
+
+
+def requests_of(pairs: pd.DataFrame, request: Request, pipeline: Pipeline) -> list[Request]:
+    """Return each row's request, or just one where no row has options of its own."""
+    fields, index = pipeline.options.model_fields, pipeline.index
+    if not (names := [name for name in ("k", *fields) if name in pairs]) or pairs.empty:
+        return [request]
+
+    def reader(name: str) -> Callable[[str], Any]:
+        kind = int if name == "k" else fields[name].annotation
+        kinds = {get_origin(each) or each for each in (kind, *get_args(kind))}
+        if list in kinds:
+            return lambda text: _listed(text, index)
+        if bool in kinds:
+            return lambda text: text if truth(text) is None else truth(text)
+        return _number if kinds & {int, float} else str
+
+    texts = pd.DataFrame({name: _as_texts(pairs[name]) for name in names})
+    numbers, distinct = pd.MultiIndex.from_frame(texts).factorize()
+    readers, requests = [reader(name) for name in names], list[Request]()
+    for row in distinct:
+        own = {n: read(text) for n, read, text in zip(names, readers, row, strict=True) if text}
+        try:
+            requests.append(request.but(own))
+        except InputError as error:
+            place = pairs.index[np.argmax(numbers == len(requests))]
+            raise InputError(f"The pairs, {pairs.index.name or 'row'} {place}: {error}") from error
+    return requests if len(requests) == 1 else [requests[number] for number in numbers.tolist()]
+
+
+def _as_texts(column: pd.Series) -> pd.Series:
+    if column.dtype == object:
+        column = column.map(
+            lambda cell: (
+                json.dumps(list(cell), default=str)
+                if isinstance(cell, list | tuple | set | np.ndarray)
+                else cell
+            )
+        )
+    texts = column_as_text(column.reset_index(drop=True))
+    return texts.mask(blanks(texts), "")
+
+
+def _listed(text: str, index: Index) -> list[Any]:
+    """An id may itself hold a comma or a bar."""
+    if max(index.item_number(text), index.photo_number(text)) >= 0:
+        return [text]
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(text), list):
+            return parsed
+    return as_list(text)
+
+
+def _number(text: str) -> object:
+    with suppress(ValueError):
+        number = float(text.replace(",", "."))
+        return int(number) if number.is_integer() else number
+    return text
+
+
+def picks_table(ids: pd.DataFrame, lists: Lists, pipeline: Pipeline, names: Any) -> pd.DataFrame:
+    """Give each pick a row. A pair without picks keeps one. `names` are the catalogue's photos."""
+    every = lists.picks["photo"]
+    pair, place = np.nonzero((every >= 0) | (np.arange(every.shape[1]) == 0))
+    picks = {name: column[pair, place] for name, column in lists.picks.items()}
+    is_found = picks["photo"] >= 0
+    sentence, bits = pd.factorize(picks["why"])
+    sentences = pd.array([pipeline.why[each] for each in bits.tolist()], dtype="str")
+    further = {
+        name: pd.array(np.where(is_found, picks.get(name, _NONE), _NONE), dtype=kind)
+        for name, kind in _OPTIONAL.items()
+    }
+    return ids.iloc[pair].assign(
+        rank=pd.arrays.IntegerArray(place + 1, mask=~is_found),
+        photo=names.take(picks["photo"], allow_fill=True),
+        score=np.where(is_found, picks["score"], np.nan),
+        personalised=lists.is_personal[pair] & is_found,
+        reason=names.take(picks["reason"], allow_fill=True),
+        status=pd.array(STATUSES, dtype="str").take(lists.status[pair]),
+        why=sentences.take(np.where(is_found, sentence, -1), allow_fill=True),
+        **further,
+        **_credits(pipeline.index, picks["photo"]),
+    )
+
+
+def _credits(index: Index, photos: IntArray) -> dict[str, Any]:
+    tables = [credits_in(Path(folder)) for folder in index.folders if folder]
+    which, distinct = (
+        pd.factorize(photos) if any(tables) else (np.full(len(photos), -1), photos[:0])
+    )
+    found = [
+        next((table[photo] for table in tables if photo in table), (None, None, None))
+        for photo in index.photos[distinct].tolist()
+    ]
+    columns = pd.DataFrame(found, columns=["credit", "source", "licence"], dtype="str")
+    return {name: columns[name].array.take(which, allow_fill=True) for name in columns}

@@ -1,0 +1,166 @@
+"""A registered name's record of moderation, kept in MLflow so that every machine sees it.
+
+It is a run of its own experiment. Each change uploads a segment, and then a tag that names it, so
+one query tells a server whether anything is new. Segments merge in any order, so writers on
+several machines need no lock.
+"""
+
+import hashlib
+import re
+import tempfile
+import uuid
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from mlflow.entities import Experiment, Run, ViewType
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from puelvis.compat.marks import TAG, as_keys
+from puelvis.core.errors import InputError
+from puelvis.core.hashing import digest, sha256
+from puelvis.site.model.record import Record, merged, next_segment
+from puelvis.tracking.store import Store, all_pages
+
+EXPERIMENT = "pu-elvis moderation"
+_OF, _SEGMENT = "puelvis.record_of", "puelvis.segment."
+_NOTE = (
+    "The takedowns, rules, pins and feedback of the registered model {}. Do not delete this run."
+)
+
+
+class NamedRecord:
+    """`cache` is a folder for the segments that were downloaded."""
+
+    def __init__(self, store: Store, name: str, cache: Path) -> None:
+        self._store, self._client, self._name, self._cache = store, store.client, name, cache
+        self._runs: list[Run] = []
+        self._marks: list[str] = []
+
+    def poll(self) -> str:
+        """Ask MLflow how things stand. Return a token that changes when the record does."""
+        self._runs = self._find_runs()
+        try:
+            tags = self._client.get_registered_model(self._name).tags
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            tags = {}
+        self._marks = [tag.removeprefix(TAG) for tag in tags if tag.startswith(TAG)]
+        return digest(self.exists, list(self._segments()), len(self._marks))
+
+    @property
+    def exists(self) -> bool:
+        """Whether it had a run at the last poll. A name of an earlier release has none at first."""
+        return bool(self._runs)
+
+    def read(self) -> Record:
+        """Return the record as it stood at the last poll, or later."""
+        return merged(self._read_segments().values()) | Record().decide(
+            "mark", as_keys(self._marks), at=1
+        )
+
+    def add(self, decisions: Record) -> None:
+        self.poll()
+        run, stored = self._writable_run(), self._read_segments()
+        runs, before = self._segments(), merged(stored.values())
+        names = sorted(stored, key=lambda name: -stored[name].size)
+        kept, segment = next_segment([stored[name] for name in names], before | decisions)
+        if not segment:
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, name := f"{uuid.uuid4().hex}.parquet")
+            path.write_bytes(segment.to_bytes())
+            self._files(run).log_artifact(str(path))
+            self._client.set_tag(run.info.run_id, _SEGMENT + name, sha256(path))
+        for name in names[kept:]:
+            self._delete(runs[name][0], name)
+
+    def _delete(self, run: Run, name: str) -> None:
+        try:
+            self._client.delete_tag(run.info.run_id, _SEGMENT + name)
+        except MlflowException:  # Another writer has merged it too.
+            return
+        (self._cache / name).unlink(missing_ok=True)
+        self._files(run).delete_artifacts(name)
+
+    def _files(self, run: Run) -> ArtifactRepository:
+        return get_artifact_repository(run.info.artifact_uri, tracking_uri=self._store.uri)
+
+    def _segments(self) -> dict[str, tuple[Run, str]]:
+        """The run and the checksum of each. Two first writers may each have made a run."""
+        return {
+            tag.removeprefix(_SEGMENT): (run, checksum)
+            for run in self._runs
+            for tag, checksum in sorted(run.data.tags.items())
+            if re.fullmatch(rf"{_SEGMENT}\w+\.parquet", tag)
+        }
+
+    def _read_segments(self) -> dict[str, Record]:
+        while True:
+            segments = self._segments()
+            try:
+                found = {name: self._fetch(name, *segments[name]) for name in segments}
+            except (MlflowException, OSError):
+                self.poll()  # A writer may have merged that segment into a new one.
+                if self._segments().keys() == segments.keys():
+                    raise
+                continue
+            for path in self._cache.glob("*.parquet"):
+                if path.name not in found:
+                    path.unlink(missing_ok=True)
+            return found
+
+    def _fetch(self, name: str, run: Run, checksum: str) -> Record:
+        source, path = f"The record of {self._name!r}", self._cache / name
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(data := path.read_bytes()).hexdigest() == checksum:
+                return Record.from_bytes(data, source)
+        self._cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._cache) as scratch:
+            fetched = Path(self._files(run).download_artifacts(name, scratch))
+            if hashlib.sha256(data := fetched.read_bytes()).hexdigest() != checksum:
+                raise InputError(
+                    f"{source} is damaged: restore {name} in the run {run.info.run_id}."
+                )
+            fetched.replace(path)
+        return Record.from_bytes(data, source)
+
+    def _find_runs(self) -> list[Run]:
+        """A run or an experiment that someone has deleted in MLflow's UI still counts."""
+        if not (experiment := self._client.get_experiment_by_name(EXPERIMENT)):
+            return []
+        query = f"tags.`{_OF}` = '{digest(self._name)}'"
+        search = partial(self._client.search_runs, [experiment.experiment_id], query, ViewType.ALL)
+        return sorted(all_pages(search), key=lambda run: run.info.run_id)
+
+    def _writable_run(self) -> Run:
+        experiment = self._client.get_experiment_by_name(EXPERIMENT) or self._new_experiment()
+        if experiment.lifecycle_stage != "active":
+            self._client.restore_experiment(experiment.experiment_id)
+            self.poll()
+        for run in self._runs:
+            if run.info.lifecycle_stage != "active":
+                self._client.restore_run(run.info.run_id)
+        if self._runs:
+            return self._runs[0]
+        tags = {_OF: digest(self._name), "mlflow.note.content": _NOTE.format(self._name)}
+        run = self._client.create_run(experiment.experiment_id, tags=tags, run_name=self._name)
+        self._client.set_terminated(run.info.run_id)
+        return run
+
+    def _new_experiment(self) -> Experiment:
+        # Beside the runs' own artifacts, so that it moves with them.
+        beside = self._client.get_experiment(self._store.experiment_id).artifact_location
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        with suppress(
+            MlflowException
+        ):  # Another writer may be quicker. Any other cause shows below.
+            self._client.create_experiment(
+                EXPERIMENT, None if self._store.is_remote else beside, tags
+            )
+        if not (experiment := self._client.get_experiment_by_name(EXPERIMENT)):
+            raise InputError(f"MLflow refuses to create the experiment {EXPERIMENT!r}.")
+        return experiment

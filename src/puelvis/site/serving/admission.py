@@ -1,0 +1,162 @@
+"""Shares a worker between requests, so that large ones leave room for small ones.
+
+A small request is answered on the event loop, in the order of arrival: a thread would cost more
+than its picks. All other work waits for the threads of its kind, and ends when its client leaves.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from puelvis.site.serving import limits
+
+Result = TypeVar("Result")
+Steps = Generator[None, None, Result]
+
+
+def _busy() -> HTTPException:
+    detail = "The server is busy with other large requests. Try again in a moment."
+    return HTTPException(503, detail, {"Retry-After": "1"})
+
+
+class Threads:
+    """A few threads and their fair queue. They are daemons, so none can hold up a shutdown."""
+
+    def __init__(self, count: int) -> None:
+        self._queue: deque[tuple[Steps[Any], Future[Any]]] = deque()
+        self._spare, self._lock = count, threading.Lock()
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        def one_step() -> Steps[Result]:
+            yield from ()
+            return work()
+
+        return await self.in_turns(one_step())
+
+    async def in_turns(self, steps: Steps[Result]) -> Result:
+        """Run a generator, which goes to the back of the queue at each `yield`."""
+        future: Future[Result] = Future()
+        with self._lock:
+            if len(self._queue) >= limits.MAX_WAITING:
+                raise _busy()
+            self._queue.append((steps, future))
+            if self._spare:
+                threading.Thread(target=self._work, daemon=True).start()
+                self._spare -= 1
+        return await asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._spare += 1
+                    return
+                steps, future = self._queue.popleft()
+            if future.cancelled():
+                continue
+            with suppress(InvalidStateError):  # It was cancelled during the step.
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    future.set_result(end.value)
+                except BaseException as error:
+                    future.set_exception(error)
+                else:
+                    self._queue.append((steps, future))
+
+
+class Admission:
+    """Each kind of work has its own threads, so that none can hold up another."""
+
+    def __init__(self) -> None:
+        self.picks = Threads(2)
+        self.words = Threads(1)
+        self.files = Threads(4)
+        """For finding a picture and reading its header."""
+        self.pictures, self.uploads, self.large_pictures = Threads(2), Threads(1), Threads(1)
+        """Together they bound the pixels that are being decoded."""
+        self.weights = Threads(limits.MAX_WAITING)
+        """These only wait for a download, and briefly."""
+        self.huge_requests = asyncio.Semaphore(limits.MAX_HUGE_REQUESTS)
+        self.waiting = self.held_bytes = 0
+
+
+class Budget:
+    """What one request holds of its worker's memory."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission, self._bytes, self._is_huge = admission, 0, False
+
+    def hold(self, size: int) -> None:
+        self._bytes += size
+        self._admission.held_bytes += size
+
+    def check(self) -> None:
+        if self._bytes > limits.SMALL_BYTES and self._admission.held_bytes > limits.MAX_HELD_BYTES:
+            raise _busy()
+
+    async def admit_huge(self) -> None:
+        """Wait to be one of the few requests whose parsed body or picks may fill much memory."""
+        admission = self._admission
+        if self._is_huge:
+            return
+        if admission.waiting >= limits.MAX_WAITING:
+            raise _busy()
+        admission.waiting += 1
+        try:
+            self._is_huge = await admission.huge_requests.acquire()
+        finally:
+            admission.waiting -= 1
+        if admission.held_bytes > limits.MAX_HELD_BYTES:
+            raise _busy()
+
+    def end_work(self) -> None:
+        if self._is_huge:
+            self._is_huge = False
+            self._admission.huge_requests.release()
+
+    def end(self) -> None:
+        self.end_work()
+        self.hold(-self._bytes)
+
+
+async def take_turn() -> None:
+    """Wait in line, so that the event loop looks at its sockets between any two pages.
+
+    It accepts one connection at each look. Were it to answer all waiting pages in between, the
+    last of some new clients would wait for every other one many times over.
+    """
+    loop = asyncio.get_running_loop()
+    await (line := _line_of(loop)).acquire()
+    loop.call_soon(line.release)
+
+
+@lru_cache(maxsize=8)
+def _line_of(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    return asyncio.Lock()
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """Await the work, and cancel it if the client leaves. Read the request's body first."""
+
+    async def until_it_leaves() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, leaving = asyncio.create_task(work), asyncio.create_task(until_it_leaves())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise leaving.exception() or ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

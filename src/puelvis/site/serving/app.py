@@ -1,0 +1,145 @@
+"""Puts the app together."""
+
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.requests import ClientDisconnect
+from starlette.routing import Route
+
+from puelvis.core.errors import InputError, UnknownError
+from puelvis.core.repeat import repeated
+from puelvis.core.version import __version__
+from puelvis.encoders.hub import WeightsUnavailable
+from puelvis.site.serving import openapi
+from puelvis.site.serving.admission import Admission, Threads
+from puelvis.site.serving.answers import Links
+from puelvis.site.serving.impressions import Impressions
+from puelvis.site.serving.live import LiveModel
+from puelvis.site.serving.metrics import Metrics
+from puelvis.site.serving.middleware import CrossOrigin, Middleware
+from puelvis.site.serving.reading import in_words
+from puelvis.site.serving.routes import explain, health, review, search
+from puelvis.site.serving.routes import photos as pictures
+from puelvis.site.serving.state import AppState
+
+_STATIC = Path(__file__).with_name("static")
+_PAGES = {"/": "index.html", "/item": "item.html", "/review": "review.html"}
+_PAGE_HEADERS = {
+    # A photo may be a URL on any host. Nothing else comes from outside, and no site may frame us.
+    "Content-Security-Policy": "default-src 'self'; img-src * blob: data:; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_REFRESH_SECONDS = 0.1
+_CLIENT_LEFT = 499
+"""Nobody reads this status, but /metrics counts it, as nginx does."""
+
+
+def create_app(
+    folder: Path,
+    *,
+    photos: Path | None = None,
+    token: str | None = None,
+    weights: Path | None = None,
+    log: Path | None = None,
+    log_days: float | None = None,
+    origins: Collection[str] = (),
+    choices: Path | None = None,
+    model: str | None = None,
+    source_problem: Callable[[], str | None] = lambda: None,
+) -> FastAPI:
+    """Serve the folder. Where it is the copy of a registered model, `model` is the address."""
+    live, admission = LiveModel(folder, photos, weights, source_problem), Admission()
+    metrics = Metrics(live)
+    state = AppState(
+        model=model or str(folder),
+        live=live,
+        links=Links(live, token),
+        admission=admission,
+        threads=Threads(2),
+        impressions=Impressions(live, metrics, token, log, log_days),
+        metrics=metrics,
+        has_token=bool(token),
+        weights=weights,
+        choices=choices,
+    )
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with repeated(live.refresh, _REFRESH_SECONDS), state.impressions.kept():
+            yield
+
+    app = FastAPI(
+        title="pu-elvis",
+        version=__version__,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        # Queries name users, and /metrics tells the rest.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+        openapi_url=None,  # Added below, since routes are tried in order and picks go first.
+    )
+    for subject in (explain, pictures, search, health, review):
+        subject.add_routes(app, state)
+    _add_pages(app, openapi.document(app, has_token=state.has_token))
+    paths = {route.path for route in app.routes if isinstance(route, Route)}
+    app.add_middleware(Middleware, paths, token, admission, metrics)
+    app.add_middleware(CrossOrigin, origins)
+    for error in (InputError, RequestValidationError, ClientDisconnect):
+        app.add_exception_handler(error, _refuse)
+    return app
+
+
+class _Scripts(StaticFiles):
+    """Browsers must ask again each time, or an upgrade would mix old scripts with new ones."""
+
+    def file_response(self, *arguments: Any, **keywords: Any) -> Response:
+        response = super().file_response(*arguments, **keywords)
+        response.headers.update(_PAGE_HEADERS)
+        return response
+
+
+def _add_pages(app: FastAPI, document: dict[str, Any]) -> None:
+    """They name every address from their own, so that a proxy may serve them under a sub-path."""
+
+    async def page(request: Request) -> FileResponse:
+        return FileResponse(_STATIC / _PAGES[request.scope["route"].path], headers=_PAGE_HEADERS)
+
+    for path in _PAGES:
+        app.add_api_route(path, page, include_in_schema=False)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def spec() -> JSONResponse:
+        return JSONResponse(document)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title="pu-elvis API",
+            swagger_js_url="docs/swagger-ui-bundle.js",
+            swagger_css_url="docs/swagger-ui.css",
+            swagger_favicon_url="data:,",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
+
+    app.mount("/static", _Scripts(directory=_STATIC))
+    app.mount("/docs", StaticFiles(packages=[("fastapi_offline", "static")]))
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=_CLIENT_LEFT)
+    detail = str(error)
+    if isinstance(error, RequestValidationError):  # Each place starts with "query" or "body".
+        detail = in_words([problem | {"loc": problem["loc"][1:]} for problem in error.errors()])
+    printable = detail[:1000].encode(errors="replace").decode()
+    if isinstance(error, WeightsUnavailable):
+        return JSONResponse({"detail": printable}, 503, {"Retry-After": "5"})
+    return JSONResponse({"detail": printable}, 404 if isinstance(error, UnknownError) else 422)

@@ -1,0 +1,130 @@
+"""Gives each first pick an id, counts it and its click, and keeps the log, if there is one."""
+
+import hashlib
+import hmac
+import logging
+import random
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from puelvis.core.errors import InputError, brief
+from puelvis.core.repeat import repeated
+from puelvis.io.files import read_json, write_json
+from puelvis.site.feedback.log import Impression, Log, expire_log, forget_in_log, prepare_log
+from puelvis.site.serving.live import LiveModel
+from puelvis.site.serving.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 0.5
+_EXPIRE_SECONDS = 60
+_REMEMBERED_CLICKS = 100_000
+_RANDOM_DIGITS = 16
+
+
+class Impressions:
+    """An id is signed, so a browser can report its own click and nobody can make one up."""
+
+    def __init__(
+        self,
+        live: LiveModel,
+        metrics: Metrics,
+        token: str | None,
+        folder: Path | None,
+        days: float | None,
+    ) -> None:
+        self._live, self._metrics, self._days = live, metrics, days
+        key = hashlib.sha256(f"impressions {token or ''}".encode()).digest()
+        self._signer = hashlib.blake2s(key=key, digest_size=7)
+        self._random = random.Random()  # Ids need only differ: the signature is the secret part.
+        self._clicked: dict[str, None] = {}
+        self._forgotten, self._expired_at = b"", -float("inf")
+        self.log = Log(folder) if folder else None
+        self.problem: str | None = None
+        """Why the log cannot be written at present."""
+
+    def new_ids(self, count: int) -> list[str]:
+        self._metrics.impressions.inc(count)
+        return [self._signed(f"{self._random.getrandbits(64):016x}") for _ in range(count)]
+
+    def _signed(self, start: str) -> str:
+        signer = self._signer.copy()
+        signer.update(start.encode())
+        return start + signer.hexdigest()
+
+    def served(
+        self, shown: list[Impression], generation: str, options: Mapping[str, Any], *, uploads: bool
+    ) -> None:
+        if len((record := self._live.current.model.record).forgotten):
+            users = pd.Index(list({impression.user for impression in shown}), dtype=object)
+            forgotten = set(users[record.forgets(users)])
+            shown = [impression for impression in shown if impression.user not in forgotten]
+        if self.log:
+            self.log.served(shown, generation, options, uploads=uploads)
+
+    def is_ours(self, impression: str) -> bool:
+        expected = self._signed(impression[:_RANDOM_DIGITS])
+        return hmac.compare_digest(impression.encode(), expected.encode())
+
+    def clicked(self, impressions: Iterable[str]) -> None:
+        """A repeat that this worker does not remember is dropped when the log is read."""
+        new = dict.fromkeys(name for name in impressions if name not in self._clicked)
+        if len(self._clicked) > _REMEMBERED_CLICKS:
+            self._clicked = dict.fromkeys(list(self._clicked)[_REMEMBERED_CLICKS // 2 :])
+        self._clicked |= new
+        self._metrics.clicks.inc(len(new))
+        if self.log:
+            self.log.clicked(new)
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Write and tidy the log in the background, until the block ends."""
+        if not (ours := self.log):
+            yield
+            return
+        with suppress(OSError):  # The first flush will say what is wrong.
+            prepare_log(ours.folder)
+        # Apart, since going through a long log must not keep new rows off the disk.
+        with (
+            repeated(lambda: self._flush(ours), _FLUSH_SECONDS),
+            repeated(lambda: self._tidy(ours)),
+        ):
+            try:
+                yield
+            finally:
+                self._flush(ours)
+
+    def _flush(self, ours: Log) -> bool:
+        try:
+            ours.flush()
+            if self.problem:
+                log.info(f"Writing the log to {ours.folder} again.")
+            self.problem = None
+        except OSError as error:
+            if not self.problem:
+                log.warning(f"Cannot write the log, so its rows wait in memory: {brief(error)}")
+            self.problem = brief(error)
+        self._metrics.flushed(failed=self.problem is not None, dropped=ours.dropped)
+        return self.problem is None
+
+    def _tidy(self, ours: Log) -> bool:
+        if self._days and time.monotonic() > self._expired_at + _EXPIRE_SECONDS:
+            expire_log(ours.folder, self._days)
+            self._expired_at = time.monotonic()
+        record = self._live.current.model.record
+        if (forgotten := record.forgotten.tobytes()) != self._forgotten:
+            # The note spares each other worker, and each restart, the files that are clean.
+            note, started = ours.folder / ".forgotten.json", time.time()
+            users, done = hashlib.sha256(forgotten).hexdigest(), {}
+            with suppress(OSError, InputError):
+                done = read_json(note)
+            ours.flush()
+            forget_in_log(ours.folder, record.forgets, since=done.get(users, 0))
+            write_json(note, {users: started - 60})
+            self._forgotten = forgotten
+        return True

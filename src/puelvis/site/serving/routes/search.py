@@ -1,0 +1,87 @@
+"""The routes that list what the model holds. None of them lists a hidden photo."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request
+from pydantic import BaseModel, Field
+
+from puelvis.core.errors import UnknownError
+from puelvis.encoders.words import knows_words
+from puelvis.site.serving import limits, schemas
+from puelvis.site.serving.admission import while_connected
+from puelvis.site.serving.live import Served
+from puelvis.site.serving.names import Names
+from puelvis.site.serving.openapi import refusals
+from puelvis.site.serving.reading import unknown_parameters
+from puelvis.site.serving.state import AppState
+
+Limit = Annotated[int, Field(ge=1, le=limits.MAX_K, description="How many to list.")]
+
+
+class Search(BaseModel):
+    q: str = Field("", max_length=200, description="A part of the id, in any case.")
+    limit: Limit = 20
+    offset: int = Field(0, ge=0, le=10**9, description="How many to pass over first.")
+    random: bool = Field(False, description="Draw them. Those with more photos come more often.")
+
+
+def add_routes(app: FastAPI, state: AppState) -> None:
+    async def found(kind: str, names: Names, search: Search, request: Request) -> dict[str, Any]:
+        work = partial(names.find, search.q, search.limit, search.offset, at_random=search.random)
+        photos, total = await while_connected(request, state.threads.run(work))
+        return {
+            kind: [{"id": name, "photos": count} for name, count in photos.items()],
+            "total": total,
+            "warnings": unknown_parameters(request, Search.model_fields),
+        }
+
+    def listed(served: Served, photos: list[str]) -> list[dict[str, Any]]:
+        return [
+            {
+                "photo": p,
+                "item": listing.item,
+                "url": state.links.url(p),
+                "credit": served.credit(p),
+            }
+            for p in photos
+            if (listing := served.index.find(p))
+        ]
+
+    @app.get("/items", response_model=schemas.Items, responses=refusals(401, 422, 503))
+    async def items(search: Annotated[Search, Query()], request: Request) -> Any:
+        """Find items. Those with the most photos come first."""
+        return await found("items", state.live.current.items, search, request)
+
+    @app.get("/users", response_model=schemas.Users, responses=refusals(401, 422, 503))
+    async def users(search: Annotated[Search, Query()], request: Request) -> Any:
+        """Find users. Those with the most photos come first."""
+        return await found("users", state.live.current.users, search, request)
+
+    @app.get("/users/photos", response_model=schemas.Listing, responses=refusals(401, 404, 422))
+    async def own_photos(user: str, request: Request, limit: Limit = 20) -> Any:
+        """Some of a user's own photos, spread over their items."""
+        served = state.live.current
+        if served.index.user_number(user) < 0:
+            raise UnknownError(f"The model has no user {user[:200]!r}.")
+        own = list(filter(served.is_shown, served.index.photos_of(user)))
+        count = min(limit, len(own))
+        photos = listed(served, [own[n * len(own) // count] for n in range(count)])
+        warnings = unknown_parameters(request, ("user", "limit"))
+        return {"photos": photos, "total": len(own), "warnings": warnings}
+
+    @app.get("/photos", response_model=schemas.Listing, responses=refusals(401, 422))
+    async def photos(
+        request: Request, photo: Annotated[tuple[str, ...], Query(max_length=limits.MAX_K)] = ()
+    ) -> Any:
+        """The URLs and credits of some photos. Those that are unknown or hidden are left out."""
+        served = state.live.current
+        shown = listed(served, list(filter(served.is_shown, dict.fromkeys(photo))))
+        warnings = unknown_parameters(request, ("photo",))
+        return {"photos": shown, "total": len(shown), "warnings": warnings}
+
+    @app.get("/topics", response_model=schemas.Topics, responses=refusals(401))
+    async def topics() -> Any:
+        """What `query` may be."""
+        explainer = state.live.current.explainer
+        return {"topics": explainer.topics, "words": knows_words(explainer.encoder)}

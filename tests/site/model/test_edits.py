@@ -1,0 +1,251 @@
+"""Edits of a saved model destroy nothing else, and are not undone by a retraining."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import write_dataset
+from sites import all_shown, explainer_of, model_of, photos_of, saved_site, site
+
+import puelvis
+from puelvis import Dataset, Explainer, InputError
+from puelvis.api.edit import forget_user
+from puelvis.site.edits import decisions as edits
+from puelvis.site.edits.retraining import Moderation
+from puelvis.site.edits.update import update
+from puelvis.site.model import folder, storage
+from puelvis.site.moderation.apply import moderated
+from puelvis.site.picks.precompute import precomputed
+
+TABLE, VECTORS = site()
+USER = TABLE["user"].mode()[0]
+THEIRS = set(TABLE["photo"][TABLE["user"] == USER])
+STRANGERS = ["users-20241231.csv", "users-20241231.parquet", "catalogue-20241231.parquet"]
+STRANGERS += ["encoded-2024123120241231.npy", ".tmpabcdef", ".0123abcd.partial.notes"]
+
+
+def files(path):
+    return {file.name: file.read_bytes() for file in Path(path).iterdir() if file.name != ".lock"}
+
+
+def retrain(**options):
+    dataset = Dataset.from_frame(TABLE, VECTORS)
+    return puelvis.train(dataset, model="centroid", track=False, all_data=True, **options)
+
+
+@pytest.fixture
+def format_1():
+    with tarfile.open(Path(__file__).parents[2] / "stored" / "formats-1-wide.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return Path("models")
+
+
+@pytest.mark.parametrize("manifest", [None, "{}", '{"generation": 3}', "not JSON"])
+@pytest.mark.parametrize("name", STRANGERS[:2])
+def test_a_folder_of_someone_elses_files_is_refused_untouched(manifest, name):
+    Path("m").mkdir()
+    Path("m", name).write_text("mine")
+    if manifest:
+        Path("m/manifest.json").write_text(manifest)
+    before = files("m")
+    with pytest.raises(InputError, match="no model"):
+        retrain(out="m")
+    with pytest.raises(InputError):
+        edits.forget_users(Path("m"), ["u1"])
+    assert files("m") == before
+
+
+def test_edits_leave_other_files_beside_a_model_alone():
+    model = saved_site()
+    for name in STRANGERS:
+        (model / name).write_text("mine")
+    edits.remove_photos(model, ["p00000"])
+    edits.forget_users(model, [USER])
+    retrain(out=model)
+    assert list(files(model).values()).count(b"mine") == 6
+    assert len(files(model)) == 6 + 8
+
+
+@pytest.mark.parametrize("keyword", ["out", "from_"])
+def test_takedowns_outlive_a_retraining_until_restored(keyword):
+    model = saved_site(name="centroid")
+    edits.remove_photos(model, ["p00000"])
+    edits.forget_users(model, [USER])
+    result = retrain(**{keyword: model})
+    kept = set(TABLE["photo"]) - THEIRS - {"p00000"}
+    assert set(result.job.dataset.photo_ids) == set(result.model.catalogue["photo"]) == kept
+    restored = retrain(**{keyword: model}, restore=True).model
+    assert (len(restored.catalogue), len(restored.record.in_force())) == (len(TABLE), 0)
+
+
+def test_a_takedown_during_the_training_or_before_a_late_save_holds():
+    model, moderation = saved_site(name="elvis"), Moderation(Path("m"))
+    stale, dataset = Explainer.load(model), moderation.admit(Dataset.from_frame(TABLE, VECTORS))
+    trained = moderation.apply(model_of(dataset, "elvis"), dataset)
+    edits.forget_users(model, [USER])
+    for save in (lambda: moderation.save(trained), lambda: stale.save(model)):
+        save()
+        assert not THEIRS & all_shown(model) and USER not in Explainer.load(model).index.users
+    assert stale.explain(USER, "i0")[0].personalised
+
+
+@pytest.mark.parametrize("step", ["before the switch", "after the switch"])
+def test_the_rerun_of_a_killed_forget_user_erases_them(monkeypatch, step):
+    model = saved_site()
+    manifest = (model / "manifest.json").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(folder, "sweep", lambda *_: None)
+        edits.forget_users(model, [USER])
+    if step == "before the switch":
+        (model / "manifest.json").write_bytes(manifest)
+    assert len(files(model)) == 14
+    edits.forget_users(model, [USER])
+    assert len(files(model)) == 8
+    assert USER not in set(pd.read_parquet(next(model.glob("catalogue*")))["author"])
+
+
+def test_forgetting_erases_the_vectors_of_photos_taken_down_earlier(caplog):
+    model = saved_site()
+    before = storage.load(model)
+    row = before.catalogue["row"][before.catalogue["photo"] == min(THEIRS)].item()
+    traces = before.embeddings[row].tobytes(), before.encoded[row].numpy().tobytes()
+    arrays = {name for name in files(model) if name.endswith(".npy")}
+    edits.remove_photos(model, sorted(THEIRS))
+    assert arrays <= files(model).keys()  # A takedown does not write the large files.
+    assert forget_user(model, USER)["removed"] == 0
+    assert "holds nothing of" in caplog.text
+    assert not any(trace in data for trace in traces for data in files(model).values())
+    later = Dataset.from_frame(TABLE[:1].assign(user=USER, photo="later"), VECTORS[:1])
+    assert update(model, later)["added"] == 0
+
+
+def test_a_takedown_gives_the_picks_of_a_full_precompute_and_may_be_repeated():
+    model = saved_site()
+    assert edits.remove_photos(model, ["p00006", " p00012"])["removed"] == 2
+    assert edits.remove_photos(model, ["p00006"])["removed"] == 0
+    edited = Explainer.load(model)
+    whole = Explainer(precomputed(edited.model))
+    assert edited.explain(USER, "i0", 99) == whole.explain(USER, "i0", 99)
+    assert {"p00006", "p00012"} == set(TABLE["photo"]) - all_shown(model)
+
+
+def test_a_rollback_takes_the_newer_takedowns():
+    older, newer = storage.load(saved_site("old", "elvis")), saved_site("new")
+    edits.forget_users(newer, [USER])
+    rolled = moderated(older, storage.read_record(newer))
+    assert USER not in Explainer(rolled).index.users
+    assert moderated(rolled, storage.read_record(newer)) is rolled
+    assert older.scorer.users.weight.any(1).all() and not rolled.scorer.users.weight.any(1).all()
+
+
+def test_update_takes_a_changed_vector_and_otherwise_changes_nothing():
+    model, vectors = saved_site(), VECTORS.copy()
+    before = files(model)
+    assert update(model, Dataset.from_frame(TABLE, vectors))["changed"] == 0
+    assert files(model) == before
+    vectors[0] = vectors[6]
+    done = update(model, Dataset.from_frame(TABLE, vectors))
+    assert (done["changed"], done["added"], done["removed"]) == (1, 0, 0)
+    assert len({"p00000", "p00006"} & all_shown(model)) == 1
+
+
+def test_update_follows_a_moved_folder_but_not_a_table_without_its_pictures():
+    first = write_dataset("first", TABLE, VECTORS)
+    (first / "p00000").touch()
+    storage.save(model_of(Dataset.load(first)), model := Path("m"))
+    update(model, Dataset.load(first.rename("moved")))
+    assert Explainer.load(model).index.folders == [str(Path("moved").resolve())]
+    update(model, Dataset.load(write_dataset("export", TABLE, VECTORS)))
+    assert Path(Explainer.load(model).index.find("p00000").folder).name == "moved"
+
+
+def test_sync_drops_what_left_the_table_without_barring_it(cli):
+    model, table = saved_site(), TABLE[10:].copy()
+    table.loc[10, "item"] = "corrected"
+    fewer = write_dataset("fewer", table, VECTORS[10:])
+    assert cli("update", model, fewer).refused("p00010", "--sync")
+    assert cli("update", model, fewer, "--sync", "--json").json["removed"] == 10
+    assert photos_of(Explainer.load(model).explain("", "corrected")) == ["p00010"]
+    assert update(model, Dataset.from_frame(TABLE[:10], VECTORS[:10]))["added"] == 10
+
+
+def test_explain_never_writes_over_an_input(cli):
+    data = write_dataset("d", TABLE, VECTORS)
+    storage.save(model_of(Dataset.load(data)), model := Path("m"))
+    TABLE[["user", "item"]][:2].to_csv("pairs.csv", index=False)
+    Path("link.csv").hardlink_to("pairs.csv")
+    for out in ("pairs.csv", "link.csv", data / "triads.csv", next(model.glob("users*"))):
+        assert cli("explain", model, "--pairs", "pairs.csv", "--out", out).refused("overwrite")
+    assert cli("explain", model, "--pairs", "pairs.csv", "--out", data / "picks.csv").status == 0
+
+
+def test_the_explain_command_takes_the_options(cli):
+    model = saved_site()
+    flags = ["--personal", 0.9, "--liked", "p00001", "p00002", "--exclude", "p00000", "typo"]
+    ran = cli("explain", model, "--item", "i0", *flags, "--json")
+    options = {"personal": 0.9, "liked": ["p00001", "p00002"], "exclude": ["p00000"]}
+    assert ran.json == [vars(pick) for pick in Explainer.load(model).explain("", "i0", **options)]
+    assert "no photo 'typo'" in ran.err
+    assert "nothing left" in cli("explain", model, "--item", "i0", "--among", "p00001").err
+
+
+@pytest.mark.parametrize("name", ["elvis", "taste"])
+def test_format_1_keeps_the_order_of_its_scores_through_edits(format_1, name):
+    model, dataset = format_1 / name, Dataset.load("data/barcelona")
+    older = shutil.copytree(model, "older")
+    table = dataset.triads()
+    gone = table["photo"][table["item"] == "1"].iloc[0]
+    assert update(model, dataset)["changed"] == 0
+    edits.remove_photos(model, [gone])
+    assert json.loads((model / "manifest.json").read_text())["format"] == 3
+    explainer = Explainer.load(model)
+    for user in ("3", "new"):
+        others = table[(table["item"] == "1") & (table["user"] != user) & (table["photo"] != gone)]
+        scores = pd.Series(explainer.score(user, dataset.features[others.index]), others["photo"])
+        picks = explainer.explain(user, "1", 999)
+        assert photos_of(picks) == scores.sort_values(ascending=False).index.tolist()
+        assert [pick.score for pick in picks] == pytest.approx(np.sort(scores)[::-1], abs=1e-4)
+    # As if the edit had been killed while it deleted the files of format 1.
+    leftover = Path(shutil.copy(next(Path(older).glob("users-*")), model))
+    edits.remove_photos(model, [gone])
+    assert not leftover.exists()
+
+
+def test_a_generation_that_the_first_release_left_behind_is_swept(format_1):
+    model = format_1 / "elvis"
+    for file in list(model.glob("*-*")):
+        shutil.copy(file, file.with_stem(file.stem[:-8] + "0123abcd"))
+    edits.forget_users(model, ["3"])
+    assert not list(model.glob("*0123abcd*"))
+
+
+def test_a_forgotten_user_cannot_take_the_last_photo():
+    explainer_of(TABLE[:3].assign(user="only"), VECTORS[:3], "elvis").save("m")
+    with pytest.raises(InputError, match="without any photo"):
+        edits.forget_users(Path("m"), ["only"])
+
+
+def test_update_takes_in_new_items_and_users_of_the_same_encoder(cli):
+    data = write_dataset("d", TABLE, VECTORS)
+    (data / "features.json").write_text('{"encoder": "ours"}')
+    storage.save(model_of(Dataset.load(data)), model := Path("m"))
+    table = TABLE[:2].assign(user=["newcomer", "other"], item="new place", photo=["a", "b"])
+    assert cli("update", model, write_dataset("narrow", table)).refused("12 numbers")
+    folder = write_dataset("more", table, VECTORS[:2] + 0.01)
+    (folder / "features.json").write_text('{"encoder": "resnet50"}')
+    assert cli("update", model, folder).refused("resnet50", "ours")
+    (folder / "features.json").write_text('{"encoder": "ours"}')
+    assert cli("update", model, folder, "--json").json["photos"] == len(TABLE) + 2
+    (pick,) = Explainer.load(model).explain("newcomer", "new place")
+    assert (pick.photo, pick.personalised) == ("b", True)
+
+
+def test_update_from_another_folder_searches_for_no_id_that_is_no_file(monkeypatch):
+    storage.save(model_of(Dataset.load(write_dataset("first", TABLE, VECTORS))), Path("m"))
+    monkeypatch.setattr("puelvis.site.edits.update.photo_file", None)
+    update(Path("m"), Dataset.load(write_dataset("second", TABLE, VECTORS)))
+    assert Explainer.load("m").index.folders == [str(Path("second").resolve())]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.models.batch_scorer import encode_all
 from puelvis.site.model import storage
 from puelvis.site.model.catalogue import assemble

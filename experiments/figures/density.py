@@ -15,7 +15,7 @@ from torch.nn.functional import softplus
 
 from puelvis import Loss
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.geometry.style import style_vectors
 from puelvis.geometry.vectors import chunks, gather, group_sums, unit
 from puelvis.sampling.base import Sampler, admit_all

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from puelvis.encoders.flaws import SIDE, inspect
+from puelvis.encoders.pixels import SIDE, inspect
 from puelvis.io.images import open_image
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))

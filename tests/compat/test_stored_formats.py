@@ -14,10 +14,9 @@ from puelvis import Explainer, InputError, RankingModule
 from puelvis.data.folder import load_dataset
 from puelvis.data.negatives import Negatives
 from puelvis.data.quality import read_quality
-from puelvis.encoders.shards import Shards
-from puelvis.io.tensors import save_tensors
+from puelvis.encoders.stored import Shards
 from puelvis.tracking.store import Store
-from puelvis.training.checkpoint import Checkpoint
+from puelvis.training.checkpoint import Checkpoint, save_tensors
 
 STORED = Path(__file__).parents[1] / "stored"
 ARCHIVES = sorted(STORED.glob("formats-*.tar.xz"))

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from puelvis import InputError
 from puelvis.core.settings import Protocol
-from puelvis.data.split import make_split
-from puelvis.data.train import Train
+from puelvis.data.split import Train, make_split
 from puelvis.evaluation.cases import Cases
 
 SEEDS = st.integers(0, 10_000)

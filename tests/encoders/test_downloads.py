@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from photo_host import photo_host
 
-from puelvis.encoders.cache import Cache
-from puelvis.encoders.download import Downloader
+from puelvis.encoders.download import Cache, Downloader
 from puelvis.encoders.options import Downloading
 from puelvis.io.images import UnreadablePhoto, open_image
 

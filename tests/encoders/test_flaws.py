@@ -11,7 +11,7 @@ from PIL import Image
 from puelvis import InputError
 from puelvis.data import quality
 from puelvis.data.quality import SAME_SHOT, Quality, quality_table, read_quality, write_quality
-from puelvis.encoders.flaws import inspect
+from puelvis.encoders.pixels import inspect
 from puelvis.io.images import open_image
 
 

@@ -12,11 +12,11 @@ from hub_host import hub_host
 from huggingface_hub import constants
 from photo_host import picture
 
-from puelvis.encoders import hub, waiting
-from puelvis.encoders.hub import WeightsUnavailable, check_reachable, hub_file
+from puelvis.encoders import weights as hub
 from puelvis.encoders.names import FAST, SIGLIP
-from puelvis.encoders.waiting import await_weights
-from puelvis.encoders.weights import RESNET18
+from puelvis.encoders.weights import RESNET18, WeightsUnavailable, check_reachable, hub_file
+from puelvis.site.serving import waiting
+from puelvis.site.serving.waiting import await_weights
 
 BODY = np.random.default_rng(0).bytes(300_000)
 
@@ -107,7 +107,8 @@ def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
 @pytest.mark.slow
 def test_a_hanging_download_does_not_keep_a_process_alive(tmp_path):
     code = (
-        "from puelvis.encoders import hub, names, waiting\n"
+        "from puelvis.encoders import weights as hub, names\n"
+        "from puelvis.site.serving import waiting\n"
         "hub.PATIENCE = 3600\n"
         "waiting.await_weights(names.FAST, seconds=1)"
     )

@@ -8,7 +8,7 @@ import pytest
 from photo_host import picture, saved
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from puelvis.io import colour, images
+from puelvis.io import images
 from puelvis.io.images import UnreadablePhoto, open_image, rendered
 
 SECRET = b"SERIAL-4711"
@@ -16,7 +16,7 @@ SIZES = [{}, {"width": 40}, {"width": 30, "height": 30}, {"box": (0, 0, 0.5, 0.5
 # From linear light to linear sRGB, as CSS Color 4 has them.
 FROM_P3 = [[1.2249, -0.2247, 0], [-0.0420, 1.0419, 0], [-0.0197, -0.0786, 1.0979]]
 FROM_ADOBE = [[1.3982, -0.3982, 0], [0, 1, 0], [0, -0.0429, 1.0429]]
-P3 = colour._profile(colour._BY_VIDEO_CODE[12], colour._SRGB_CURVE)
+P3 = images._profile(images._BY_VIDEO_CODE[12], images._SRGB_CURVE)
 GREEN = (90, 160, 70)
 
 
@@ -167,7 +167,7 @@ def test_a_phone_names_display_p3_without_a_profile():
     flat = Image.new("RGB", (4, 4), GREEN)
     flat.info["nclx_profile"] = {"color_primaries": 12, "transfer_characteristics": 13}
     expected = in_srgb(((np.array(GREEN) / 255 + 0.055) / 1.055) ** 2.4, FROM_P3)
-    assert abs(colour.to_srgb(flat).apply(flat).getpixel((0, 0)) - expected).max() < 2
+    assert abs(images.to_srgb(flat).apply(flat).getpixel((0, 0)) - expected).max() < 2
 
 
 def test_a_png_may_hold_megabytes_of_an_editors_history():

@@ -9,7 +9,7 @@ from torch.nn import functional
 from puelvis import Dataset, Users
 from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import summarise
-from puelvis.geometry import discriminant
+from puelvis.geometry import style
 from puelvis.geometry.style import Stages, style_vectors
 from puelvis.geometry.vectors import sample_by_user
 from puelvis.models import MODELS
@@ -78,16 +78,16 @@ def test_where_users_share_nothing_the_principal_components_are_kept():
     rng = np.random.default_rng(0)
     table = triads(np.arange(600) // 2, rng.integers(10, size=600))
     train = all_of(dataset_of(table, rng.normal(size=(600, 30))))
-    plain = discriminant.projection(train, torch.clone, discriminant=False)
+    plain = style.projection(train, torch.clone, discriminant=False)
     assert plain.T @ plain == pytest.approx(np.eye(30), abs=0.1)
-    assert torch.equal(discriminant.projection(train, torch.clone, discriminant=True), plain)
+    assert torch.equal(style.projection(train, torch.clone, discriminant=True), plain)
 
 
 def test_a_sample_of_users_gives_the_residuals_of_the_whole(monkeypatch):
     table, vectors = random_triads(0), random_vectors(240)
     train = all_of(dataset_of(table, vectors))
     monkeypatch.setattr("puelvis.geometry.vectors.SAMPLE", 60)
-    monkeypatch.setattr(discriminant, "_PHOTOS_AN_ITEM", 240)
+    monkeypatch.setattr(style, "_PHOTOS_AN_ITEM", 240)
     photos = sample_by_user(train)
     assert len(photos) == 60
     assert len(np.unique(train.user[photos])) < 12
@@ -97,7 +97,7 @@ def test_a_sample_of_users_gives_the_residuals_of_the_whole(monkeypatch):
     items = train.item[train.first_of_review]
     usual = [np.sum(np.array(reviews)[items == n], 0) / ((items == n).sum() + 1) for n in range(8)]
     expected = (every - np.array(usual)[train.item])[photos]
-    found = discriminant._less_their_items(train, torch.clone, photos)
+    found = style._less_their_items(train, torch.clone, photos)
     assert found.numpy() == pytest.approx(expected, abs=1e-5)
 
 

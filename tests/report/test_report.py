@@ -21,7 +21,7 @@ from puelvis.data.cities import CITIES
 from puelvis.evaluation.metrics import summarise
 from puelvis.evaluation.paired import Estimate
 from puelvis.io.text_table import Table
-from puelvis.report import lettering
+from puelvis.report import figures
 from puelvis.report.charts import style
 from puelvis.report.folder import check_folder
 from puelvis.report.paper import published_for
@@ -247,9 +247,9 @@ def test_many_methods_are_told_apart():
 
 
 def test_a_letter_that_no_font_has_is_spelt_out(monkeypatch):
-    monkeypatch.setattr(lettering, "_font_with", lambda letters: None)
+    monkeypatch.setattr(figures, "_font_with", lambda letters: None)
     title = (figure := Figure()).suptitle("Gijón 東")
-    lettering.typeset(figure)
+    figures.typeset(figure)
     assert title.get_text() == r"Gijón \u6771"
 
 

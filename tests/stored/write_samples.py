@@ -26,7 +26,7 @@ from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
 from puelvis.data.negatives import Negatives
 from puelvis.data.quality import Quality, quality_table, write_quality
-from puelvis.encoders.shards import Shards
+from puelvis.encoders.stored import Shards
 from puelvis.models import MODELS
 from puelvis.tracking.store import Store
 from puelvis.training.checkpoint import Checkpoint

@@ -17,8 +17,7 @@ from puelvis.site.edits import update as updating
 from puelvis.site.edits.sources import Model, is_registered, name_of, noted_logs
 from puelvis.site.feedback.log import forget_in_log
 from puelvis.site.model.policy import Policy
-from puelvis.site.moderation.apply import UNFORGOTTEN
-from puelvis.site.moderation.causes import verdicts
+from puelvis.site.moderation.apply import UNFORGOTTEN, verdicts
 from puelvis.site.moderation.rules import margins
 
 logger = logging.getLogger(__name__)

@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from puelvis.core.config import sort_keywords
-from puelvis.encoders.embed import embed_dataset
+from puelvis.encoders.embed import Embedded, embed_dataset
 from puelvis.encoders.options import Downloading, Embedding
-from puelvis.encoders.result import Embedded
 from puelvis.io.files import as_path
 from puelvis.io.options import TableOptions
 

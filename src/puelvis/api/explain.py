@@ -18,7 +18,7 @@ from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.site.edits.decisions import find_photos
 from puelvis.site.explainer import Explainer, Pick, unknown_item
-from puelvis.site.moderation.causes import why_hidden
+from puelvis.site.moderation.apply import why_hidden
 from puelvis.site.picks.request import as_ids
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from puelvis.compat.taste_0_1 import VALUES, values_before
-from puelvis.core.code import is_ours
 from puelvis.core.hashing import digest, sha256
+from puelvis.core.plugins import is_ours
 from puelvis.core.settings import Protocol, Settings
 from puelvis.models import model_class
 from puelvis.training.job import Job

@@ -16,12 +16,11 @@ from numpy.typing import ArrayLike, NDArray
 from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.core.errors import InputError, some
 from puelvis.core.hashing import digest
-from puelvis.data.features import Features
+from puelvis.data.features import Features, as_matrix
 from puelvis.data.negatives import Negatives
 from puelvis.data.quality import quality_table
 from puelvis.data.sources import Origin, read_source
 from puelvis.data.triads import PARTS, read_triads
-from puelvis.data.vectors import as_matrix
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.frames import as_pandas

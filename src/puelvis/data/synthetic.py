@@ -1,22 +1,21 @@
-"""Synthetic cities with the paper's counts and long tails, and with planted tastes.
+"""Synthetic cities with the paper's counts and long tails, planted tastes and simple pictures.
 
 Every photo shows one of a few subjects. A user's taste is one subject, or two, and most of their
 photos show it. A vector mixes the subject with the appearance of the item, the user and the review.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
+from puelvis.core.console import Progress
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.progress import Progress
 from puelvis.data.cities import CITIES, FEATURE_WIDTH, Counts
 from puelvis.data.features import CHUNK, write_features
 from puelvis.data.folder import write_triads
-from puelvis.data.pictures import draw_pictures
 from puelvis.io.files import new_folder
 
 SUBJECTS = 24
@@ -151,3 +150,28 @@ def _vectors(photos: pd.DataFrame, rng: np.random.Generator) -> Iterator[FloatAr
         noise = rng.random((len(chunk), FEATURE_WIDTH), dtype=np.float32)
         yield 0.4 * np.maximum(latent @ projection + offset + noise, 0)
         progress.advance(len(chunk))
+
+
+_COLOURS = ["#d1495b", "#edae49", "#00798c", "#66a182", "#6f4e9c", "#2e4057"]
+_CORNERS = [40, 3, 4, 6]
+_SIZE = 128
+
+
+def draw_pictures(folder: Path, paths: Iterable[str], subjects: IntArray, items: IntArray) -> None:
+    from PIL import Image, ImageDraw
+
+    (folder / "photos").mkdir()
+    rng = np.random.default_rng(0)
+    for path, subject, item in zip(paths, subjects, items, strict=True):
+        picture = Image.new("RGB", (_SIZE, _SIZE), f"hsl({item * 47 % 360}, 35%, 88%)")
+        x, y = (_SIZE * rng.uniform(0.44, 0.56, 2)).tolist()
+        plate = _SIZE * rng.uniform(0.34, 0.42)
+        pen = ImageDraw.Draw(picture)
+        pen.circle((x, y), plate, fill="white")
+        pen.regular_polygon(
+            (x, y, plate * 0.72),
+            _CORNERS[subject % len(_CORNERS)],
+            rotation=rng.uniform(-20, 20),
+            fill=_COLOURS[(subject + subject // 12) % len(_COLOURS)],
+        )
+        picture.save(folder / path)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from puelvis.core.arrays import FloatArray
-from puelvis.encoders.flaws import SIDE
+from puelvis.encoders.pixels import SIDE
 
 
 class Encoder(ABC):

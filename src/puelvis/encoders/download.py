@@ -1,12 +1,14 @@
-"""Downloads photos politely: few at a time per host, and pausing when the host asks."""
+"""Downloads photos politely, a few at a time per host, into a cache of bounded size."""
 
+import hashlib
 import json
+import os
 import threading
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -18,9 +20,56 @@ from requests.adapters import HTTPAdapter
 
 from puelvis.core.errors import redact
 from puelvis.core.version import __version__
-from puelvis.encoders.cache import Cache
 from puelvis.encoders.options import Downloading
 from puelvis.io.images import UnreadablePhoto
+
+
+@dataclass
+class Cache:
+    """Downloaded files. Beyond `limit` bytes, those used longest ago go."""
+
+    folder: Path
+    limit: float
+    _sizes: OrderedDict[Path, int] = field(default_factory=OrderedDict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        for path in sorted(self.folder.glob("[0-9a-f]" * 64 + "*"), key=os.path.getmtime):
+            self._sizes[path] = path.stat().st_size
+        self._total = sum(self._sizes.values())
+        self._evict()
+
+    def _path(self, url: str) -> Path:
+        return self.folder / hashlib.sha256(url.encode()).hexdigest()
+
+    def get(self, url: str) -> bytes | None:
+        with self._lock, suppress(OSError, KeyError):
+            self._sizes.move_to_end(self._path(url))
+            return self._path(url).read_bytes()
+        return None
+
+    def put(self, url: str, data: bytes) -> None:
+        path = self._path(url)
+        with self._lock, suppress(OSError):  # A cache that cannot be written costs only time.
+            if path not in self._sizes and len(data) <= self.limit:
+                self._total += len(data)
+                self._evict()
+                self._sizes[path] = len(data)
+                self.folder.mkdir(parents=True, exist_ok=True)
+                path.with_suffix(".partial").write_bytes(data)
+                path.with_suffix(".partial").replace(path)
+
+    def drop(self, url: str) -> None:
+        with self._lock, suppress(OSError):
+            self._total -= self._sizes.pop(self._path(url), 0)
+            self._path(url).unlink(missing_ok=True)
+
+    def _evict(self) -> None:
+        while self._total > self.limit and self._sizes:
+            path, size = self._sizes.popitem(last=False)
+            self._total -= size
+            path.unlink(missing_ok=True)
+
 
 MEGABYTE = 2**20
 _BUSY = (408, 429, 500, 502, 503, 504)

@@ -1,8 +1,9 @@
-"""Brings a dataset's vectors and quality up to date with its photos."""
+"""Brings a dataset's vectors and quality up to date with its photos, and says what it did."""
 
 import logging
 import shutil
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,28 +12,89 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from puelvis.core.arrays import hash_order
-from puelvis.core.errors import InputError, some
-from puelvis.core.progress import Progress
+from puelvis.core.console import Progress
+from puelvis.core.errors import InputError, redact, some
 from puelvis.data.features import read_listing
 from puelvis.data.folder import wanted_encoder
 from puelvis.data.quality import FILE as QUALITY
 from puelvis.data.quality import read_quality, write_quality
 from puelvis.data.triads import read_triads, require_table
 from puelvis.encoders import names
-from puelvis.encoders.changes import PLACEHOLDER, newer_files, replaced_files, with_placeholders
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.encoder import load_encoder
 from puelvis.encoders.options import Downloading, Embedding
-from puelvis.encoders.pipeline import Reading, Workers
-from puelvis.encoders.result import FLAWED, UNREADABLE, Embedded
-from puelvis.encoders.shards import Shards
-from puelvis.encoders.stored import WORK, Stored, finish_merge
+from puelvis.encoders.pipeline import (
+    PLACEHOLDER,
+    Reading,
+    Workers,
+    newer_files,
+    replaced_files,
+    with_placeholders,
+)
+from puelvis.encoders.stored import WORK, Shards, Stored, finish_merge
+from puelvis.io.export import write_table
 from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
 
 log = logging.getLogger(__name__)
 
 _SAVE_EVERY = 5.0
+
+
+@dataclass(frozen=True, repr=False)
+class Embedded:
+    """The outcome of `puelvis.embed`."""
+
+    folder: Path
+    encoder: str | None
+    photos: int
+    """How many have a vector."""
+    embedded: int
+    """How many of them got it in this call."""
+    unreadable: dict[str, str]
+    """The photos that were left out, each with the reason."""
+    flawed: dict[str, str]
+    """The photos that picks put last, each with the reason."""
+
+    def summary(self) -> dict[str, object]:
+        return {
+            "encoder": self.encoder,
+            "photos": self.photos,
+            "embedded": self.embedded,
+            "unreadable": len(self.unreadable),
+            "flawed": len(self.flawed),
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.folder}: {self.photos:,} photos with vectors from "
+            f"{self.encoder or 'an unknown encoder'}, {self.embedded:,} of them new. "
+            f"Unreadable: {len(self.unreadable):,}. Flawed: {self._flaws() or 0}."
+        )
+
+    def _flaws(self) -> str:
+        return ", ".join(f"{n:,} {flaw}" for flaw, n in Counter(self.flawed.values()).most_common())
+
+    def write_lists(self) -> None:
+        if path := self._write(UNREADABLE, self.unreadable):
+            examples = some(f"{redact(photo)}: {why}" for photo, why in self.unreadable.items())
+            log.warning(
+                f"Left out {len(self.unreadable):,} unreadable photos ({examples}). {path} lists "
+                "them. Run embed again to retry them."
+            )
+        if path := self._write(FLAWED, self.flawed):
+            log.info(f"Picks put flawed photos last: {self._flaws()}. {path} lists them.")
+
+    def _write(self, name: str, reasons: dict[str, str]) -> Path | None:
+        path = self.folder / name
+        if path.exists() and not path.read_bytes().startswith(b"photo,reason\n"):
+            path = self.folder / WORK / name  # That file is someone else's.
+        if not reasons:
+            path.unlink(missing_ok=True)
+            return None
+        listed = pd.DataFrame({"photo": map(redact, reasons), "reason": reasons.values()})
+        write_table(listed.sort_values("photo"), path)
+        return path
 
 
 def embed_dataset(
@@ -216,3 +278,6 @@ class _Update:
 def _latest(*tables: pd.DataFrame) -> pd.DataFrame:
     joined = pd.concat(tables)
     return joined[~joined.index.duplicated(keep="last")].sort_index()
+
+
+UNREADABLE, FLAWED = "unreadable.csv", "flawed.csv"

@@ -15,7 +15,6 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError, brief, some
 from puelvis.encoders.base import Encoder
-from puelvis.encoders.hub import check_reachable
 from puelvis.encoders.names import hub_repository
 from puelvis.encoders.networks import MEAN, SPREAD, siglip
 from puelvis.encoders.networks.dinov2 import Dinov2
@@ -25,6 +24,7 @@ from puelvis.encoders.weights import (
     RESNET18,
     SIGLIP_IMAGE,
     PublishedWeights,
+    check_reachable,
     weights_file,
 )
 

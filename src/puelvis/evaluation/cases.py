@@ -12,8 +12,7 @@ from puelvis.core.arrays import BoolArray, Groups, IntArray
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
-from puelvis.data.split import Fold
-from puelvis.data.train import Train
+from puelvis.data.split import Fold, Train
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray, spans
 from puelvis.data.features import CHUNK
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.geometry.vectors import group_sums, unit
 
 MAX_PROTOTYPES = 3

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.models.losses import Loss
 
 

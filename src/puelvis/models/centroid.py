@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from puelvis.core.settings import Settings
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.geometry.style import whitening_for
 from puelvis.geometry.vectors import unit
 from puelvis.models.base import Scorer, Users

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from puelvis.core.settings import Settings
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.geometry.style import Stages
 from puelvis.geometry.vectors import mean_and_spread
 from puelvis.models.base import Scorer

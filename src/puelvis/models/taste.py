@@ -12,11 +12,9 @@ from torch import Tensor, nn
 
 from puelvis.core.arrays import spans
 from puelvis.core.settings import Settings
-from puelvis.data.train import Train
-from puelvis.geometry.discriminant import fit_discriminant
-from puelvis.geometry.style import Style
-from puelvis.geometry.vectors import is_never_negative, square_root, unit
-from puelvis.geometry.whitening import Whitening
+from puelvis.data.split import Train
+from puelvis.geometry.style import Style, fit_discriminant
+from puelvis.geometry.vectors import Whitening, is_never_negative, square_root, unit
 from puelvis.models.base import Scorer, Users
 from puelvis.models.kernels import dropout
 

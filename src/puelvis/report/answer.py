@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from puelvis.evaluation.paired import Difference
-from puelvis.report.analysis import Analysis
-from puelvis.report.pairs import QUESTIONS, paper_pairs
+from puelvis.report.analysis import QUESTIONS, Analysis, paper_pairs
 from puelvis.report.results import Method, Pair
 
 Findings = list[tuple[Analysis, dict[str, Difference]]]

@@ -16,11 +16,9 @@ from matplotlib.axes import Axes
 
 from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import JUDGED
-from puelvis.report.analysis import Analysis
-from puelvis.report.figures import COLOURS, GREY, METRICS, panels
+from puelvis.report.analysis import Analysis, sampler_pairs
+from puelvis.report.figures import COLOURS, GREY, METRICS, literal, panels, typeset
 from puelvis.report.folder import PLOTTED, SIGNATURE
-from puelvis.report.lettering import literal, typeset
-from puelvis.report.pairs import sampler_pairs
 from puelvis.report.results import Method
 from puelvis.report.summaries import TITLES
 

@@ -9,8 +9,7 @@ from puelvis.core.settings import Protocol
 from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import FEWEST_USERS, JUDGED, MEASURES, PERSONAL, Difference, Estimate
 from puelvis.io.text_table import Table
-from puelvis.report.analysis import Analysis, Differences
-from puelvis.report.pairs import paper_pairs, sampler_pairs
+from puelvis.report.analysis import Analysis, Differences, paper_pairs, sampler_pairs
 from puelvis.report.paper import average_improvement
 from puelvis.report.results import DatasetResults
 

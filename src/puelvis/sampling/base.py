@@ -9,7 +9,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 
 BELOW_ONE = 1 - 1e-5
 """The highest cosine threshold, so that rounding never admits a copy of a user's only photo."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.core.settings import Settings
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.sampling.base import DrawingSampler, Sampler
 from puelvis.sampling.pools import Pools, choose_true
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.geometry.prototypes import Prototypes
 from puelvis.geometry.style import style_vectors
 from puelvis.sampling.base import BELOW_ONE, ThresholdSampler

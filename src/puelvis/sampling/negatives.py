@@ -7,8 +7,7 @@ import numpy as np
 from puelvis.core.arrays import spans
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
-from puelvis.data.split import make_split
-from puelvis.data.train import Train
+from puelvis.data.split import Train, make_split
 from puelvis.io.files import atomic
 from puelvis.sampling import sampler_class
 from puelvis.sampling.base import is_weighting

@@ -4,7 +4,7 @@ import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
 from puelvis.core.errors import InputError
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.sampling.base import Sampler, as_verdicts, is_weighting
 
 _RETRIES = 5

@@ -6,7 +6,7 @@ import numpy as np
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.data.features import CHUNK, Features
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.geometry.centroids import Centroids
 from puelvis.geometry.style import style_vectors
 from puelvis.geometry.vectors import chunks, gather

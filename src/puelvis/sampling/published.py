@@ -3,7 +3,7 @@
 import numpy as np
 
 from puelvis.core.arrays import IntArray
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.sampling.base import DrawingSampler
 
 

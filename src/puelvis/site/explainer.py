@@ -21,9 +21,8 @@ from puelvis.io.ids import match_ids
 from puelvis.site.edits.retraining import replace_model
 from puelvis.site.edits.sources import load_model
 from puelvis.site.model.model import SavedModel, check_encoder
-from puelvis.site.picks.batches import answered
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.pipeline import STATUSES, Pipeline
+from puelvis.site.picks.pipeline import STATUSES, Pipeline, answered
 from puelvis.site.picks.prior import fixed_parts
 from puelvis.site.picks.request import Given, Pairs, Request
 from puelvis.site.picks.signals.feedback import users_with_taste

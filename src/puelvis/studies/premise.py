@@ -10,7 +10,7 @@ from puelvis.core.errors import InputError
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.evaluation import paired
 from puelvis.sampling import sampler_class
 from puelvis.sampling.base import DrawingSampler

@@ -14,12 +14,12 @@ from optuna.pruners import BasePruner, NopPruner
 from optuna.trial import FrozenTrial, TrialState
 
 from puelvis.core.errors import InputError, redact
-from puelvis.core.owner import heartbeat, is_alive, stamp
 from puelvis.core.signals import uninterrupted
 from puelvis.io.files import check_format
 from puelvis.studies.space import Cell, Space
 from puelvis.studies.storage import SharedStudies, Studies
 from puelvis.tracking.errors import Abandoned
+from puelvis.tracking.owner import heartbeat, is_alive, stamp
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import logging
 import traceback
 
+from puelvis.core.console import Progress
 from puelvis.core.errors import InputError, redact
-from puelvis.core.progress import Progress
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
 from puelvis.studies.plan import BenchmarkPlan, Jobs
 from puelvis.training.callbacks import BLOCKED_HINT

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from puelvis.compat.runs_0_1 import as_first_released, first_key
 from puelvis.core.hashing import digest
-from puelvis.report.figures import save_figure
-from puelvis.report.search import search_figure
+from puelvis.report.figures import save_figure, search_figure
 from puelvis.studies.findings import OBJECTIVE, SearchResult
 from puelvis.studies.space import Cell, describe
 from puelvis.studies.storage import SharedStudies, Studies

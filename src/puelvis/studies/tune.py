@@ -10,8 +10,8 @@ from statistics import NormalDist
 from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, SuccessiveHalvingPruner
 from optuna.trial import TrialState
 
+from puelvis.core.console import Progress
 from puelvis.core.errors import InputError
-from puelvis.core.progress import Progress
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset

@@ -15,12 +15,12 @@ from mlflow.entities import Dataset as MlflowDataset
 from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
 from puelvis.core.errors import InputError, brief, redact
-from puelvis.core.owner import heartbeat, stamp
 from puelvis.core.signals import uninterrupted
 from puelvis.core.version import __version__
 from puelvis.data.dataset import Dataset
 from puelvis.site.registry.logged_model import upload_model
 from puelvis.tracking.errors import Abandoned
+from puelvis.tracking.owner import heartbeat, stamp
 from puelvis.tracking.store import OWNER, Store, is_outage
 
 log = logging.getLogger(__name__)

@@ -19,8 +19,8 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from puelvis.core.errors import InputError, brief, redact
-from puelvis.core.owner import is_alive
 from puelvis.io.files import home, local_database
+from puelvis.tracking.owner import is_alive
 
 log = logging.getLogger(__name__)
 # It prints the traceback of each database error before raising it, and we report those ourselves.

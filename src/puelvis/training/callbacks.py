@@ -8,9 +8,8 @@ from typing import cast
 
 import pytorch_lightning as pl
 
-from puelvis.core.progress import Progress
-from puelvis.io.tensors import save_tensors
-from puelvis.training.checkpoint import Checkpoint, FitState
+from puelvis.core.console import Progress
+from puelvis.training.checkpoint import Checkpoint, FitState, save_tensors
 from puelvis.training.module import RankingModule
 
 PLATEAU_STEPS = 1500

@@ -3,15 +3,31 @@
 import json
 import logging
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
-from puelvis.io.files import check_format
-from puelvis.io.tensors import save_tensors
+from puelvis.io.files import atomic, check_format
+
+
+def save_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        try:
+            save_file(plain, scratch, metadata)
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from error
+        scratch.chmod(mode)  # safetensors leaves its file readable by its owner alone.
+
 
 log = logging.getLogger(__name__)
 

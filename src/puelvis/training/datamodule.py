@@ -16,8 +16,7 @@ from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
-from puelvis.data.split import Fold, Split, make_split
-from puelvis.data.train import Train
+from puelvis.data.split import Fold, Split, Train, make_split
 from puelvis.evaluation.cases import Cases
 from puelvis.geometry.vectors import gather, mapped
 from puelvis.sampling import sampler_class

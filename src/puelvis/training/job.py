@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from puelvis.compat.taste_0_1 import values_before
-from puelvis.core.code import code_digest
 from puelvis.core.hashing import digest
-from puelvis.core.plugins import KINDS
+from puelvis.core.plugins import KINDS, code_digest
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 from tastes import taste_site, taught
 
 from puelvis import Explainer
-from puelvis.compat.stages import old_stages
+from puelvis.compat.saved_models import old_stages
 from puelvis.site.feedback import one_table, regression
 from puelvis.site.feedback.pairs import next_pair
 from puelvis.site.feedback.photos import axis_weights

@@ -21,7 +21,7 @@ from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.sources import load_model, note_log
 from puelvis.site.model import storage
 from puelvis.site.model.record import Record, merged, next_segment
-from puelvis.site.moderation.causes import why_hidden
+from puelvis.site.moderation.apply import why_hidden
 
 TABLE, VECTORS = site(photos=300, users=60)
 ALL = set(TABLE["photo"])

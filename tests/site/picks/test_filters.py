@@ -8,8 +8,7 @@ from sites import WIDTH, photos_of, plain_site
 
 from puelvis import Explainer
 from puelvis.geometry.projection import unit
-from puelvis.site.picks import own_photos
-from puelvis.site.picks.filters import near_duplicates
+from puelvis.site.picks import filters, own_photos
 from puelvis.site.picks.precompute import precomputed
 
 
@@ -17,8 +16,8 @@ def groups_of(embeddings, same_shot, pixels=0, turned=0, detail=slice(0)):
     count = len(embeddings)
     hashes = (np.broadcast_to(np.array(h, np.uint64), count) for h in (pixels, turned))
     embeddings = unit(np.array(embeddings, "f4"))
-    photos = near_duplicates.Photos(embeddings, embeddings[:, detail], np.arange(count), *hashes)
-    return near_duplicates.groups(photos, same_shot).tolist()
+    photos = filters.Photos(embeddings, embeddings[:, detail], np.arange(count), *hashes)
+    return filters.groups(photos, same_shot).tolist()
 
 
 def test_a_photo_takes_its_near_duplicates_out_with_it():

@@ -8,7 +8,7 @@ import pytest
 from sites import WIDTH, explainer_of, model_of, photos_of, site, with_photos, with_settings
 
 from puelvis import Dataset, Explainer, InputError
-from puelvis.site.picks.signals import scoring
+from puelvis.site.picks.signals import personal
 
 TABLE, VECTORS = site()
 BY_PHOTO = TABLE.set_index("photo")
@@ -123,7 +123,7 @@ def test_tables_pages_and_single_pairs_agree(explainer, options):
 
 def test_a_long_history_is_sampled_for_picks_but_not_for_the_score(monkeypatch):
     whole = explainer_of(TABLE, VECTORS)
-    monkeypatch.setattr(scoring, "MAX_HISTORY", 2)
+    monkeypatch.setattr(personal, "MAX_HISTORY", 2)
     bounded = Explainer(whole.model)
     assert bounded.explain(USER, "i0") != whole.explain(USER, "i0")
     assert bounded.score(USER, VECTORS[:9]).tolist() == whole.score(USER, VECTORS[:9]).tolist()

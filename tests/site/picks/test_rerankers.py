@@ -14,7 +14,7 @@ from sites import covers, menu, photos_of, plain_site, with_settings
 from puelvis import Explainer
 from puelvis.geometry.projection import unit
 from puelvis.site.model.policy import Policy
-from puelvis.site.picks.rerankers.variety import clusters
+from puelvis.site.picks.rerankers import clusters
 
 TWENTY = plain_site("a" * 20, [0] * 20)
 MODEL, DISH = menu(places=120)

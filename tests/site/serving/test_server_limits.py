@@ -19,11 +19,10 @@ from processes import ROOT
 from servers import ask, base64_of, png, running, sample, started, until
 
 from puelvis import Explainer
-from puelvis.encoders import waiting
 from puelvis.encoders.names import FAST
 from puelvis.encoders.weights import RESNET18
 from puelvis.site.edits import decisions as edits
-from puelvis.site.serving import calls, limits, uploads
+from puelvis.site.serving import calls, limits, uploads, waiting
 from puelvis.site.serving.app import create_app
 
 HALF_A_HEAD = b"GET /health HTTP/1.1\r\nHost: x\r\n"

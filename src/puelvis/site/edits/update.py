@@ -25,8 +25,7 @@ from puelvis.site.model.matrices import as_rows
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Record
-from puelvis.site.moderation.apply import moderated
-from puelvis.site.moderation.causes import hidden_by
+from puelvis.site.moderation.apply import hidden_by, moderated
 from puelvis.site.moderation.policy import judged, with_preferences
 from puelvis.site.picks.index import shown
 from puelvis.site.picks.precompute import precomputed

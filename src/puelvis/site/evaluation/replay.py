@@ -11,11 +11,10 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.site.model.model import SavedModel
-from puelvis.site.picks.batches import answered
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.pipeline import Pipeline
+from puelvis.site.picks.pipeline import Pipeline, answered
 from puelvis.site.picks.request import Pairs, Request
-from puelvis.site.picks.rerankers.last import Last
+from puelvis.site.picks.rerankers import Last
 from puelvis.site.picks.signals.feedback import users_with_taste
 
 _NOT_REPLAYED = {"explore", "seed", "page_variety", "k"}

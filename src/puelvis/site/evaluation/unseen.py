@@ -12,8 +12,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
-from puelvis.data.split import Fold
-from puelvis.data.train import Train
+from puelvis.data.split import Fold, Train
 from puelvis.evaluation import paired
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.models.batch_scorer import BatchScorer, choose_crowd, encode_all

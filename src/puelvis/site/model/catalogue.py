@@ -10,8 +10,7 @@ from torch import Tensor
 from puelvis.core.arrays import BoolArray, FloatArray
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
-from puelvis.data.split import Fold
-from puelvis.data.train import Train
+from puelvis.data.split import Fold, Train
 from puelvis.encoders.attributes import photo_attributes
 from puelvis.geometry.projection import Projection
 from puelvis.geometry.vectors import chunks

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from puelvis.core.console import Progress
 from puelvis.core.errors import some
-from puelvis.core.progress import Progress
 from puelvis.data.credits import Credit, credits_in
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.options import Downloading

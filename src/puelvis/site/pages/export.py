@@ -16,9 +16,9 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from puelvis.core.arrays import spans
+from puelvis.core.console import Progress
 from puelvis.core.errors import InputError, some
 from puelvis.core.hashing import digest
-from puelvis.core.progress import Progress
 from puelvis.data.credits import Credit, credits_in
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.options import Downloading

@@ -12,7 +12,7 @@ from puelvis.core.errors import InputError
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
-from puelvis.data.train import Train
+from puelvis.data.split import Train
 from puelvis.io.options import TableOptions
 from puelvis.sampling import sampler_class
 from puelvis.site.model.model import SavedModel

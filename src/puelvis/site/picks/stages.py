@@ -6,28 +6,17 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from puelvis.core import plugins
-from puelvis.site.picks.annotators.reason import Reason
-from puelvis.site.picks.annotators.size import Dimensions
-from puelvis.site.picks.filters.copies import Copies
-from puelvis.site.picks.filters.exclude import Exclude
-from puelvis.site.picks.filters.moderation import Hidden
-from puelvis.site.picks.filters.near_duplicates import NearDuplicates
-from puelvis.site.picks.rerankers.explore import Explore
-from puelvis.site.picks.rerankers.fallback import Fallback
-from puelvis.site.picks.rerankers.last import Last
-from puelvis.site.picks.rerankers.page_variety import PageVariety
-from puelvis.site.picks.rerankers.pins import Pins
-from puelvis.site.picks.rerankers.variety import Variety
-from puelvis.site.picks.signals.appeal import Appeal
-from puelvis.site.picks.signals.boost import Boost
-from puelvis.site.picks.signals.crowd import Crowd
+from puelvis.site.picks.annotators import Dimensions, Reason
+from puelvis.site.picks.explore import Explore
+from puelvis.site.picks.filters import Copies, Exclude, Hidden, NearDuplicates
+from puelvis.site.picks.rerankers import Fallback, Last, PageVariety, Pins, Variety
+from puelvis.site.picks.signals.attributes import Appeal, Boost, Recency
 from puelvis.site.picks.signals.feedback import Feedback
 from puelvis.site.picks.signals.history import History
 from puelvis.site.picks.signals.personal import Personal
 from puelvis.site.picks.signals.query import Query
-from puelvis.site.picks.signals.recency import Recency
 from puelvis.site.picks.signals.shape import Shape
-from puelvis.site.picks.signals.typicality import Typicality
+from puelvis.site.picks.signals.typicality import Crowd, Typicality
 from puelvis.site.picks.stage import Signal, Stage
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from puelvis.core.code import own_modules
+from puelvis.core.plugins import own_modules
 from puelvis.site.model.folder import read_manifest
 from puelvis.tracking.store import Store
 

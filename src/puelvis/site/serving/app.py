@@ -16,7 +16,7 @@ from starlette.routing import Route
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.core.repeat import repeated
 from puelvis.core.version import __version__
-from puelvis.encoders.hub import WeightsUnavailable
+from puelvis.encoders.weights import WeightsUnavailable
 from puelvis.site.serving import openapi
 from puelvis.site.serving.admission import Admission, Threads
 from puelvis.site.serving.answers import Links

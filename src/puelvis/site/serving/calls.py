@@ -10,12 +10,12 @@ from typing import Any
 from starlette.requests import Request
 
 from puelvis.core.errors import InputError, some
-from puelvis.encoders.waiting import await_weights
 from puelvis.site.feedback.log import Impression
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import Steps, take_turn, while_connected
 from puelvis.site.serving.answers import described
 from puelvis.site.serving.state import AppState
+from puelvis.site.serving.waiting import await_weights
 
 SLICE_SECONDS = 0.05
 _NAME_PHOTOS = ("liked", "among")

@@ -8,10 +8,10 @@ import numpy as np
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
 from puelvis.encoders.encoder import encode_photos
-from puelvis.encoders.waiting import await_weights
 from puelvis.io.images import UnreadablePhoto, pixels_to_decode
 from puelvis.site.serving import limits
 from puelvis.site.serving.state import AppState
+from puelvis.site.serving.waiting import await_weights
 
 _ENCODERS_SIDE = 512
 

@@ -1,4 +1,4 @@
-"""Prefers photos that other authors' photos of the item agree with, and other items' do not."""
+"""Prefers photos that other authors' photos of the item agree with."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.geometry.projection import BLOCK, unit
-from puelvis.site.picks.stage import STANDS_OUT, Signal
+from puelvis.site.picks.stage import STANDS_OUT, Signal, within_item
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from puelvis.core.arrays import FloatArray
     from puelvis.site.picks.precompute import ChangedItems
+
 
 _BACKGROUND = 512
 """So many photos of the whole catalogue stand for what any item's photos may show."""
@@ -111,3 +113,25 @@ def _mean_of_top(values: FloatArray, count: int) -> FloatArray:
     count = min(count, values.shape[1])
     values.partition(-count, axis=1)
     return values[:, -count:].sum(1) / count
+
+
+class Crowd(Signal):
+    name = "crowd"
+    words = ("suits most users",)
+
+    def precompute(self, items: ChangedItems) -> None:
+        from puelvis.site.picks.index import Index
+
+        index, scores = Index(self.model), items.writable("typicality", np.float32(0))
+        scorer, strangers = index.batch_scorer, np.full(len(index.items), -1)
+        for chunk in scorer.chunks(strangers, index.by_item.sizes):
+            photos, real = index.by_item.padded(chunk)
+            encoded = scorer.gather(index.rows[photos])
+            scored = scorer.score(strangers[chunk], encoded, scorer.tensor(real))
+            scores[photos[real]] = scored.numpy()[real]
+
+    def per_photo(self, photos: pd.DataFrame) -> FloatArray:
+        """Beside other signals, the scores need their scale."""
+        scores, policy = photos["typicality"].to_numpy(float), self.model.policy
+        is_alone = not (policy.boosts or policy.half_life or policy.signal or self.model.learnt)
+        return scores if is_alone else within_item(photos, scores)

@@ -2,7 +2,7 @@ import json
 import subprocess
 import time
 
-from puelvis.core import owner
+from puelvis.tracking import owner
 
 
 def test_another_host_of_the_same_name_is_judged_by_its_heartbeat(monkeypatch):

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from puelvis.encoders import names
 from puelvis.encoders.encoder import shared_encoder
-from puelvis.encoders.hub import WeightsUnavailable, cached_path
-from puelvis.encoders.weights import FILE, RESNET18
+from puelvis.encoders.weights import FILE, RESNET18, WeightsUnavailable, cached_path
 from puelvis.encoders.words import TOKENIZER
 
 _fetches: dict[tuple[str, bool], Future[object]] = {}

@@ -1,4 +1,4 @@
-"""Names the user's own or liked photo that is most like each pick."""
+"""The annotators, which add fields to each pick."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from puelvis.site.picks.stage import Annotator
 
 if TYPE_CHECKING:
     from puelvis.site.picks.candidates import Candidates
+    from puelvis.site.picks.index import Index
 
 
 class Reason(Annotator):
@@ -33,3 +34,19 @@ class Reason(Annotator):
             nearest = np.where(near_liked > near, nearest_liked, nearest)
             candidates.say(self, np.isin(candidates.photos, liked) & for_them)
         candidates.picks["reason"] = np.where(candidates.is_pick & for_them, nearest, -1)
+
+
+class Dimensions(Annotator):
+    name = "size"
+
+    def load(self, index: Index) -> bool:
+        # As objects, an unknown side is None. Few distinct numbers occur, so they are shared.
+        sides = np.array([index.column("width"), index.column("height")])
+        if not sides.any():
+            return False
+        self._sides = np.array([None, *range(1, sides.max() + 1)], object)[sides]
+        return True
+
+    def annotate(self, candidates: Candidates) -> None:
+        picks = candidates.picks
+        picks["width"], picks["height"] = self._sides.take(picks["photo"], axis=1)

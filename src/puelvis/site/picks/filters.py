@@ -1,20 +1,70 @@
-"""Groups an item's bursts, crops and re-uploads, and leaves out the user's own with theirs."""
+"""The filters, which decide which candidates a list may hold."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.config import Config
 from puelvis.encoders.names import STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
+from puelvis.site.picks.own_photos import OwnPhotos
+from puelvis.site.picks.request import AS_IDS
 from puelvis.site.picks.stage import Filter
 
 if TYPE_CHECKING:
     from puelvis.site.picks.candidates import Candidates
+    from puelvis.site.picks.index import Index
     from puelvis.site.picks.precompute import ChangedItems
+
+
+class Hidden(Filter):
+    """Its column `votes` keeps hidden photos out of what later stages learn about an item."""
+
+    name = "moderation"
+
+    def precompute(self, items: ChangedItems) -> None:
+        votes, is_shown = items.writable("votes", True), items["allowed"] & ~items["avoided"]
+        for item in items:
+            votes[item.photos] = is_shown[item.photos]
+
+    def load(self, index: Index) -> bool:
+        if index.is_shown is None:
+            return False
+        self._is_shown = index.is_shown
+        return True
+
+    def filter(self, candidates: Candidates) -> None:
+        is_shown = candidates.is_real & self._is_shown.take(candidates.photos)
+        candidates.is_shown = candidates.is_wanted = candidates.is_allowed = is_shown
+
+
+class Exclude(Filter):
+    name = "exclude"
+
+    class Options(Config):
+        exclude: Annotated[list[str], AS_IDS] = Field(
+            [],
+            description="Photos not to return, nor their near-duplicates.",
+            json_schema_extra={"max_items": 10_000},
+        )
+        among: Annotated[list[str] | None, AS_IDS] = Field(
+            None, description="The only photos to return.", json_schema_extra={"max_items": 10_000}
+        )
+
+    def filter(self, candidates: Candidates) -> None:
+        request, is_wanted = candidates.request, candidates.is_wanted
+        if "exclude" in request.names:
+            is_out = np.isin(candidates.photos, request.photos("exclude")) & candidates.is_real
+            is_wanted = is_wanted & ~with_duplicates(candidates, is_out)
+        if "among" in request.names:
+            is_wanted = is_wanted & np.isin(candidates.photos, request.photos("among"))
+        candidates.is_wanted = candidates.is_allowed = is_wanted
+
 
 _NEIGHBOUR_SHARE = 0.55
 """A group reaches this share of the gap to a photo's own fifth nearest by others."""
@@ -135,3 +185,55 @@ def _cells(embeddings: FloatArray) -> Iterator[IntArray]:
     for photos in np.split(members, np.cumsum(np.bincount(cell))[:-1]):
         # The parts of a crowded cell share one photo, through which a flood of copies is joined.
         yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, BLOCK))
+
+
+_CELLS_AT_ONCE = 2**20
+_PADDING = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Copies(Filter):
+    """Copies are rare, so only the picks are checked, and all candidates once one turns up."""
+
+    name = "copies"
+
+    def load(self, index: Index) -> bool:
+        projection, turned = self.model.projection, index.column("turned")
+        self._same_shot = projection.same_shot if projection else np.inf
+        # An unknown hash is replaced by one that nothing is near. The last stands for padding.
+        hashes = np.append(np.where(turned == 0, index.column("key"), turned), _PADDING)
+        self._turned = hashes if turned.any() else None
+        return True
+
+    def filter(self, candidates: Candidates) -> None:
+        candidates.own = OwnPhotos.of(candidates, self.model.projection is not None)
+        if "explore" in candidates.request.names:  # A propensity must count on no second try.
+            self._drop_all(candidates, candidates.own)
+
+    def rejects_picks(self, candidates: Candidates) -> bool:
+        own, photos = candidates.own, candidates.picks["photo"]
+        assert own
+        candidates.nearest_own = own.nearest(candidates.index.embeddings(photos))
+        is_copy = self._copies(photos, candidates.nearest_own[1], own)
+        if not np.count_nonzero(is_copy):
+            return False
+        is_copy &= candidates.is_allowed.take(candidates.cells) & candidates.is_pick
+        if not is_copy.any():
+            return False
+        self._drop_all(candidates, own)
+        candidates.is_allowed.put(candidates.cells[is_copy], False)  # Whatever rounding says.
+        return True
+
+    def _drop_all(self, candidates: Candidates, own: OwnPhotos) -> None:
+        near = own.nearest(candidates.index.embeddings(candidates.photos))[1]
+        candidates.is_allowed = candidates.is_allowed & ~self._copies(candidates.photos, near, own)
+
+    def _copies(self, photos: IntArray, near: FloatArray, own: OwnPhotos) -> BoolArray:
+        is_copy = near > self._same_shot
+        if self._turned is not None and own.photos.size:
+            mine = own.photos if own.is_real is None else np.where(own.is_real, own.photos, -1)
+            theirs = self._turned.take(np.maximum(mine, -1))[:, None]
+            hashes = self._turned.take(photos)[:, :, None]
+            for span in spans(theirs.shape[2], _CELLS_AT_ONCE // photos.size):
+                bits = np.minimum.reduce(np.bitwise_count(hashes ^ theirs[..., span]), 2)
+                is_copy |= bits <= SAME_TURNED_BITS
+        return is_copy

@@ -1,1 +1,0 @@
-"""Stages that add a field to each pick."""

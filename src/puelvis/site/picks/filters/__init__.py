@@ -1,1 +1,0 @@
-"""Stages that decide which candidates a list may hold."""

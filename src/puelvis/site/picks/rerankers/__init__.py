@@ -1,1 +1,0 @@
-"""Stages that change the order that the scores give."""

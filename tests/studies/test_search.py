@@ -225,10 +225,10 @@ def test_an_untracked_search_imports_no_mlflow(barcelona):
 @pytest.mark.parametrize(
     ("pruning", "plateau"),
     [
-        ({"prune": True}, 0),
+        ({"pruner": "median"}, 0),
         ({"pruner": "halving"}, 0),
         ({"pruner": "hyperband"}, 0),
-        ({"prune": True}, callbacks.PLATEAU_STEPS),
+        ({"pruner": "median"}, callbacks.PLATEAU_STEPS),
     ],
 )
 def test_pruning_fires_only_past_the_plateau(monkeypatch, pruning, plateau):

@@ -27,7 +27,6 @@ def tune(
     space: Mapping[str, Any] | str | PathLike[str] | None = None,
     trials: int = 25,
     search: Literal["random", "tpe"] = "random",
-    prune: bool = False,
     pruner: Literal["median", "halving", "hyperband"] | None = None,
     workers: int = 1,
     storage: str | None = None,
@@ -46,8 +45,7 @@ def tune(
             `low`, `high`, and optionally `log` or `step`. Or a TOML file. By default, the model's.
         trials: How many distinct cells to try, those of earlier calls included.
         search: Choose cells at random, or with Optuna's TPE.
-        prune: Stop hopeless trials early, as `pruner="median"` does.
-        pruner: Which of Optuna's pruners does that.
+        pruner: Stop hopeless trials early, with this pruner of Optuna.
         workers: Processes that share the trials. They must be able to import any plug-in, and a
             script that starts them needs `if __name__ == "__main__":`.
         storage: The URL of the database that workers share.
@@ -55,7 +53,6 @@ def tune(
         **settings: The other flags of `puelvis tune`, such as `sampler`, `loss`, `max_epochs` and
             `accelerator`. One that the space has too is fixed at this value.
     """
-    pruner = pruner or ("median" if prune else None)
     named = {"model": model, "trials": trials, "search": search, "pruner": pruner}
     asked, protocol, table_options, device, options = sort_keywords(
         settings | named, Settings, Protocol, TableOptions, Device, Searching

@@ -38,7 +38,6 @@ def tune(
     space: Annotated[
         Path | None, Option(help="A TOML file with each model's lists or ranges of values.")
     ] = None,
-    prune: Annotated[bool, Option("--prune", help="Short for --pruner median.")] = False,
     storage: Storage = None,
     workers: Workers = 1,
     as_json: AsJson = False,
@@ -51,7 +50,7 @@ def tune(
 
     (folder,) = find_cities(data_dir, [city or SEARCH_CITY], samples=samples).values()
     given = keywords(searching, settings, protocol, table_options, device)
-    found = tune(folder, space=space, prune=prune, workers=workers, storage=storage, **given)
+    found = tune(folder, space=space, workers=workers, storage=storage, **given)
 
     best = found.cells[0][0]
     result = {

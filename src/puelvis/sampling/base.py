@@ -59,7 +59,7 @@ def admit_all(self: Sampler, users: IntArray, photos: IntArray) -> BoolArray:
 
 
 def is_weighting(sampler: type[Sampler]) -> bool:
-    return callable(sampler.weights) and sampler.weights is not Sampler.weights
+    return sampler.weights is not Sampler.weights
 
 
 def as_verdicts(sampler: Sampler, answer: Any, shape: tuple[int, ...]) -> BoolArray:

@@ -129,7 +129,7 @@ def test_a_first_visit_leads_from_the_results_to_an_id_and_logs_the_click(tab, s
     clicked = until(lambda: list(read_log(site.log).query("clicked > 0")["photo"]))
     assert clicked == [picks[0].photo]
 
-    tab.goto(f"{site.url}?user=u1&item=r01")
+    tab.goto(f"{site.url}item?user=u1&item=r01")
     expect(tab.locator("#picks h2")).to_have_text("r01, for u1")
     tab.get_by_role("link", name="API").click()
     expect(tab.get_by_text("Explain Batch")).to_be_visible()

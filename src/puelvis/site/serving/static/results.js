@@ -8,8 +8,6 @@ const PER_PAGE = 24;
 const PAGE_VARIETY = 0.25;
 const cards = new Map(); // By item. A card is kept while its item stays, and so is the focus on it.
 
-if (inUrl().has("item")) location.replace(`item${location.search}`);
-
 async function show(signal) {
   const [url, notes] = [inUrl(), []];
   const [text, user, saved] = [url.get("q")?.trim() ?? "", url.get("user") ?? "", url.getAll("history")];

@@ -24,7 +24,7 @@ import pandas as pd
 from common import city, machine, parser
 
 import puelvis
-from puelvis.cli.main import app
+from puelvis.cli import main as cli
 
 RNG = np.random.default_rng(0)
 
@@ -37,7 +37,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def command(*words: object) -> float:
     with redirect_stdout(None):
-        return seconds(lambda: app(list(map(str, words)), standalone_mode=False))
+        return seconds(lambda: cli.run(list(map(str, words))))
 
 
 def trained(users: np.ndarray, items: np.ndarray, width: int, out: Path) -> pd.DataFrame:

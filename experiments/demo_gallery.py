@@ -7,7 +7,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from puelvis.cli.main import app
+from puelvis.cli.main import run
 from puelvis.core.console import guarded
 from puelvis.studies.discovery import find_cities
 
@@ -18,8 +18,8 @@ def main(out: str, *flags: str) -> None:
     with redirect_stdout(sys.stderr):
         for sampler, folder in models.items():
             train = ["train", city, "--model", "elvis", "--sampler", sampler, "--all-data"]
-            app([*train, "--out", folder, *flags], standalone_mode=False)
-        app(["gallery", *models.values(), "--out", out], standalone_mode=False)
+            run([*train, "--out", folder, *flags])
+        run(["gallery", *models.values(), "--out", out])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from nbclient import NotebookClient
 
 import puelvis
 from puelvis import Explainer
-from puelvis.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -58,9 +57,7 @@ def test_the_pages_on_python(store, city_folder, saved_models):
     assert Explainer.load("model-2").explain("u001", "r01")
 
 
-def test_every_command_is_a_function_and_every_public_name_is_in_the_manual():
-    commands = {command.callback.__name__ for command in app.registered_commands}
-    assert commands <= {name for name in puelvis.__all__ if callable(getattr(puelvis, name))}
+def test_every_public_name_is_in_the_manual():
     manual = (ROOT / "docs/python.md").read_text()
     assert not [name for name in puelvis.__all__ if not re.search(rf"`{name}\b", manual)]
 

@@ -78,14 +78,14 @@ _NAMES = {
     "training.module": "RankingModule",
     "training.result": "Result",
 }
-_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = sorted(_HOMES)
+MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in MODULE_OF:
         raise AttributeError(f"module 'puelvis' has no attribute {name!r}")
-    return getattr(import_module(f"puelvis.{_HOMES[name]}"), name)
+    return getattr(import_module(f"puelvis.{MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -19,8 +19,7 @@ import pytorch_lightning as pl
 from builders import random_triads, random_vectors
 
 from puelvis import Explainer, PhotoDataModule, RankingModule
-from puelvis.cli.flags import spread_lists
-from puelvis.cli.main import app
+from puelvis.cli import main as cli
 from puelvis.core.arrays import Groups
 from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
@@ -76,7 +75,7 @@ STOPPED = {
 
 
 def run(command):
-    app(spread_lists(command.split()), standalone_mode=False)
+    cli.run(command.split())
 
 
 def newest_run():

@@ -15,8 +15,7 @@ import pytorch_lightning as pl
 import torch
 
 from puelvis import Dataset, Explainer, PhotoDataModule, RankingModule
-from puelvis.cli.flags import spread_lists
-from puelvis.cli.main import app
+from puelvis.cli import main as cli
 from puelvis.site.edits.sources import note_log
 from puelvis.site.registry.mirror import Mirror
 
@@ -27,7 +26,7 @@ OPTIONS = [{}, {"personal": 1, "variety": 0}, {"variety": 1, "liked": ["p003", "
 
 
 def run(command):
-    app(spread_lists(command.split()), standalone_mode=False)
+    cli.run(command.split())
 
 
 def write_site():

@@ -130,7 +130,7 @@ def test_bad_settings_are_refused_before_any_work(cli, toy):
     ("code", "absent"),
     [
         (
-            "from puelvis.cli.main import app; app(['--help'], standalone_mode=False)",
+            "from puelvis.cli.main import run; run(['--help'])",
             "torch pandas",
         ),
         ("import puelvis.site.serving.app, puelvis.site.serving.server", "timm"),

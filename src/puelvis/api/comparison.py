@@ -4,44 +4,45 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pandas as pd
 
+from puelvis.api.command import Flag, with_options
 from puelvis.core.config import sort_keywords
-from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.report.folder import check_folder
-from puelvis.report.report import Benchmark
-from puelvis.studies.compare import Comparison, Tested, compare_runs
 from puelvis.studies.discovery import Source, find_sources
-from puelvis.studies.methods import Entry, Models, Part, asked_for, choose_methods
-from puelvis.studies.plan import BenchmarkPlan
-from puelvis.studies.premise import measure_premise
-from puelvis.studies.ratings import read_ratings
-from puelvis.studies.runner import Runner
-from puelvis.training.result import Result
+
+if TYPE_CHECKING:
+    from puelvis.report.report import Benchmark
+    from puelvis.studies.compare import Comparison, Tested
+    from puelvis.studies.methods import Entry, Models
+    from puelvis.training.result import Result
+
+    Runs = Result | str | Sequence[Result | str]
 
 log = logging.getLogger(__name__)
 
 UPLOADS = (1, 2, 5, 10, 20)
-Runs = Result | str | Sequence[Result | str]
+Vary = Mapping[str, Sequence[Any]] | Sequence[str]
+"""Lists of values by setting, or texts such as "lr=0.001,0.01"."""
 
 
+@with_options(Settings, Protocol, TableOptions, Device)
 def benchmark(
-    cities: Source | Sequence[Source] = (),
+    cities: Annotated[Source | Sequence[Source], Flag("--cities")] = (),
     *,
-    models: Models | None = None,
-    samplers: Part | Sequence[Part] | None = None,
-    vary: Mapping[str, Sequence[Any]] | None = None,
-    baseline: Entry | None = None,
+    models: Annotated["Models | None", Flag(is_list=True)] = None,
+    samplers: str | type | Sequence[str | type] | None = None,
+    vary: Vary | None = None,
+    baseline: "Entry | None" = None,
     seeds: int = 1,
-    out: str | Path | None = None,
+    out: Annotated[str | Path | None, Flag(default="reports")] = None,
     data_dir: str | Path | None = None,
     samples: bool = False,
     tuned: bool = True,
@@ -49,41 +50,53 @@ def benchmark(
     workers: int = 1,
     track: bool = True,
     **settings: Any,
-) -> Benchmark:
+) -> "Benchmark":
     """Run every method on every city, on the same split and seeds, and compare them in pairs.
 
     >>> found = benchmark(dataset, models=["elvis"], vary={"loss": ["bce", Hinge]}, seeds=5)
     >>> found.answer, found.summary, found.differences
 
     Args:
-        cities: Datasets, folders, or names of folders under `data_dir`. By default all of those,
-            or else small synthetic cities, which `samples` also asks for.
-        models: Names or classes; random and elvis by default. "elvis+pu", "elvis+uniform+nnpu" or
-            such a tuple fixes the sampler and the loss. A mapping's keys are display names.
+        cities: Folders, or names of folders under `data_dir`. By default all of those, or else
+            small synthetic cities. From Python, also datasets.
+        models: Each a model, model+sampler or model+sampler+loss; random and elvis by default.
+            NAME=elvis+pu names one. From Python, also classes, tuples of them, or a mapping.
         samplers: For each model that has none. By default uniform and pu, and on a published city
             its published negatives too.
-        vary: Lists of values, by setting. Each value makes a method of those that it applies to.
-        baseline: What all are compared with. It is run too, if it is not among the methods.
-        seeds: How many training seeds, counted from `seed`. One gives no verdict on a method.
+        vary: SETTING=a,b,c makes a method of each value. From Python, also lists by setting.
+        baseline: The method that all are compared with, such as elvis+pu. It is run too.
+        seeds: How many training seeds, counted from `seed`. Use 5 for a verdict.
         out: A folder for the report. Where no run finishes, an older one there is left alone.
+        data_dir: The folder that holds the cities; data by default.
+        samples: Use the small synthetic cities.
         tuned: Use the settings that `tune` found.
-        storage: The database that `workers`, here or elsewhere, share.
+        storage: The database that workers share; PUELVIS_STORAGE or mlruns/optuna.db by default.
+        workers: Processes that share the work on this machine.
         track: Keep runs in MLflow, and skip those that it has. Otherwise only `out` is written.
         **settings: As for `train`, such as `epochs` or `set={"loss.prior": 0.2}`.
 
-    A run or a city that fails does not stop the others: see `Benchmark.gaps`.
+    Returns:
+        The tables and the answer. A run or a city that fails stops no other, and is in `gaps`.
     """
+    from puelvis.core.devices import device_for
+    from puelvis.report.folder import check_folder
+    from puelvis.report.report import Benchmark
+    from puelvis.studies.methods import choose_methods
+    from puelvis.studies.plan import BenchmarkPlan
+    from puelvis.studies.runner import Runner
+
     asked, protocol, table_options, device = sort_keywords(
         settings, Settings, Protocol, TableOptions, Device
     )
+    vary = _varied(vary)
     if min(seeds, workers) < 1:
         raise InputError("seeds and workers must be 1 or more.")
     if not track and (workers > 1 or storage):
         raise InputError("Workers share their runs through the tracker. Leave out track=False.")
     device_for(device.accelerator)
-    methods, on_published, reference = choose_methods(models, samplers, vary or {}, baseline, asked)
+    methods, on_published, reference = choose_methods(models, samplers, vary, baseline, asked)
     if out is not None:
-        check_folder(as_path(out), vary or ())
+        check_folder(as_path(out), vary)
 
     folder = optional_path(data_dir)
     sources = [cities] if isinstance(cities, Source) else list(cities)
@@ -102,7 +115,7 @@ def benchmark(
         else:
             done = Runner(plan).run()
 
-    found = Benchmark(done, protocol, reference, unused, list(vary or ()))
+    found = Benchmark(done, protocol, reference, unused, list(vary))
     for warning in found.warnings:
         log.warning(warning)
     if out is not None and any(city.results for city in done):
@@ -110,26 +123,31 @@ def benchmark(
     return found
 
 
-def compare(first: Runs, second: Runs) -> Comparison:
-    """Return the first minus the second, paired by test case and by seed.
+def compare(first: "Runs", second: "Runs") -> "Comparison":
+    """Give the difference of two methods on one split, paired by test case and by seed.
+
+    With one seed there is a verdict on the two runs, and none on the methods.
 
     >>> compare([train(dataset, loss=Hinge, seed=seed) for seed in range(5)], plain_results)
 
-    Each side is one method: a `Result` of `train` or a tracked run's id, or one of them for each
-    seed. All must share their data and split. With one seed there is a verdict on the two runs
-    (`on_runs`), and none on the methods.
+    Args:
+        first: A run's id, or one id per seed joined by commas. From Python, also `Result`s.
+        second: The runs to subtract from those.
     """
+    from puelvis.studies.compare import compare_runs
+
     return compare_runs(_tested(first), _tested(second))
 
 
+@with_options(Settings, TableOptions, only=("seed", "percentile"))
 def check_samplers(
     dataset: Dataset | str | Path,
     ratings: pd.DataFrame | str | Path,
     *,
-    samplers: Part | Sequence[Part] | None = None,
+    samplers: str | type | Sequence[str | type] | None = None,
     uploads: int | Sequence[int] = UPLOADS,
     favourites: float = 0.3,
-    vary: Mapping[str, Sequence[Any]] | None = None,
+    vary: Vary | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Measure whether samplers keep the photos that a person likes out of their negatives.
@@ -140,13 +158,13 @@ def check_samplers(
     those, and judges the other photos that the person rated. No model is trained.
 
     Args:
-        dataset: The rated photos: a `Dataset`, or its folder.
-        ratings: A table or its file, with `user`, `photo` and `rating`. Higher is better.
-        samplers: Names or classes; pu by default.
-        uploads: The lengths of history to try. One that nobody has enough favourites for is
-            left out.
+        dataset: The folder of the rated photos. From Python, also a `Dataset`.
+        ratings: A table of `user`, `photo` and `rating`. Higher is better.
+        samplers: Names, or module:Class; pu by default. From Python, also classes.
+        uploads: The lengths of history to try; 1, 2, 5, 10 and 20 by default. One that nobody has
+            enough favourites for is left out.
         favourites: The share of each person's ratings, from the top, that are favourites.
-        vary: Lists of values by setting, as for `benchmark`.
+        vary: SETTING=a,b,c tries each value, as in `benchmark`.
         **settings: `seed`, `percentile`, a sampler's own in `set={"sampler.NAME": value}`, and
             the options for reading the ratings, such as `user_column`.
 
@@ -159,16 +177,21 @@ def check_samplers(
         over people from `low` to `high`: 0 for a blind rule, and 1 for a perfect one. A photo
         with a weight counts as accepted by that much.
     """
+    from puelvis.studies.methods import asked_for, choose_methods
+    from puelvis.studies.premise import measure_premise
+    from puelvis.studies.ratings import read_ratings
+
     asked, table_options = sort_keywords(settings, Settings, TableOptions)
+    vary = _varied(vary)
     lengths = sorted(set(np.ravel(uploads).tolist()))
     if not lengths or not all(isinstance(length, int) and length > 0 for length in lengths):
         raise InputError(f"uploads must be whole numbers of 1 or more, not {uploads}.")
     if not 0 < favourites < 1:
         raise InputError(f"favourites is a share between 0 and 1, such as 0.3, not {favourites}.")
-    if not samplers and "sampler" not in {*asked.given(), *(vary or ())}:
+    if not samplers and "sampler" not in {*asked.given(), *vary}:
         samplers = "pu"
     # Any trained model would do: it only carries the sampler's settings.
-    methods, _, _ = choose_methods("elvis", samplers, vary or {}, None, asked)
+    methods, _, _ = choose_methods("elvis", samplers, vary, None, asked)
     named = {", ".join([m.sampler, *m.variation]): asked_for(m, asked) for m in methods}
     photos = dataset if isinstance(dataset, Dataset) else Dataset.load(dataset)
     source = as_path(ratings) if isinstance(ratings, str | Path) else ratings
@@ -176,14 +199,31 @@ def check_samplers(
     return measure_premise(photos, rated, named, lengths, asked.seed)
 
 
-def _tested(side: Runs) -> list[Tested]:
+def _varied(vary: Vary | None) -> Mapping[str, Sequence[Any]]:
+    if isinstance(vary, Mapping):
+        return vary
+    varied: dict[str, list[str]] = {}
+    for text in [vary] if isinstance(vary, str) else vary or ():
+        name, _, listed = text.partition("=")
+        values = [value.strip() for value in listed.split(",")]
+        if not all(values):
+            raise InputError(f"--vary {text}: write SETTING=a,b,c, such as lr=0.001,0.01.")
+        varied.setdefault(name.strip().replace("-", "_"), []).extend(values)
+    return varied
+
+
+def _tested(side: "Runs") -> list["Tested"]:
+    from puelvis.studies.compare import Tested
+    from puelvis.training.result import Result
+
     if isinstance(side, str):
         side = side.split(",")
     runs = [side] if isinstance(side, Result) else side
     return [Tested.of(run) if isinstance(run, Result) else _stored(run) for run in runs]
 
 
-def _stored(run_id: str) -> Tested:
+def _stored(run_id: str) -> "Tested":
+    from puelvis.studies.compare import Tested
     from puelvis.tracking.artifacts import get_run, read_cases
     from puelvis.tracking.store import Store
 

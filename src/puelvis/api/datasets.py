@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from puelvis.api.command import with_options
 from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
+from puelvis.core.results import Summary
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import dataset_files, import_city
@@ -15,11 +17,12 @@ from puelvis.io.files import as_path, check_output
 from puelvis.io.options import TableOptions
 
 
+@with_options(Protocol, TableOptions)
 def info(dataset: Dataset | str | Path, **options: Any) -> dict[str, Any]:
     """Count a dataset's users, items and photos, and the parts of its split.
 
     Args:
-        dataset: A `Dataset`, a dataset's folder or table, or a published city.
+        dataset: A dataset's folder or table, or a published city. From Python, also a `Dataset`.
         **options: Any flag of `puelvis info`, such as `holdout="latest"` or `user_column="member"`.
     """
     protocol, table_options = sort_keywords(options, Protocol, TableOptions)
@@ -39,7 +42,7 @@ def info(dataset: Dataset | str | Path, **options: Any) -> dict[str, Any]:
 def synth(
     out: str | Path, *, like: str, scale: float = 1.0, seed: int = 0, pictures: bool = False
 ) -> dict[str, Any]:
-    """Write a synthetic dataset shaped like one of the paper's cities, and return its counts.
+    """Write a synthetic dataset shaped like one of the paper's cities.
 
     Args:
         out: The folder to create.
@@ -54,20 +57,30 @@ def synth(
 
 
 def import_(source: str | Path, out: str | Path) -> dict[str, Any]:
-    """Turn a city in either published layout into a dataset folder, and return its counts.
+    """Turn a city in either published layout into a dataset folder.
 
     Args:
         source: The unzipped city, prepared or raw. A raw one needs `embed` next.
         out: The folder to create.
     """
-    return {"path": str(out), **import_city(as_path(source), as_path(out))}
+    counts = import_city(as_path(source), as_path(out))
+    text = f"Wrote {counts['photos']:,} photos to {out}."
+    if not counts["has_features"]:
+        text += f" They have no vectors yet: run `puelvis embed {out}`."
+    if "published_negatives" in counts:
+        text += (
+            f" Kept the authors' {counts['published_negatives']:,} negatives, of which "
+            f"{counts['own_photo_negatives']:,} are the user's own photos."
+        )
+    return Summary({"path": str(out), **counts}, text)
 
 
+@with_options(Settings, Protocol, TableOptions, only=("sampler", "seed", "percentile"))
 def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any) -> dict[str, Any]:
-    """Write a sampler's negatives of train + validation, and return the sampler's diagnostics.
+    """Write a sampler's negatives of train + validation, for any other model to train on.
 
     Args:
-        dataset: A `Dataset`, a dataset's folder or table, or a published city.
+        dataset: A dataset's folder or table, or a published city. From Python, also a `Dataset`.
         out: The CSV file to write, with the columns user, item, photo and negative.
         **options: Any flag of `puelvis negatives`, such as `sampler="pu"` or `percentile=20`.
     """

@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
+from typing import Annotated, Any
 
+from puelvis.api.command import Flag, with_options
 from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some
+from puelvis.core.results import Summary, as_lines
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.ids import as_text
 from puelvis.io.options import TableOptions
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.edits import update as updating
 from puelvis.site.edits.sources import Model, is_registered, name_of, noted_logs
 from puelvis.site.feedback.log import forget_in_log
@@ -27,6 +29,7 @@ Ids = str | int | PathLike[str] | Iterable[str | int | PathLike[str]]
 Place = str | PathLike[str]
 
 
+@with_options(TableOptions, Policy)
 def update(
     model: Model,
     dataset: Dataset | Place,
@@ -38,9 +41,9 @@ def update(
     """Give a saved model a dataset's new and changed photos, or a policy, without retraining.
 
     Args:
-        model: A folder, or an address. There the result becomes the next version, and an alias in
-            the address moves to it. Mere verdicts of `show_if` make no version.
-        dataset: A `Dataset`, or its folder.
+        model: A folder, or a `models:/` address. There the result becomes the next version, and an
+            alias in the address moves to it. Mere verdicts of `show_if` make no version.
+        dataset: A dataset's folder or table. From Python, also a `Dataset`.
         restore: Bring back what was taken down, too.
         sync: Also drop what has left the table.
         **options: The policy, such as `show_if`, and the flags for reading a table.
@@ -50,16 +53,19 @@ def update(
         and are `hidden`; `new_hidden_by`, a count for each cause; and any version `registered`.
     """
     table_options, policy = sort_keywords(options, TableOptions, Policy)
-    return updating.update(
-        model, loaded(dataset, table_options), policy, restore=restore, sync=sync
-    )
+    data = loaded(dataset, table_options)
+    done = updating.update(model, data, policy, restore=restore, sync=sync)
+    lines = [as_lines({name: value for name, value in done.items() if name != "new_hidden_by"})]
+    for cause, count in done["new_hidden_by"].items():
+        lines.append(f"Of the new photos, {cause} hides {count:,}.")
+    return Summary(done, "\n".join(lines))
 
 
 def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, int]:
     """Take photos down. They stay down after a retraining or a rollback, also under a new id.
 
     Args:
-        model: A folder, or an address. There it holds for every version of the name.
+        model: A folder, or a `models:/` address. There it holds for every version of the name.
         photos: Their ids, their addresses, or the `url` that a server gave.
         undo: Let them in again. A folder gets them back with its next `update`.
 
@@ -67,8 +73,8 @@ def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, 
         How many `photos` and `items` are left and how many were `removed`, or else `restored`.
     """
     if undo:
-        return _lifted(model, edits.lift_takedowns(model, photos=_listed(photos, "photo")))
-    done = edits.remove_photos(model, _listed(photos, "photo"))
+        return _lifted(model, decisions.lift_takedowns(model, photos=_listed(photos, "photo")))
+    done = decisions.remove_photos(model, _listed(photos, "photo"))
     _say_how_far(model)
     return done
 
@@ -79,7 +85,7 @@ def forget_user(
     """Erase users' ids, photos, vectors, feedback and logged clicks, and keep their later ones out.
 
     Args:
-        model: A folder, or an address. There it holds for every version of the name.
+        model: A folder, or a `models:/` address. There it holds for every version of the name.
         users: Their ids. A visitor who never uploaded can be forgotten too.
         undo: Let their photos in again. Their feedback and clicks are gone for good.
         log: A folder of `serve --log`. Those that this model was served with here are known.
@@ -88,14 +94,14 @@ def forget_user(
         As `remove_photo` does, and the `impressions` that were erased where there is a log.
     """
     if undo:
-        return _lifted(model, edits.lift_takedowns(model, users=_listed(users, "user")))
+        return _lifted(model, decisions.lift_takedowns(model, users=_listed(users, "user")))
     if log and not as_path(log).is_dir():
         raise InputError(f"--log {log} is no folder. Nothing was changed.")
     logs = [folder for folder in noted_logs(model) if folder.is_dir()] + (
         [as_path(log)] if log else []
     )
-    before, after = edits.forget_users(model, _listed(users, "user"))
-    done = edits.counts(before, after)
+    before, after = decisions.forget_users(model, _listed(users, "user"))
+    done = decisions.counts(before, after)
     if logs:
         done["impressions"] = sum(forget_in_log(folder, after.record.forgets) for folder in logs)
     _say_how_far(model)
@@ -114,17 +120,17 @@ def avoid(
     name: str,
     keep: Ids = (),
     text: str | Iterable[str] = (),
-    soft: bool | None = None,
+    soft: Annotated[bool | None, Flag("--soft/--hard")] = None,
     undo: bool = False,
     out: Place | None = None,
-    moved_to: Place | None = None,
+    moved_to: Annotated[Place | None, Flag("--photos")] = None,
     weights: Place | None = None,
     check: str | None = None,
 ) -> dict[str, Any]:
     """Never show photos like these. The rule covers later photos, and outlives a retraining.
 
     Args:
-        model: A folder, or an address. There it holds for every version of the name.
+        model: A folder, or a `models:/` address. There it holds for every version of the name.
         photos: About ten examples: ids of the catalogue, or files.
         name: What to call the rule. One that exists is taught more.
         keep: Counter-examples, which may be shown.
@@ -132,7 +138,7 @@ def avoid(
         soft: Put such photos last, and hide none. A rule stays soft or hard until told otherwise.
         undo: Lift the rule.
         out: The sheet that shows both sides of its line; avoid-NAME.html by default.
-        moved_to: Where the photos' paths start, if they have moved. Its flag is --photos.
+        moved_to: Where the photos' paths start, if they have moved.
         weights: A local file of the encoder's weights.
         check: A page's code for its model. Any other model is refused.
 
@@ -144,7 +150,7 @@ def avoid(
 
     check_model(as_path(model) if not is_registered(model) else str(model), check)
     if undo:
-        before, after = edits.decide(model, lambda m: m.record.with_named("rule", name, None))
+        before, after = decisions.decide(model, lambda m: m.record.with_named("rule", name, None))
         lift_sheet(optional_path(out), name, str(model))
         were, are = (int(each.catalogue["avoided"].sum()) for each in (before, after))
         return {"name": name, "restored": were - are, "hidden": are}
@@ -152,7 +158,9 @@ def avoid(
     if not any(given) and soft is None:
         raise InputError("Give example photos or --text, or else --undo.")
     sheet = sheet_path(optional_path(out), name)
-    after = edits.teach(model, "rule", name, *given, soft=soft, weights=optional_path(weights))[1]
+    after = decisions.teach(model, "rule", name, *given, soft=soft, weights=optional_path(weights))[
+        1
+    ]
     rule, found = after.record.rules[name], verdicts(after, name)
     caught = int(found["hides"].sum())
     emptied = (found["hides"] | found["otherwise_hidden"]).groupby(found["item"]).all()
@@ -165,12 +173,15 @@ def avoid(
     is_written = write_sheet(
         sheet, name, after, found, str(model), optional_path(moved_to), rule.soft, rule.texts
     )
-    return {
+    done = {
         "name": name,
         **({"hidden": 0, "demoted": caught} if rule.soft else {"hidden": caught}),
         "photos": len(found),
         "sheet": str(sheet) if is_written else None,
     }
+    said = f"The rule {name!r} {'puts last' if rule.soft else 'hides'} {caught:,} of "
+    said += f"{len(found):,} photos ({caught / len(found):.1%})."
+    return Summary(done, said + (f" {sheet} shows both sides of its line." if is_written else ""))
 
 
 def topic(
@@ -186,7 +197,7 @@ def topic(
     """Teach a topic, such as "desserts", that a request can give as its `query`.
 
     Args:
-        model: A folder, or an address. There it holds for every version of the name.
+        model: A folder, or a `models:/` address. There it holds for every version of the name.
         photos: About a dozen examples: ids of the catalogue, or files.
         name: What to call the topic. One that exists is taught more.
         keep: Counter-examples, which are not of the topic.
@@ -198,33 +209,34 @@ def topic(
         How many of the `photos` are `matching`, and of how many `items`.
     """
     if undo:
-        edits.decide(model, lambda before: before.record.with_named("topic", name, None))
-        return {"name": name, "undone": True}
+        decisions.decide(model, lambda before: before.record.with_named("topic", name, None))
+        return Summary({"name": name, "undone": True}, f"The topic {name!r} is deleted.")
     if not any(given := (_listed(photos), _listed(keep), _listed(text))):
         raise InputError("Give example photos or --text, or else --undo.")
-    after = edits.teach(model, "topic", name, *given, weights=optional_path(weights))[1]
+    after = decisions.teach(model, "topic", name, *given, weights=optional_path(weights))[1]
     items = after.catalogue["item"][margins(after, after.topics[name]) >= 0]
-    photos_held = len(after.catalogue)
-    return {"name": name, "matching": len(items), "items": items.nunique(), "photos": photos_held}
+    done = {"matching": len(items), "items": items.nunique(), "photos": len(after.catalogue)}
+    said = "matches {matching:,} of {photos:,} photos, of {items:,} items".format_map(done)
+    return Summary({"name": name, **done}, f"The topic {name!r} {said}.")
 
 
 def pin(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, int]:
     """Make each photo the cover of its item, for everybody. Moderation outranks a pin.
 
     Args:
-        model: A folder, or an address. There it holds for every version of the name.
+        model: A folder, or a `models:/` address. There it holds for every version of the name.
         photos: Their ids. Of an item's pins, the latest comes first.
         undo: Take the pins out.
 
     Returns:
         How many photos are now `pinned`, and of how many `items`.
     """
-    catalogue = edits.pin(model, _listed(photos, "photo"), undo=undo).catalogue
+    catalogue = decisions.pin(model, _listed(photos, "photo"), undo=undo).catalogue
     items = catalogue["item"][catalogue["pinned"] > 0]
     return {"pinned": len(items), "items": items.nunique()}
 
 
-def promote(model: str, alias: str) -> dict[str, str]:
+def promote(model: str, alias: Annotated[str, Flag("--alias")]) -> dict[str, str]:
     """Point an alias at a registered version, which switches or rolls back its servers.
 
     Args:
@@ -238,7 +250,8 @@ def promote(model: str, alias: str) -> dict[str, str]:
 
     registry = Registry()
     registry.set_alias(version := registry.resolve(str(model)), alias)
-    return {"alias": f"models:/{version.name}@{alias}", "version": version.uri}
+    address = f"models:/{version.name}@{alias}"
+    return Summary({"alias": address, "version": version.uri}, f"{address} is {version.uri}.")
 
 
 def _listed(ids: Ids | None, needed: str = "") -> list[str]:

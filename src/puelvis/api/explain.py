@@ -9,16 +9,20 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from puelvis.api.command import with_options
 from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.core.results import Summary
 from puelvis.encoders.encoder import encode_photos
 from puelvis.io.export import check_suffix, write_table
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
+from puelvis.io.text_table import Table
 from puelvis.site.edits.decisions import find_photos
 from puelvis.site.explainer import Explainer, Pick, unknown_item
 from puelvis.site.moderation.apply import why_hidden
+from puelvis.site.picks.options import Picking
 from puelvis.site.picks.request import as_ids
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,7 @@ log = logging.getLogger(__name__)
 Model = str | Path | Explainer
 
 
+@with_options(Picking, TableOptions)
 def explain(
     model: Model,
     *,
@@ -33,22 +38,25 @@ def explain(
     item: str | None = None,
     k: int = 3,
     photo: str | Path | Sequence[str | Path] = (),
-    vectors: str | Path | ArrayLike | None = None,
+    vectors: "str | Path | ArrayLike | None" = None,
     weights: str | Path | None = None,
     pairs: Any = None,
     out: str | Path | None = None,
     **options: Any,
 ) -> list[Pick] | pd.DataFrame:
-    """Return an item's best photos for a user, or a table of them for each of some pairs.
+    """Pick the best photos of an item for a user, or for each pair of a table.
 
-    It loads the model for this one call. For many calls, keep an `Explainer`.
+    It loads the model for this one call. For many calls from Python, keep an `Explainer`.
 
     Args:
-        model: A folder, a `models:/` address or an explainer.
-        photo: Files of photos that the user took.
-        vectors: Such photos, encoded: an array or a .npy file.
+        model: A folder, or a `models:/` address. From Python, also an `Explainer`.
+        user: The user's id. Without one, the picks are a visitor's.
+        item: The item's id.
+        k: Photos for each pair.
+        photo: The file of a photo that the user took. Repeat for more.
+        vectors: Such photos, encoded, as a .npy file. From Python, also an array.
         weights: A local file of the encoder's weights.
-        pairs: A file or a frame of `user` and `item`, whose further columns may hold options.
+        pairs: A table of `user` and `item`, whose further columns may hold options.
         out: Also write the pairs' picks as .csv, .parquet or .xlsx.
         **options: Those of `Explainer.explain`, and those for reading the table.
     """
@@ -96,17 +104,31 @@ def flat(picks: pd.DataFrame) -> pd.DataFrame:
     return picks.assign(crop=picks["crop"].map(json.dumps, na_action="ignore"))
 
 
+@with_options(Picking)
 def why(
     model: Model, photo: str, *, user: str = "", weights: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
     """Tell where a photo stands among those of its item, for a user or for a visitor, and why.
+
+    Args:
+        model: A folder, or a `models:/` address. From Python, also an `Explainer`.
+        photo: The photo's id.
+        user: Whose list to look at. By default, a visitor's.
+        weights: A local file of the encoder's weights.
+        **options: Those of `Explainer.explain`.
 
     Returns:
         Its `item`; what has `hidden` it, as sentences; its `rank` (None if it is not in the list)
         `of` so many; the list's `cover`; its `why`; and the `parts` that the stages add to its
         score, beside the `cover_parts`. A part is measured from the item's median photo.
     """
-    explainer = _opened(model, weights, options)
+    found = _standing(_opened(model, weights, options), photo, user, options)
+    return Summary(found, _in_words(found))
+
+
+def _standing(
+    explainer: Explainer, photo: str, user: str, options: dict[str, Any]
+) -> dict[str, Any]:
     ids, places = find_photos(explainer.model, [photo])
     index, photo, number = explainer.index, ids.iloc[0], int(places[0])
     found: dict[str, Any] = {"photo": photo, "hidden": why_hidden(explainer.model, photo)}
@@ -130,6 +152,21 @@ def why(
     elif not found["hidden"]:
         found["hidden"] = [_left_out(explainer, number, user, list(ranks), options)]
     return found | ({"parts": parts.loc[photo].to_dict()} if listing.shown else {})
+
+
+def _in_words(found: dict[str, Any]) -> str:
+    if found["rank"] is None:
+        return " ".join([f"{found['photo']} is not shown.", *found["hidden"]])
+    place = f"{found['photo']} is number {found['rank']:,} of {found['of']:,} for {found['item']}."
+    columns = {"this photo": found["parts"]}
+    if found["rank"] > 1:
+        columns[f"the cover, {found['cover']}"] = found["cover_parts"]
+    rows = [
+        [stage, *(f"{round(parts[stage], 2) + 0.0:+.2f}" for parts in columns.values())]
+        for stage in found["parts"]
+    ]
+    table = Table(["against the item's median", *columns], rows, 1)
+    return f"{place} {found['why']}\n\n{table.plain()}"
 
 
 def _left_out(

@@ -20,13 +20,13 @@ def export(
 ) -> Exported:
     """Write the cover that a visitor would get for each item, in each size, and covers.csv.
 
-    A later call on the same folder writes only what has changed, and removes the files of earlier
-    calls that are no covers any more. It touches no other file.
+    A later run on the same folder writes only what has changed, and removes the files of earlier
+    runs that are no covers any more. It touches no other file.
 
     Args:
         model: A model's folder, or an address such as "models:/site@live".
         out: The folder to write to.
-        sizes: Such as ["640x360", "400x400"]. Each size gets the photo that suits its shape.
+        sizes: Widths and heights, such as 640x360 400x400. Each gets the photo that suits it.
         k: Covers of each item.
         query: A topic, or words, that the covers should show where they can.
         photos: Where the photos' paths start, if they have moved.

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from puelvis.api.command import with_options
 from puelvis.api.inputs import loaded
 from puelvis.core.arrays import FloatArray
 from puelvis.core.config import sort_keywords
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 Place = str | PathLike[str]
 
 
+@with_options(TableOptions)
 def learn(
     model: Model,
     feedback: Any = None,
@@ -46,8 +49,7 @@ def learn(
 
     Args:
         model: A folder, or an address. There it holds for every version of the name.
-        feedback: A table's file or a frame, of marks, choices, impressions or totals. Or the
-            folder of `serve --log`.
+        feedback: A table of marks, choices, impressions or totals, or the folder of `serve --log`.
         name: Feedback of the same name is replaced. That of other names stays.
         undo: Forget the feedback of this name.
         **table_options: The flags for reading a table.
@@ -73,6 +75,7 @@ def learn(
     return Learnt.of(name, before, after, counted, gain)
 
 
+@with_options(TableOptions)
 def evaluate(
     model: Model,
     dataset: Dataset | Place | None = None,
@@ -80,6 +83,7 @@ def evaluate(
     feedback: Any = None,
     against: str | Sequence[str] = (),
     baseline: Model | None = None,
+    max_loss: float | None = None,
     out: Place | None = None,
     track: bool = True,
     min_user_photos: int = 1,
@@ -93,10 +97,12 @@ def evaluate(
 
     Args:
         model: A folder, or an address.
-        dataset: A `Dataset`, or its folder. With feedback, only `against` needs it.
+        dataset: A dataset's folder or table. With feedback, only `against` needs it.
         feedback: As for `learn`. What the model has learnt from is never held against it.
         against: Columns of the dataset to compare with. The largest value is the cover.
         baseline: Another model to compare with, such as the one that is live.
+        max_loss: Fail, with status 3, unless the model is shown to lose at most this share, such as
+            0.05, to the baseline, or else to the first column or a random choice.
         out: Write the answer to this HTML file.
         track: Log the figures to MLflow.
         min_user_photos: Without feedback, count only users of whom the model has so many photos.
@@ -105,6 +111,8 @@ def evaluate(
     """
     (options,) = sort_keywords(table_options, TableOptions)
     names = [against] if isinstance(against, str) else list(against)
+    if max_loss is not None and (feedback is None or not 0 <= max_loss <= 1):
+        raise InputError("--max-loss needs --feedback, and is a share from 0 to 1.")
     if feedback is None:
         from puelvis.site.evaluation import unseen
 
@@ -129,7 +137,7 @@ def evaluate(
     models = {"model": load_model(model)} | ({"baseline": load_model(baseline)} if baseline else {})
     data = loaded(dataset, options) if names and dataset is not None else None
     columns = {name: _column(data, name, models["model"]) for name in names if data is not None}
-    found = compare(models, table, columns)
+    found = replace(compare(models, table, columns), max_loss=max_loss)
     about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}
     about |= {"baseline": str(baseline)} if baseline else {}
     if out:

@@ -1,11 +1,13 @@
 """`puelvis.gallery` and `puelvis.diff`: look at saved models' picks, and at what differs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from puelvis.api.command import with_options
 from puelvis.api.inputs import read_pairs
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
@@ -22,10 +24,12 @@ from puelvis.site.pages.gallery import (
 )
 from puelvis.site.pages.negatives import samplers_view
 from puelvis.site.pages.pairs import choose_pairs
+from puelvis.site.picks.options import Picking
 
 Model = str | Path | Explainer
 
 
+@with_options(Picking, TableOptions)
 def gallery(
     models: Model | Sequence[Model],
     *,
@@ -39,15 +43,16 @@ def gallery(
     photos: str | Path | None = None,
     **options: Any,
 ) -> Path:
-    """Write one self-contained page of picks, and return its path.
+    """Write one self-contained page of picks, to look at.
 
     A photo that any of the models hides is left out of the whole page.
 
     Args:
-        models: One or more, shown side by side: folders, `models:/` addresses or explainers.
+        models: Folders or `models:/` addresses, shown side by side. From Python, also explainers.
         out: The HTML file to write.
         user: The users to show. "" is a visitor. Default: the `count` with the most reviews.
         item: The items to show. Default: for each user, a popular one that is new to them.
+        count: Users to show, where none is named.
         k: Photos for each user and item.
         sampler: Those whose accepted and rejected negatives a second view shows.
         dataset: The dataset, for that view, if it has moved.
@@ -80,6 +85,7 @@ def gallery(
     return out
 
 
+@with_options(TableOptions)
 def diff(
     old: Model,
     new: Model,
@@ -91,13 +97,15 @@ def diff(
     photos: str | Path | None = None,
     **options: Any,
 ) -> Diff:
-    """Compare two models' first picks. The result says how many `changed`, and why.
+    """Compare two models' first picks: how many have changed, and why.
 
     Args:
-        old: A folder, a `models:/` address or an explainer; and so is `new`.
-        max_changed: The largest share of changes with which the result has `passed`.
+        old: A folder, or a `models:/` address. From Python, also an `Explainer`.
+        new: The model to compare with it.
+        max_changed: Fail, with status 1, if a larger share of first picks has changed.
         pairs: A table of user, item and any options of a request. Default: a sample of 5,000.
-        out: An HTML file to write, with the figures and `count` of the changes.
+        out: An HTML file to write, with the figures and some of the changes.
+        count: How many changes that page shows.
         photos: Where the photos' paths start, if they have moved.
         **options: Those for reading the table, such as `user_column="visitor"`.
     """
@@ -113,7 +121,7 @@ def diff(
     found = compare_picks(before.explainer, after.explainer, pairs, max_changed)
     if out:
         write_diff(as_path(out), before, after, found, count, optional_path(photos))
-    return found
+    return replace(found, page=optional_path(out))
 
 
 def _column(model: Model) -> Column:

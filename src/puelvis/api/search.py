@@ -2,61 +2,69 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from puelvis.api.command import with_options
 from puelvis.core.config import sort_keywords
-from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
+from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
-from puelvis.io.files import as_path
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.models import model_class
-from puelvis.models.base import Scorer
-from puelvis.studies.findings import SearchResult
+from puelvis.studies.discovery import find_cities
 from puelvis.studies.options import Searching
-from puelvis.studies.space import Space, read_space
-from puelvis.studies.tune import SearchJob, search_untracked
-from puelvis.training.resolve import with_model
+
+if TYPE_CHECKING:
+    from puelvis.models.base import Scorer
+    from puelvis.studies.findings import SearchResult
 
 
+@with_options(Searching, Settings, Protocol, TableOptions, Device)
 def tune(
-    dataset: Dataset | str | PathLike[str],
+    dataset: Dataset | str | PathLike[str] | None = None,
     *,
-    model: str | type[Scorer] = "elvis",
+    city: str = SEARCH_CITY,
+    data_dir: str | PathLike[str] | None = None,
+    samples: bool = False,
+    model: str | type["Scorer"] = "elvis",
     space: Mapping[str, Any] | str | PathLike[str] | None = None,
-    trials: int = 25,
-    search: Literal["random", "tpe"] = "random",
-    pruner: Literal["median", "halving", "hyperband"] | None = None,
     workers: int = 1,
     storage: str | None = None,
     track: bool = True,
     **settings: Any,
-) -> SearchResult:
-    """Search a model's settings for the best NDCG@10 on validation. Test is never read.
+) -> "SearchResult":
+    """Search a model's settings on validation. Test is never read.
 
     >>> found = puelvis.tune(dataset, space={"lr": {"low": 1e-4, "high": 1e-2, "log": True}})
     >>> puelvis.train(dataset, **found.best)
 
     Args:
-        dataset: A Dataset, or its folder.
-        model: A model's name or class.
-        space: For each setting, such as "dim" or "loss.margin", a list of values or a range of
-            `low`, `high`, and optionally `log` or `step`. Or a TOML file. By default, the model's.
-        trials: How many distinct cells to try, those of earlier calls included.
-        search: Choose cells at random, or with Optuna's TPE.
-        pruner: Stop hopeless trials early, with this pruner of Optuna.
-        workers: Processes that share the trials. They must be able to import any plug-in, and a
-            script that starts them needs `if __name__ == "__main__":`.
-        storage: The URL of the database that workers share.
-        track: Log to MLflow, and resume an earlier call. With False, nothing is written.
-        **settings: The other flags of `puelvis tune`, such as `sampler`, `loss`, `max_epochs` and
-            `accelerator`. One that the space has too is fixed at this value.
+        dataset: A dataset's folder, in place of `city`. From Python, also a `Dataset`.
+        city: The city to search on.
+        data_dir: The folder that holds the cities; data by default.
+        samples: Use the small synthetic cities.
+        model: A model's name, or module:Class. From Python, also a class.
+        space: A TOML file with each model's lists of values or ranges. From Python, also a mapping
+            from a setting to a list, or to `low`, `high`, and optionally `log` or `step`.
+        workers: Processes that share the trials. From Python, several need plug-ins that can be
+            imported, and `if __name__ == "__main__":`.
+        storage: The database that workers share; PUELVIS_STORAGE or mlruns/optuna.db by default.
+        track: Log to MLflow, and resume an earlier search. Without it, nothing is written.
+        **settings: The other flags of `puelvis tune`, such as `trials`, `sampler` and `max_epochs`.
+            One that the space has too is fixed at this value.
     """
-    named = {"model": model, "trials": trials, "search": search, "pruner": pruner}
+    from puelvis.core.devices import device_for
+    from puelvis.models import model_class
+    from puelvis.studies.space import Space, read_space
+    from puelvis.studies.tune import SearchJob, search_untracked
+    from puelvis.training.resolve import with_model
+
     asked, protocol, table_options, device, options = sort_keywords(
-        settings | named, Settings, Protocol, TableOptions, Device, Searching
+        settings | {"model": model}, Settings, Protocol, TableOptions, Device, Searching
     )
+    if dataset is None:
+        (dataset,) = find_cities(optional_path(data_dir), [city], samples=samples).values()
     asked = with_model(asked)
     device_for(device.accelerator)
     if workers < 1 or (not track and (workers > 1 or storage)):

@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Annotated
 
+from puelvis.api.command import Flag
 from puelvis.core.errors import InputError
 from puelvis.io.files import optional_path
 from puelvis.site.feedback.log import prepare_log
@@ -19,7 +21,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     workers: int = 1,
-    token: str | None = None,
+    token: Annotated[str | None, Flag(envvar="PUELVIS_TOKEN")] = None,
     photos: str | PathLike[str] | None = None,
     weights: str | PathLike[str] | None = None,
     log: str | PathLike[str] | None = None,
@@ -31,14 +33,18 @@ def serve(
 
     Args:
         model: A saved model's folder, or a `models:/` address.
-        workers: Processes. With several, call this under `if __name__ == "__main__":`.
+        host: The address to listen on.
+        port: The port to listen on.
+        workers: Processes, which share one copy of the model. From Python, several need
+            `if __name__ == "__main__":`.
         token: The bearer token that callers must send.
         photos: The folder where the photos' paths start, if they have moved since training.
         weights: A local copy of the encoder's weights.
         log: The folder in which to record each first pick and each click.
         log_days: Delete what is older than this from the log.
         allow_origin: Sites whose pages may call the server, such as "https://shop.example".
-        choices: The file in which /review keeps the editors' choices.
+        choices: Where /review keeps the editors' choices (.parquet). By default in the model's
+            folder, or under mlruns/ for a registered model.
     """
     from puelvis.site.serving.server import run
 

@@ -5,36 +5,33 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pytorch_lightning import Callback
-
+from puelvis.api.command import PYTHON_ONLY, with_options
 from puelvis.api.inputs import loaded
 from puelvis.core.config import sort_keywords
-from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.site.edits.retraining import Moderation
-from puelvis.site.edits.sources import local_model
 from puelvis.site.model import storage
 from puelvis.site.model.folder import check_target
 from puelvis.site.model.policy import Policy
-from puelvis.site.model.record import Record
-from puelvis.studies.workspace import Workspace, as_interrupted
-from puelvis.training.fit import Hooks
-from puelvis.training.job import Job
-from puelvis.training.resolve import with_model
-from puelvis.training.result import Result
-from puelvis.training.run import data_for, run
-from puelvis.training.warm import WarmStart
+
+if TYPE_CHECKING:
+    from pytorch_lightning import Callback
+
+    from puelvis.site.model.record import Record
+    from puelvis.training.fit import Hooks
+    from puelvis.training.job import Job
+    from puelvis.training.result import Result
 
 log = logging.getLogger(__name__)
 
 
+@with_options(Settings, Protocol, Hardware, TableOptions, Policy)
 def train(
     dataset: Dataset | str | PathLike[str],
     *,
@@ -44,13 +41,13 @@ def train(
     register: str | None = None,
     restore: bool = False,
     track: bool = True,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Annotated[Sequence["Callback"], PYTHON_ONLY] = (),
     **settings: Any,
-) -> Result:
+) -> "Result":
     """Fit a model, choosing its epochs on validation, and score it on test once.
 
     Args:
-        dataset: A `Dataset`, or its folder.
+        dataset: A dataset's folder or table, or a published city. From Python, also a `Dataset`.
         out: Save the model in this folder. A model there passes on its moderation and its policy.
         all_data: Refit on every photo, and skip the test.
         from_: Go on from this model, with its settings too: a folder, or "models:/NAME@ALIAS".
@@ -65,6 +62,15 @@ def train(
     Returns:
         The `metrics`, their `intervals`, the ranked `cases`, an `explainer` and the `run_id`.
     """
+    from puelvis.core.devices import device_for
+    from puelvis.site.edits.retraining import Moderation
+    from puelvis.site.edits.sources import local_model
+    from puelvis.studies.workspace import Workspace, as_interrupted
+    from puelvis.training.fit import Hooks
+    from puelvis.training.job import Job
+    from puelvis.training.resolve import with_model
+    from puelvis.training.run import run
+
     asked, protocol, hardware, table_options, policy = sort_keywords(
         settings, Settings, Protocol, Hardware, TableOptions, Policy
     )
@@ -101,10 +107,11 @@ def train(
             moderation.save(model)
     for doubt in result.doubts():
         log.warning(doubt)
+    result.saved = str(out) if out else None
     return result
 
 
-def _record_of(target: str) -> Record:
+def _record_of(target: str) -> "Record":
     from puelvis.site.registry.versions import Registry
     from puelvis.tracking.store import Store
 
@@ -112,7 +119,10 @@ def _record_of(target: str) -> Record:
     return registry.record(registry.check(target))
 
 
-def _going_on(job: Job, older: Path) -> Job:
+def _going_on(job: "Job", older: Path) -> "Job":
+    from puelvis.training.run import data_for
+    from puelvis.training.warm import WarmStart
+
     start = WarmStart(storage.load(older), job.dataset)
     asked, split = start.asked(job.asked), start.split(job.protocol)
     job = replace(job, split=split, asked=asked, overrides=start.overrides(asked), start=start)
@@ -124,12 +134,12 @@ def _going_on(job: Job, older: Path) -> Job:
 
 
 def _tracked(
-    plan: Callable[[], Job],
+    plan: Callable[[], "Job"],
     name: str,
-    hooks: Hooks,
+    hooks: "Hooks",
     saves: bool,
     register: str | None,
-) -> Result:
+) -> "Result":
     from puelvis.site.registry.versions import Registry
     from puelvis.studies.tracked import failure_recorded, run_job
     from puelvis.tracking.store import Store
@@ -144,7 +154,7 @@ def _tracked(
     return result
 
 
-def _announce(job: Job) -> int:
+def _announce(job: "Job") -> int:
     log.info(f"Training {job.name}. Settings: {job.settings.summary()}.")
     log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
     return count_leaks(job.dataset, job.split)

@@ -1,14 +1,21 @@
 """`puelvis.ui`."""
 
 from collections.abc import Callable
+from typing import Annotated
 
+from puelvis.api.command import PYTHON_ONLY
 from puelvis.core.network import listen
-from puelvis.tracking.store import Store
-from puelvis.tracking.ui import mlflow_server, runs_page
+
+
+def _announce(page: str) -> None:
+    print(f"Open {page}", flush=True)
 
 
 def ui(
-    *, host: str = "127.0.0.1", port: int = 5000, on_ready: Callable[[str], object] = print
+    *,
+    host: str = "127.0.0.1",
+    port: int = 5000,
+    on_ready: Annotated[Callable[[str], object], PYTHON_ONLY] = _announce,
 ) -> str:
     """Serve the MLflow UI on this project's runs, until it is interrupted.
 
@@ -22,6 +29,9 @@ def ui(
     Returns:
         That address.
     """
+    from puelvis.tracking.store import Store
+    from puelvis.tracking.ui import mlflow_server, runs_page
+
     store = Store.existing()
     store.close_abandoned()
     if store.is_remote:

@@ -1,1 +1,1 @@
-"""Parses, calls, prints. Commands import their work lazily, so that --help is instant."""
+"""Parses a command line, calls the public function of that name, and prints its result."""

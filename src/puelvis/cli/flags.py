@@ -1,46 +1,16 @@
-"""Makes flags from the settings classes, so that each setting is stated once."""
+"""Makes a command's flags and help from a public function's signature and docstring."""
 
-import functools
 import inspect
-import json
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any, get_origin
+import re
+from collections.abc import Callable, Iterable, Sequence
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-import typer
+from typer import Argument, Option
 
+from puelvis.api.command import PYTHON_ONLY, Flag, Options
 from puelvis.core.config import Config
-from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.settings import Protocol, Settings
-
-Command = Callable[..., None]
-
-DatasetPath = Annotated[Path, typer.Argument(help="A dataset folder, or a published city.")]
-ModelPath = Annotated[Path, typer.Argument(help="A folder that `train --out` saved.")]
-ModelOrUri = Annotated[
-    str, typer.Argument(help="A folder that `train --out` saved, or models:/NAME@ALIAS.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
-PhotoFolder = Annotated[
-    Path | None, typer.Option("--photos", help="Where the photos' paths start, if they have moved.")
-]
-
-Weights = Annotated[Path | None, typer.Option(help="A local file of the encoder's weights.")]
-DataDir = Annotated[
-    Path | None, typer.Option(help="The folder that holds the cities.", show_default="data")
-]
-Storage = Annotated[
-    str | None,
-    typer.Option(
-        help="The database that workers share.",
-        envvar="PUELVIS_STORAGE",
-        show_default="mlruns/optuna.db",
-    ),
-]
-Samples = Annotated[bool, typer.Option("--samples", help="Use the small synthetic cities.")]
-Workers = Annotated[int, typer.Option(min=1, help="Processes that share the work on this machine.")]
-UI_HINT = "MLflow UI: puelvis ui"
-K = Annotated[int, typer.Option("-k", "--k", min=1, help="Photos per explanation.")]
+from puelvis.core.settings import Settings
 
 _PANELS = {
     "Settings": "Training",
@@ -50,142 +20,113 @@ _PANELS = {
     "Picking": "Choosing picks",
     "Policy": "The site's policy",
 }
-_LISTS = (
-    "--cities",
-    "--models",
-    "--samplers",
-    "--keep",
-    "--exclude",
-    "--among",
-    "--liked",
-    "--history",
-    "--sizes",
-    "--uploads",
-)
+_SET_HELP = "A plug-in's own setting, such as loss.prior=0.2. Repeat for more."
+_CONFIG_HELP = "A TOML file that gives any of these, such as `lr = 0.001`. Flags override it."
 
 
-def with_settings(
-    *, only: Sequence[str] = (), defaults: Mapping[str, str] | None = None
-) -> Callable[[Command], Command]:
-    """Turn each parameter whose type is a Config into flags, and add --config to hold them.
-
-    `only` narrows the fields of Settings, and `defaults` are those that the help is to show.
-    """
-
-    def decorate(command: Command) -> Command:
-        parameters = inspect.signature(command).parameters.values()
-        configs = {
-            p.name: p.annotation
-            for p in parameters
-            if inspect.isclass(p.annotation) and issubclass(p.annotation, Config)
-        }
-        owners = {
-            field: name
-            for name, declared in configs.items()
-            for field in declared.model_fields
-            if declared is not Settings or (field in only if only else field != "stages")
-        }
-
-        has_set = Settings in configs.values()
-
-        @functools.wraps(command)
-        def call(
-            config: Path | None = None, set: list[str] | None = None, **arguments: Any
-        ) -> None:
-            values = (_read_config(config) if config else {}) | dict(map(_assignment, set or ()))
-            for name in values:
-                if name not in owners and not (has_set and "." in name and Settings.takes(name)):
-                    raise unknown_name(f"setting in {config or '--set'}:", name, owners)
-            flags = {field: arguments.pop(field) for field in owners}
-            values |= {field: value for field, value in flags.items() if value is not None}
-            for name, declared in configs.items():
-                arguments[name] = declared.of(
-                    {f: v for f, v in values.items() if declared.takes(f)}
-                )
-            command(**arguments)
-
-        own = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.name not in configs]
-        file = [_option("config", Path, "A TOML file of settings. Flags override it.")]
-        flags = [_flag(configs[name], field, defaults or {}) for field, name in owners.items()]
-        if has_set:
-            about = "A plug-in's own setting, such as loss.prior=0.2. Repeat for more."
-            flags.append(_option("set", list[str], about, rich_help_panel="Training"))
-        listed = [*own, *(file if Protocol in configs.values() else []), *flags]
-        call.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
-        call.__annotations__ = {p.name: p.annotation for p in listed}
-        return call
-
-    return decorate
+def help_of(function: Callable[..., Any]) -> str:
+    """Return the docstring's prose, without its examples and sections."""
+    paragraphs = (inspect.getdoc(function) or "").split("\n\n")
+    return "\n\n".join(p for p in paragraphs if not p.startswith((">>>", "Args:", "Returns:")))
 
 
-def _flag(declared: type[Config], name: str, defaults: Mapping[str, str]) -> inspect.Parameter:
-    field = declared.model_fields[name]
-    # A training setting's default depends on the model and the data.
-    is_fixed = declared is not Settings or name in ("model", "sampler", "seed")
-    default = str(field.default) if is_fixed and field.default not in (None, "", []) else False
-    default = defaults.get(name, default)
-    panel = _PANELS.get(declared.__name__, declared.__name__)
-    # A list's entries are text on the command line, whatever else Python may give.
-    is_listed = declared.__name__ == "Picking" and get_origin(field.annotation) is list
-    kind = list[str] if is_listed else field.annotation
-    return _option(name, kind, field.description, show_default=default, rich_help_panel=panel)
+def flags_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Return the parameters that typer is to parse. One that the user leaves out is None."""
+    options: Options = getattr(function, "options", Options({}))
+    helps = _argument_helps(function)
+    flags = {
+        name: _from_parameter(parameter, helps[name], may_be_in_file=options.takes_config)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is not parameter.VAR_KEYWORD
+        and PYTHON_ONLY not in getattr(parameter.annotation, "__metadata__", ())
+    }
+    if options.takes_config:
+        flags["config"] = _parameter("config", str, Option(help=_CONFIG_HELP))
+    for name, group in options.fields.items():
+        flags.setdefault(name, _from_field(group, name))
+    if options.takes_set:
+        flags["set"] = _parameter("set", list[str], Option(help=_SET_HELP))
+    return list(flags.values())
 
 
-def _option(name: str, kind: Any, description: str | None, **more: Any) -> inspect.Parameter:
-    annotation = Annotated[kind | None, typer.Option(help=description, **more)]
+def json_flag() -> inspect.Parameter:
+    option = Option("--json", help="Print the result as one JSON value.", metavar=" ")
+    return _parameter("as_json", bool, option)
+
+
+def _argument_helps(function: Callable[..., Any]) -> dict[str, str]:
+    section = (inspect.getdoc(function) or "").partition("Args:\n")[2].partition("\n\n")[0]
+    entries = re.findall(r"^    (\w+): (.*(?:\n        .*)*)", section, re.MULTILINE)
+    return {name: " ".join(text.split()) for name, text in entries}
+
+
+def _from_parameter(
+    parameter: inspect.Parameter, text: str, *, may_be_in_file: bool
+) -> inspect.Parameter:
+    name = parameter.name
+    flag = next(iter(getattr(parameter.annotation, "__metadata__", ())), Flag())
+    kind = list[str] if flag.is_list else _parsed_type(parameter.annotation)
+    is_required = parameter.default is parameter.empty and not may_be_in_file
+    if parameter.kind is not parameter.KEYWORD_ONLY and not flag.name:
+        return _parameter(name, kind, Argument(help=text), is_required=is_required)
+
+    spellings = [flag.name or "--" + name.rstrip("_").replace("_", "-")]
+    if len(name) == 1:
+        spellings.insert(0, f"-{name}")
+    if kind is bool and parameter.default is True:
+        spellings = [f"{spellings[0]}/--no-{spellings[0][2:]}"]
+    option = Option(
+        *spellings,
+        help=text,
+        envvar=flag.envvar,
+        metavar=" " if kind is bool else None,
+        show_default=_shown(flag.default or parameter.default),
+    )
+    return _parameter(name, kind, option, is_required=is_required)
+
+
+def _from_field(group: type[Config], name: str) -> inspect.Parameter:
+    field = group.model_fields[name]
+    kind = _parsed_type(field.annotation)
+    option = Option(
+        help=field.description,
+        metavar=" " if kind is bool else None,
+        # A training setting's default depends on the model and the data.
+        show_default=group is not Settings and _shown(field.default),
+        rich_help_panel=_PANELS.get(group.__name__, group.__name__),
+    )
+    return _parameter(name, kind, option)
+
+
+def _parameter(name: str, kind: Any, about: Any, *, is_required: bool = False) -> inspect.Parameter:
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if is_required else None,
+        annotation=Annotated[kind | None, about],
     )
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    """TOML reads `loss.prior = 0.2` as a table, which this makes one name again."""
-    from puelvis.io.text import read_toml
-
-    values: dict[str, Any] = {}
-    for name, value in read_toml(path).items():
-        is_table = isinstance(value, dict)
-        values |= {f"{name}.{own}": v for own, v in value.items()} if is_table else {name: value}
-    return {name.replace("-", "_"): value for name, value in values.items()}
+def _shown(default: Any) -> str | Literal[False]:
+    """Spell a default for the help. An empty one, or a switch's, says nothing."""
+    is_telling = isinstance(default, str | int | float) and not isinstance(default, bool)
+    return str(default) if is_telling and default != "" else False
 
 
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set {text}: write NAME=VALUE, such as loss.prior=0.2.")
-    return name.strip().replace("-", "_"), value.strip()
+def _parsed_type(annotation: Any) -> Any:
+    """Of the types that Python may pass, choose the one that the command line gives."""
+    members = _members(annotation)
+    for member in members:
+        if get_origin(member) in (list, Sequence, Iterable):
+            return list[int] if get_args(member) == (int,) else list[str]
+    if choices := [member for member in members if get_origin(member) is Literal]:
+        return choices[0]
+    return next((kind for kind in (str, bool, float, int) if kind in members), str)
 
 
-def keywords(*configs: Config) -> dict[str, Any]:
-    """Return what the user gave, as the keywords of a function of `puelvis`."""
-    return {name: value for config in configs for name, value in config.given().items()}
-
-
-def spread_lists(arguments: Sequence[str]) -> list[str]:
-    """Spell `--cities a b` as `--cities a --cities b`, which is how the parser takes a list."""
-    spread: list[str] = []
-    flag = None
-    for argument in arguments:
-        if argument.startswith("-"):
-            flag = argument if argument in _LISTS else None
-        elif flag and spread[-1] != flag:
-            spread.append(flag)
-        spread.append(argument)
-    return spread
-
-
-def emit(as_json: bool, value: object, text: str | None = None) -> None:
-    """Print a command's result. Without `text`, a dictionary is printed a key a line."""
-    if as_json:
-        # NaN is no JSON, so it goes out as null.
-        print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1))
-    elif text is None and isinstance(value, dict):
-        width = max(map(len, value))
-        for name, entry in value.items():
-            print(
-                f"{name:{width}}  {entry:.4f}"
-                if isinstance(entry, float)
-                else f"{name:{width}}  {entry}"
-            )
-    else:
-        print(text)
+def _members(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Annotated:
+        return _members(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [member for each in get_args(annotation) for member in _members(each)]
+    return [annotation]

@@ -40,12 +40,8 @@ class Config(BaseModel):
 
 
 def sort_keywords(keywords: Mapping[str, Any], *configs: type[Config]) -> list[Any]:
-    """Deal a function's keywords out to the configs that take them. None means not given.
-
-    The keyword `set` holds more of them, as `--set` does: those whose names have a dot need it.
-    """
-    values = {**(keywords.get("set") or {}), **keywords}
-    values = {name: value for name, value in values.items() if name != "set" and value is not None}
+    """Deal a function's keywords out to the configs that take them."""
+    values = flatten_keywords(keywords)
     for name in values:
         if not any(config.takes(name) for config in configs):
             raise unknown_name("setting", name, (n for s in configs for n in s.model_fields))
@@ -53,3 +49,21 @@ def sort_keywords(keywords: Mapping[str, Any], *configs: type[Config]) -> list[A
         config.of({name: value for name, value in values.items() if config.takes(name)})
         for config in configs
     ]
+
+
+def flatten_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop those that are None, and unpack `set`, which holds the names that have a dot.
+
+    `set` is a mapping, or a list of texts as `--set` takes them.
+    """
+    given = {name: value for name, value in keywords.items() if value is not None}
+    more = given.pop("set", {})
+    more = more if isinstance(more, Mapping) else dict(map(_assignment, more))
+    return {name: value for name, value in more.items() if value is not None} | given
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: write NAME=VALUE, such as loss.prior=0.2.")
+    return name.strip().replace("-", "_"), value.strip()

@@ -56,7 +56,7 @@ class Embedded:
     flawed: dict[str, str]
     """The photos that picks put last, each with the reason."""
 
-    def summary(self) -> dict[str, object]:
+    def as_dict(self) -> dict[str, object]:
         return {
             "encoder": self.encoder,
             "photos": self.photos,

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from puelvis.core.errors import InputError
+from puelvis.core.results import UI_HINT, Failure
 from puelvis.core.settings import Protocol
 from puelvis.core.version import __version__
 from puelvis.data.cities import WHERE_TO_GET
@@ -78,6 +79,13 @@ class Benchmark:
             if city.failures
         }
 
+    @property
+    def failure(self) -> Failure | None:
+        where = f"gaps in {', '.join(self.gaps)}, for the reasons above"
+        if not self._analyses:
+            return Failure(f"No run finished: there are {where}. Any report is left as it was.", 2)
+        return Failure(f"The report has {where}.", 2) if self.gaps else None
+
     def latex(self) -> str:
         """Return the tables of methods by datasets, as in paper.tex."""
         return paper_tables(self._analyses, self._protocol, self._baseline)
@@ -128,6 +136,9 @@ class Benchmark:
         write_folder(as_path(out), files | {f"figures/{n}.pdf": c.pdf for n, c in drawn.items()})
         self.report = as_path(out) / "index.html"
         return self.report
+
+    def __str__(self) -> str:
+        return repr(self) + (f"\n\nReport: {self.report}\n{UI_HINT}" if self.report else "")
 
     def __repr__(self) -> str:
         lines = "\n".join(map(one_line, self._lines()))

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from puelvis.core.results import UI_HINT, Failure
+from puelvis.io.text_table import Table
 from puelvis.studies.space import Cell, describe
 
 OBJECTIVE = "validation_ndcg_at_10"
@@ -61,6 +63,34 @@ class SearchResult:
             f"Best of {self.name}: {describe(self.cells[0][0])}. Validation NDCG@10 "
             f"{self.value:.4f}, {rival} {self.chance:.4f} by chance."
         )
+
+    @property
+    def failure(self) -> Failure | None:
+        message = "cells failed, as told above. The next run tries them again."
+        return Failure(f"{len(self.failures)} {message}", 2) if self.failures else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "city": self.city,
+            "synthetic": self.synthetic,
+            "model": self.model,
+            "best": self.cells[0][0],
+            "value": self.value,
+            "chance": self.chance,
+            "beats_chance": self.beats_chance,
+            "trials": [{**cell, "value": value} for cell, value in self.cells],
+        }
+
+    def __str__(self) -> str:
+        rows = [
+            [describe(cell), "pruned" if value is None else f"{value:.4f}"]
+            for cell, value in self.cells
+        ]
+        table = Table([self.name, "validation NDCG@10"], [*rows, ["chance", f"{self.chance:.4f}"]])
+        text = f"{table.plain()}\n\nBest: {describe(self.cells[0][0])}."
+        advice = "The benchmark will use it, unless it finds a more thorough search."
+        return f"{text} {advice}\n{UI_HINT}" if self.run_id else text
 
     def __repr__(self) -> str:
         return f"{self.heading}\n{self.trials.to_string(max_rows=30)}"

@@ -9,6 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from puelvis.core.errors import InputError
+from puelvis.core.results import as_lines
 from puelvis.evaluation import paired
 from puelvis.evaluation.metrics import summarise
 from puelvis.site.explainer import Explainer
@@ -18,7 +19,7 @@ from puelvis.training.job import Job
 _HEADLINE = ("auc", "ndcg_at_10", "recall_at_10")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class Result:
     """A trained model, and how it did on test."""
 
@@ -37,6 +38,8 @@ class Result:
     """The MLflow run, unless it was not tracked."""
     registered: str | None = None
     """Its place in MLflow's registry, such as "models:/site/3"."""
+    saved: str | None = None
+    """The folder in which the model was saved."""
     make_model: Callable[[str], SavedModel] | None = None
 
     @property
@@ -99,6 +102,30 @@ class Result:
 
     def without_model(self) -> Self:
         return replace(self, make_model=None)
+
+    def as_dict(self) -> dict[str, Any]:
+        details = {
+            "synthetic": self.job.dataset.synthetic,
+            "settings": self.settings,
+            "metrics": self.metrics or None,
+            "intervals": self.intervals.to_dict("index"),
+            "diagnostics": self.diagnostics,
+        }
+        return self._described(details)
+
+    def __str__(self) -> str:
+        details: dict[str, Any] = {}
+        if self.metrics:
+            details["cases"] = self.metrics["cases"]
+            for name, row in self.intervals.to_dict("index").items():
+                details[name] = "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**row)
+            details["wrong_user_auc"] = self.metrics["wrong_user_auc"]
+        return as_lines(self._described(details))
+
+    def _described(self, details: dict[str, Any]) -> dict[str, Any]:
+        places = {"saved": self.saved, "registered": self.registered}
+        about = {"run_id": self.run_id, "run": self.name, "epochs": self.epochs}
+        return about | details | {name: place for name, place in places.items() if place}
 
     def _heading(self) -> str:
         tested = f"{self.metrics['cases']:,} test cases" if self.metrics else "no test"

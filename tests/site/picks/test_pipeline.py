@@ -106,9 +106,10 @@ def test_a_bad_cell_is_refused_with_its_line():
 def test_every_option_is_a_flag_and_help_needs_no_torch():
     code = """
 import sys
-from puelvis.cli.main import app
+from puelvis.cli.main import make_app
 from typer.main import get_command
-print(*(parameter.name for parameter in get_command(app).commands["explain"].params))
+explain = get_command(make_app("explain")).commands["explain"]
+print(*(parameter.name for parameter in explain.params))
 assert "torch" not in sys.modules
 """
     flags = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from math import isnan
 from typing import Any
 
+from puelvis.core.results import Failure
 from puelvis.site.evaluation.off_policy import Interval
 
 RESERVED = {
@@ -32,6 +33,14 @@ class Assessment:
     """About how many more impressions or pairs it would take, where these were too few."""
     personal: dict[str, Interval] = field(default_factory=dict)
     """Agreement with each user's feedback: of their `own` order, the `shared`, and the `gain`."""
+    max_loss: float | None = None
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.max_loss is None or self.is_not_worse(self.max_loss):
+            return None
+        loss = f"{100 * self.max_loss:g}%"
+        return Failure(f"The model may be over {loss} worse than {label(self.rival)}.", 3)
 
     @property
     def rival(self) -> str:
@@ -91,7 +100,7 @@ class Assessment:
         value, low, high = (self.percent(number, sign) for number in estimate)
         return f"{value} ({low} to {high})"
 
-    def figures(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         def plain(estimates: dict[str, Interval]) -> dict[str, Any]:
             return {name: estimate._asdict() for name, estimate in estimates.items()}
 

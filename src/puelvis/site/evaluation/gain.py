@@ -55,7 +55,7 @@ class Learnt:
         users, names = len(users_with_taste(after)), after.record.names("feedback")
         return cls(name, counted or {}, gain, changed, users, names)
 
-    def figures(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         held_out = self.gain and {
             "measure": self.gain.measure,
             "before": self.gain.policies["baseline"]._asdict(),

@@ -35,7 +35,7 @@ def log_assessment(found: Assessment, about: Mapping[str, str], page: Path | Non
             tracked(Store(), f"evaluate {Path(about['model']).name}", tags) as run,
         ):
             run.log(params=about, metrics=metrics | found.counted)
-            write_json(Path(folder, "figures.json"), found.figures())
+            write_json(Path(folder, "figures.json"), found.as_dict())
             if page:
                 shutil.copyfile(page, Path(folder, "answer.html"))
             run.log_folder(Path(folder))

@@ -39,7 +39,7 @@ class Evaluation:
             for name, values in series.items()
         }
 
-    def figures(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         found = self.estimates()
         return {
             "dataset": self.label,

@@ -1,11 +1,14 @@
 """How many first picks differ between two models."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
+from puelvis.core.results import Failure, as_lines
 from puelvis.site.explainer import Explainer
 
 PAIRS = 5000
@@ -27,6 +30,7 @@ class Diff:
     visitors_changed: float
     synthetic: bool
     max_changed: float | None = None
+    page: Path | None = None
 
     @property
     def changed(self) -> float:
@@ -47,6 +51,20 @@ class Diff:
             "changed_for_visitors": self.visitors_changed,
             **{cause: float((self.changes == cause).mean()) for cause in CAUSES},
         }
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.passed:
+            return None
+        changed = f"{self.changed:.1%} of {len(self.pairs):,} first picks changed."
+        return Failure(f"{changed} That is more than --max-changed {self.max_changed:g}.", 1)
+
+    def as_dict(self) -> dict[str, Any]:
+        page = {"gallery": str(self.page)} if self.page else {}
+        return self.figures() | {"synthetic": self.synthetic} | page
+
+    def __str__(self) -> str:
+        return as_lines(self.as_dict())
 
     def examples(self, count: int) -> pd.DataFrame:
         """Return some changed pairs with their `cause`: every cause, and many users, first."""

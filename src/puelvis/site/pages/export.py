@@ -78,6 +78,17 @@ class Exported:
     def unchanged(self) -> int:
         return len(self.table) - self.written
 
+    def as_dict(self) -> dict[str, Any]:
+        names = "generation", "written", "unchanged", "removed", "unreadable", "without_cover"
+        counts = {name: getattr(self, name) for name in names}
+        return {"path": str(self.folder), "covers": len(self.table), **counts}
+
+    def __str__(self) -> str:
+        return (
+            f"{self.folder / 'covers.csv'} lists {len(self.table):,} covers: {self.written:,} "
+            f"written, {self.unchanged:,} unchanged. Removed {self.removed:,} old files."
+        )
+
 
 class _Cover(NamedTuple):
     item: str

@@ -9,12 +9,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import urllib3
+from fastapi.testclient import TestClient
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from puelvis.core.network import listen
 from puelvis.io.images import open_image
 from puelvis.site.serving import uploads
+from puelvis.site.serving.app import create_app
 from puelvis.site.serving.server import http_server
 
 
@@ -77,3 +79,8 @@ def sample(text, name, **labels):
     """Add up the samples of a metric that have these labels."""
     samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def client_of(model, url="http://localhost", **options):
+    """The app in this process, with the keywords of `puelvis.serve`."""
+    return TestClient(create_app(model, **options), url)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import puelvis
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.stages import precompute
 
 LEAST_OTHERS = 9
 
@@ -20,7 +20,7 @@ class Authorship:
         catalogue = result.model.catalogue
         is_test, authors = ~catalogue["in_history"], catalogue["author"]
         renamed = catalogue.assign(author=authors.mask(is_test, "?" + authors))
-        self.explainer = puelvis.Explainer(precomputed(replace(result.model, catalogue=renamed)))
+        self.explainer = puelvis.Explainer(precompute(replace(result.model, catalogue=renamed)))
         tests = catalogue[is_test if items is None else is_test & catalogue["item"].isin(items)]
         seen = dict(list(catalogue[~is_test].groupby("item")))
         self.cases = []

@@ -22,8 +22,8 @@ from puelvis.io.text_table import Table
 from puelvis.site.edits.decisions import find_photos
 from puelvis.site.explainer import Explainer, Pick, unknown_item
 from puelvis.site.moderation.apply import why_hidden
-from puelvis.site.picks.options import Picking
 from puelvis.site.picks.request import as_ids
+from puelvis.site.picks.stages import Picking
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def explain(
     if is_table:
         source = as_path(pairs) if isinstance(pairs, str) else pairs
         asked = read_pairs(source, *sort_keywords(reading, TableOptions))
-        explainer = _opened(model, weights, options)
+        explainer = _open(model, weights, options)
         if target:
             check_not_an_input(target, model, explainer.index.folders, source)
         picks = explainer.explain_many(asked, k, **options)
@@ -84,7 +84,7 @@ def explain(
         return picks
 
     assert item is not None
-    explainer, encoder = _opened(model, weights, options), None
+    explainer, encoder = _open(model, weights, options), None
     if files:
         vectors = encode_photos(explainer.encoder, explainer.words.weights, files)
     elif isinstance(vectors, str | Path):
@@ -122,11 +122,11 @@ def why(
         `of` so many; the list's `cover`; its `why`; and the `parts` that the stages add to its
         score, beside the `cover_parts`. A part is measured from the item's median photo.
     """
-    found = _standing(_opened(model, weights, options), photo, user, options)
-    return Summary(found, _in_words(found))
+    found = _rank_of(_open(model, weights, options), photo, user, options)
+    return Summary(found, _describe(found))
 
 
-def _standing(
+def _rank_of(
     explainer: Explainer, photo: str, user: str, options: dict[str, Any]
 ) -> dict[str, Any]:
     ids, places = find_photos(explainer.model, [photo])
@@ -150,11 +150,11 @@ def _standing(
     if photo in ranks:
         found |= {"why": picks[ranks[photo] - 1].why}
     elif not found["hidden"]:
-        found["hidden"] = [_left_out(explainer, number, user, list(ranks), options)]
+        found["hidden"] = [_why_left_out(explainer, number, user, list(ranks), options)]
     return found | ({"parts": parts.loc[photo].to_dict()} if listing.shown else {})
 
 
-def _in_words(found: dict[str, Any]) -> str:
+def _describe(found: dict[str, Any]) -> str:
     if found["rank"] is None:
         return " ".join([f"{found['photo']} is not shown.", *found["hidden"]])
     place = f"{found['photo']} is number {found['rank']:,} of {found['of']:,} for {found['item']}."
@@ -169,7 +169,7 @@ def _in_words(found: dict[str, Any]) -> str:
     return f"{place} {found['why']}\n\n{table.plain()}"
 
 
-def _left_out(
+def _why_left_out(
     explainer: Explainer, number: int, user: str, listed: list[str], options: dict[str, Any]
 ) -> str:
     """Say why a list lacks a photo that the site does not hide."""
@@ -184,7 +184,7 @@ def _left_out(
     return "It is a copy of the user's own photo."
 
 
-def _opened(model: Model, weights: str | Path | None, options: dict[str, Any]) -> Explainer:
+def _open(model: Model, weights: str | Path | None, options: dict[str, Any]) -> Explainer:
     """Load the model, and warn of ids in the options that it lacks."""
     explainer = model if isinstance(model, Explainer) else Explainer.load(model)
     if weights:

@@ -19,13 +19,13 @@ _CONTENT_WIDTH, _DETAIL_WIDTH = 128, 64
 _DETAIL_SHARE = 0.4
 _SAMPLE = 8192
 _SPARE_AXES, _ROUNDS = 32, 3
-_ORDINARY = 0.995
+_LENGTH_QUANTILE = 0.995
+"""The share of photos whose projection is shorter than 1."""
 _ITEMS_COMPARED, _PHOTOS_COMPARED = 200, 256
-NEIGHBOUR, _SHOT_SHARE = 5, 0.3
-"""Two photos are near-duplicates within this share of the usual gap to the fifth nearest by others.
-
-The very nearest would not do: on a messy site it is often a copy.
-"""
+NEIGHBOUR = 5
+"""The neighbour whose distance is a site's scale. The very nearest is too often a copy."""
+_DUPLICATE_SHARE = 0.3
+"""Two photos are near-duplicates within this share of the median distance to that neighbour."""
 _BY_CHANCE = 1e-4
 
 
@@ -90,7 +90,7 @@ class Projection:
             nearest.append(near[np.arange(len(photos)), -rank][is_other.any(1)])
         found = np.concatenate(nearest)
         usual = max(np.median(found), 0) if len(found) else 0.4
-        gap = beyond_chance(_SHOT_SHARE, projection.matrix.shape[1]) * (1 - usual)
+        gap = beyond_chance(_DUPLICATE_SHARE, projection.matrix.shape[1]) * (1 - usual)
         return replace(projection, same_shot=1 - max(float(gap), 1e-5))
 
     @property
@@ -104,7 +104,7 @@ class Projection:
     def of(self, vectors: FloatArray) -> FloatArray:
         """Map the encoder's (photos, features) to embeddings, which have length 1.
 
-        Only photos far unlike all those of the fit stay longer. Shortened, they would all be alike.
+        Outliers stay longer, since at length 1 they would all look like near-duplicates.
         """
         rooted = np.sqrt(np.maximum(vectors, 0)) if self.takes_root else vectors
         embeddings = (rooted - self.mean) @ self.matrix
@@ -114,7 +114,7 @@ class Projection:
         return embeddings
 
     def content(self, embeddings: FloatArray) -> FloatArray:
-        """Return the part that says what the photos show, uncopied and so shorter than 1."""
+        """Return a view of the part that says what the photos show. It is shorter than 1."""
         return embeddings[..., : self.content_width]
 
     @cached_property
@@ -153,7 +153,7 @@ def _axes(centred: FloatArray, stage: slice) -> tuple[FloatArray, FloatArray]:
     else:
         detail = content[:, :0]
     for matrix in (content, detail):
-        matrix /= np.quantile(np.linalg.norm(scaled @ matrix, axis=1), _ORDINARY) or 1
+        matrix /= np.quantile(np.linalg.norm(scaled @ matrix, axis=1), _LENGTH_QUANTILE) or 1
     return content / scale[:, None], detail / scale[:, None]
 
 

@@ -21,12 +21,12 @@ from puelvis.io.ids import match_ids
 from puelvis.site.edits.retraining import replace_model
 from puelvis.site.edits.sources import load_model
 from puelvis.site.model.model import SavedModel, check_encoder
+from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.pipeline import STATUSES, Pipeline, answered
-from puelvis.site.picks.prior import fixed_parts
-from puelvis.site.picks.request import Given, Pairs, Request
-from puelvis.site.picks.signals.feedback import users_with_taste
-from puelvis.site.picks.signals.query import Queries
+from puelvis.site.picks.pipeline import STATUSES, Pipeline, answer_pairs
+from puelvis.site.picks.request import GivenPhotos, Pairs, Request
+from puelvis.site.picks.stages import prior_parts
+from puelvis.site.picks.subjects import Queries
 from puelvis.site.picks.tables import picks_table, requests_of
 
 Pair = tuple[str, str] | tuple[str, str, Mapping[str, Any]]
@@ -145,14 +145,16 @@ class Explainer:
 
         A pair may bring options of its own, as (user, item, {"aspect": "1:1"}).
         """
-        given = None if vectors is None else self._given(vectors, encoder)
+        given = None if vectors is None else self._given_photos(vectors, encoder)
         requests = [Request(self.index, self.options, k, options, given)]
         if max(map(len, pairs), default=2) > 2:
-            owns: list[Any] = [(*pair, {})[2] or {} for pair in pairs]
-            distinct = {repr(own): own for own in owns}
-            made = {key: requests[0].but(own) for key, own in distinct.items()}
-            requests = [made[repr(own)] for own in owns]
-        picks, is_personal, status = answered(self._pipeline, requests, self._numbered(pairs))
+            own_options: list[Any] = [(*pair, {})[2] or {} for pair in pairs]
+            distinct = {repr(own): own for own in own_options}
+            made = {key: requests[0].with_options(own) for key, own in distinct.items()}
+            requests = [made[repr(own)] for own in own_options]
+        picks, is_personal, status = answer_pairs(
+            self._pipeline, requests, self._number_pairs(pairs)
+        )
 
         names, is_found = self.index.photos, picks["photo"] >= 0
         counts = np.add.reduce(is_found, 1).tolist()
@@ -169,7 +171,7 @@ class Explainer:
             is_personal.repeat(counts).tolist(),
             reasons.tolist(),
             map(self._pipeline.why.__getitem__, cells["why"].tolist()),
-            *[_listed(cells[name]) if name in cells else _NONES for name in _FURTHER],
+            *[_with_nones(cells[name]) if name in cells else _NONES for name in _OPTIONAL_FIELDS],
         )
         return [
             Answer(list(islice(found, count)), STATUSES[number])
@@ -195,7 +197,7 @@ class Explainer:
         numbers = users.get_indexer(ids["user"]), items.get_indexer(ids["item"])
         requests = requests_of(pairs, request, self._pipeline)
         asked = Pairs(numbers[0], numbers[1], np.arange(len(pairs)), ids["user"].tolist())
-        lists = answered(self._pipeline, requests, asked)
+        lists = answer_pairs(self._pipeline, requests, asked)
         names = self.model.catalogue["photo"].array
         return picks_table(pd.DataFrame(ids), lists, self._pipeline, names)
 
@@ -204,13 +206,13 @@ class Explainer:
 
         The parts are measured from the item's median, so a positive one helps the photo.
         """
-        pair = self._numbered([(user, item)])
+        pair = self._number_pairs([(user, item)])
         if pair.items[0] < 0:
             raise unknown_item(item)
         request = Request(self.index, self.options, 1, options)
         photos = self.index.by_item[pair.items[0]]
         changes = self._pipeline.changes(request, pair)
-        parts = fixed_parts(self.model).iloc[photos].set_axis(self.index.photos[photos])
+        parts = prior_parts(self.model).iloc[photos].set_axis(self.index.photos[photos])
         parts = parts.assign(**{n: parts.get(n, 0) + change for n, change in changes.items()})
         return parts - parts.median()
 
@@ -219,20 +221,20 @@ class Explainer:
 
         This is the model's own score: no stage of the pipeline touches it.
         """
-        candidates = torch.from_numpy(self._encoded(vectors).encoded)[None]
+        candidates = torch.from_numpy(self._encode(vectors).encoded)[None]
         mask = torch.ones(candidates.shape[:2], dtype=torch.bool)
         users = np.array([self.index.user_number(user)])
         return self.index.batch_scorer.score(users, candidates, mask)[0].numpy()
 
-    def _numbered(self, pairs: Sequence[Pair]) -> Pairs:
+    def _number_pairs(self, pairs: Sequence[Pair]) -> Pairs:
         index, named = self.index, [pair[0] for pair in pairs]
         users, items = map(index.user_number, named), [index.item_number(p[1]) for p in pairs]
         numbers = np.array([list(users), items, range(len(items))], int)
         return Pairs(numbers[0], numbers[1], numbers[2], named)
 
-    def _given(self, vectors: ArrayLike, encoder: str | None) -> Given:
+    def _given_photos(self, vectors: ArrayLike, encoder: str | None) -> GivenPhotos:
         check_encoder(self.model.encoder, encoder)
-        given = self._encoded(vectors)
+        given = self._encode(vectors)
         if not self.model.scorer.reads_history:
             raise InputError(
                 f"The model {self.model.name} cannot use a user's photos at query time. Train with "
@@ -241,7 +243,7 @@ class Explainer:
         return given
 
     @torch.no_grad()
-    def _encoded(self, vectors: ArrayLike) -> Given:
+    def _encode(self, vectors: ArrayLike) -> GivenPhotos:
         model = self.model
         try:
             with np.errstate(over="ignore"):
@@ -257,15 +259,15 @@ class Explainer:
             raise InputError(f"Vector {problem[0]} {problem[1]}.")
         encoded = model.scorer.encode(torch.from_numpy(matrix)).numpy()
         if model.projection:
-            return Given(encoded, model.projection.of(matrix))
-        return Given(encoded, self.index.embeddings_from_encoded(encoded))
+            return GivenPhotos(encoded, model.projection.of(matrix))
+        return GivenPhotos(encoded, self.index.embeddings_from_encoded(encoded))
 
 
-_FURTHER = ("propensity", "match", "width", "height", "crop")
+_OPTIONAL_FIELDS = ("propensity", "match", "width", "height", "crop")
 _NONES = repeat(None)
 
 
-def _listed(column: np.ndarray) -> list[Any]:
+def _with_nones(column: np.ndarray) -> list[Any]:
     """Return a column's values, with None for what no stage has filled in."""
     if column.dtype != object:
         column = np.where(np.isnan(column), np.array(None), column)

@@ -8,8 +8,8 @@ from sites import WIDTH, photos_of, plain_site
 
 from puelvis import Explainer
 from puelvis.geometry.projection import unit
-from puelvis.site.picks import filters, own_photos
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks import filters
+from puelvis.site.picks.stages import precompute
 
 
 def groups_of(embeddings, same_shot, pixels=0, turned=0, detail=slice(0)):
@@ -74,8 +74,8 @@ def test_hidden_photos_do_not_vote():
     rejected = model.catalogue["photo"].isin([f"p{n}" for n in range(9, 21)])
     assert photos_of(Explainer(model).explain("", "a", 99, variety=0))[-1] != "p0"
 
-    hidden = precomputed(replace(model, catalogue=model.catalogue.assign(allowed=~rejected)))
-    gone = precomputed(replace(model, catalogue=model.catalogue[~rejected].reset_index(drop=True)))
+    hidden = precompute(replace(model, catalogue=model.catalogue.assign(allowed=~rejected)))
+    gone = precompute(replace(model, catalogue=model.catalogue[~rejected].reset_index(drop=True)))
     assert photos_of(Explainer(hidden).explain("", "a", 99, variety=0))[-1] == "p0"
     found, expected = (Explainer(each).explain("", "a", 99) for each in (hidden, gone))
     assert photos_of(found) == photos_of(expected)
@@ -83,8 +83,8 @@ def test_hidden_photos_do_not_vote():
 
 
 def test_the_nearest_of_a_users_photos(monkeypatch):
-    monkeypatch.setattr(own_photos, "_CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(filters, "_CELLS_AT_ONCE", 1)
     photos, theirs = np.array([[7, 8, 9]]), np.array([[[0.6, 0.8], [0.8, 0.6], [1, 0]]])
-    nearest, near = own_photos.OwnPhotos(photos, theirs, photos < 9).nearest(np.eye(2)[None])
+    nearest, near = filters.OwnPhotos(photos, theirs, photos < 9).nearest(np.eye(2)[None])
     assert nearest.tolist() == [[8, 7]]
     assert near[0] == pytest.approx([0.8, 0.8])

@@ -8,7 +8,7 @@ import pytest
 from sites import WIDTH, explainer_of, model_of, photos_of, site, with_photos, with_settings
 
 from puelvis import Dataset, Explainer, InputError
-from puelvis.site.picks.signals import personal
+from puelvis.site.picks import personal
 
 TABLE, VECTORS = site()
 BY_PHOTO = TABLE.set_index("photo")

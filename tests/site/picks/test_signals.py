@@ -14,7 +14,7 @@ from puelvis import Explainer, InputError
 from puelvis.geometry.direction import learn
 from puelvis.geometry.projection import unit
 from puelvis.site.model.policy import Policy
-from puelvis.site.picks.signals import personal, query, typicality
+from puelvis.site.picks import personal, subjects, typicality
 
 MODEL, DISH = menu()
 DAY = 86_400
@@ -165,8 +165,8 @@ def test_words_are_encoded_once_in_a_bounded_cache(monkeypatch):
         return unit(centres[int(texts[0][-1])])
 
     monkeypatch.setattr("puelvis.encoders.words.encode_kind", encode)
-    monkeypatch.setattr(query, "_QUERIES_KEPT", 2)
-    monkeypatch.setattr(query, "_ENCODED_WORDS", query._Recent())
+    monkeypatch.setattr(subjects, "_CACHED_QUERIES", 2)
+    monkeypatch.setattr(subjects, "_ENCODED_WORDS", subjects._LruCache())
     model = replace(MODEL, encoder="siglip-stages-v1")
     assert not Explainer(model).words.is_ready("dish 4")
     for words in ("dish 4", "Dish  4"):

@@ -9,23 +9,23 @@ import numpy as np
 
 if TYPE_CHECKING:
     from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+    from puelvis.site.picks.filters import OwnPhotos
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.own_photos import OwnPhotos
     from puelvis.site.picks.request import Pairs, Request
     from puelvis.site.picks.stage import Stage
 
-_AHEAD = 0.01
+_LEAD = 0.01
 
 
 class Candidates:
     """The photos of each pair's item, as columns of the shape (lists, photos).
 
     A list is one pair of a user and an item. Shorter lists are padded. A photo is its row in the
-    catalogue, and a cell is its place among all the lists' candidates, back to back.
+    catalogue, and a cell is a flat index into these columns.
     """
 
     spread: FloatArray | float = 1.0
-    """What one standard deviation of the score is worth, in each list."""
+    """The unit of the score in each list, by which a stage scales what it adds."""
     is_last: BoolArray | None = None
     """The candidates that are shown only when nothing else is left."""
     is_personal: BoolArray
@@ -34,22 +34,22 @@ class Candidates:
     nearest_own: tuple[IntArray, FloatArray]
     """For each pick, the most similar of the `own` photos of its user, and the similarity."""
     cells: IntArray
-    """The picks, in the shape (lists, k)."""
+    """The cells of the picks, in the shape (lists, k)."""
     is_pick: BoolArray
     """False where a list has run out."""
 
     def __init__(self, index: Index, request: Request, pairs: Pairs, prior: FloatArray) -> None:
         self.index, self.request, self.options, self.pairs = index, request, request.options, pairs
         sizes = index.by_item.sizes.take(pairs.items)
-        places = np.arange(max(sizes.tolist()))
-        self.is_real = places < sizes[:, None]
-        self.photos = index.by_item.offsets.take(pairs.items)[:, None] + places * self.is_real
+        columns = np.arange(max(sizes.tolist()))
+        self.is_real = columns < sizes[:, None]
+        self.photos = index.by_item.offsets.take(pairs.items)[:, None] + columns * self.is_real
         self.groups = index.groups.take(self.photos, axis=1)
         """Shape (3, lists, photos): each one's author, cluster and group of near-duplicates."""
-        self.is_others = self.is_real & (self.groups[0] != pairs.users[:, None])
+        self.is_by_others = self.is_real & (self.groups[0] != pairs.users[:, None])
         self.score = prior.take(self.photos)
         self.is_shown = self.is_wanted = self.is_allowed = self.is_real
-        """What moderation leaves; of that, what the caller does; of that, what all filters do."""
+        """Three masks, each within the last: not hidden; not excluded; passes every filter."""
         self.is_forced: BoolArray | None = None
         """Candidates that a reranker lets in although they are not allowed."""
         self.said: dict[tuple[Stage, int], BoolArray] = {}
@@ -68,8 +68,8 @@ class Candidates:
     def user_ids(self) -> list[str]:
         """Each list's user, also where the catalogue has no photo of theirs."""
         pairs = self.pairs
-        users = zip(pairs.users.tolist(), pairs.places.tolist(), strict=True)
-        return [self.index.user_id(number, pairs.named[place]) for number, place in users]
+        users = zip(pairs.users.tolist(), pairs.positions.tolist(), strict=True)
+        return [self.index.user_id(number, pairs.user_names[at]) for number, at in users]
 
     @cached_property
     def content(self) -> FloatArray:
@@ -86,8 +86,8 @@ class Candidates:
     def contenders(self) -> BoolArray:
         """The best of each list, and the candidates that a reranker may put in its place.
 
-        Nothing replaces a pin, nothing from the end of the list moves up, and under a search a
-        match is replaced only by another.
+        A pin is never replaced, a photo that comes last never moves up, and a photo that matches
+        the query gives way only to another match.
         """
         scores = self.open_scores
         best, is_open = (np.arange(len(scores)), scores.argmax(1)), scores > -np.inf
@@ -104,12 +104,12 @@ class Candidates:
     def force(self, chosen: BoolArray) -> None:
         self.is_forced = chosen if self.is_forced is None else self.is_forced | chosen
 
-    def put_first(self, places: IntArray) -> BoolArray:
+    def put_first(self, columns: IntArray) -> BoolArray:
         """Raise one candidate of each list to the top, and return those that were not there."""
         scores = self.open_scores
         is_raised = np.zeros(scores.shape, bool)
-        is_raised[np.arange(len(places)), places] = places != scores.argmax(1)
-        top = scores.max(1, keepdims=True) + _AHEAD * self.spread
+        is_raised[np.arange(len(columns)), columns] = columns != scores.argmax(1)
+        top = scores.max(1, keepdims=True) + _LEAD * self.spread
         self.score = np.where(is_raised, top, self.score)
         return is_raised
 

@@ -12,18 +12,17 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.encoders.names import STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
-from puelvis.site.picks.own_photos import OwnPhotos
 from puelvis.site.picks.request import AS_IDS
 from puelvis.site.picks.stage import Filter
 
 if TYPE_CHECKING:
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.precompute import ChangedItems
+    from puelvis.site.picks.stage import ChangedItems
 
 
 class Hidden(Filter):
-    """Its column `votes` keeps hidden photos out of what later stages learn about an item."""
+    """Drops hidden photos. Its column `votes` keeps them out of what later stages precompute."""
 
     name = "moderation"
 
@@ -67,16 +66,19 @@ class Exclude(Filter):
 
 
 _NEIGHBOUR_SHARE = 0.55
-"""A group reaches this share of the gap to a photo's own fifth nearest by others."""
+"""A photo's near-duplicates lie within this share of the gap to its fifth nearest by others."""
 _MAX_REACH = 2.0
-"""As a multiple of the gap within which any two photos are near-duplicates."""
+"""The limit of that radius, as a multiple of the gap within which any two photos are duplicates."""
 _HASHED_REACH = 0.8
+"""The largest gap at which a close perceptual hash makes two photos near-duplicates."""
 _SAME_BITS, SAME_TURNED_BITS = 8, 4
-_CELL, _CELLS_EACH = 256, 4
-_LINKS_EACH = 4
+_BUCKET_SIZE, _BUCKETS_PER_PHOTO = 256, 4
+_LINKS_PER_PHOTO = 4
 
 
 class NearDuplicates(Filter):
+    """Groups an item's near-duplicates, and drops the groups that hold the user's own photos."""
+
     name = "near_duplicates"
     detail_reach: float = 0.7
     """How far the early stages of two near-duplicates may differ, as a share of `1 - same_shot`.
@@ -97,7 +99,7 @@ class NearDuplicates(Filter):
             duplicates[item.photos] = groups(photos, projection.same_shot)
 
     def filter(self, candidates: Candidates) -> None:
-        is_own = candidates.is_real ^ candidates.is_others
+        is_own = candidates.is_real ^ candidates.is_by_others
         if np.count_nonzero(is_own):
             candidates.is_allowed = candidates.is_allowed & ~with_duplicates(candidates, is_own)
 
@@ -125,12 +127,12 @@ class Photos(NamedTuple):
 def groups(photos: Photos, same_shot: float) -> IntArray:
     """Number the photos so that near-duplicates share a number, which is below their count."""
     group, links = np.arange(len(photos.author)), []
-    for cell in _cells(photos.embeddings):
-        is_same = _same(Photos._make(column[cell] for column in photos), 1 - same_shot)
-        if np.count_nonzero(is_same) > len(cell):
-            # A few links join a photo to its group. A flood of copies would have millions.
-            is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_EACH
-            links.append(cell[np.argwhere(is_same)])
+    for bucket in _buckets(photos.embeddings):
+        is_same = _duplicate_pairs(Photos._make(column[bucket] for column in photos), 1 - same_shot)
+        if np.count_nonzero(is_same) > len(bucket):
+            # A few links suffice to join a group, and a flood of copies would have millions.
+            is_same &= is_same.cumsum(1, dtype=np.int16) <= _LINKS_PER_PHOTO
+            links.append(bucket[np.argwhere(is_same)])
     if links:
         one, other = np.concatenate(links).T
         while (group[one] != group[other]).any():
@@ -146,22 +148,23 @@ def _are_close(hashes: IntArray, bits: int) -> BoolArray:
     return (np.bitwise_count(hashes[:, None] ^ hashes) <= bits) & is_known & is_known[:, None]
 
 
-def _same(photos: Photos, least: float) -> BoolArray:
-    """A crop may lie further from its original than two red apples do from each other.
+def _duplicate_pairs(photos: Photos, radius: float) -> BoolArray:
+    """Compare all pairs. The gap between two photos is 1 minus their similarity.
 
-    What tells it is that nothing else lies near, so each photo's reach goes by its neighbours.
+    A crop may lie further from its original than two red apples do from each other, so the radius
+    around a photo is larger where it has no near neighbours.
     """
     gaps = 1 - similarity(photos.embeddings, photos.embeddings)
-    is_same = gaps < least
-    if np.count_nonzero(gaps < _MAX_REACH * least) > len(gaps) > NEIGHBOUR:
+    is_same = gaps < radius
+    if np.count_nonzero(gaps < _MAX_REACH * radius) > len(gaps) > NEIGHBOUR:
         others = np.where(photos.author[:, None] != photos.author, gaps, np.inf)
         others.partition(NEIGHBOUR - 1, axis=1)
         width = photos.embeddings.shape[1]
         reach = beyond_chance(_NEIGHBOUR_SHARE, width) * others[:, NEIGHBOUR - 1]
-        root = np.sqrt(np.where(reach < np.inf, reach.clip(least, _MAX_REACH * least), least))
+        root = np.sqrt(np.where(reach < np.inf, reach.clip(radius, _MAX_REACH * radius), radius))
         is_same = gaps < root[:, None] * root
     if np.count_nonzero(is_same) > len(gaps):
-        is_same &= 1 - similarity(photos.detail, photos.detail) < least
+        is_same &= 1 - similarity(photos.detail, photos.detail) < radius
     if photos.pixels.any():
         # Plain pictures share their hashes by chance, so the embeddings must not be far apart.
         is_same |= _are_close(photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)
@@ -170,29 +173,34 @@ def _same(photos: Photos, least: float) -> BoolArray:
     return is_same
 
 
-def _cells(embeddings: FloatArray) -> Iterator[IntArray]:
+def _buckets(embeddings: FloatArray) -> Iterator[IntArray]:
     """Yield overlapping sets of photos, such that two near ones nearly always share one."""
     if len(embeddings) <= BLOCK:
         yield np.arange(len(embeddings))
         return
-    centres = embeddings[: _CELLS_EACH * len(embeddings) // _CELL][:BLOCK]
+    centres = embeddings[: _BUCKETS_PER_PHOTO * len(embeddings) // _BUCKET_SIZE][:BLOCK]
     nearest = [
-        np.argpartition(embeddings[span] @ centres.T, -_CELLS_EACH)[:, -_CELLS_EACH:].copy()
+        np.argpartition(embeddings[span] @ centres.T, -_BUCKETS_PER_PHOTO)[
+            :, -_BUCKETS_PER_PHOTO:
+        ].copy()
         for span in spans(len(embeddings), BLOCK)
     ]
-    cell = np.concatenate(nearest).ravel()
-    members = np.argsort(cell, kind="stable") // _CELLS_EACH
-    for photos in np.split(members, np.cumsum(np.bincount(cell))[:-1]):
-        # The parts of a crowded cell share one photo, through which a flood of copies is joined.
+    bucket = np.concatenate(nearest).ravel()
+    members = np.argsort(bucket, kind="stable") // _BUCKETS_PER_PHOTO
+    for photos in np.split(members, np.cumsum(np.bincount(bucket))[:-1]):
+        # The parts of a crowded bucket share one photo, through which a flood of copies is joined.
         yield from (np.append(photos[0], photos[1:][s]) for s in spans(len(photos) - 1, BLOCK))
 
 
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE = 2**21
 _PADDING = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Copies(Filter):
-    """Copies are rare, so only the picks are checked, and all candidates once one turns up."""
+    """Drops copies of the user's own photos, under whichever item they uploaded those.
+
+    Copies are rare, so only the picks are checked, and all candidates once one turns up.
+    """
 
     name = "copies"
 
@@ -206,7 +214,7 @@ class Copies(Filter):
 
     def filter(self, candidates: Candidates) -> None:
         candidates.own = OwnPhotos.of(candidates, self.model.projection is not None)
-        if "explore" in candidates.request.names:  # A propensity must count on no second try.
+        if "explore" in candidates.request.names:  # Picking again would falsify the propensity.
             self._drop_all(candidates, candidates.own)
 
     def rejects_picks(self, candidates: Candidates) -> bool:
@@ -220,7 +228,7 @@ class Copies(Filter):
         if not is_copy.any():
             return False
         self._drop_all(candidates, own)
-        candidates.is_allowed.put(candidates.cells[is_copy], False)  # Whatever rounding says.
+        candidates.is_allowed.put(candidates.cells[is_copy], False)  # Even if rounding spared it.
         return True
 
     def _drop_all(self, candidates: Candidates, own: OwnPhotos) -> None:
@@ -237,3 +245,52 @@ class Copies(Filter):
                 bits = np.minimum.reduce(np.bitwise_count(hashes ^ theirs[..., span]), 2)
                 is_copy |= bits <= SAME_TURNED_BITS
         return is_copy
+
+
+class OwnPhotos(NamedTuple):
+    """The photos of each list's user: shape (lists, photos), or (1, photos) for a single user."""
+
+    photos: IntArray
+    """The n-th photo that came with the request is -2 - n."""
+    embeddings: FloatArray
+    is_real: BoolArray | None = None
+    """False for padding, if there is any."""
+
+    @classmethod
+    def of(cls, candidates: Candidates, has_projection: bool) -> OwnPhotos:
+        index, users, given = candidates.index, candidates.pairs.users, candidates.request.given
+        own = index.by_author if has_projection else index.history
+        user, *others = set(users.tolist())
+        is_real = None
+        if others:
+            photos, is_real = own.padded(users)
+        else:
+            photos = (own[user] if user >= 0 else own.values[:0])[None]
+        if not given:
+            return cls(photos, index.embeddings(photos), is_real)
+        embeddings = np.broadcast_to(given.embeddings, (len(photos), *given.embeddings.shape))
+        numbers = np.broadcast_to(-2 - np.arange(embeddings.shape[1]), embeddings.shape[:2])
+        return cls(
+            np.hstack([photos, numbers]),
+            np.hstack([index.embeddings(photos), embeddings]),
+            None if is_real is None else np.hstack([is_real, numbers < 0]),
+        )
+
+    def only(self, kept: BoolArray) -> OwnPhotos:
+        return self._replace(is_real=kept if self.is_real is None else kept & self.is_real)
+
+    def nearest(self, embeddings: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return the nearest to each of (lists, n, width), and its similarity; or -1 and -inf."""
+        (lists, count, _), depth = embeddings.shape, self.photos.shape[1]
+        if not depth:
+            return np.full((lists, count), -1), np.full((lists, count), -np.inf)
+        if count > 1 and lists * count * depth > _CELLS_AT_ONCE:
+            halves = map(self.nearest, np.array_split(embeddings, 2, axis=1))
+            nearest, near = zip(*halves, strict=True)
+            return np.hstack(nearest), np.hstack(near)
+        dots = similarity(embeddings, self.embeddings)
+        if self.is_real is None:
+            return self.photos.take(dots.argmax(2)), np.maximum.reduce(dots, axis=2)
+        dots = np.where(self.is_real[:, None], dots, -np.inf)
+        photos = np.where(self.is_real, self.photos, -1)
+        return np.take_along_axis(photos, dots.argmax(2), axis=1), dots.max(2)

@@ -15,80 +15,11 @@ from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
 from puelvis.geometry.projection import unit
 from puelvis.io.ids import as_text, match_id
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
-from puelvis.site.picks.signals.shape import crop_boxes
+from puelvis.site.picks.attributes import crop_boxes
+from puelvis.site.picks.subjects import Subjects
 
 if TYPE_CHECKING:
     from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.candidates import Candidates
-
-
-_SAMPLE, _REVIEWS, _REVIEWS_AN_ITEM = 4096, 16_384, 64
-_NEIGHBOURS_AMONG, _BEST_MATCHES = 2048, 0.04
-_FLOOR = 0.15
-"""What an axis counts for along which items do not differ, against the best one."""
-
-
-class Subjects:
-    """The content axes, weighted by how far different authors' photos of one item agree on them."""
-
-    def __init__(self, index: Index, spreads: FloatArray | None) -> None:
-        shown = index.only_shown(np.argsort(index.column("key")))
-        shown = shown if len(shown) else np.zeros(1, int)
-        self.sample = index.content(shown[:_SAMPLE])
-        """The content of a steady sample of the catalogue."""
-        photos = _reviews(index, shown)
-        agreement, axes = np.linalg.eigh(
-            _agreement(unit(index.content(photos)), index.item[photos])
-        )
-        axes *= np.sqrt(agreement.clip(0) / max(agreement[-1], 1e-9) + _FLOOR)
-        # Whitening is partly undone, since a kind of photo shows most in the wide directions.
-        self.axes = (axes if spreads is None else spreads[:, None] ** 0.25 * axes).astype(
-            np.float32
-        )
-        self._sampled = self.of(self.sample[:_NEIGHBOURS_AMONG])
-        self._mean = self._sampled.mean(0)
-        centred = self._sampled - self._mean
-        self._covariance = centred.T @ centred / len(centred)
-        self._lengths = np.zeros(len(index.item), np.float32)
-        """Of each photo's content along the axes; 0 until it is first a candidate."""
-
-    def of(self, content: FloatArray) -> FloatArray:
-        """Map content to subjects, whose dot product is their similarity."""
-        return unit(content @ self.axes)
-
-    def expanded(self, subject: FloatArray) -> FloatArray:
-        """Add the catalogue's best matches, which tell what a few examples have in common."""
-        count = max(int(_BEST_MATCHES * len(self._sampled)), 1)
-        best = np.argpartition(self._sampled @ subject, -count)[-count:]
-        return unit(subject) + unit(self._sampled[best].sum(0))
-
-    def similarity(self, candidates: Candidates, subject: FloatArray) -> FloatArray:
-        """Compare each candidate with a subject, in standard deviations of the catalogue."""
-        lengths = self._lengths.take(candidates.photos)
-        if not lengths.all():
-            is_new = lengths == 0
-            found = np.linalg.norm(candidates.content[is_new] @ self.axes, axis=1) + 1e-12
-            lengths[is_new] = self._lengths[candidates.photos[is_new]] = found
-        subject = subject / np.sqrt(max(subject @ self._covariance @ subject, 1e-12))
-        return candidates.content @ (self.axes @ subject) / lengths - self._mean @ subject
-
-
-def _reviews(index: Index, shown: IntArray) -> IntArray:
-    """Choose one photo of each author of some items, since one visit's photos agree on anything."""
-    reviews = index.item[shown] * len(index.users) + index.author[shown]
-    photos = shown[np.sort(np.unique(reviews, return_index=True)[1])]
-    items, firsts, item = np.unique(index.item[photos], return_index=True, return_inverse=True)
-    by_item = Groups.by(firsts.argsort().argsort()[item], photos, len(items))
-    return by_item.values[by_item.positions < _REVIEWS_AN_ITEM][:_REVIEWS]
-
-
-def _agreement(content: FloatArray, item: IntArray) -> FloatArray:
-    """Return the covariance between different photos of one item. The photos come item by item."""
-    starts = np.flatnonzero(np.diff(item, prepend=-1))
-    sizes = np.diff(starts, append=len(item))
-    sums, weights = np.add.reduceat(content, starts), 1 / np.maximum(sizes - 1, 1)
-    own = (content * weights.repeat(sizes)[:, None]).T @ content
-    return ((sums * weights[:, None]).T @ sums - own) / len(content)
 
 
 class Entry(NamedTuple):
@@ -100,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Index:
-    """A photo is its place in the catalogue. The scorers know it by its row of `encoded`."""
+    """A photo is its position in the catalogue. The scorers know it by its row of `encoded`."""
 
     def __init__(self, model: SavedModel) -> None:
         catalogue, self._model = model.catalogue, model
@@ -135,7 +66,7 @@ class Index:
         """Scores the users whom the model knows, which is all that a request needs."""
         groups = [self.author, catalogue["cluster"], catalogue["duplicates"]]
         self.groups = np.array(groups, np.int32)
-        is_shown = shown(catalogue)
+        is_shown = shown_mask(catalogue)
         self.is_shown = None if is_shown.all() else is_shown
 
     def _scorer_of_known(self, table_rows: IntArray, read: IntArray) -> BatchScorer:
@@ -164,10 +95,10 @@ class Index:
 
     def embeddings_from_encoded(self, encoded: FloatArray) -> FloatArray:
         """Stand in for the embeddings of a model that has none."""
-        return unit(encoded - self._centre)
+        return unit(encoded - self._mean)
 
     @cached_property
-    def _centre(self) -> FloatArray:
+    def _mean(self) -> FloatArray:
         is_listed = np.bincount(self.rows, minlength=len(self._model.encoded)).astype(np.float32)
         return is_listed @ self._model.encoded.numpy() / len(self.rows)
 
@@ -232,7 +163,8 @@ class Index:
         return Entry(self.items[self.item[n]], self.users[self.author[n]], folder, is_shown)
 
 
-def shown(catalogue: pd.DataFrame) -> BoolArray:
+def shown_mask(catalogue: pd.DataFrame) -> BoolArray:
+    """Mark the photos that no rule or condition hides."""
     return catalogue["allowed"].to_numpy() & ~catalogue["avoided"].to_numpy()
 
 
@@ -241,3 +173,6 @@ def _number(asked: object, numbers: dict[str, int]) -> int:
     if isinstance(asked, str) and asked in numbers:
         return numbers[asked]
     return numbers.get(match_id(as_text(asked), numbers), -1)
+
+
+shown = shown_mask

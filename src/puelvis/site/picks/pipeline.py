@@ -11,12 +11,10 @@ import torch
 
 from puelvis.core.arrays import IntArray
 from puelvis.site.picks.candidates import Candidates
-from puelvis.site.picks.options import options_of
-from puelvis.site.picks.prior import fixed_values, photos_of
+from puelvis.site.picks.reasons import Why
 from puelvis.site.picks.request import Pairs, Request
 from puelvis.site.picks.stage import Annotator, Filter, Reranker, Signal, Stage
-from puelvis.site.picks.stages import label, stages_of
-from puelvis.site.picks.why import Why
+from puelvis.site.picks.stages import label, options_of, prior_values, signal_table, stages_of
 
 if TYPE_CHECKING:
     from puelvis.core.arrays import BoolArray, FloatArray, IntArray
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
 STATUSES = ("ok", "unknown item", "no photos by others", "nothing left to show")
 
 
-class Lists(NamedTuple):
+class PickLists(NamedTuple):
     """The answers to some pairs."""
 
     picks: dict[str, np.ndarray]
@@ -49,6 +47,8 @@ class _Steps(NamedTuple):
 
 
 class Pipeline:
+    """The stages of one generation of a model, loaded and ready for requests."""
+
     def __init__(self, model: SavedModel, index: Index) -> None:
         self.index, every = index, stages_of(model)
         self.options = options_of(tuple(map(type, every)))
@@ -57,15 +57,15 @@ class Pipeline:
 
         shown = np.bincount(index.item, index.is_shown)
         self.why = Why(self.stages, shown[index.item] == 1)
-        self._prior, photos = np.zeros(len(index.item)), photos_of(model)
-        for signal, values in fixed_values(self.stages, photos).items():
+        self._prior, photos = np.zeros(len(index.item)), signal_table(model)
+        for signal, values in prior_values(self.stages, photos).items():
             self._prior += signal.weight * values
             if signal.weight > 0:
                 self.why.always(signal, signal.stands_out(photos, values))
         for stage in self.stages:
             self.why.always(stage, stage.always_says())
 
-    def run(self, request: Request, pairs: Pairs) -> Lists:
+    def run(self, request: Request, pairs: Pairs) -> PickLists:
         """Answer a few pairs of known items at once."""
         candidates = Candidates(self.index, request, pairs, self._prior)
         steps = self._steps.get(request.names) or self._plan(request.names)
@@ -80,9 +80,9 @@ class Pipeline:
             if not any(rejects(candidates) for rejects in steps.checks):
                 break
             candidates.score, candidates.is_forced = scores, None
-        return self._finished(candidates, steps)
+        return self._annotate(candidates, steps)
 
-    def _finished(self, candidates: Candidates, steps: _Steps) -> Lists:
+    def _annotate(self, candidates: Candidates, steps: _Steps) -> PickLists:
         picks = candidates.picks
         for name, column in candidates.columns.items():
             picks[name] = column.take(candidates.cells)
@@ -96,8 +96,8 @@ class Pipeline:
         is_pick, status = candidates.is_pick, np.zeros(len(candidates.cells), int)
         if np.count_nonzero(is_pick) < is_pick.size:
             picks["photo"][~is_pick] = -1
-            status = np.where(is_pick[:, 0], 0, 2 + candidates.is_others.any(1))
-        return Lists(picks, candidates.is_personal, status)
+            status = np.where(is_pick[:, 0], 0, 2 + candidates.is_by_others.any(1))
+        return PickLists(picks, candidates.is_personal, status)
 
     def changes(self, request: Request, pair: Pairs) -> dict[str, FloatArray]:
         """Return what each stage adds to the prior of one pair's candidates."""
@@ -113,21 +113,21 @@ class Pipeline:
     def _plan(self, options: frozenset[str]) -> _Steps:
         used = [stage for stage in self.stages if stage.is_used(options)]
         self._steps[options] = steps = _Steps(
-            _defined(used, Filter, "filter"),
+            _bound_methods(used, Filter, "filter"),
             [
                 stage.score
                 for stage in used
                 if isinstance(stage, Signal)
                 and _overrides(stage, Signal, "score") | _overrides(stage, Signal, "per_request")
             ],
-            _defined(used, Reranker, "rerank"),
-            _defined(used, Filter, "rejects_picks"),
-            _defined(used, Annotator, "annotate"),
+            _bound_methods(used, Reranker, "rerank"),
+            _bound_methods(used, Filter, "rejects_picks"),
+            _bound_methods(used, Annotator, "annotate"),
         )
         return steps
 
 
-def _defined(stages: Iterable[Stage], kind: type, method: str) -> list[Callable[..., Any]]:
+def _bound_methods(stages: Iterable[Stage], kind: type, method: str) -> list[Callable[..., Any]]:
     return [
         getattr(s, method) for s in stages if isinstance(s, kind) and _overrides(s, kind, method)
     ]
@@ -138,28 +138,28 @@ def _overrides(stage: Stage, kind: type, method: str) -> bool:
 
 
 _PAGE, _CELLS_OF_A_PAGE = 128, 2**22
-"""So many lists go through at once without being grouped by shape, unless that pads too much."""
+"""The most lists, and padded cells, that go through at once without being grouped by shape."""
 _IN_ORDER = "page_variety"
 """With this option a card depends on those before it."""
 
 Batch = tuple[Request, IntArray]
 
 
-def answered(pipeline: Pipeline, requests: Sequence[Request], pairs: Pairs) -> Lists:
-    """`requests` holds one request for all the pairs, or one for each."""
-    if len(requests) == 1 and _is_a_page(pipeline, pairs):
+def answer_pairs(pipeline: Pipeline, requests: Sequence[Request], pairs: Pairs) -> PickLists:
+    """Answer any number of pairs. `requests` holds one request for all of them, or one for each."""
+    if len(requests) == 1 and _fits_one_batch(pipeline, pairs):
         return pipeline.run(requests[0], pairs)
     is_ordered = any(_IN_ORDER in request.names for request in requests)
     batches = list(_batches(pipeline, requests, pairs, is_ordered))
 
-    def run(batch: Batch) -> Lists:
-        return pipeline.run(batch[0], pairs.part(batch[1]))
+    def run(batch: Batch) -> PickLists:
+        return pipeline.run(batch[0], pairs.take(batch[1]))
 
     found = list(map(run, batches)) if is_ordered else _in_threads(run, batches)
     count, width = len(pairs.items), max((f.picks["photo"].shape[1] for f in found), default=1)
     blanks = {"photo": -1, "reason": -1, "why": 0, "score": np.nan}
     picks = {name: np.full((count, width), blank) for name, blank in blanks.items()}
-    every = Lists(picks, np.zeros(count, bool), np.ones(count, int))
+    every = PickLists(picks, np.zeros(count, bool), np.ones(count, int))
     for (_, rows), lists in zip(batches, found, strict=True):
         every.is_personal[rows], every.status[rows] = lists.is_personal, lists.status
         for name, column in lists.picks.items():
@@ -169,7 +169,7 @@ def answered(pipeline: Pipeline, requests: Sequence[Request], pairs: Pairs) -> L
     return every
 
 
-def _is_a_page(pipeline: Pipeline, pairs: Pairs) -> bool:
+def _fits_one_batch(pipeline: Pipeline, pairs: Pairs) -> bool:
     items, index = pairs.items.tolist(), pipeline.index
     if not 0 < len(items) <= _PAGE or -1 in items:
         return False
@@ -196,7 +196,7 @@ def _batches(
     for start, rows in zip(starts, np.split(known, starts[1:]), strict=False):
         if is_ordered:
             parts = _pages(pipeline, pairs, rows)
-        elif _is_a_page(pipeline, pairs.part(rows)):
+        elif _fits_one_batch(pipeline, pairs.take(rows)):
             parts = [rows]
         else:
             sizes = index.by_item.sizes[pairs.items[rows]]
@@ -208,12 +208,12 @@ def _batches(
 
 
 def _pages(pipeline: Pipeline, pairs: Pairs, rows: IntArray) -> list[IntArray]:
-    if _is_a_page(pipeline, pairs.part(rows)):
+    if _fits_one_batch(pipeline, pairs.take(rows)):
         return [rows]
     return [page for half in np.array_split(rows, 2) for page in _pages(pipeline, pairs, half)]
 
 
-def _in_threads(run: Callable[[Batch], Lists], batches: Sequence[Batch]) -> list[Lists]:
+def _in_threads(run: Callable[[Batch], PickLists], batches: Sequence[Batch]) -> list[PickLists]:
     """Give each core whole batches.
 
     torch would share out each small operation instead, and so wait for the slowest core thousands
@@ -227,3 +227,6 @@ def _in_threads(run: Callable[[Batch], Lists], batches: Sequence[Batch]) -> list
             return list(pool.map(run, batches))
     finally:
         torch.set_num_threads(cores)  # The workers' setting also reaches threads that start later.
+
+
+answered = answer_pairs

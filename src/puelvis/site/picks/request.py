@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_HISTORY = 1024
-"""A pick is scored against a steady sample of so many of the user's photos, to bound its cost."""
+"""The most photos of one user that a request reads, which bounds its cost."""
 
 
 def as_id(value: object) -> object:
-    """An id may come as a number."""
+    """Accept a number as an id."""
     if isinstance(value, Number) and not isinstance(value, bool):
         from puelvis.io.ids import as_text
 
@@ -32,7 +32,7 @@ def as_id(value: object) -> object:
 
 
 def as_ids(values: object) -> object:
-    """One id stands for a list of one."""
+    """Accept a single id in place of a list."""
     if isinstance(values, str | Number | Mapping):
         return [as_id(values)]
     return list(map(as_id, values)) if isinstance(values, Iterable) else values
@@ -47,16 +47,16 @@ class Pairs(NamedTuple):
 
     users: IntArray
     items: IntArray
-    places: IntArray
-    """Each pair's place in the call."""
-    named: Sequence[object]
-    """The users of the whole call as they were named, by place."""
+    positions: IntArray
+    """Each pair's position in the call."""
+    user_names: Sequence[object]
+    """The users of the whole call as the caller spelt them, by position."""
 
-    def part(self, rows: IntArray) -> Pairs:
-        return Pairs(self.users[rows], self.items[rows], self.places[rows], self.named)
+    def take(self, rows: IntArray) -> Pairs:
+        return Pairs(self.users[rows], self.items[rows], self.positions[rows], self.user_names)
 
 
-class Given(NamedTuple):
+class GivenPhotos(NamedTuple):
     """Photos of the user's that came with the request."""
 
     encoded: FloatArray
@@ -64,7 +64,7 @@ class Given(NamedTuple):
 
 
 class Request:
-    """Checked options, and what stages work out from them once for all their pairs."""
+    """The checked options of a call, or of one of its pairs."""
 
     def __init__(
         self,
@@ -72,14 +72,14 @@ class Request:
         declared: type[Config],
         k: int,
         options: Mapping[str, Any],
-        given: Given | None = None,
+        given: GivenPhotos | None = None,
     ) -> None:
         if not isinstance(k, Integral) or k < 1:
             raise InputError(f"k is {k}. It must be a whole number, 1 or more.")
         self.index: Index = index
         self.k: int = k
-        self.given: Given | None = given
-        self.options: Any = _checked(declared, options)
+        self.given: GivenPhotos | None = given
+        self.options: Any = _validate(declared, options)
         fields = declared.model_fields if options else {}
         self.names: frozenset[str] = frozenset(
             [name for name in options if getattr(self.options, name) != fields[name].default]
@@ -87,10 +87,10 @@ class Request:
         """The options that differ from their defaults."""
         self.page: dict[Any, Any] = {}
         """Shared by all requests of one call, for stages that look across its pairs."""
-        self._known: dict[Any, Any] = {}
+        self._cache: dict[Any, Any] = {}
         self._asked: Mapping[str, Any] = options
 
-    def but(self, own: Mapping[str, Any]) -> Request:
+    def with_options(self, own: Mapping[str, Any]) -> Request:
         """Return the request of a pair that has options of its own."""
         if not isinstance(own, Mapping):
             raise InputError(f"A pair's own options must be a dictionary, not {own!r:.80}.")
@@ -101,19 +101,20 @@ class Request:
         request.page = self.page
         return request
 
-    def once(self, key: object, work: Callable[[], T]) -> T:
-        if key not in self._known:
-            self._known[key] = work()
-        return self._known[key]
+    def cached(self, key: object, work: Callable[[], T]) -> T:
+        """Do some work once for all the batches of this request."""
+        if key not in self._cache:
+            self._cache[key] = work()
+        return self._cache[key]
 
     def photos(self, option: str) -> IntArray:
-        """Number an option's photos. An unknown one may have been taken down, and is skipped."""
+        """Return the numbers of an option's photos, without unknown ones, which may be deleted."""
 
         def numbers() -> IntArray:
             found = dict.fromkeys(map(self.index.photo_number, getattr(self.options, option)))
             return np.array([number for number in found if number >= 0], int)
 
-        return self.once(option, numbers)
+        return self.cached(option, numbers)
 
     @property
     def liked(self) -> IntArray:
@@ -127,8 +128,8 @@ _NO_PHOTOS = np.empty(0, np.int64)
 _DEFAULTS: dict[type[Config], Config] = {}
 
 
-def _checked(declared: type[Config], options: Mapping[str, Any]) -> Config:
-    """None leaves an option's default."""
+def _validate(declared: type[Config], options: Mapping[str, Any]) -> Config:
+    """Check the options. One that is None keeps its default."""
     if not options:
         return _DEFAULTS.get(declared) or _DEFAULTS.setdefault(declared, declared())
     for name in options.keys() - declared.model_fields.keys():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hashlib import blake2b
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -11,15 +12,18 @@ from pydantic import Field
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.geometry.projection import BLOCK, unit
+from puelvis.site.picks.request import Id
 from puelvis.site.picks.stage import Reranker
 
 if TYPE_CHECKING:
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.precompute import ChangedItems
+    from puelvis.site.picks.stage import ChangedItems
 
 
 class Last(Reranker):
+    """Moves unsuitable photos to the end of their list, in tiers."""
+
     name = "last"
     speaks_alone = True
     person_above: float = 0.4
@@ -62,7 +66,7 @@ class Last(Reranker):
 
 
 class Pins(Reranker):
-    """Moderation outranks a pin, and so do a request's `exclude` and `among`."""
+    """Puts a pinned photo first, unless moderation, `exclude` or `among` has ruled it out."""
 
     name = "pins"
     words = ("pinned by the site",)
@@ -97,7 +101,7 @@ class Fallback(Reranker):
         is_blank = (candidates.open_scores.max(1) == -np.inf) & candidates.is_shown.any(1)
         is_chosen = np.zeros(candidates.photos.shape, bool)
         if is_blank.any():
-            # The user's own photo is a smaller evil than one that the caller has ruled out.
+            # Rather the user's own photo than one that the caller has excluded.
             has_wanted = candidates.is_wanted.any(1, keepdims=True)
             pool = np.where(has_wanted, candidates.is_wanted, candidates.is_shown)
             best = np.where(pool, candidates.score, -np.inf).argmax(1)
@@ -110,16 +114,16 @@ _CARDS_IN_VIEW = 60
 
 
 class PageVariety(Reranker):
-    """Each card pays for resembling the covers before it, so the first cards keep their best."""
+    """Penalises a cover for resembling the covers before it, so the first cards keep their best."""
 
     name = "page_variety"
     words = ("unlike the covers before it",)
     cost: float = 72.0
-    """At a `page_variety` of 1: a photo's cost, for its mean similarity to the earlier covers."""
+    """The penalty for each unit of mean similarity to earlier covers, at a `page_variety` of 1."""
     first_cards: float = 2.0
-    """After so many cards, a quarter of the cost applies."""
+    """After this many cards, a quarter of the cost applies."""
     repeats_above: float = 0.05
-    """A usual cover that is less similar to each earlier one repeats nothing, and stays."""
+    """The usual cover stays if its similarity to every earlier cover is below this."""
 
     class Options(Config):
         page_variety: float = Field(
@@ -135,9 +139,9 @@ class PageVariety(Reranker):
         costs = np.broadcast_to(candidates.spread, (len(scores), 1))[:, 0]
         costs = costs * (self.cost * candidates.options.page_variety**2)
         firsts = scores.argmax(1)
-        for n, place in enumerate(pairs.places.tolist()):
+        for n, position in enumerate(pairs.positions.tolist()):
             covers = candidates.request.page.setdefault((self, candidates.user_ids[n]), {})
-            while covers and next(reversed(covers)) >= place:  # Left by an earlier try.
+            while covers and next(reversed(covers)) >= position:  # Left by a rejected pass.
                 covers.popitem()
             usual = firsts[n]
             if before := list(islice(reversed(covers.values()), _CARDS_IN_VIEW)):
@@ -147,29 +151,94 @@ class PageVariety(Reranker):
                     cost = costs[n] * (len(before) / (len(before) + self.first_cards)) ** 2
                     firsts[n] = (scores[n] - cost * alike).argmax()
             # Its usual cover counts too, or the page's common dish would soon come back.
-            covers[place] = (subjects[n, firsts[n]] + subjects[n, usual]) / 2
+            covers[position] = (subjects[n, firsts[n]] + subjects[n, usual]) / 2
         candidates.say(self, candidates.put_first(firsts))
+
+
+class Explore(Reranker):
+    """Gives some first picks to other photos, by their chance of being better than the cover."""
+
+    name = "explore"
+    words = ("shown to learn how it does",)
+    speaks_alone = True
+    uncertainty: float = 1.5
+    """The standard deviation of a photo's true score, before any feedback."""
+    uniform_share: float = 0.3
+    """The share of exploring that is uniform, so that a log can evaluate any other policy."""
+
+    class Options(Config):
+        explore: float = Field(
+            0, ge=0, le=1, description="The share of first picks that may be spent on learning."
+        )
+        seed: Id = Field(
+            "", max_length=200, description="The same seed, user and item give the same draw."
+        )
+
+    def load(self, index: Index) -> bool:
+        catalogue = self.model.catalogue
+        learnt = catalogue.get("uncertainty", np.nan)
+        spreads = np.broadcast_to(np.asarray(learnt, np.float32), len(catalogue))
+        self._variances = np.nan_to_num(spreads, nan=self.uncertainty) ** 2
+        return True
+
+    def is_used(self, options: frozenset[str]) -> bool:
+        return "explore" in options
+
+    def rerank(self, candidates: Candidates) -> None:
+        chances = self.chances(candidates)
+        # Sampling by exponential clocks. A photo's draw is a hash of its own id, so a visitor's
+        # cover stays when other photos come and go.
+        with np.errstate(divide="ignore"):
+            firsts = (-np.log(_uniform_draws(candidates)) / chances).argmin(1)
+        candidates.say(self, candidates.put_first(firsts))
+        candidates.columns["propensity"] = chances
+
+    def chances(self, candidates: Candidates) -> FloatArray:
+        is_open = candidates.contenders
+        best = np.arange(len(is_open)), candidates.open_scores.argmax(1)
+        variances = self._variances.take(candidates.photos)
+        behind = (candidates.score[best][:, None] - candidates.score) / candidates.spread
+        behind /= np.sqrt(variances + variances[best][:, None] + 1e-9)
+        is_better = is_open / (1 + np.exp((1.7 * behind).clip(0, 50)))  # Nearly the normal's tail.
+        explored = (1 - self.uniform_share) * is_better / is_better.sum(1, keepdims=True)
+        explored += self.uniform_share * is_open / is_open.sum(1, keepdims=True)
+        chances = candidates.options.explore * explored
+        chances[best] = 0
+        chances[best] = 1 - chances.sum(1)
+        return chances
+
+
+def _uniform_draws(candidates: Candidates) -> FloatArray:
+    """Return a uniform number between 0 and 1 for each candidate."""
+    if not (seed := candidates.options.seed):
+        return np.random.default_rng().uniform(1e-300, 1, candidates.photos.shape)
+    names = (repr((seed, user)).encode() for user in candidates.user_ids)
+    visitors = np.frombuffer(b"".join(blake2b(n, digest_size=8).digest() for n in names), "<u8")
+    bits = candidates.column("key") ^ visitors[:, None]
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64's mixer.
+        bits = (bits ^ bits >> shift) * np.uint64(factor)
+    return (((bits ^ bits >> 31) >> 12) + 0.5) / 2**52
 
 
 MAX_COST = 64
 """The most that variety takes from a photo's score, in standard deviations."""
-_CLUSTERS, _CLUSTERED = 16, 256
-_ONE_CLUSTER = 0.6
-"""However few the clusters, groups are joined within this share of the item's mean gap."""
+_MAX_CLUSTERS, _CLUSTER_SAMPLE = 16, 256
+_MIN_CUT = 0.6
+"""Clusters are always joined within this share of the item's mean distance."""
 
 
 class Variety(Reranker):
-    """Picks are taken one at a time, so that a short list is the start of a longer one."""
+    """Takes the picks greedily, with a penalty for repeating an author or a cluster."""
 
     name = "variety"
     words = ("adds variety",)
     default: float = 0.5
     repeat_cost: float = 2 / 3
-    """At a variety of 1, what an author's second photo costs, for each earlier pick."""
+    """The penalty for one repeat at a variety of 1, times the number of earlier picks."""
     cluster_repeats: int = 2
-    """A cluster's second photo counts as so many repeats."""
+    """How many repeats a repeated cluster counts as. A repeated author counts as one."""
     rises_until: int = 8
-    """So the first picks go by their score, and later ones by variety."""
+    """The number of earlier picks from which the penalty stops rising."""
     max_repeats: int = 12
 
     class Options(Config):
@@ -223,12 +292,12 @@ def clusters(content: FloatArray, typicality: FloatArray) -> IntArray:
     """
     from scipy.cluster.hierarchy import fcluster, linkage  # Slow to import, and no pick needs it.
 
-    sample = content[:_CLUSTERED]
+    sample = content[:_CLUSTER_SAMPLE]
     if len(sample) == 1:
         return np.zeros(1, int)
     gaps = (1 - sample @ sample.T)[np.triu_indices(len(sample), 1)].clip(0)
     tree = linkage(gaps, "average")
-    cut = max(tree[: 1 - _CLUSTERS, 2].max(initial=0), _ONE_CLUSTER * gaps.mean())
+    cut = max(tree[: 1 - _MAX_CLUSTERS, 2].max(initial=0), _MIN_CUT * gaps.mean())
     cluster = fcluster(tree, cut, "distance")
     nearest = [(content[span] @ sample.T).argmax(1) for span in spans(len(content), BLOCK)]
     return np.where(typicality < 0, 0, cluster[np.concatenate(nearest)])

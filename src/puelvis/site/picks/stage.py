@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+import pandas as pd
 
+from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.core.config import Config
 from puelvis.core.plugins import PlugIn
 
 if TYPE_CHECKING:
-    import pandas as pd
     from numpy.typing import ArrayLike
 
-    from puelvis.core.arrays import BoolArray, FloatArray
+    from puelvis.core.arrays import BoolArray
     from puelvis.site.model.model import SavedModel
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.precompute import ChangedItems
 
 STANDS_OUT = 0.5
 """In standard deviations: how far above its item a photo must be for `why` to say so."""
@@ -43,7 +44,7 @@ class Stage(PlugIn):
         self.model = model
 
     def precompute(self, items: ChangedItems) -> None:
-        """Write catalogue columns. It runs on saving, for the items whose photos have changed."""
+        """Write catalogue columns, for the items whose photos have changed since the last save."""
 
     def load(self, index: Index) -> bool:
         """Prepare for requests, and return whether this model has any use for the stage."""
@@ -65,7 +66,7 @@ class Filter(Stage, ABC):
     def filter(self, candidates: Candidates) -> None: ...
 
     def rejects_picks(self, candidates: Candidates) -> bool:
-        """Make a check that is too costly for all candidates. True has the picks chosen again."""
+        """Check only the picks, where all candidates would cost too much. True picks again."""
         return False
 
 
@@ -124,3 +125,57 @@ def within_item(photos: pd.DataFrame, values: FloatArray) -> FloatArray:
     centred = values - item_mean(photos, values)
     spread = np.sqrt(item_mean(photos, centred**2))
     return np.nan_to_num(np.where(spread > 1e-9, centred / (spread + 1e-9), 0))
+
+
+class ChangedItems:
+    """What `Stage.precompute` works on: some items, and the catalogue's columns as arrays."""
+
+    def __init__(self, model: SavedModel, changed: pd.Series | None) -> None:
+        self.model = model
+        item, names = pd.factorize(model.catalogue["item"])
+        self.by_item = Groups.of_sizes(np.arange(len(item)), np.bincount(item))
+        self.numbers = (
+            np.arange(len(names)) if changed is None else names.isin(changed).nonzero()[0]
+        )
+        self.written: dict[str, np.ndarray] = {}
+        self._read = {"author": pd.factorize(model.catalogue["author"])[0]}
+
+    def __iter__(self) -> Iterator[Item]:
+        keys = self["key"]
+        for number in self.numbers.tolist():
+            photos = self.by_item[number]
+            yield Item(self, number, photos[np.argsort(keys[photos])])
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """Return a column of the whole catalogue. Authors are numbers."""
+        if name not in self._read:
+            self._read[name] = self.model.catalogue[name].to_numpy()
+        return self._read[name]
+
+    def writable(self, name: str, blank: object) -> np.ndarray:
+        """Return a column to write into. A new one starts as `blank`, and takes its type."""
+        if name not in self.written:
+            catalogue, blank = self.model.catalogue, np.asarray(blank)
+            held = (
+                catalogue[name] if name in catalogue else pd.Series(blank.item(), catalogue.index)
+            )
+            column = held.fillna(blank.item()).to_numpy(blank.dtype, copy=True)
+            self._read[name] = self.written[name] = column
+        return self.written[name]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One item's photos, ordered by a hash of their ids, so that any prefix is a stable sample."""
+
+    items: ChangedItems
+    number: int
+    photos: IntArray
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.items[name][self.photos]
+
+    @property
+    def embeddings(self) -> FloatArray:
+        assert self.items.model.embeddings is not None
+        return self.items.model.embeddings[self["row"]]

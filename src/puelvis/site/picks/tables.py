@@ -16,7 +16,7 @@ from puelvis.core.errors import InputError
 from puelvis.data.credits import credits_in
 from puelvis.io.ids import column_as_text
 from puelvis.io.values import as_list, blanks, truth
-from puelvis.site.picks.pipeline import STATUSES, Lists, Pipeline
+from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline
 from puelvis.site.picks.request import Request
 
 if TYPE_CHECKING:
@@ -42,10 +42,10 @@ def requests_of(pairs: pd.DataFrame, request: Request, pipeline: Pipeline) -> li
         kind = int if name == "k" else fields[name].annotation
         kinds = {get_origin(each) or each for each in (kind, *get_args(kind))}
         if list in kinds:
-            return lambda text: _listed(text, index)
+            return lambda text: _parse_list(text, index)
         if bool in kinds:
             return lambda text: text if truth(text) is None else truth(text)
-        return _number if kinds & {int, float} else str
+        return _parse_number if kinds & {int, float} else str
 
     texts = pd.DataFrame({name: _as_texts(pairs[name]) for name in names})
     numbers, distinct = pd.MultiIndex.from_frame(texts).factorize()
@@ -53,7 +53,7 @@ def requests_of(pairs: pd.DataFrame, request: Request, pipeline: Pipeline) -> li
     for row in distinct:
         own = {n: read(text) for n, read, text in zip(names, readers, row, strict=True) if text}
         try:
-            requests.append(request.but(own))
+            requests.append(request.with_options(own))
         except InputError as error:
             place = pairs.index[np.argmax(numbers == len(requests))]
             raise InputError(f"The pairs, {pairs.index.name or 'row'} {place}: {error}") from error
@@ -73,7 +73,7 @@ def _as_texts(column: pd.Series) -> pd.Series:
     return texts.mask(blanks(texts), "")
 
 
-def _listed(text: str, index: Index) -> list[Any]:
+def _parse_list(text: str, index: Index) -> list[Any]:
     """An id may itself hold a comma or a bar."""
     if max(index.item_number(text), index.photo_number(text)) >= 0:
         return [text]
@@ -83,14 +83,16 @@ def _listed(text: str, index: Index) -> list[Any]:
     return as_list(text)
 
 
-def _number(text: str) -> object:
+def _parse_number(text: str) -> object:
     with suppress(ValueError):
         number = float(text.replace(",", "."))
         return int(number) if number.is_integer() else number
     return text
 
 
-def picks_table(ids: pd.DataFrame, lists: Lists, pipeline: Pipeline, names: Any) -> pd.DataFrame:
+def picks_table(
+    ids: pd.DataFrame, lists: PickLists, pipeline: Pipeline, names: Any
+) -> pd.DataFrame:
     """Give each pick a row. A pair without picks keeps one. `names` are the catalogue's photos."""
     every = lists.picks["photo"]
     pair, place = np.nonzero((every >= 0) | (np.arange(every.shape[1]) == 0))

@@ -1,1 +1,1 @@
-"""Stages that add to each candidate's score."""
+"""Moved."""

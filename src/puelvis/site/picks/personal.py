@@ -12,7 +12,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.geometry.projection import unit
 from puelvis.models import quick
-from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Given
+from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, GivenPhotos
 from puelvis.site.picks.stage import Signal
 
 if TYPE_CHECKING:
@@ -20,13 +20,12 @@ if TYPE_CHECKING:
     from puelvis.site.model.model import SavedModel
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.precompute import ChangedItems
-
+    from puelvis.site.picks.stage import ChangedItems
 
 _MAX_SHORTFALL = 8.0
 _SHARPNESS = 8
 _CELLS_AT_ONCE = 2**22
-_CLEARLY = 1.0
+_CLEARLY_SUITS = 1.0
 
 
 class Personal(Signal):
@@ -34,13 +33,13 @@ class Personal(Signal):
     words = ("suits their taste",)
     default: float = 0.5
     suits_well: float = 2.0
-    """In standard deviations of the model's score. Suiting even better gains little."""
+    """The standardised score of the model above which a photo gains little more."""
     suits_well_per_doubling: float = 0.35
-    """The best of few photos cannot stand out far, so that level rises with the item's size."""
+    """That level is lower for small items: it rises by this much as their photos double."""
     straight_from: float = 1.5
-    """So far below that level, the cost of suiting badly stops getting steeper."""
+    """The penalty for falling short of that level grows linearly beyond this distance."""
     standardises_prior: bool = False
-    """With it, the smallest differences within an item count as much as large ones."""
+    """Whether the prior is scaled to a standard deviation of 1 within each item."""
 
     class Options(Config):
         personal: float | None = Field(
@@ -56,15 +55,17 @@ class Personal(Signal):
         )
 
     def precompute(self, items: ChangedItems) -> None:
-        from puelvis.site.picks.signals.personal import precompute_terms
-
-        precompute_terms(items)
+        """Store the part of the scorer's work on each item that is the same for every user."""
+        scorer, encoded = quick.quick_scorer(self.model.scorer), self.model.encoded.numpy()
+        width = scorer.terms(encoded[:1]).shape[1]
+        columns = [items.writable(f"term_{n}", np.float32(0)) for n in range(width)]
+        for item in items if columns else ():
+            if len(photos := np.sort(item.photos[item["votes"]])):
+                terms = scorer.terms(encoded[items["row"][photos]])
+                for column, values in zip(columns, terms.T, strict=True):
+                    column[photos] = values
 
     def load(self, index: Index) -> bool:
-        from puelvis.site.picks.signals.personal import (
-            Scoring,  # It imports torch, and --help must not.
-        )
-
         model, policy = self.model, self.model.policy
         self._scoring = Scoring(model, index)
         rising = self.suits_well_per_doubling * np.log2(index.by_item.sizes + 1)
@@ -79,22 +80,22 @@ class Personal(Signal):
     def score(self, candidates: Candidates) -> None:
         request, scoring, users = candidates.request, self._scoring, candidates.pairs.users
         personal = self.default if request.options.personal is None else request.options.personal
-        counts, liked = scoring.counts(candidates), request.liked
+        mask, liked = scoring.visible(candidates), request.liked
         if personal:
-            scores, evidence = scoring.scores(candidates, counts, liked)
+            scores, evidence = scoring.scores(candidates, mask, liked)
         else:
-            scores, evidence = np.zeros(counts.shape), np.zeros(len(users), int)
+            scores, evidence = np.zeros(mask.shape), np.zeros(len(users), int)
         if personal and len(liked) and not self.model.scorer.reads_history:
             embeddings = candidates.index.embeddings
             near = similarity_to(embeddings(liked), embeddings(candidates.photos))
-            own, new = standardised(np.array([scores, near]), counts)
+            own, new = standardise(np.array([scores, near]), mask)
             scores = own * np.sqrt(evidence[:, None]) + new * np.sqrt(len(liked))
             evidence = evidence + len(liked)
         if not personal or len(liked) or request.given:
             candidates.is_personal = np.full(len(users), personal > 0)
         else:
             candidates.is_personal = scoring.knows.take(users)
-        suits = self._blend(candidates, scores, evidence[:, None], counts, personal)
+        suits = self._blend(candidates, scores, evidence[:, None], mask, personal)
         candidates.say(self, suits & candidates.is_personal[:, None])
 
     def _blend(
@@ -102,39 +103,39 @@ class Personal(Signal):
         candidates: Candidates,
         scores: FloatArray,
         evidence: IntArray,
-        counts: BoolArray,
+        mask: BoolArray,
         personal: float,
     ) -> BoolArray:
         """Set the score, and return the candidates for which taste is the strongest reason."""
         if personal == 1:
             candidates.score = np.where(evidence, scores, candidates.score)
-            centred, spread = _centred(candidates.score, counts)
+            centred, spread = _centre(candidates.score, mask)
             candidates.spread = np.where(spread > 1e-8, spread, 1)
-            return centred > _CLEARLY * spread
-        centred, spread = _centred(np.array([candidates.score, scores]), counts)
+            return centred > _CLEARLY_SUITS * spread
+        centred, spread = _centre(np.array([candidates.score, scores]), mask)
         prior = centred[0] / spread[0] if self.standardises_prior else centred[0]
         suiting = centred[1] / spread[1]
-        # Suiting badly costs much, and suiting even better gains little. So the model's score sorts
-        # the list, while the prior decides among the photos at its top.
+        # The gain is concave in the model's score. So that score sorts the list, while the prior
+        # decides among the photos at its top.
         bend = min(1.0, 2 * (1 - personal))
         level = self._suits_well.take(candidates.pairs.items, axis=0)
         short = np.minimum(bend * (level - suiting), _MAX_SHORTFALL)
         curved = np.minimum(short, self.straight_from)
         gain = level - (np.exp(curved) * (short - curved + 1) - 1) / bend - prior
         candidates.score = prior + gain * share(evidence, personal)
-        return (gain > 0) & (suiting > _CLEARLY)
+        return (gain > 0) & (suiting > _CLEARLY_SUITS)
 
 
 def share(photos: IntArray, personal: float) -> FloatArray:
-    """Return the share of the model's score, for users known from so many photos.
+    """Return the share of the model's score, given how many photos each user has.
 
     Its odds are those of `personal`, times n / (n + 1): one photo counts half as much as many.
     """
     return photos * personal / (photos + (1 - personal))
 
 
-def standardised(values: FloatArray, counts: BoolArray) -> FloatArray:
-    centred, spread = _centred(values, counts)
+def standardise(values: FloatArray, mask: BoolArray) -> FloatArray:
+    centred, spread = _centre(values, mask)
     return centred / spread
 
 
@@ -146,31 +147,21 @@ def similarity_to(liked: FloatArray, embeddings: FloatArray) -> FloatArray:
     return np.log(peaks)
 
 
-def _centred(values: FloatArray, counts: BoolArray) -> tuple[FloatArray, FloatArray]:
+def _centre(values: FloatArray, mask: BoolArray) -> tuple[FloatArray, FloatArray]:
     """Return the values less the mean of those that count in each list, and their spread."""
-    shares = counts.astype(float)
+    shares = mask.astype(float)
     shares /= np.maximum(np.add.reduce(shares, axis=1, keepdims=True), 1.0)
     centred = values - np.vecdot(values, shares)[..., None]
     return centred, np.sqrt(np.vecdot(centred * shares, centred) + 1e-18)[..., None]
 
 
-_BULK = 12
-"""From so many users on, one pass through torch is cheaper than a call for each."""
-
-
-def precompute_terms(items: ChangedItems) -> None:
-    """Store what the scorer needs of each item, whoever asks."""
-    scorer, encoded = quick.quick_scorer(items.model.scorer), items.model.encoded.numpy()
-    width = scorer.terms(encoded[:1]).shape[1]
-    columns = [items.writable(f"term_{n}", np.float32(0)) for n in range(width)]
-    for item in items if columns else ():
-        if len(photos := np.sort(item.photos[item["votes"]])):
-            terms = scorer.terms(encoded[items["row"][photos]])
-            for column, values in zip(columns, terms.T, strict=True):
-                column[photos] = values
+_MIN_USERS_FOR_BATCH = 12
+"""With this many users, one batched call is cheaper than a call for each."""
 
 
 class Scoring:
+    """Gets the model's scores of a batch of candidates."""
+
     def __init__(self, model: SavedModel, index: Index) -> None:
         self._index, self._bulk = index, _with_bounded_histories(model, index)
         self._quick = quick.quick_scorer(model.scorer)
@@ -197,46 +188,48 @@ class Scoring:
         self._first_rows: list[int] = first_rows.tolist()
         """Where each item's encoded photos start, if they lie together; else -1."""
 
-    def counts(self, candidates: Candidates) -> BoolArray:
+    def visible(self, candidates: Candidates) -> BoolArray:
         """Return the candidates that the model sees: neither the user's own nor hidden ones."""
         if self._votes is None:
-            return candidates.is_others
-        return candidates.is_others & self._votes.take(candidates.photos)
+            return candidates.is_by_others
+        return candidates.is_by_others & self._votes.take(candidates.photos)
 
     def scores(
-        self, candidates: Candidates, counts: BoolArray, liked: IntArray
+        self, candidates: Candidates, mask: BoolArray, liked: IntArray
     ) -> tuple[FloatArray, IntArray]:
         """Return the scores, and from how many photos each list's user is known."""
         users, given = candidates.pairs.users, candidates.request.given
-        scores, evidence = np.zeros(counts.shape), self._evidence.take(users)
-        guests = (len(liked) + (len(given.encoded) if given else 0)) * self._reads_history
-        if guests:
-            evidence += guests
+        scores, evidence = np.zeros(mask.shape), self._evidence.take(users)
+        extra = (len(liked) + (len(given.encoded) if given else 0)) * self._reads_history
+        if extra:
+            evidence += extra
         lists_of: dict[int, list[int]] = {}
         for n, (user, photos) in enumerate(zip(users.tolist(), evidence.tolist(), strict=True)):
             if photos:
                 lists_of.setdefault(user, []).append(n)
-        if len(lists_of) >= _BULK and not guests:
+        if len(lists_of) >= _MIN_USERS_FOR_BATCH and not extra:
             chosen = evidence > 0
             encoded = self._bulk.gather(self._index.rows[candidates.photos[chosen]])
-            found = self._bulk.score(users[chosen], encoded, self._bulk.tensor(counts[chosen]))
-            scores[chosen] = np.where(counts[chosen], found.numpy(), 0)
+            found = self._bulk.score(users[chosen], encoded, self._bulk.tensor(mask[chosen]))
+            scores[chosen] = np.where(mask[chosen], found.numpy(), 0)
             return scores, evidence
-        items, sizes = candidates.pairs.items.tolist(), np.add.reduce(counts, 1, int).tolist()
+        items, sizes = candidates.pairs.items.tolist(), np.add.reduce(mask, 1, int).tolist()
         for user, lists in lists_of.items():
-            if cards := [self._card(items[n], counts, n, sizes[n]) for n in lists if sizes[n]]:
-                cells = counts
+            if photos := [
+                self._item_photos(items[n], mask, n, sizes[n]) for n in lists if sizes[n]
+            ]:
+                cells = mask
                 if len(lists) < len(sizes):
-                    cells = np.zeros_like(counts)
-                    cells[lists] = counts[lists]
-                scores[cells] = self._quick.score(self._profile(user, liked, given), cards)
+                    cells = np.zeros_like(mask)
+                    cells[lists] = mask[lists]
+                scores[cells] = self._quick.score(self._profile(user, liked, given), photos)
         return scores, evidence
 
-    def _card(self, item: int, counts: BoolArray, n: int, count: int) -> quick.ItemPhotos:
+    def _item_photos(self, item: int, mask: BoolArray, n: int, count: int) -> quick.ItemPhotos:
         span, first = self._spans[item], self._first_rows[item]
         size = span.stop - span.start
         if count < size:
-            chosen = counts[n, :size]
+            chosen = mask[n, :size]
             encoded = self._encoded[self._index.rows[span][chosen]]
             # The stored terms count the user's own photos among the candidates.
             is_stored = count == self._voters[item]
@@ -245,7 +238,7 @@ class Scoring:
         rows = slice(first, first + size) if first >= 0 else self._index.rows[span]
         return quick.ItemPhotos(self._encoded[rows], self._terms[span])
 
-    def _profile(self, user: int, liked: IntArray, given: Given | None) -> Any:
+    def _profile(self, user: int, liked: IntArray, given: GivenPhotos | None) -> Any:
         people, is_read = self._bulk.people, self._reads_history
         rows = people.history[user] if user >= 0 and is_read else people.seen[:0]
         if len(liked) and is_read:

@@ -14,16 +14,14 @@ from puelvis.site.picks.stage import STANDS_OUT, Signal, within_item
 if TYPE_CHECKING:
     import pandas as pd
 
-    from puelvis.core.arrays import FloatArray
-    from puelvis.site.picks.precompute import ChangedItems
+    from puelvis.site.picks.stage import ChangedItems
 
-
-_BACKGROUND = 512
-"""So many photos of the whole catalogue stand for what any item's photos may show."""
+_BACKGROUND_SIZE = 512
+"""The size of the sample of other items' photos that each item is compared with."""
 _AGREEING_AUTHORS = 10
 _NEAREST_ELSEWHERE = 10
 _ELSEWHERE_WEIGHT = 0.75
-_VOTERS = 1024
+_MAX_VOTERS = 1024
 _BREAKS_TIES = 0.01
 _AUTHORS_FOR_WORDS = 4
 
@@ -32,11 +30,11 @@ class Typicality(Signal):
     name = "typicality"
     words = ("typical of the item",)
     full_from_authors: int = 12
-    """It counts for nothing with two authors, and in full from so many."""
+    """Its weight rises from 0 with two authors to full with this many."""
     beside_appeal: float = 0.3
-    """What is left of its weight where appeal is known, which tells more of what people like."""
+    """The factor on its weight where appeal is known, which predicts better what people like."""
     beside_appeal_from_authors: int = 30
-    """With fewer authors, less is left."""
+    """With fewer authors, that factor shrinks in proportion."""
 
     def precompute(self, items: ChangedItems) -> None:
         projection, embeddings = self.model.projection, self.model.embeddings
@@ -44,8 +42,8 @@ class Typicality(Signal):
         typicality = items.writable("typicality", np.float32(0))
         is_voter = items["votes"] & (self.model.catalogue["flaw"] == "").to_numpy()
         background = np.flatnonzero(is_voter)
-        if len(background) > _BACKGROUND:
-            lowest = np.argpartition(items["key"][background], _BACKGROUND)[:_BACKGROUND]
+        if len(background) > _BACKGROUND_SIZE:
+            lowest = np.argpartition(items["key"][background], _BACKGROUND_SIZE)[:_BACKGROUND_SIZE]
             background = background[lowest]
         common = unit(projection.content(embeddings[items["row"][background]]))
         their_items = items.by_item.owners[background]
@@ -88,10 +86,10 @@ def agreement(
 ) -> FloatArray:
     """Return each photo's mean similarity to the nearest photos of the most agreeing other authors.
 
-    What resembles the photos from `elsewhere` as well, as people do, says nothing of this item.
+    Similarity to the photos from `elsewhere` is subtracted, since every item has people and sky.
     Time and memory grow with the number of photos, and not with its square.
     """
-    voters = voters[:_VOTERS]
+    voters = voters[:_MAX_VOTERS]
     voters = voters[np.argsort(author[voters], kind="stable")]
     authors, firsts = np.unique(author[voters], return_index=True)
     votes, found = content[voters], np.zeros(len(content))
@@ -116,6 +114,8 @@ def _mean_of_top(values: FloatArray, count: int) -> FloatArray:
 
 
 class Crowd(Signal):
+    """The prior of a model from release 0.1: the mean score of a sample of users."""
+
     name = "crowd"
     words = ("suits most users",)
 
@@ -131,7 +131,7 @@ class Crowd(Signal):
             scores[photos[real]] = scored.numpy()[real]
 
     def per_photo(self, photos: pd.DataFrame) -> FloatArray:
-        """Beside other signals, the scores need their scale."""
+        """Beside other signals, the scores are standardised."""
         scores, policy = photos["typicality"].to_numpy(float), self.model.policy
         is_alone = not (policy.boosts or policy.half_life or policy.signal or self.model.learnt)
         return scores if is_alone else within_item(photos, scores)

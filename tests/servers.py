@@ -6,23 +6,26 @@ import re
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import urllib3
+import uvicorn
 from fastapi.testclient import TestClient
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from puelvis.core.network import listen
 from puelvis.io.images import open_image
-from puelvis.site.serving import uploads
+from puelvis.site.serving import explain
 from puelvis.site.serving.app import create_app
-from puelvis.site.serving.server import http_server
+from puelvis.site.serving.options import ServerOptions
+from puelvis.site.serving.server import uvicorn_config
 
 
 @contextmanager
 def running(app):
-    server = http_server(app)
+    server = uvicorn.Server(uvicorn_config(lambda: app))
     with listen("127.0.0.1", 0) as listener:
         server.address = listener.getsockname()
         server.url = "http://{}:{}/".format(*server.address)
@@ -56,7 +59,7 @@ def encode_by_colour(monkeypatch, vectors):
     def encode(name, weights, photos, names):
         return np.stack([vectors[open_image(photo, 32).getpixel((0, 0))[0]] for photo in photos])
 
-    monkeypatch.setattr(uploads, "encode_photos", encode)
+    monkeypatch.setattr(explain, "encode_photos", encode)
 
 
 def ask(url, body=None, method=None, **headers):
@@ -81,6 +84,10 @@ def sample(text, name, **labels):
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
+def app_of(model, source_problem=lambda: None, **options):
+    """The options are the keywords of `puelvis.serve`."""
+    return create_app(ServerOptions(str(model), **options), Path(model), source_problem)
+
+
 def client_of(model, url="http://localhost", **options):
-    """The app in this process, with the keywords of `puelvis.serve`."""
-    return TestClient(create_app(model, **options), url)
+    return TestClient(app_of(model, **options), url)

@@ -9,8 +9,8 @@ from typing import Annotated
 
 from puelvis.api.command import Flag
 from puelvis.core.errors import InputError
-from puelvis.io.files import optional_path
-from puelvis.site.feedback.log import prepare_log
+from puelvis.io.files import as_path, optional_path
+from puelvis.site.serving.options import ServerOptions
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+")
 
@@ -50,26 +50,27 @@ def serve(
 
     if workers < 1:
         raise InputError(f"--workers is {workers}. It must be 1 or more.")
-    paths = {"photos": photos, "weights": weights, "log": log, "choices": choices}
-    given = {name: optional_path(path) for name, path in paths.items()}
-    if given["photos"] and not given["photos"].is_dir():
+    if photos and not as_path(photos).is_dir():
         raise InputError(f"--photos {photos} is not a folder.")
     if log_days is not None and not (log and log_days > 0):
         raise InputError("--log-days must be above 0, and needs --log.")
-    named = [allow_origin] if isinstance(allow_origin, str) else allow_origin
-    origins = [_origin(origin) for origin in named]
-    if given["log"]:
-        _check_log(given["log"])
-    run(
-        str(model),
-        host,
-        port,
-        workers,
+    origins = [allow_origin] if isinstance(allow_origin, str) else allow_origin
+    options = ServerOptions(
+        model=str(model),
+        host=host,
+        port=port,
+        workers=workers,
         token=token or None,
+        photos=optional_path(photos),
+        weights=optional_path(weights),
+        log=optional_path(log),
         log_days=log_days,
-        origins=origins,
-        **given,
+        allow_origin=tuple(map(_origin, origins)),
+        choices=optional_path(choices),
     )
+    if options.log:
+        _check_log(options.log)
+    run(options)
 
 
 def _origin(given: str) -> str:
@@ -84,11 +85,11 @@ def _origin(given: str) -> str:
 
 
 def _check_log(folder: Path) -> None:
+    from puelvis.site.feedback.log import prepare_log
+
     try:
         prepare_log(folder)
     except OSError as error:
-        if error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        ):  # A full disk is no reason not to serve.
+        # A full disk is no reason not to serve.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise InputError(f"Cannot write --log {folder}: {error.strerror}.") from error

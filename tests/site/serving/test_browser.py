@@ -13,7 +13,7 @@ from browser import chromium, clipboard, fits, tab  # noqa: F401
 from builders import triads, write_dataset
 from PIL import Image
 from playwright.sync_api import expect
-from servers import encode_by_colour, png, running, until
+from servers import app_of, encode_by_colour, png, running, until
 from sites import model_of
 
 import puelvis
@@ -21,7 +21,6 @@ from puelvis import Explainer
 from puelvis.data.folder import load_dataset
 from puelvis.site.feedback.log import read_log
 from puelvis.site.model import storage
-from puelvis.site.serving.app import create_app
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.slow
@@ -59,7 +58,7 @@ def site(tmp_path_factory):
     credits.to_csv(data / "attribution.csv", index=False)
     storage.save(model_of(load_dataset(data)), model := home / "my model")
     puelvis.topic(model, table["photo"][dish == 3][-12:].tolist(), name="Desserts")
-    app = create_app(model, token="sesame", log=home / "log")
+    app = app_of(model, token="sesame", log=home / "log")
     with running(under_a_sub_path(app)) as server:
         yield SimpleNamespace(
             url=f"{server.url}picks/", model=model, log=home / "log", table=table, vectors=vectors

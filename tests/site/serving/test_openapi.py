@@ -2,13 +2,10 @@
 
 import pytest
 import schemathesis
-from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import negative_data_rejection, positive_data_acceptance
-from servers import running
-
-from puelvis.site.serving.app import create_app
+from servers import app_of, client_of, running
 
 OPERATIONS = [
     ("/explain", "GET"),
@@ -28,13 +25,13 @@ OPERATIONS = [
 
 @pytest.fixture(scope="module")
 def served(saved_models):
-    with running(create_app(saved_models("taste"), token="sesame")) as server:
+    with running(app_of(saved_models("taste"), token="sesame")) as server:
         yield server.url, schemathesis.openapi.from_url(f"{server.url}openapi.json")
 
 
 def test_the_document_is_valid_and_lists_every_route_and_refusal(served, saved_models):
     served[1].validate()
-    paths = TestClient(create_app(saved_models("taste"))).get("/openapi.json").json()["paths"]
+    paths = client_of(saved_models("taste")).get("/openapi.json").json()["paths"]
     assert {(path, method.upper()) for path in paths for method in paths[path]} == set(OPERATIONS)
     statuses = {"200", "400", "401", "404", "413", "422", "503"}
     assert set(paths["/explain"]["post"]["responses"]) == statuses

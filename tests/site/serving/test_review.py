@@ -4,20 +4,15 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet
 import pytest
-from fastapi.testclient import TestClient
+from servers import client_of
 from sites import saved_site, site
 
 import puelvis
 from puelvis import InputError
-from puelvis.site.serving.app import create_app
 from puelvis.site.serving.choices import Choices, default_path
 
 SAMPLE = Path(__file__).with_name("choices-1.parquet")
 TOKEN = {"Authorization": "Bearer sesame"}
-
-
-def client_of(model, url="http://localhost", **options):
-    return TestClient(create_app(model, **options), base_url=url)
 
 
 def choose(client, number, headers=None):

@@ -16,22 +16,21 @@ import psutil
 import pytest
 import urllib3
 from processes import ROOT
-from servers import ask, base64_of, png, running, sample, started, until
+from servers import app_of, ask, base64_of, png, running, sample, started, until
 
 from puelvis import Explainer
 from puelvis.encoders.names import FAST
 from puelvis.encoders.weights import RESNET18
 from puelvis.site.edits import decisions as edits
-from puelvis.site.serving import calls, limits, uploads, waiting
-from puelvis.site.serving.app import create_app
+from puelvis.site.serving import explain, limits, waiting
 
-HALF_A_HEAD = b"GET /health HTTP/1.1\r\nHost: x\r\n"
-HALF_A_BODY = b"POST /explain HTTP/1.1\r\nHost: x\r\nContent-Length: 900000\r\n\r\n{"
+HALF_A_HEAD = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+HALF_A_BODY = b"POST /explain HTTP/1.1\r\nHost: localhost\r\nContent-Length: 900000\r\n\r\n{"
 
 
 @pytest.fixture
 def server(saved_models):
-    with running(create_app(saved_models("taste"))) as server, ExitStack() as sockets:
+    with running(app_of(saved_models("taste"))) as server, ExitStack() as sockets:
 
         def sent(data):
             client = sockets.enter_context(socket.create_connection(server.address, timeout=60))
@@ -49,7 +48,8 @@ def pair(city):
 
 def posted(body):
     return (
-        b"POST /explain/batch HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+        b"POST /explain/batch HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+        + body
     )
 
 
@@ -160,20 +160,25 @@ def test_large_bodies_share_a_budget_that_small_ones_need_not(server, pair, monk
 @pytest.fixture
 def crawling(monkeypatch):
     """Calls of 1,000 pairs or more crawl until `go_on` is set. `slices` lists whose each was."""
-    crawl, rows = SimpleNamespace(slices=[], go_on=threading.Event()), calls.Call._rows
+    crawl, rows = SimpleNamespace(slices=[], go_on=threading.Event()), explain.Call._rows
+    at_least = explain._at_least
 
     def slowly(call, pairs):
         if len(call.pairs) >= 1000:
             crawl.slices.append(call)
-            crawl.go_on.wait(0.05)
+            crawl.go_on.wait(0.2)
         return rows(call, pairs)
 
-    monkeypatch.setattr(calls.Call, "_rows", slowly)
-    monkeypatch.setattr(calls, "SLICE_SECONDS", 1e-9)
+    monkeypatch.setattr(explain.Call, "_rows", slowly)
+    monkeypatch.setattr(
+        explain,
+        "_at_least",
+        lambda size, groups: at_least(10_000 if crawl.go_on.is_set() else 1, groups),
+    )
     return crawl
 
 
-def test_pages_overtake_huge_batches(server, pair, city, crawling, monkeypatch):
+def test_pages_overtake_huge_batches(server, pair, crawling):
     """The batches crawl until the pages have their answers, so those cannot have waited."""
     url, costly = f"{server.url}explain/batch", {"exclude": ["gone.jpg"] * 5000}
     with ThreadPoolExecutor(6) as threads:
@@ -182,14 +187,13 @@ def test_pages_overtake_huge_batches(server, pair, city, crawling, monkeypatch):
         statuses = [ask(url, {"pairs": [pair] * 5} | more).status for more in ({}, costly)]
         assert (statuses, [batch for batch in batches if batch.done()]) == ([200, 200], [])
         assert len(set(crawling.slices)) == limits.MAX_HUGE_REQUESTS
-        monkeypatch.setattr(calls.Call, "_groups", lambda call: iter([list(range(1001))]))
         crawling.go_on.set()
     assert [len(batch.result().json()["results"]) for batch in batches] == [1001] * 6
 
 
 def test_new_connections_get_in_while_pages_keep_the_server_busy(server, pair, monkeypatch):
     """Count the pages that are answered until each of 16 clients, who come at once, has had one."""
-    order, rows, all_sent = [], calls.Call._rows, threading.Barrier(17)
+    order, rows, all_sent = [], explain.Call._rows, threading.Barrier(17)
 
     def slowly(call, pairs):
         if not order:
@@ -206,7 +210,7 @@ def test_new_connections_get_in_while_pages_keep_the_server_busy(server, pair, m
             while client.getresponse().read() and len(set(order)) < 16:
                 client.request("POST", "/explain/batch", body)
 
-    monkeypatch.setattr(calls.Call, "_rows", slowly)
+    monkeypatch.setattr(explain.Call, "_rows", slowly)
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(keep_asking, map(str, range(16))))
     assert max(map(order.index, set(order))) < 3 * 16
@@ -257,7 +261,7 @@ def test_large_pictures_are_decoded_one_at_a_time(server, pair, city, monkeypatc
     def upload(image):
         return ask(f"{server.url}explain", pair | {"images": [base64_of(image)]}).status
 
-    monkeypatch.setattr(uploads, "encode_photos", encode)
+    monkeypatch.setattr(explain, "encode_photos", encode)
     with ThreadPoolExecutor(3) as threads:
         statuses = threads.map(upload, [large] * 3)
         until(lambda: len(server.server_state.tasks) == 3 and decoding)
@@ -269,7 +273,7 @@ def test_large_pictures_are_decoded_one_at_a_time(server, pair, city, monkeypatc
 def test_no_request_is_dropped_while_the_model_is_replaced(saved_models, pair):
     model = Path(shutil.copytree(saved_models("taste"), "model"))
     best = Explainer.load(model).explain(**pair)[0].photo
-    with running(create_app(model)) as server, ThreadPoolExecutor(2) as threads:
+    with running(app_of(model)) as server, ThreadPoolExecutor(2) as threads:
 
         def is_gone():
             return ask(f"{server.url}explain", pair).json()["photos"][0]["photo"] != best

@@ -9,23 +9,22 @@ import pytest
 from builders import random_triads, save_model, write_dataset
 from fastapi.testclient import TestClient
 from PIL import ExifTags, Image
-from servers import base64_of, encode_by_colour, png, sample, until
+from servers import app_of, base64_of, client_of, encode_by_colour, png, sample, until
 
 from puelvis import Explainer
 from puelvis.data.folder import load_dataset
 from puelvis.site.edits import decisions as edits
-from puelvis.site.serving import calls, limits, schemas
-from puelvis.site.serving.app import create_app
+from puelvis.site.serving import explain, limits, schemas
 
 
 @pytest.fixture(scope="module")
 def client(saved_models):
-    return TestClient(create_app(saved_models("taste")))
+    return client_of(saved_models("taste"))
 
 
 @pytest.fixture(scope="module")
 def guarded(saved_models):
-    app = create_app(saved_models("taste"), token="sesame", origins=["https://shop.example"])
+    app = app_of(saved_models("taste"), token="sesame", allow_origin=["https://shop.example"])
     return TestClient(app, follow_redirects=False)
 
 
@@ -134,7 +133,7 @@ def test_slices_and_threads_give_the_same_answers(seconds, client, pair, city, m
 
     whole = ask()
     monkeypatch.setattr(limits, "SMALL_PICKS", 0)
-    monkeypatch.setattr(calls, "SLICE_SECONDS", seconds)
+    monkeypatch.setattr(explain, "SLICE_SECONDS", seconds)
     assert ask() == whole
     assert len(whole[0]) == len(pairs)
 
@@ -158,26 +157,26 @@ def test_a_visitor_may_bring_vectors_or_images(client, pair, city, monkeypatch):
 @pytest.mark.parametrize(
     ("path", "body", "status", "why"),
     [
-        ("/explain?user=u", None, 422, "item is missing."),
+        ("/explain?user=u", None, 422, "item: Field required."),
         ("/explain?item_id=r01", None, 422, "Did you mean 'item'"),
         ("/explain?user=u&item=nowhere", None, 404, "nowhere"),
         ("/explain?item=%ED%A0%BD%00", None, 404, "no item"),
-        ("/explain?item=r01&k=0", None, 422, "k must be 1 or more."),
+        ("/explain?item=r01&k=0", None, 422, "k: Input should be greater than or equal to 1."),
         ("/explain?item=r01&k=1001", None, 422, "1000"),
-        ("/explain?item=r01&personal=nan", None, 422, "personal must be a number."),
-        ("/explain?item=r01&personal=2", None, 422, "personal must be 1 or less."),
-        ("/explain?item=r01&k=two", None, 422, "k must be a whole number."),
-        ("/explain", {"item": "r01", "vectors": "a"}, 422, "vectors must be a list."),
-        ("/explain", {"item": "r01", "liked": ["a"] * 1001}, 422, "liked may hold 1000 entries"),
-        ("/explain", {"item": "r01", "history": [{"weight": 1}]}, 422, "history.0.item is missing"),
+        ("/explain?item=r01&personal=nan", None, 422, "personal: Input should be a finite number."),
+        ("/explain?item=r01&personal=2", None, 422, "personal: Input should be less than"),
+        ("/explain?item=r01&k=two", None, 422, "k: Input should be a valid integer"),
+        ("/explain", {"item": "r01", "vectors": "a"}, 422, "vectors: Input should be a valid"),
+        ("/explain", {"item": "r01", "liked": ["a"] * 1001}, 422, "at most 1000 items"),
+        ("/explain", {"item": "r01", "history": [{"weight": 1}]}, 422, "history.0.item: Field req"),
         ("/explain?item=r01&aspect=wide", None, 422, "such as 16:9"),
         ("/explain?item=r01&query=cake", None, 422, "no topic 'cake'"),
         ("/photos/a?aspect=0", None, 422, "such as 16:9"),
         ("/explain", {"item": "r01", "varity": 1}, 422, "Did you mean 'variety'?"),
-        ("/explain", [1], 422, "The body must be an object"),
-        ("/explain/batch", {"pairs": [{"user": "u"}]}, 422, "pairs.0.item is missing."),
-        ("/events", [{"event": "click"}], 422, "0.impression is missing."),
-        ("/items?limit=0", None, 422, "limit must be 1 or more."),
+        ("/explain", [1], 422, "body: Input should be an object"),
+        ("/explain/batch", {"pairs": [{"user": "u"}]}, 422, "pairs.0.item: Field required."),
+        ("/events", [{"event": "click"}], 422, "0.impression: Field required."),
+        ("/items?limit=0", None, 422, "limit: Input should be greater"),
         ("/explain", {"item": "r01", "vectors": [[1, 2]]}, 422, "1536"),
         ("/explain", {"item": "r01", "vectors": []}, 422, "1536"),
         ("/explain", {"item": "r01", "vectors": [[1], [1, 2]]}, 422, "one length"),
@@ -187,7 +186,7 @@ def test_a_visitor_may_bring_vectors_or_images(client, pair, city, monkeypatch):
         ("/explain/batch", {"pairs": [{"item": "r01"}] * 101, "k": 1000}, 422, "100,000"),
         ("/photos/triads.csv", None, 404, "catalogue"),
         ("/photos/photos%2F..%2Ftriads.csv", None, 404, "catalogue"),
-        ("/photos/a?w=0", None, 422, "w must be 1 or more."),
+        ("/photos/a?w=0", None, 422, "w: Input should be greater"),
         ("/users/photos?user=nobody", None, 404, "nobody"),
     ],
 )
@@ -204,7 +203,7 @@ BODIES = {
     "many nulls": (b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 2**20), "1,000,000"),
     "some nulls": (
         b'{"item": "r01", "vectors": [[%bnull]]}' % (b"null," * 9999),
-        "vectors.0.0 must",
+        "vectors.0.0: Input",
     ),
     "many keys": (b"{%b}" % b",".join(b'"%d" :0' % n for n in range(200_001)), "0 keys"),
     "nothing": (b"", "Invalid JSON"),
@@ -222,14 +221,14 @@ def test_an_odd_body_gets_one_short_error(client, kind):
 
 def test_a_large_body_is_refused_with_or_without_its_length(saved_models, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BODY_BYTES", 100_000)
-    client = TestClient(create_app(saved_models("taste")))
+    client = client_of(saved_models("taste"))
     for body in (b" " * 100_001, iter([b" " * 60_000] * 2)):
         response = client.post("/explain", content=body)
         assert (response.status_code, "larger than" in response.json()["detail"]) == (413, True)
 
 
 def test_a_token_guards_answers_lists_and_photos(saved_models, pair):
-    client = TestClient(create_app(saved_models("taste"), token="sesame"))
+    client = client_of(saved_models("taste"), token="sesame")
     for path in ("/explain", "/items", "/users", "/users/photos", "/photos", "/topics", "/metrics"):
         statuses = [
             client.get(path, params=pair, headers={"Authorization": header}).status_code
@@ -259,7 +258,7 @@ def site():
 
 
 def test_items_and_users_can_be_found(site):
-    client = TestClient(create_app(site))
+    client = client_of(site)
 
     def found(kind, **query):
         answer = client.get(f"/{kind}", params=query).json()
@@ -279,7 +278,7 @@ def test_items_and_users_can_be_found(site):
 
 
 def test_photos_are_shrunk_and_converted_for_browsers(site):
-    client = TestClient(create_app(site))
+    client = client_of(site)
     picks = client.post("/explain", json={"item": "carrot cake", "among": ["é #1?.jpg"]}).json()
     url = picks["photos"][0]["url"]
     for path, size in [
@@ -304,14 +303,14 @@ def test_no_photo_tells_where_it_was_taken(site):
     file = Path("site/notes.jpg")
     Image.new("RGB", (300, 200), "red").save(file, exif=exif, comment="a secret word")
     assert file.read_bytes().count(b"secret") == 3
-    client = TestClient(create_app(site))
+    client = client_of(site)
     for query in ("", "?w=100", "?w=50&h=50", "?aspect=1:1"):
         response = client.get(f"/photos/notes.jpg{query}")
         assert (b"secret" in response.content, dict(picture(response).getexif())) == (False, {})
 
 
 def test_an_unchanged_photo_is_not_sent_again(site):
-    client = TestClient(create_app(site))
+    client = client_of(site)
     known = {"If-None-Match": client.get("/photos/scan.tif?w=50").headers["etag"]}
     statuses = [client.get(f"/photos/scan.tif?w={w}", headers=known).status_code for w in (50, 51)]
     assert statuses == [304, 200]
@@ -373,17 +372,17 @@ def test_wrong_flags_are_refused(cli, saved_models, flags, why):
 def test_moved_photos_are_found_by_flag(saved_models, city, city_folder, caplog):
     moved = Path(shutil.copytree(city_folder / "photos", "moved/photos"))
     (moved.parent / city.photo_ids[1]).unlink()
-    client = TestClient(create_app(saved_models("taste"), photos=moved.parent))
+    client = client_of(saved_models("taste"), photos=moved.parent)
     assert [client.get(f"/photos/{name}").status_code for name in city.photo_ids[:2]] == [200, 404]
     assert not caplog.text
-    create_app(saved_models("taste"), photos=moved)
+    app_of(saved_models("taste"), photos=moved)
     assert "Found no photo's file" in caplog.text
     assert caplog.text.endswith(f"start: {moved.parent.absolute()}.\n")
 
 
 def test_credits_show_without_a_restart_and_never_block_a_takedown(site):
     question = {"item": "carrot cake", "among": ["scan.tif"]}
-    with TestClient(create_app(site)) as client:
+    with client_of(site) as client:
 
         def picks():
             return client.post("/explain", json=question).json()["photos"]
@@ -403,7 +402,7 @@ def test_credits_show_without_a_restart_and_never_block_a_takedown(site):
 
 def test_a_failed_reload_shows_in_health_while_the_old_model_goes_on(site):
     manifest = (site / "manifest.json").read_text()
-    with TestClient(create_app(site)) as client:
+    with client_of(site) as client:
         (site / "manifest.json").write_text("{")
         assert "damaged" in until(lambda: client.get("/health").json()["problem"])
         assert client.get("/health").json()["status"] == "stale"
@@ -418,7 +417,7 @@ def test_a_model_of_the_first_release_is_served(name):
     with tarfile.open(Path(__file__).parents[2] / "stored/formats-1-wide.tar.xz") as stored:
         stored.extractall(filter="data")
     folder = Path("models", name)
-    client, explainer = TestClient(create_app(folder)), Explainer.load(folder)
+    client, explainer = client_of(folder), Explainer.load(folder)
     pair = {"user": explainer.index.users[0], "item": explainer.index.items[0]}
     answer = schemas.Explanation(**client.get("/explain", params=pair).json())
     assert [p.photo for p in answer.photos] == [p.photo for p in explainer.explain(**pair)] != []
@@ -426,7 +425,7 @@ def test_a_model_of_the_first_release_is_served(name):
 
 
 def test_metrics_count_what_was_asked(site):
-    client, began = TestClient(create_app(site)), time.time()
+    client, began = client_of(site), time.time()
     for query in ("item=cake&user=u1", "item=cake", "item=none"):
         client.get(f"/explain?{query}")
     pairs = [{"user": "u1", "item": item} for item in ("cake", "cake", "none")]

@@ -13,7 +13,7 @@ from builders import random_triads, save_model, write_dataset
 from fastapi.testclient import TestClient
 from PIL import Image
 from pydantic import Field
-from servers import ask, running, until
+from servers import app_of, ask, client_of, running, until
 
 from puelvis import Explainer
 from puelvis.api.edit import remove_photo, topic, update
@@ -22,9 +22,8 @@ from puelvis.data.folder import load_dataset
 from puelvis.site.model import storage
 from puelvis.site.picks.options import Picking
 from puelvis.site.picks.signals.query import Queries
-from puelvis.site.serving import calls, limits
-from puelvis.site.serving.app import create_app
-from puelvis.site.serving.questions import questions_of
+from puelvis.site.serving import explain, limits
+from puelvis.site.serving.reading import request_schemas
 
 OPTIONS = {
     "personal": 0.9,
@@ -73,7 +72,7 @@ def expected(answers):
 
 def test_every_option_reaches_the_library_on_every_route(model):
     assert OPTIONS.keys() == Picking.model_fields.keys()
-    client, explainer = TestClient(create_app(model)), Explainer.load(model)
+    client, explainer = client_of(model), Explainer.load(model)
     pair = {"user": "3", "item": "4"}
     for name, value in OPTIONS.items():
         options = {name: value, "seed": "7"}
@@ -91,7 +90,7 @@ def test_a_new_option_needs_no_edit_of_the_server():
     class Declared(Picking, Config):
         moods: list[int] = Field([], json_schema_extra={"max_items": 2})
 
-    questions = questions_of(Declared)
+    questions = request_schemas(Declared)
     assert questions.query.validate_python({"item": 1, "moods": ["3"]})["moods"] == [3]
     with pytest.raises(ValueError, match="at most 2"):
         questions.batch.validate_python({"pairs": [{"item": 1, "moods": [1, 2, 3]}]})
@@ -106,9 +105,9 @@ def test_slices_keep_each_users_page_together(model, monkeypatch):
     assert whole != expected(explainer.answer(pairs, **options))
 
     monkeypatch.setattr(limits, "SMALL_PICKS", 0)
-    monkeypatch.setattr(calls, "SLICE_SECONDS", 1e-9)
+    monkeypatch.setattr(explain, "SLICE_SECONDS", 1e-9)
     asked = [{"user": user, "item": item, **dict(*own)} for user, item, *own in pairs]
-    client, body = TestClient(create_app(model)), {"pairs": asked, "page_variety": 1, **options}
+    client, body = client_of(model), {"pairs": asked, "page_variety": 1, **options}
     answer = client.post("/explain/batch", json=body).json()
     assert found(answer["results"]) == whole
     assert answer["warnings"] == ["Ignored 'nowhere' in history: the model has no such item."]
@@ -118,7 +117,7 @@ def test_slices_keep_each_users_page_together(model, monkeypatch):
 
 @pytest.mark.parametrize("token", [None, "sesame"])
 def test_a_crop_keeps_the_subject(model, token):
-    client = TestClient(create_app(model, token=token), headers={"Authorization": "Bearer sesame"})
+    client = TestClient(app_of(model, token=token), headers={"Authorization": "Bearer sesame"})
     whole, square = (
         client.get(f"/explain?item=1{shape}").json()["photos"][0] for shape in ("", "&aspect=1:1")
     )
@@ -137,7 +136,7 @@ def test_a_hidden_photo_is_on_no_route(model):
     remove_photo(folder, ["p00001"])
     hidden = {*table["photo"][::3], "p00001"}
     shown = table[~table["photo"].isin(hidden)]
-    client = TestClient(create_app(folder))
+    client = client_of(folder)
     for query in ("", "?w=9", "?w=9&h=9", "?aspect=1:1"):
         statuses = [client.get(f"/photos/p0000{n}{query}").status_code for n in range(3)]
         assert statuses == [404, 404, 200]
@@ -161,7 +160,7 @@ def test_a_photo_is_found_by_an_address_apart_from_its_id():
     table.loc[0, "url"] = "here.png"
     folder = write_dataset("site", table)
     Image.new("RGB", (9, 9)).save(folder / "here.png")
-    client = TestClient(create_app(save_model(load_dataset(folder), "taste", Path("model"))))
+    client = client_of(save_model(load_dataset(folder), "taste", Path("model")))
     urls = [p["url"] for p in client.get("/photos?photo=p00000&photo=p00001").json()["photos"]]
     assert urls == ["/photos/p00000", table["url"][1]]
     assert client.get(urls[0]).status_code == 200
@@ -178,7 +177,7 @@ def test_new_words_hold_up_no_other_request(model, monkeypatch):
 
     monkeypatch.setattr(Queries, "prepare", prepare)
     monkeypatch.setattr(Queries, "is_ready", lambda _, query: query == "sweet" or done.is_set())
-    with running(create_app(model)) as server, ThreadPoolExecutor(4) as threads:
+    with running(app_of(model)) as server, ThreadPoolExecutor(4) as threads:
         url = f"{server.url}explain?item=1"
         searches = threads.map(ask, [f"{url}&query=words{n}" for n in range(4)])
         until(lambda: encoding)
@@ -192,7 +191,7 @@ def test_new_words_hold_up_no_other_request(model, monkeypatch):
 
 def test_health_is_stale_while_the_source_has_a_problem(model):
     problems = ["No space left on device."]
-    client = TestClient(create_app(model, source_problem=lambda: problems[-1]))
+    client = client_of(model, source_problem=lambda: problems[-1])
     health = client.get("/health").json()
     assert (health["status"], health["problem"]) == ("stale", problems[0])
     problems.append("")
@@ -202,6 +201,6 @@ def test_health_is_stale_while_the_source_has_a_problem(model):
 def test_serving_writes_nothing_into_the_models_folder(model):
     folder = shutil.copytree(model, Path("model"), ignore=shutil.ignore_patterns(".lock"))
     before = {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
-    with TestClient(create_app(folder, log=Path("log"))) as client:
+    with client_of(folder, log=Path("log")) as client:
         assert client.get("/explain?item=1").status_code == 200
     assert before == {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}

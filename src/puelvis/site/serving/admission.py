@@ -5,21 +5,17 @@ than its picks. All other work waits for the threads of its kind, and ends when 
 """
 
 import asyncio
-import threading
-from collections import deque
-from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from anyio import CapacityLimiter, to_thread
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from puelvis.site.serving import limits
 
 Result = TypeVar("Result")
-Steps = Generator[None, None, Result]
 
 
 def _busy() -> HTTPException:
@@ -28,49 +24,16 @@ def _busy() -> HTTPException:
 
 
 class Threads:
-    """A few threads and their fair queue. They are daemons, so none can hold up a shutdown."""
+    """A few threads, and a bounded queue in the order of arrival."""
 
     def __init__(self, count: int) -> None:
-        self._queue: deque[tuple[Steps[Any], Future[Any]]] = deque()
-        self._spare, self._lock = count, threading.Lock()
+        self._limiter = CapacityLimiter(count)
 
-    async def run(self, work: Callable[[], Result]) -> Result:
-        def one_step() -> Steps[Result]:
-            yield from ()
-            return work()
-
-        return await self.in_turns(one_step())
-
-    async def in_turns(self, steps: Steps[Result]) -> Result:
-        """Run a generator, which goes to the back of the queue at each `yield`."""
-        future: Future[Result] = Future()
-        with self._lock:
-            if len(self._queue) >= limits.MAX_WAITING:
-                raise _busy()
-            self._queue.append((steps, future))
-            if self._spare:
-                threading.Thread(target=self._work, daemon=True).start()
-                self._spare -= 1
-        return await asyncio.wrap_future(future)
-
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._queue:
-                    self._spare += 1
-                    return
-                steps, future = self._queue.popleft()
-            if future.cancelled():
-                continue
-            with suppress(InvalidStateError):  # It was cancelled during the step.
-                try:
-                    next(steps)
-                except StopIteration as end:
-                    future.set_result(end.value)
-                except BaseException as error:
-                    future.set_exception(error)
-                else:
-                    self._queue.append((steps, future))
+    async def run(self, work: Callable[[], Result], *, is_admitted: bool = False) -> Result:
+        """A full queue refuses new work, but not the next slice of work that was admitted."""
+        if not is_admitted and self._limiter.statistics().tasks_waiting >= limits.MAX_WAITING:
+            raise _busy()
+        return await to_thread.run_sync(work, limiter=self._limiter, abandon_on_cancel=True)
 
 
 class Admission:
@@ -79,6 +42,8 @@ class Admission:
     def __init__(self) -> None:
         self.picks = Threads(2)
         self.words = Threads(1)
+        self.lists = Threads(2)
+        """For searching ids, and for the editors' pairs and choices."""
         self.files = Threads(4)
         """For finding a picture and reading its header."""
         self.pictures, self.uploads, self.large_pictures = Threads(2), Threads(1), Threads(1)
@@ -129,18 +94,18 @@ class Budget:
 
 
 async def take_turn() -> None:
-    """Wait in line, so that the event loop looks at its sockets between any two pages.
+    """Let the event loop poll its sockets between any two pages.
 
-    It accepts one connection at each look. Were it to answer all waiting pages in between, the
-    last of some new clients would wait for every other one many times over.
+    It accepts one new connection at each poll. If it answered all waiting pages between two polls,
+    new clients would wait far longer than connected ones.
     """
     loop = asyncio.get_running_loop()
-    await (line := _line_of(loop)).acquire()
-    loop.call_soon(line.release)
+    await (turn := _turn_lock(loop)).acquire()
+    loop.call_soon(turn.release)
 
 
 @lru_cache(maxsize=8)
-def _line_of(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+def _turn_lock(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
     return asyncio.Lock()
 
 

@@ -1,6 +1,7 @@
-"""Puts the app together."""
+"""Puts the app together: its routes, its pages, and how it refuses a request."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
@@ -17,16 +18,15 @@ from puelvis.core.errors import InputError, UnknownError
 from puelvis.core.repeat import repeated
 from puelvis.core.version import __version__
 from puelvis.encoders.weights import WeightsUnavailable
-from puelvis.site.serving import openapi
-from puelvis.site.serving.admission import Admission, Threads
-from puelvis.site.serving.answers import Links
+from puelvis.site.serving import explain, pictures, review, schemas, search
+from puelvis.site.serving.admission import Admission
 from puelvis.site.serving.impressions import Impressions
 from puelvis.site.serving.live import LiveModel
 from puelvis.site.serving.metrics import Metrics
 from puelvis.site.serving.middleware import CrossOrigin, Middleware
-from puelvis.site.serving.reading import in_words
-from puelvis.site.serving.routes import explain, health, review, search
-from puelvis.site.serving.routes import photos as pictures
+from puelvis.site.serving.options import ServerOptions
+from puelvis.site.serving.reading import describe_errors
+from puelvis.site.serving.schemas import openapi_document, refusals
 from puelvis.site.serving.state import AppState
 
 _STATIC = Path(__file__).with_name("static")
@@ -43,33 +43,13 @@ _CLIENT_LEFT = 499
 
 
 def create_app(
-    folder: Path,
-    *,
-    photos: Path | None = None,
-    token: str | None = None,
-    weights: Path | None = None,
-    log: Path | None = None,
-    log_days: float | None = None,
-    origins: Collection[str] = (),
-    choices: Path | None = None,
-    model: str | None = None,
-    source_problem: Callable[[], str | None] = lambda: None,
+    options: ServerOptions, folder: Path, source_problem: Callable[[], str | None] = lambda: None
 ) -> FastAPI:
-    """Serve the folder. Where it is the copy of a registered model, `model` is the address."""
-    live, admission = LiveModel(folder, photos, weights, source_problem), Admission()
+    """Serve the folder, which is `options.model` itself or the local copy of a registered model."""
+    live, admission = LiveModel(options, folder, source_problem), Admission()
     metrics = Metrics(live)
-    state = AppState(
-        model=model or str(folder),
-        live=live,
-        links=Links(live, token),
-        admission=admission,
-        threads=Threads(2),
-        impressions=Impressions(live, metrics, token, log, log_days),
-        metrics=metrics,
-        has_token=bool(token),
-        weights=weights,
-        choices=choices,
-    )
+    impressions = Impressions(live, metrics, options.token, options.log, options.log_days)
+    state = AppState(options, live, admission, impressions, metrics)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -85,15 +65,42 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},
         openapi_url=None,  # Added below, since routes are tried in order and picks go first.
     )
-    for subject in (explain, pictures, search, health, review):
+    for subject in (explain, pictures, search, review):
         subject.add_routes(app, state)
-    _add_pages(app, openapi.document(app, has_token=state.has_token))
+    _add_health(app, state)
+    _add_pages(app, openapi_document(app, has_token=bool(options.token)))
     paths = {route.path for route in app.routes if isinstance(route, Route)}
-    app.add_middleware(Middleware, paths, token, admission, metrics)
-    app.add_middleware(CrossOrigin, origins)
+    app.add_middleware(Middleware, paths, options.token, admission, metrics)
+    app.add_middleware(CrossOrigin, options.allow_origin)
     for error in (InputError, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(error, _refuse)
     return app
+
+
+def _add_health(app: FastAPI, state: AppState) -> None:
+    @app.get("/health", response_model=schemas.Health)
+    async def health() -> Any:
+        """Which model is being served. A stale one still answers, so this is 200 either way."""
+        served, problem = state.live.current, state.live.problem
+        if problem and state.options.token:  # The route is open, and the cause may name files.
+            problem = "The model cannot be reloaded. The server's log says why."
+        log = state.impressions
+        return served.identity | {
+            "status": "stale" if problem else "ok",
+            "problem": problem,
+            "log": "failing" if log.problem else "ok" if log.log else "off",
+            "encoder": served.explainer.encoder,
+            "synthetic": served.model.about["synthetic"],
+            "photos": len(served.model.catalogue),
+            "items": len(served.index.items),
+            "age_seconds": round(time.time() - served.model.trained_at, 1),
+            "defaults": served.explainer.defaults,
+        }
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses=refusals(401))
+    async def metrics() -> Response:
+        """Latency, statuses, pairs, impressions, clicks and the model's age, of all workers."""
+        return Response(state.metrics.text(), media_type="text/plain; version=0.0.4")
 
 
 class _Scripts(StaticFiles):
@@ -138,7 +145,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return Response(status_code=_CLIENT_LEFT)
     detail = str(error)
     if isinstance(error, RequestValidationError):  # Each place starts with "query" or "body".
-        detail = in_words([problem | {"loc": problem["loc"][1:]} for problem in error.errors()])
+        detail = describe_errors([one | {"loc": one["loc"][1:]} for one in error.errors()])
     printable = detail[:1000].encode(errors="replace").decode()
     if isinstance(error, WeightsUnavailable):
         return JSONResponse({"detail": printable}, 503, {"Retry-After": "5"})

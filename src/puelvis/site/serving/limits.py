@@ -54,4 +54,5 @@ LEAST_BYTES_A_SECOND = 10_000
 KEEP_ALIVE_SECONDS = 75
 """Longer than the 60 of most proxies, so that it is they who close an idle connection."""
 SHUTDOWN_SECONDS = 5
+HUNG_WORKER_SECONDS = 60
 PHOTO_CACHE_SECONDS = 60

@@ -1,12 +1,20 @@
 """The model that is being served, swapped for a newer one without a pause."""
 
-import logging
-from collections.abc import Callable
-from functools import lru_cache, partial
-from pathlib import Path
+from __future__ import annotations
 
+import hmac
+import logging
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
 import pandas as pd
 
+from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import brief
 from puelvis.data.credits import Credit, credits_in
 from puelvis.io.images import is_url, photo_file
@@ -14,19 +22,57 @@ from puelvis.site.explainer import Explainer
 from puelvis.site.model import storage
 from puelvis.site.model.folder import read_manifest
 from puelvis.site.model.model import SavedModel
-from puelvis.site.serving.names import Names
-from puelvis.site.serving.questions import questions_of
+from puelvis.site.serving.options import ServerOptions
+from puelvis.site.serving.reading import request_schemas
 
 log = logging.getLogger(__name__)
+
+_NEEDS_NO_QUOTING = re.compile(r"[\w-]+(?:/[\w-]+)*(?:\.\w+)?", re.ASCII).fullmatch
+_COMPARED = 5000
+"""A misspelling is compared with this many ids, since each comparison is slow."""
+
+
+class LiveModel:
+    def __init__(
+        self, options: ServerOptions, folder: Path, source_problem: Callable[[], str | None]
+    ) -> None:
+        """`source_problem` says why the folder is not being kept current, if it is a copy."""
+        self._options, self._folder, self._source_problem = options, folder, source_problem
+        self.current = Served(storage.load(folder), options)
+        self.current.warm_up_options()
+        self.current.warn_of_missing_files()
+        self._failure: str | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """Why a newer model may exist than the one being served."""
+        return self._failure or self._source_problem() or None
+
+    def refresh(self) -> bool:
+        """Load a replaced model, and changed credits. While that fails, the old model goes on."""
+        try:
+            if read_manifest(self._folder)["generation"] != self.current.model.id:
+                model = storage.load(self._folder, earlier=self.current.model)
+                self.current = Served(model, self._options)
+                log.info(f"Now serving generation {model.id}.")
+                self.current.warm_up_options()  # Afterwards, so that it delays no takedown.
+            self.current.read_credits()
+            self._failure = None
+        except Exception as error:  # A plug-in's code runs here, and may raise anything.
+            is_new, self._failure = brief(error) != self._failure, brief(error)
+            if is_new:
+                log.warning(f"Still serving the last good model: {self._failure}")
+        return self._failure is None
 
 
 class Served:
     """One generation of the model. A request uses a single one from start to end."""
 
-    def __init__(self, model: SavedModel, moved_to: Path | None, weights: Path | None) -> None:
+    def __init__(self, model: SavedModel, options: ServerOptions) -> None:
+        self._key, moved_to = (options.token or "").encode(), options.photos
         self.explainer = Explainer(model)
-        self.explainer.words.weights = weights
-        self.questions = questions_of(self.explainer.options)
+        self.explainer.words.weights = options.weights
+        self.schemas = request_schemas(self.explainer.options)
         self.model, self.index = model, self.explainer.index
         self.identity = {
             "model": model.name,
@@ -62,7 +108,28 @@ class Served:
 
     def credit(self, photo: str) -> dict[str, str] | None:
         found = self._credits.get(photo)
-        return _spelt_out(found) if found else None
+        return _credit_fields(found) if found else None
+
+    def url(self, photo: str, aspect: str | None = None) -> str:
+        """With an aspect it leads to the crop, unless the photo lies on another host."""
+        path = photo
+        if not _NEEDS_NO_QUOTING(photo) or photo in self.addresses:
+            if is_url(address := self.addresses.get(photo, photo)):
+                return address
+            # Browsers would resolve "./" and "../" in the path before sending it.
+            path = quote(photo, safe="" if "./" in photo or photo.startswith("/") else "/")
+        if self._key:
+            path += f"?signature={self._sign(photo)}"
+        if aspect:
+            path += ("&" if self._key else "?") + _aspect_parameter(aspect)
+        return f"/photos/{path}"
+
+    def admits(self, photo: str, signature: str) -> bool:
+        """A browser's <img> sends no token, so a server that has one signs its URLs."""
+        return not self._key or hmac.compare_digest(signature.encode(), self._sign(photo).encode())
+
+    def _sign(self, photo: str) -> str:
+        return hmac.digest(self._key, photo.encode(), "sha256")[:16].hex()
 
     def is_shown(self, photo: str) -> bool:
         """Whether the catalogue has the photo, and nothing hides it."""
@@ -96,44 +163,47 @@ def _addresses(catalogue: pd.DataFrame) -> dict[str, str]:
     return dict(zip(apart["photo"].tolist(), apart["address"].tolist(), strict=True))
 
 
+@lru_cache(maxsize=64)
+def _aspect_parameter(aspect: str) -> str:
+    return f"aspect={quote(aspect, safe=':')}"
+
+
 @lru_cache(maxsize=2**14)
-def _spelt_out(found: Credit) -> dict[str, str]:
+def _credit_fields(found: Credit) -> dict[str, str]:
     return found._asdict() | {"licence_name": found.licence_name, "licence_url": found.licence_url}
 
 
-class LiveModel:
-    def __init__(
-        self,
-        folder: Path,
-        moved_to: Path | None,
-        weights: Path | None,
-        source_problem: Callable[[], str | None],
-    ) -> None:
-        """`source_problem` says why the folder is not being kept current, if it is a copy."""
-        self._folder, self._source_problem = folder, source_problem
-        self._served = partial(Served, moved_to=moved_to, weights=weights)
-        self.current = self._served(storage.load(folder))
-        self.current.warm_up_options()
-        self.current.warn_of_missing_files()
-        self._failure: str | None = None
+class Names:
+    """Finds users or items by a part of their id."""
 
-    @property
-    def problem(self) -> str | None:
-        """Why a newer model may exist than the one being served."""
-        return self._failure or self._source_problem() or None
+    def __init__(self, owners: pd.Series, is_shown: BoolArray | None) -> None:
+        """`owners` holds each photo's user, or its item. Hidden photos do not count."""
+        self._owners, self._is_shown = owners, is_shown
 
-    def refresh(self) -> bool:
-        """Load a replaced model, and changed credits. While that fails, the old model goes on."""
-        try:
-            if read_manifest(self._folder)["generation"] != self.current.model.id:
-                model = storage.load(self._folder, earlier=self.current.model)
-                self.current = self._served(model)
-                log.info(f"Now serving generation {model.id}.")
-                self.current.warm_up_options()  # Afterwards, so that it delays no takedown.
-            self.current.read_credits()
-            self._failure = None
-        except Exception as error:  # A plug-in's code runs here, and may raise anything.
-            is_new, self._failure = brief(error) != self._failure, brief(error)
-            if is_new:
-                log.warning(f"Still serving the last good model: {self._failure}")
-        return self._failure is None
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        """Those with the most photos come first."""
+        owners = self._owners if self._is_shown is None else self._owners[self._is_shown]
+        photos = owners.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        return pd.DataFrame({"photos": photos, "lower": photos.index.str.lower()})
+
+    def find(
+        self, text: str, limit: int, offset: int = 0, *, at_random: bool = False
+    ) -> tuple[pd.Series, int]:
+        """Return some ids that hold the text, with their counts of photos, and how many do.
+
+        Where none does, the ids are those that are spelt most like it.
+        """
+        table, text = self._table, text.strip().lower()
+        found = table[table["lower"].str.contains(text, regex=False)]
+        if found.empty:
+            near = get_close_matches(text, table["lower"].iloc[:_COMPARED].tolist(), limit)
+            places = table["lower"].map({name: n for n, name in enumerate(near)}).dropna()
+            return table["photos"][places.sort_values(kind="stable").index[offset:limit]], 0
+        if at_random:
+            # By the square root, or one large item would come up nearly every time.
+            draws = np.random.default_rng().exponential(size=len(found)) / np.sqrt(found["photos"])
+            return found["photos"].iloc[np.argsort(draws.to_numpy())[:limit]], len(found)
+        is_exact = found["lower"] == text
+        ordered = pd.concat([found[is_exact], found[~is_exact]])["photos"]
+        return ordered.iloc[offset : offset + limit], len(found)

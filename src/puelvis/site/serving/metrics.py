@@ -39,12 +39,12 @@ class Metrics:
         self._pairs = cache(pairs.labels)
         self._registry.register(self)
 
-    def answered(self, path: str, status: int, seconds: float) -> None:
+    def count_request(self, path: str, status: int, seconds: float) -> None:
         route = path if path in _ROUTES else "/photos" if path.startswith("/photos/") else "other"
         self._seconds(route).observe(seconds)
         self._requests(route, status).inc()
 
-    def explained(self, pairs: list[tuple[str, bool]]) -> None:
+    def count_pairs(self, pairs: list[tuple[str, bool]]) -> None:
         """Count pairs, each given as its status and whether it was personalised."""
         for kind in set(pairs):
             self._pairs(kind[0], "true" if kind[1] else "false").inc(pairs.count(kind))

@@ -89,12 +89,12 @@ class Middleware:
             await send(message)
 
         try:
-            return await (self._turned_away(scope) or self._app)(scope, counted, in_pieces)
+            return await (self._refusal(scope) or self._app)(scope, counted, in_pieces)
         finally:
             budget.end()
-            self._metrics.answered(scope["path"], status, time.perf_counter() - started)
+            self._metrics.count_request(scope["path"], status, time.perf_counter() - started)
 
-    def _turned_away(self, scope: Scope) -> Response | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         path, query = scope["path"], scope["query_string"]
         head = sum([len(name) + len(value) + 4 for name, value in scope["headers"]])
         if head + len(path) + len(query) > limits.MAX_HEAD_BYTES:

@@ -1,46 +1,129 @@
-"""Reads a request's query and body, at a cost that its limits bound, and words what is wrong.
+"""What a request may hold, and how its query and body are read.
 
-FastAPI's own reading costs more than a pick does, and parses a body before anything can refuse it.
+FastAPI's own reading costs more than a pick does, and parses a body before its size can be
+checked. So pydantic validates into plain dictionaries here, which hold only what was given.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any
-from urllib.parse import parse_qsl
+from functools import cache
+from typing import Annotated, Any, NamedTuple, NotRequired
 
+import typing_extensions
 from fastapi.routing import APIRoute
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Base64Bytes, ConfigDict, Field, TypeAdapter, ValidationError, WithJsonSchema
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.routing import request_response
 
+from puelvis.core.config import Config
 from puelvis.core.errors import InputError
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import while_connected
-from puelvis.site.serving.questions import PICTURE, Questions
 
 _MAX_NAMED = 5
 _BYTES_A_VALUE = 40
-_WORDS = {
-    "missing": "is missing",
-    "greater_than_equal": "must be {ge} or more",
-    "less_than_equal": "must be {le} or less",
-    "too_long": "may hold {max_length} entries at most",
-    "too_short": "may not be empty",
-    "string_too_long": "may have {max_length} characters at most",
-    "finite_number": "must be a number",
-    "base64_decode": "must be in base64",
+_NAMES_A_TYPE = re.compile(r"[A-Z]|.*\[|str$").match
+"""In an error's location, pydantic also names the member of a union that it tried."""
+
+Id = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
+
+
+def _optional(kind: Any, description: str | None, *checks: Any, **rules: Any) -> Any:
+    checked: Any = Annotated[(kind, Field(**rules), *checks)]
+    return NotRequired[Annotated[checked | None, Field(description=description)]]
+
+
+def _at_most(entries: int | None) -> dict[str, Any]:
+    return {"max_length": entries, "fail_fast": True} if entries else {}
+
+
+def _object(name: str, fields: Mapping[str, Any], extra: Any = "forbid") -> Any:
+    make: Any = typing_extensions.TypedDict  # pydantic refuses the one of Python 3.11.
+    kind = make(name, dict(fields))
+    kind.__pydantic_config__ = ConfigDict(
+        extra=extra, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+    return kind
+
+
+def _list(kind: Any, most: int, description: str | None = None) -> Any:
+    return Annotated[list[kind], Field(description=description, **_at_most(most))]
+
+
+_K = {"k": _optional(int, "How many photos to return. 3 by default.", ge=1, le=limits.MAX_K)}
+_USER = {"user": _optional(Id, "An unknown or missing user gets the visitor's order.")}
+_PAIR = {
+    **_USER,
+    "item": Id,
+    "position": _optional(int, "The card's place on its page, for the log.", ge=0, le=10**6),
 }
-_KINDS = {
-    "int": "a whole number",
-    "float": "a number",
-    "bool": "true or false",
-    "string": "text",
-    "bytes": "text, in base64",
-    "list": "a list",
-    "dict": "an object, {...}",
-    "model": "an object, {...}",
+_LOG = {"log": _optional(bool, "False for a preview, which gets no impression and is not logged.")}
+_OWN = _at_most(limits.MAX_OWN_PHOTOS)
+_UPLOADS = {
+    "vectors": _optional(
+        list[Annotated[list[float], Field(fail_fast=True)]],
+        "The user's own photos, already encoded.",
+        **_OWN,
+    ),
+    "encoder": _optional(str, "Their encoder, to have it checked."),
+    "images": _optional(
+        list[Base64Bytes], "The user's own photos, in base64. Never URLs.", min_length=1, **_OWN
+    ),
 }
+_PICTURE = {
+    "w": _optional(int, "Alone, the most pixels across. With `h`, an exact crop.", ge=1, le=10**9),
+    "h": _optional(int, "Alone, the most pixels down.", ge=1, le=10**9),
+    "aspect": _optional(str, "Crop to this shape, such as 16:9, unless `w` and `h` give one."),
+    "signature": _optional(str, "Part of each `url`, where the server has a token."),
+}
+_Event = _object("Event", {"impression": Id, "event": str}, extra="ignore")
+
+EVENTS: TypeAdapter[Any] = TypeAdapter(_Event | _list(_Event, limits.MAX_EVENTS))
+PICTURE: TypeAdapter[Any] = TypeAdapter(_object("Picture", _PICTURE, extra="ignore"))
+
+
+class RequestSchemas(NamedTuple):
+    """What the routes for picks take. The options are those that the model's stages declare."""
+
+    options: frozenset[str]
+    lists: frozenset[str]
+    """Those of the options that are lists."""
+    names: frozenset[str]
+    """All that a query may hold."""
+    query: TypeAdapter[Any]
+    question: TypeAdapter[Any]
+    """A query as a body, which may also bring photos."""
+    batch: TypeAdapter[Any]
+
+
+@cache
+def request_schemas(declared: type[Config]) -> RequestSchemas:
+    """`declared` is `Picking`, with the options of any signals from the site's own code."""
+    most = {
+        name: described.get("max_items", limits.MAX_LISTED)
+        for name, described in declared.model_json_schema()["properties"].items()
+        if any(kind.get("type") == "array" for kind in described.get("anyOf", [described]))
+    }
+    options = {
+        name: _optional(f.annotation, f.description, *f.metadata, **_at_most(most.get(name)))
+        for name, f in declared.model_fields.items()
+    }
+    pair = _PAIR | _K | options
+    pairs = _list(
+        _object("Pair", pair),
+        limits.MAX_PAIRS,
+        "A pair's own user, k and options take the place of the batch's.",
+    )
+    return RequestSchemas(
+        options=frozenset(options),
+        lists=frozenset(most),
+        names=frozenset(pair | _LOG),
+        query=TypeAdapter(_object("Query", pair | _LOG)),
+        question=TypeAdapter(_object("Question", pair | _LOG | _UPLOADS)),
+        batch=TypeAdapter(_object("Batch", {"pairs": pairs} | _USER | _K | options | _LOG)),
+    )
 
 
 class PlainRoute(APIRoute):
@@ -51,35 +134,37 @@ class PlainRoute(APIRoute):
         self.app = request_response(self.endpoint)
 
 
-def read_query(request: Request, questions: Questions) -> tuple[dict[str, Any], list[str]]:
+def read_query(request: Request, schemas: RequestSchemas) -> tuple[dict[str, Any], list[str]]:
     """Return the query of GET /explain, and warnings."""
     given: dict[str, Any] = {}
     unknown = []
-    for name, value in _parameters(request):
-        if name in questions.lists:
+    for name, value in request.query_params.multi_items():
+        if name in schemas.lists:
             given.setdefault(name, []).append(value)
-        elif name in questions.names:
+        elif name in schemas.names:
             given[name] = value
         else:
             unknown.append(name)
-    warnings = _ignored(unknown, questions.names) if unknown else []
+    warnings = _ignored(unknown, schemas.names) if unknown else []
     try:
-        return questions.query.validate_python(given), warnings
+        return schemas.query.validate_python(given), warnings
     except ValidationError as error:
-        raise InputError(" ".join([_explained(error), *warnings])) from error
+        raise InputError(" ".join([describe_errors(error.errors()), *warnings])) from error
 
 
 def read_picture_query(request: Request) -> dict[str, Any]:
     """A template adds "?w=" to a photo's URL, whether or not an aspect gave it a query before."""
     query = request.scope["query_string"].decode(errors="replace").replace("?", "&")
     try:
-        return PICTURE.validate_python(dict(parse_qsl(query)))
+        return PICTURE.validate_python(
+            {name: value for name, value in QueryParams(query).items() if value}
+        )
     except ValidationError as error:
-        raise InputError(_explained(error)) from error
+        raise InputError(describe_errors(error.errors())) from error
 
 
 def unknown_parameters(request: Request, known: Collection[str] = ()) -> list[str]:
-    return _ignored([name for name, _ in _parameters(request) if name not in known], known)
+    return _ignored([name for name in request.query_params if name not in known], known)
 
 
 async def read_body(request: Request, schema: TypeAdapter[Any], known: Collection[str] = ()) -> Any:
@@ -89,72 +174,37 @@ async def read_body(request: Request, schema: TypeAdapter[Any], known: Collectio
         await while_connected(request, budget.admit_huge())
         _check_size(body)
     elif len(body) > limits.SMALL_BYTES:
-        budget.hold(_BYTES_A_VALUE * _values(body))
+        budget.hold(_BYTES_A_VALUE * _count_values(body))
         budget.check()
     try:
         return schema.validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
-        raise InputError(_explained(error, known)) from error
+        raise InputError(describe_errors(error.errors(), known)) from error
 
 
-def _values(body: bytes) -> int:
+def _count_values(body: bytes) -> int:
     """Count roughly what parsing would build, which is far quicker than building it."""
     return sum(map(body.count, b",[{"))
 
 
 def _check_size(body: bytes) -> None:
-    if _values(body) > limits.MAX_VALUES:
+    if _count_values(body) > limits.MAX_VALUES:
         raise InputError(f"The body may hold {limits.MAX_VALUES:,} values at most.")
     if body.translate(None, b" \t\r\n").count(b'":') > limits.MAX_KEYS:
         raise InputError(f"The body may hold {limits.MAX_KEYS:,} keys at most.")
 
 
-def in_words(problems: Sequence[Any], known: Collection[str] = ()) -> str:
-    """Say what pydantic found, as sentences that do not echo what was sent."""
-    found = [(_place(problem), problem) for problem in problems[:20]]
-    sentences: dict[str, str] = {}
-    for place, problem in found:
-        # A value of several possible kinds fails as each. The one that got furthest was meant.
-        if not any(other[: len(place)] == place != other for other, _ in found):
-            name = ".".join(place) or "The body"
-            sentences.setdefault(name, _sentence(name, problem, known))
-    return " ".join(list(sentences.values())[:3])
-
-
-def _place(problem: Any) -> list[str]:
-    """Leave out pydantic's names for kinds of values."""
-    place = [str(part)[:50] for part in problem["loc"]]
-    if problem["type"] == "extra_forbidden":
-        return [*_place({"loc": place[:-1], "type": ""}), place[-1]]
-    is_kind = re.compile(r"[A-Z].*|.*[\[(-].*|str|int|float|bool").fullmatch
-    return [part for part in place if not is_kind(part)]
-
-
-def _sentence(name: str, problem: Any, known: Collection[str]) -> str:
-    kind, about = problem["type"], problem.get("ctx", {})
-    if kind == "json_invalid":
-        return f"Invalid JSON: {about['error']}."
-    if kind == "extra_forbidden":
-        return f"Unknown field {name!r}.{_hint(name.rpartition('.')[2], known)}"
-    if kind == "value_error":
-        return f"{name}: {str(about['error']).rstrip('.')}."
-    if kind in _WORDS:
-        return f"{name} {_WORDS[kind].format_map(about).replace('.0 ', ' ')}."
-    if wanted := _KINDS.get(re.sub(r"_(type|parsing|from_float)$", "", kind)):
-        return f"{name} must be {wanted}."
-    return f"{name} {re.sub(r'^[A-Z][a-z]+ should', 'must', problem['msg'])}."
-
-
-def _explained(error: ValidationError, known: Collection[str] = ()) -> str:
-    return in_words(error.errors(include_input=False, include_url=False), known)
-
-
-def _parameters(request: Request) -> list[tuple[str, str]]:
-    query = request.scope["query_string"].decode(errors="replace")
-    # parse_qsl would be a thirtieth of a pick's cost, so it gets only what needs decoding.
-    if "%" in query or "+" in query:
-        return parse_qsl(query, keep_blank_values=True)
-    return [part.partition("=")[::2] for part in query.split("&") if part]
+def describe_errors(errors: Sequence[Any], known: Collection[str] = ()) -> str:
+    """Give pydantic's first few messages, each after its field, without echoing the input."""
+    # A union fails once for each of its members. The one that got furthest was meant.
+    depth, sentences = max(len(error["loc"]) for error in errors), []
+    for error in [error for error in errors if len(error["loc"]) == depth][:3]:
+        parts, hint = [str(part)[:50] for part in error["loc"]], ""
+        place = [part for part in parts if not _NAMES_A_TYPE(part)]
+        if error["type"] == "extra_forbidden":
+            place, hint = parts, _hint(parts[-1], known)
+        sentences.append(f"{'.'.join(place) or 'body'}: {error['msg'].rstrip('.')}.{hint}")
+    return " ".join(sentences)
 
 
 def _ignored(unknown: list[str], known: Collection[str]) -> list[str]:

@@ -10,10 +10,9 @@ from puelvis.core.errors import UnknownError
 from puelvis.encoders.words import knows_words
 from puelvis.site.serving import limits, schemas
 from puelvis.site.serving.admission import while_connected
-from puelvis.site.serving.live import Served
-from puelvis.site.serving.names import Names
-from puelvis.site.serving.openapi import refusals
+from puelvis.site.serving.live import Names, Served
 from puelvis.site.serving.reading import unknown_parameters
+from puelvis.site.serving.schemas import refusals
 from puelvis.site.serving.state import AppState
 
 Limit = Annotated[int, Field(ge=1, le=limits.MAX_K, description="How many to list.")]
@@ -29,7 +28,7 @@ class Search(BaseModel):
 def add_routes(app: FastAPI, state: AppState) -> None:
     async def found(kind: str, names: Names, search: Search, request: Request) -> dict[str, Any]:
         work = partial(names.find, search.q, search.limit, search.offset, at_random=search.random)
-        photos, total = await while_connected(request, state.threads.run(work))
+        photos, total = await while_connected(request, state.admission.lists.run(work))
         return {
             kind: [{"id": name, "photos": count} for name, count in photos.items()],
             "total": total,
@@ -41,7 +40,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
             {
                 "photo": p,
                 "item": listing.item,
-                "url": state.links.url(p),
+                "url": served.url(p),
                 "credit": served.credit(p),
             }
             for p in photos

@@ -22,9 +22,10 @@ Skipped = Annotated[list[tuple[str, str]], Body(embed=True, max_length=1000)]
 
 def add_routes(app: FastAPI, state: AppState) -> None:
     """The middleware lets only the token's holder in here, and no other site's page."""
+    options = state.options
     router = APIRouter(prefix="/review", include_in_schema=False)
-    choices = Choices(state.choices or default_path(state.model))
-    model = state.model if is_registered(state.model) else str(Path(state.model).absolute())
+    choices = Choices(options.choices or default_path(options.model))
+    model = options.model if is_registered(options.model) else str(Path(options.model).absolute())
     command = f"puelvis learn {quoted(model)} {quoted(str(choices.path))} --name editors"
 
     def progress(rows: list[Row]) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
 
     def pair_after(served: Served, skip: list[tuple[str, str]]) -> dict[str, Any]:
         def side(photo: str) -> dict[str, Any]:
-            url = state.links.url(photo, _ASPECT)
+            url = served.url(photo, _ASPECT)
             return {"photo": photo, "url": url, "credit": served.credit(photo)}
 
         rows = choices.read()
@@ -43,17 +44,17 @@ def add_routes(app: FastAPI, state: AppState) -> None:
 
     @router.post("/pair")
     async def pair(skip: Skipped) -> Any:
-        return await state.threads.run(partial(pair_after, state.live.current, skip))
+        return await state.admission.lists.run(partial(pair_after, state.live.current, skip))
 
     @router.post("/choose")
     async def choose(id: Id, winner: Photo, loser: Photo) -> Any:
         agreed = _agrees(state.live.current, winner, loser)
         work = partial(choices.add, id, winner, loser, agreed=agreed)
-        return progress(await state.threads.run(work))
+        return progress(await state.admission.lists.run(work))
 
     @router.post("/undo")
     async def undo(id: Id) -> Any:
-        return progress(await state.threads.run(partial(choices.remove, id)))
+        return progress(await state.admission.lists.run(partial(choices.remove, id)))
 
     app.include_router(router)
 

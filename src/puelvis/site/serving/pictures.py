@@ -13,9 +13,8 @@ from puelvis.io.images import UnreadablePhoto, pixels_to_decode, rendered
 from puelvis.site.picks.signals.shape import ratio
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import while_connected
-from puelvis.site.serving.openapi import refusals, takes_query
-from puelvis.site.serving.questions import PICTURE
-from puelvis.site.serving.reading import PlainRoute, read_picture_query
+from puelvis.site.serving.reading import PICTURE, PlainRoute, read_picture_query
+from puelvis.site.serving.schemas import refusals, takes_query
 from puelvis.site.serving.state import AppState
 
 _HEADERS = {
@@ -30,7 +29,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
     async def photo(request: Request) -> Response:
         """A photo that nothing hides, at the `url` that an explanation gave."""
         photo, asked = request.path_params["photo"], read_picture_query(request)
-        if not state.links.admits(photo, asked.get("signature", "")):
+        if not state.live.current.admits(photo, asked.get("signature", "")):
             raise HTTPException(401, "Use the photo's url as an explanation gave it.")
         try:
             picture = _picture(state, photo, asked, request.headers.get("if-none-match", ""))

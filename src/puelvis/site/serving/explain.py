@@ -1,0 +1,358 @@
+"""The routes that give picks, and the one that hears of clicks on them."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from fastapi import FastAPI, Request, Response
+from pydantic_core import to_json
+
+from puelvis.core.arrays import FloatArray
+from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.encoders.encoder import encode_photos
+from puelvis.io.images import UnreadablePhoto, pixels_to_decode
+from puelvis.site.explainer import Pick
+from puelvis.site.feedback.log import Impression
+from puelvis.site.serving import limits, schemas
+from puelvis.site.serving.admission import take_turn, while_connected
+from puelvis.site.serving.live import Served
+from puelvis.site.serving.reading import (
+    EVENTS,
+    PlainRoute,
+    read_body,
+    read_query,
+    unknown_parameters,
+)
+from puelvis.site.serving.schemas import refusals, takes_body, takes_query
+from puelvis.site.serving.state import AppState
+from puelvis.site.serving.waiting import await_weights
+
+SLICE_SECONDS = 0.05
+_ENCODERS_SIDE = 512
+_NAME_PHOTOS = ("liked", "among")
+Row = dict[str, Any]
+
+
+def add_routes(app: FastAPI, state: AppState) -> None:
+    async def explain(request: Request) -> Response:
+        """The item's best photos for the user, their own left out."""
+        return await _answer_one(state, request, *read_query(request, state.live.current.schemas))
+
+    async def explain_batch(request: Request) -> Response:
+        """Many pairs at once. Each has a status, so one unknown item does not fail the rest."""
+        takes = state.live.current.schemas
+        call = Call(state, request, await read_body(request, takes.batch, takes.names))
+        rows, warnings = await call.answer(), unknown_parameters(request) + call.warnings()
+        return _json_response({"results": rows, **call.served.identity, "warnings": warnings})
+
+    async def explain_with_own_photos(request: Request) -> Response:
+        """The same as GET, and the user may supply photos. For that the model must be `taste`."""
+        takes = state.live.current.schemas
+        question = await read_body(request, takes.question, takes.names)
+        return await _answer_one(state, request, question, unknown_parameters(request))
+
+    async def events(request: Request) -> Response:
+        """Report one click, or a list of them. The impression's id stands in for the token."""
+        given = await read_body(request, EVENTS)
+        return _json_response(_record_clicks(state, given if isinstance(given, list) else [given]))
+
+    first = state.live.current.schemas
+    add = partial(app.router.add_api_route, route_class_override=PlainRoute, methods=["POST"])
+    add(
+        "/explain",
+        explain,
+        methods=["GET"],
+        response_model=schemas.Explanation,
+        responses=refusals(401, 404, 422, 503),
+        openapi_extra=takes_query(first.query),
+    )
+    add(
+        "/explain/batch",
+        explain_batch,
+        response_model=schemas.BatchAnswer,
+        responses=refusals(401, 413, 422, 503),
+        openapi_extra=takes_body(first.batch),
+    )
+    add(
+        "/explain",
+        explain_with_own_photos,
+        response_model=schemas.Explanation,
+        responses=refusals(401, 404, 413, 422, 503),
+        openapi_extra=takes_body(first.question),
+    )
+    add(
+        "/events",
+        events,
+        response_model=schemas.Recorded,
+        responses=refusals(413, 422, 503),
+        openapi_extra=takes_body(EVENTS),
+    )
+
+
+async def _answer_one(
+    state: AppState, request: Request, asked: dict[str, Any], warnings: list[str]
+) -> Response:
+    call, vectors = Call(state, request, asked), asked.get("vectors")
+    if call.served.index.item_number(asked["item"]) < 0:
+        raise UnknownError(
+            f"The model has no item {asked['item'][:200]!r}. GET /items?q= finds those that are "
+            "spelt alike."
+        )
+    if images := asked.get("images"):
+        if vectors is not None:
+            raise InputError("Give images or vectors, not both.")
+        encoding = _encode_uploads(state, call.served.explainer.encoder, images)
+        vectors = await while_connected(request, encoding)
+    if vectors is not None:
+        call.uploads = {"vectors": vectors, "encoder": asked.get("encoder")}
+    (row,) = await call.answer()
+    del row["user"], row["item"]
+    return _json_response(row | call.served.identity | {"warnings": warnings + call.warnings()})
+
+
+def _record_clicks(state: AppState, events: list[dict[str, str]]) -> dict[str, Any]:
+    """One odd event must not cost the others of its list, so it is only counted."""
+    clicks = [event["impression"] for event in events if event["event"] == "click"]
+    ours = list(filter(state.impressions.is_ours, clicks))
+    state.impressions.clicked(ours)
+    warnings = {
+        'Ignored an event other than "click".': len(clicks) < len(events),
+        "Ignored an impression that this server did not give.": len(ours) < len(clicks),
+        "Counted, but not kept: the server runs without --log.": not state.impressions.log,
+    }
+    return {
+        "accepted": len(ours),
+        "ignored": len(events) - len(ours),
+        "warnings": [warning for warning, holds in warnings.items() if holds],
+    }
+
+
+class Call:
+    """A request for picks. A small one is answered at once, and a large one in slices."""
+
+    def __init__(self, state: AppState, request: Request, asked: Row) -> None:
+        """`asked` is a batch, or else it is about its one pair."""
+        self._state, self._request, self._asked = state, request, asked
+        self.served, self.k = state.live.current, int(asked.get("k") or 3)
+        names, user = self.served.schemas.options, asked.get("user") or ""
+        self.options = _given(asked, names)
+        self.uploads: Row = {}
+        """The keywords `vectors` and `encoder`, which never enter the log."""
+        self.pairs: list[tuple[str, str, Row]]
+        if "pairs" in asked:
+            names |= {"k"}
+            self.pairs = [
+                (pair.get("user") or user, pair["item"], _given(pair, names))
+                for pair in asked["pairs"]
+            ]
+        else:
+            self.pairs = [(user, asked["item"], {})]
+        self._ks: list[int] = [own.get("k", self.k) for _, _, own in self.pairs]
+        if sum(self._ks) > limits.MAX_PICKS:
+            raise InputError(
+                f"Pairs times k may be {limits.MAX_PICKS:,} at most. Send smaller batches."
+            )
+        self._all_options = [own for _, _, own in self.pairs if own]
+        if self.options:
+            self._all_options.append(self.options)
+
+    async def answer(self) -> list[Row]:
+        """Return a `schemas.BatchRow` for each pair."""
+        queries = self._new_queries() if self._all_options else set()
+        if queries or not self._is_small():
+            rows = await while_connected(self._request, self._in_threads(queries))
+        else:
+            if len(self.pairs) > 1:
+                await take_turn()
+            rows = self._rows(self.pairs)
+        self._state.metrics.count_pairs([(row["status"], row["personalised"]) for row in rows])
+        if self._asked.get("log") is not False and "is_head" not in self._request.scope:
+            shown, impressions = [row for row in rows if row["photos"]], self._state.impressions
+            for row, name in zip(shown, impressions.new_ids(len(shown)), strict=True):
+                row["impression"] = name
+            if impressions.log:
+                self._log(rows)
+        return rows
+
+    def _new_queries(self) -> set[str]:
+        queries = {options["query"] for options in self._all_options if options.get("query")}
+        return {query for query in queries if not self.served.explainer.words.is_ready(query)}
+
+    def _is_small(self) -> bool:
+        if self.uploads or sum(self._ks) > limits.SMALL_PICKS:
+            return False
+        number, sizes = self.served.index.item_number, self.served.item_sizes
+        return (
+            max(self._ks, default=0) <= limits.SMALL_K
+            and sum([sizes[number(item)] for _, item, _ in self.pairs]) <= limits.SMALL_CANDIDATES
+            and sum(map(self._listed, self._all_options)) <= limits.SMALL_LISTED
+        )
+
+    def _listed(self, options: Row) -> int:
+        return sum(len(options[name]) for name in self.served.schemas.lists & options.keys())
+
+    async def _in_threads(self, queries: set[str]) -> list[Row]:
+        admission = self._state.admission
+        if len(queries) > limits.MAX_NEW_QUERIES:
+            raise InputError(
+                f"One request may bring {limits.MAX_NEW_QUERIES} new queries at most. Send fewer."
+            )
+        if queries:
+            weights = self.served.explainer.encoder, self._state.options.weights
+            await admission.weights.run(partial(await_weights, *weights, words=True))
+        for query in queries:
+            await admission.words.run(partial(self.served.explainer.words.prepare, query))
+        if sum(self._ks) > limits.HUGE_PICKS:
+            await self._request.scope["budget"].admit_huge()
+        return await self._in_slices()
+
+    async def _in_slices(self) -> list[Row]:
+        """Take turns with other large calls. Each slice is sized by how long the last one took."""
+        rows: list[Any] = [None] * len(self.pairs)
+
+        def answer_slice(numbers: list[int]) -> float:
+            started = time.thread_time()
+            found = self._rows([self.pairs[n] for n in numbers])
+            for number, row in zip(numbers, found, strict=True):
+                rows[number] = row
+            return max(time.thread_time() - started, 1e-4)
+
+        threads, groups, size, seconds = self._state.admission.picks, self._groups(), 1, 0.0
+        while numbers := _at_least(size, groups):
+            spent = await threads.run(partial(answer_slice, numbers), is_admitted=seconds > 0)
+            # Each slice pays again for reading long lists, which must stay a small part of it.
+            seconds = seconds or min(max(SLICE_SECONDS, 4 * spent), 10 * SLICE_SECONDS)
+            size = max(1, int(len(numbers) * min(seconds / spent, 8)))
+        return rows
+
+    def _groups(self) -> Iterator[list[int]]:
+        """Give the numbers of the pairs that must be answered together."""
+        is_spread = self.options.get("page_variety")
+        pages = {user for user, _, own in self.pairs if own.get("page_variety", is_spread)}
+        groups: dict[object, list[int]] = {}
+        for number, (user, _, _) in enumerate(self.pairs):
+            groups.setdefault(user if user in pages else number, []).append(number)
+        most = min(limits.MAX_PAGE, limits.MAX_VALUES // max(self._listed(self.options), 1))
+        if max(map(len, groups.values()), default=0) > most:
+            raise InputError(f"With page_variety, one user may have {most:,} pairs in this batch.")
+        return iter(groups.values())
+
+    def _rows(self, pairs: Sequence[tuple[str, str, Row]]) -> list[Row]:
+        served, aspect = self.served, self.options.get("aspect")
+        asked = [pair if pair[2] else pair[:2] for pair in pairs]
+        answers = served.explainer.answer(asked, self.k, **self.uploads, **self.options)
+        return [
+            {
+                "user": user,
+                "item": item,
+                "photos": [_describe_pick(served, p, own.get("aspect", aspect)) for p in picks],
+                "personalised": bool(picks) and picks[0].personalised,
+                "status": status,
+                "impression": None,
+            }
+            for (user, item, own), (picks, status) in zip(pairs, answers, strict=True)
+        ]
+
+    def _log(self, rows: list[Row]) -> None:
+        index, is_batch, shown = self.served.index, "pairs" in self._asked, []
+        users = {row["user"] for row in rows}
+        # Spelt as the model spells them, so that learning and forgetting find them in the log.
+        ids = {u: index.users[n] if (n := index.user_number(u)) >= 0 else u.strip() for u in users}
+        places = dict.fromkeys(users, 0)
+        asked = self._asked["pairs"] if is_batch else [self._asked]
+        for row, given, (user, item, own) in zip(rows, asked, self.pairs, strict=True):
+            places[user] += 1
+            if row["impression"]:
+                if (position := given.get("position")) is None and is_batch:
+                    position = places[user]
+                first, item = row["photos"][0], index.items[index.item_number(item)]
+                pick = first["photo"], position, first["propensity"], own
+                shown.append(Impression(row["impression"], ids[user], item, *pick))
+        generation, uploads = self.served.model.id, bool(self.uploads)
+        self._state.impressions.served(shown, generation, self.options, uploads=uploads)
+
+    def warnings(self) -> list[str]:
+        """Name what the call's lists hold and the model does not."""
+        if not self.options:
+            return []
+        index, lists = self.served.index, self.options
+        history = [getattr(entry, "item", entry) for entry in lists.get("history", ())]
+        checks = [(name, "photo", lists.get(name, ()), index.photo_number) for name in _NAME_PHOTOS]
+        return [
+            f"Ignored {some(unknown)} in {name}: the model has no such {kind}."
+            for name, kind, ids, number in [
+                *checks,
+                ("history", "item", history, index.item_number),
+            ]
+            if (unknown := [one[:200] for one in ids if number(one) < 0])
+        ]
+
+
+def _given(asked: Row, names: frozenset[str]) -> Row:
+    return {name: value for name, value in asked.items() if name in names and value is not None}
+
+
+def _at_least(size: int, groups: Iterator[list[int]]) -> list[int]:
+    numbers: list[int] = []
+    while len(numbers) < size and (group := next(groups, None)):
+        numbers += group
+    return numbers
+
+
+def _describe_pick(served: Served, pick: Pick, aspect: str | None) -> dict[str, Any]:
+    """Build a `schemas.Photo` by hand: validating our own answer costs more than finding it."""
+    photo, reason = pick.photo, pick.reason
+    reason_url = reason_credit = None
+    if reason is not None:
+        is_given = reason.startswith("given:")
+        if (served.index.is_shown is None and not is_given) or served.is_shown(reason):
+            reason_url, reason_credit = served.url(reason), served.credit(reason)
+        elif not is_given:
+            reason = None
+    return {
+        "photo": photo,
+        "score": pick.score,
+        "url": served.url(photo, aspect),
+        "credit": served.credit(photo),
+        "why": pick.why,
+        "reason": reason,
+        "reason_url": reason_url,
+        "reason_credit": reason_credit,
+        "propensity": pick.propensity,
+        "match": pick.match,
+        "width": pick.width,
+        "height": pick.height,
+        "crop": pick.crop,
+    }
+
+
+def _json_response(body: dict[str, Any]) -> Response:
+    return Response(to_json(body, inf_nan_mode="null"), media_type="application/json")
+
+
+async def _encode_uploads(
+    state: AppState, encoder: str | None, images: Sequence[bytes]
+) -> FloatArray:
+    admission, vectors = state.admission, []
+    sizes = await admission.files.run(partial(_count_pixels, images))
+    await admission.weights.run(partial(await_weights, encoder, state.options.weights))
+    # One at a time, so that other requests' pictures get their turn in between.
+    for number, (image, pixels) in enumerate(zip(images, sizes, strict=True)):
+        work = partial(encode_photos, encoder, state.options.weights, [image], [f"image {number}"])
+        threads = admission.uploads if pixels <= limits.SMALL_PIXELS else admission.large_pictures
+        vectors.append(await threads.run(work))
+    return np.concatenate(vectors)
+
+
+def _count_pixels(images: Sequence[bytes]) -> list[int]:
+    sizes = []
+    for number, image in enumerate(images):
+        try:
+            sizes.append(pixels_to_decode(image, _ENCODERS_SIDE))
+        except UnreadablePhoto as error:
+            raise InputError(f"Cannot read image {number}: {error}.") from error
+    if sum(sizes) > limits.MAX_OWN_PIXELS:
+        raise InputError(f"The images may have {limits.MAX_OWN_PIXELS:,} pixels in all.")
+    return sizes

@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICK := --dim 64 --max-epochs 30
 AGAINST_LIBRARIES := tests/encoders/test_timm.py tests/encoders/test_siglip.py
+WITH_OLDEST := tests/api tests/compat tests/io tests/site/serving/test_serving.py
 
-.PHONY: install photos demo test test-slow test-photos lint smoke
+.PHONY: install photos demo test test-slow test-photos test-oldest lint smoke
 
 install: .venv/.installed
 
@@ -25,6 +26,14 @@ photos: .venv-photos/.installed
 .venv/timm: .venv/.installed
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ timm==1.0.32 torchvision==0.28.0 \
 		transformers==5.27.1 regex sentencepiece
+	touch $@
+
+# Each dependency at the lower bound that pyproject.toml gives it.
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-oldest/oldest.txt
+	.venv-oldest/bin/pip install --quiet --no-compile --constraint .venv-oldest/oldest.txt \
+		--editable ".[serve]" duckdb httpx2 hypothesis polars pytest pytest-xdist zstandard
 	touch $@
 
 # Always on the small synthetic cities, whatever lies under data/.
@@ -49,6 +58,9 @@ test-slow: install
 test-photos: .venv/timm
 	PYTHONPATH=$(CURDIR)/.venv/timm $(BIN)/pytest -m encoder $(AGAINST_LIBRARIES)
 	$(BIN)/pytest -m "encoder and not slow" $(addprefix --ignore=,$(AGAINST_LIBRARIES))
+
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest -n 2 $(WITH_OLDEST)
 
 lint: install
 	$(BIN)/ruff check .

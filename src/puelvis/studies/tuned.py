@@ -13,8 +13,7 @@ from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
 from puelvis.studies.space import Cell
-from puelvis.tracking.artifacts import Run, check_run_format
-from puelvis.tracking.store import Store
+from puelvis.tracking.store import Run, Store, check_run_format
 from puelvis.training.resolve import applies
 
 _LONGEST_TAG = 8000

@@ -1,4 +1,4 @@
-"""The only importer of MLflow."""
+"""Runs in MLflow. Importing the package itself only sets the environment that MLflow reads."""
 
 import os
 
@@ -14,3 +14,7 @@ for _name, _value in {
     "MLFLOW_UV_AUTO_DETECT": "false",  # A logged model is not to install the user's project.
 }.items():
     os.environ.setdefault(_name, _value)
+
+
+class Abandoned(Exception):
+    """Ends a run early on purpose, as pruning does."""

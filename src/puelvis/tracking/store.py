@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import pandas as pd
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
@@ -19,7 +21,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from puelvis.core.errors import InputError, brief, redact
-from puelvis.io.files import home, local_database
+from puelvis.io.files import check_format, home, local_database
 from puelvis.tracking.owner import is_alive
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,9 @@ log = logging.getLogger(__name__)
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 EXPERIMENT = "pu-elvis"
+FORMAT = 1
+"""Of the tags, metrics and artifacts that later commands read back from a run."""
+CASES = "cases.parquet"
 OWNER = "puelvis.owner"
 STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
 _STORED_PATHS = (
@@ -205,3 +210,32 @@ def _follow_move(path: Path) -> None:
                     {"old": old, "new": artifacts.as_uri()},
                 )
             log.info(f"The store has moved. Its runs now find their artifacts in {artifacts}.")
+
+
+def get_run(store: Store, run_id: str) -> Run:
+    try:
+        run = store.client.get_run(run_id)
+    except STORE_ERRORS as error:
+        raise InputError(
+            f"Cannot read the run {run_id!r}: {brief(error)} `puelvis ui` lists the runs."
+        ) from error
+    check_run_format(run)
+    return run
+
+
+def check_run_format(run: Run) -> None:
+    check_format(
+        {"format": run.data.tags.get("puelvis.format", 1)}, FORMAT, f"The run {run.info.run_id}"
+    )
+
+
+def read_cases(store: Store, run: Run) -> pd.DataFrame:
+    check_run_format(run)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return pd.read_parquet(store.client.download_artifacts(run.info.run_id, CASES, folder))
+        except (*STORE_ERRORS, ValueError) as error:
+            raise InputError(
+                f"The run {run.info.run_id} has no readable {CASES}. Only a finished run that "
+                "scored test cases has one."
+            ) from error

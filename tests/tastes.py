@@ -8,9 +8,8 @@ from builders import triads
 from sites import model_of
 
 from puelvis import Dataset, Explainer
-from puelvis.site.feedback.learner import fitted
-from puelvis.site.feedback.placed import Placed
-from puelvis.site.feedback.tables import read_feedback
+from puelvis.site.feedback.learner import refit
+from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
 
 
 @dataclass
@@ -77,5 +76,7 @@ def taste_site(items=60, each=5, width=16, seed=0):
 
 
 def taught(model, **tables):
-    summaries = {name: Placed.of(read_feedback(t), model).summary() for name, t in tables.items()}
-    return fitted(model, summaries)
+    summaries = {
+        name: IndexedFeedback.of(read_feedback(t), model).summary() for name, t in tables.items()
+    }
+    return refit(model, summaries)

@@ -22,7 +22,7 @@ from sklearn.linear_model import Ridge
 from puelvis import Dataset
 from puelvis.encoders.attributes import head_inputs
 from puelvis.site.evaluation.assessment import Assessment
-from puelvis.site.evaluation.feedback import compare
+from puelvis.site.evaluation.comparison import compare
 from puelvis.site.feedback.tables import read_feedback
 from puelvis.site.model.model import SavedModel
 

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 import puelvis
-from puelvis.site.feedback.learner import fitted
-from puelvis.site.feedback.placed import Placed
-from puelvis.site.feedback.tables import read_feedback
+from puelvis.site.feedback.learner import refit
+from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.precompute import precomputed
 
@@ -23,7 +22,7 @@ def trained(folder: Path) -> SavedModel:
 
 def taught(model: SavedModel, feedback: pd.DataFrame) -> SavedModel:
     """Do what `puelvis learn` does, in memory."""
-    return fitted(model, {"figure": Placed.of(read_feedback(feedback), model).summary()})
+    return refit(model, {"figure": IndexedFeedback.of(read_feedback(feedback), model).summary()})
 
 
 def dealt(model: SavedModel, each: int, seed: int) -> SavedModel:

@@ -1,9 +1,14 @@
 """`puelvis.learn` and `puelvis.evaluate`: teach a saved model from feedback, and measure it."""
 
 import logging
-from collections.abc import Sequence
+import re
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import isnan
 from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -14,16 +19,15 @@ from puelvis.core.arrays import FloatArray
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some, unknown_name
 from puelvis.data.dataset import Dataset
-from puelvis.io.files import as_path, check_output, optional_path, write_text
+from puelvis.io.files import as_path, check_output, optional_path, write_json, write_text
 from puelvis.io.options import TableOptions
 from puelvis.io.values import numbers
 from puelvis.site.edits.decisions import decide
 from puelvis.site.edits.sources import Model, is_registered, load_model, with_version
 from puelvis.site.evaluation.assessment import RESERVED, Assessment
-from puelvis.site.evaluation.feedback import compare
-from puelvis.site.evaluation.gain import Learnt, gain_of
-from puelvis.site.feedback.placed import Placed
-from puelvis.site.feedback.tables import read_feedback
+from puelvis.site.evaluation.comparison import compare
+from puelvis.site.evaluation.gain import Learnt, held_out_gain
+from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
 from puelvis.site.model.model import SavedModel
 
 if TYPE_CHECKING:
@@ -50,7 +54,7 @@ def learn(
     Args:
         model: A folder, or an address. There it holds for every version of the name.
         feedback: A table of marks, choices, impressions or totals, or the folder of `serve --log`.
-        name: Feedback of the same name is replaced. That of other names stays.
+        name: Feedback of the same name is reindexed. That of other names stays.
         undo: Forget the feedback of this name.
         **table_options: The flags for reading a table.
     """
@@ -61,16 +65,16 @@ def learn(
     (options,) = sort_keywords(table_options, TableOptions)
     table = read_feedback(feedback, options)
     # All that is slow and can be done beforehand is, since a takedown has to wait for an edit.
-    placed = Placed.of(table, current := load_model(with_version(model)))
+    indexed = IndexedFeedback.of(table, current := load_model(with_version(model)))
     del table
-    if missing := placed.count(~placed.is_known):
+    if missing := indexed.count(~indexed.is_known):
         log.warning(
-            f"{missing:,} {placed.feedback.unit} are of photos that the model lacks, such as "
-            f"{some(placed.unknown_photos)}. They count from the next training that has those."
+            f"{missing:,} {indexed.table.unit} are of photos that the model lacks, such as "
+            f"{some(indexed.unknown_photos)}. They count from the next training that has those."
         )
-    summary, gain = placed.summary(), gain_of(current, name, placed)
-    counted = {placed.feedback.unit: placed.count(placed.is_known)}
-    del placed, current
+    summary, gain = indexed.summary(), held_out_gain(current, name, indexed)
+    counted = {indexed.table.unit: indexed.count(indexed.is_known)}
+    del indexed, current
     before, after = decide(model, lambda m: m.record.with_feedback(name, summary))
     return Learnt.of(name, before, after, counted, gain)
 
@@ -145,9 +149,7 @@ def evaluate(
 
         write_text(as_path(out), feedback_page(found, about, models["model"].about["synthetic"]))
     if track:
-        from puelvis.site.evaluation.tracked import log_assessment
-
-        log_assessment(found, about, optional_path(out))
+        _log_to_mlflow(found, about, optional_path(out))
     return found
 
 
@@ -163,3 +165,32 @@ def _column(dataset: Dataset, name: str, model: SavedModel) -> FloatArray:
     if found.isna().all():
         raise InputError(f"--against {name}: {dataset.name} has no value for the model's photos.")
     return found.to_numpy()
+
+
+def _log_to_mlflow(found: Assessment, about: Mapping[str, str], page: Path | None) -> None:
+    """The answer matters more than its record, so a store that cannot be opened only warns."""
+    from puelvis.tracking.run import tracked
+    from puelvis.tracking.store import Store
+
+    measure = found.measure.replace(" ", "_")
+    groups = {measure: found.policies, "lead_over": found.differences, "personal": found.personal}
+    metrics = {
+        re.sub(r"\W", "_", f"{group}_{name}{end}"): number
+        for group, intervals in groups.items()
+        for name, interval in intervals.items()
+        for end, number in zip(("", "_low", "_high"), interval, strict=True)
+        if not isnan(number)
+    }
+    tags = {"kind": "evaluation", "verdict": found.verdict, "mlflow.note.content": found.answer}
+    try:
+        with (
+            TemporaryDirectory() as folder,
+            tracked(Store(), f"evaluate {Path(about['model']).name}", tags) as run,
+        ):
+            run.log(params=about, metrics=metrics | found.counted)
+            write_json(Path(folder, "figures.json"), found.as_dict())
+            if page:
+                shutil.copyfile(page, Path(folder, "answer.html"))
+            run.log_folder(Path(folder))
+    except (InputError, OSError) as error:
+        log.warning(f"The figures are not in MLflow. {error}")

@@ -5,8 +5,14 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from puelvis.site.evaluation import agreement, off_policy
-from puelvis.site.evaluation.off_policy import ClickLog
+from puelvis.site.evaluation import agreement
+from puelvis.site.evaluation.clicks import (
+    ClickLog,
+    difference_interval,
+    estimate_rate,
+    is_tighter_doubly_robust,
+    rate_interval,
+)
 
 ITEMS, EACH = 30, 4
 
@@ -26,19 +32,19 @@ def simulated(seed, count, popularity=1.0):
 def test_the_estimates_are_those_of_a_plain_loop():
     log, weights, _ = simulated(1, 1500)
     plain = sum(w * c for w, c in zip(weights, log.clicks, strict=True)) / sum(weights)
-    assert off_policy.judge(log, weights, False).value == pytest.approx(plain)
+    assert estimate_rate(log, weights, False).value == pytest.approx(plain)
 
     predicted = []
     for n, item in enumerate(log.item):
         others = np.delete(log.clicks, n)[np.delete(log.item, n) == item]
         predicted.append((others.sum() + 5) / (len(others) + 5 / log.rate))
     robust = np.mean(predicted) + weights @ (log.clicks - predicted) / weights.sum()
-    assert off_policy.judge(log, weights, True).value == pytest.approx(robust)
+    assert estimate_rate(log, weights, True).value == pytest.approx(robust)
 
 
 def test_the_logged_rate_has_wilsons_interval():
     log, _, _ = simulated(2, 3000)
-    found = off_policy.estimate(log, off_policy.judge(log, np.ones(3000), False))
+    found = rate_interval(log, estimate_rate(log, np.ones(3000), False))
     wanted = binomtest(int(log.clicks.sum()), 3000).proportion_ci(method="wilson")
     assert found[1:] == pytest.approx(tuple(wanted), abs=1e-4)
 
@@ -49,9 +55,9 @@ def test_totals_give_what_their_impressions_do(doubly_robust):
     rows = pd.DataFrame({"item": log.item, "weight": weights, "clicks": log.clicks})
     sums = rows.groupby(["item", "weight"], as_index=False)["clicks"].agg(["size", "sum"])
     totals = ClickLog(*(sums[c].to_numpy() for c in ("item", "size", "sum")), sums.index.values)
-    each = off_policy.estimate(log, off_policy.judge(log, weights, doubly_robust))
-    judged = off_policy.judge(totals, sums["weight"].to_numpy(), doubly_robust)
-    assert off_policy.estimate(totals, judged) == pytest.approx(each, rel=0.03)
+    each = rate_interval(log, estimate_rate(log, weights, doubly_robust))
+    judged = estimate_rate(totals, sums["weight"].to_numpy(), doubly_robust)
+    assert rate_interval(totals, judged) == pytest.approx(each, rel=0.03)
 
 
 @pytest.mark.parametrize("doubly_robust", [False, True])
@@ -60,9 +66,9 @@ def test_intervals_hold_the_truth_and_are_not_needlessly_wide(count, doubly_robu
     values, gaps = [], []
     for seed in range(200):
         log, weights, truth = simulated(seed, count)
-        model = off_policy.judge(log, weights, doubly_robust)
-        values.append(off_policy.estimate(log, model))
-        gaps.append(off_policy.difference(log, model, off_policy.judge(log, np.ones(count), False)))
+        model = estimate_rate(log, weights, doubly_robust)
+        values.append(rate_interval(log, model))
+        gaps.append(difference_interval(log, model, estimate_rate(log, np.ones(count), False)))
     lead = truth[1] - truth @ [0.85, 0.05, 0.05, 0.05]
     for found, wanted in (np.array(values), truth[1]), (np.array(gaps), lead):
         assert np.mean((found[:, 1] <= wanted) & (wanted <= found[:, 2])) >= 0.93
@@ -70,15 +76,15 @@ def test_intervals_hold_the_truth_and_are_not_needlessly_wide(count, doubly_robu
 
 
 def test_the_doubly_robust_estimate_is_chosen_only_where_items_differ():
-    assert off_policy.is_tighter_doubly_robust(*simulated(0, 20_000, popularity=1.8)[:2])
-    assert not off_policy.is_tighter_doubly_robust(*simulated(0, 20_000, popularity=0)[:2])
+    assert is_tighter_doubly_robust(*simulated(0, 20_000, popularity=1.8)[:2])
+    assert not is_tighter_doubly_robust(*simulated(0, 20_000, popularity=0)[:2])
 
 
 def test_a_visitors_repeated_impressions_do_not_narrow_the_interval():
     log, weights, _ = simulated(4, 4000)
     again = ClickLog(*(np.repeat(a, 9) for a in (log.item, log.count, log.clicks, log.visitor)))
-    once = off_policy.estimate(log, off_policy.judge(log, weights, False))
-    often = off_policy.estimate(again, off_policy.judge(again, np.repeat(weights, 9), False))
+    once = rate_interval(log, estimate_rate(log, weights, False))
+    often = rate_interval(again, estimate_rate(again, np.repeat(weights, 9), False))
     assert often.high - often.low == pytest.approx(once.high - once.low, rel=0.2)
 
 
@@ -112,6 +118,6 @@ def test_agreement_intervals_allow_for_pairs_that_share_a_photo(items, each):
     for seed in range(150):
         rating, noise = np.random.default_rng(seed).normal(size=(2, len(photo)))
         pairs = agreement.pairs_of_marks(photo, photo % items, rating)
-        found = agreement.agreement(pairs, agreement.hits(pairs, rating + 3**0.5 * noise))
+        found = agreement.agreement(pairs, agreement.score_pairs(pairs, rating + 3**0.5 * noise))
         held.append(found.low <= truth <= found.high)
     assert 0.9 <= np.mean(held) < 1

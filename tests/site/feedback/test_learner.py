@@ -9,9 +9,9 @@ from tastes import taste_site, taught
 
 from puelvis import Explainer
 from puelvis.compat.saved_models import old_stages
-from puelvis.site.feedback import one_table, regression
+from puelvis.site.feedback import regression, tastes
+from puelvis.site.feedback.learner import axis_weights
 from puelvis.site.feedback.pairs import next_pair
-from puelvis.site.feedback.photos import axis_weights
 
 SITE = taste_site()
 COUNT = len(SITE.table)
@@ -39,15 +39,15 @@ def test_the_sparse_equations_give_what_a_dense_gaussian_process_does(has_groups
     seen = regression.Observations(
         sparse.csr_array(design), value, weight, group if has_groups else None, scatter=3.0
     )
-    system = regression.System(seen, own)
-    evidence, mean, _, noise = system.weights(features).fit(spreads)
+    system = regression.EffectEquations(seen, own)
+    evidence, mean, _, noise = system.eliminate(features).fit(spreads)
 
     looks, prior = design @ features, np.array([regression.BASE, 0, 0, 0])
     covariance = looks * spreads**2 @ looks.T + own**2 * design @ design.T + np.diag(1 / weight)
     covariance += has_groups * (own**2 + 0.2**2) * (group[:, None] == group)
     pull = np.linalg.solve(covariance, value - looks @ prior)
     assert mean == pytest.approx(prior + spreads**2 * (looks.T @ pull))
-    assert system.own_terms(features @ mean) == pytest.approx(own**2 * design.T @ pull)
+    assert system.solve(features @ mean) == pytest.approx(own**2 * design.T @ pull)
     squares = (value - looks @ prior) @ pull
     assert noise**2 == pytest.approx((squares + 3 + 2) / (weight.sum() + 2))
     normal = multivariate_normal(looks @ prior, covariance).logpdf(value)
@@ -175,7 +175,7 @@ def test_a_photo_with_less_feedback_is_less_certain(model):
 
 
 def test_a_large_site_fits_its_taste_on_a_part_and_own_terms_on_all(model, monkeypatch):
-    monkeypatch.setattr(one_table, "MAX_PHOTOS", 100)
+    monkeypatch.setattr(tastes, "MAX_PHOTOS", 100)
     merit = SITE.merit + np.random.default_rng(3).normal(size=COUNT)
     totals = SITE.totals(0.05 * np.exp(0.3 * merit), 2000)
     assert SITE.way(taught(model, clicks=totals), merit) > 0.9

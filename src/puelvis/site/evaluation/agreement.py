@@ -1,15 +1,17 @@
-"""The share of same-item pairs of photos that an order puts as people did."""
+"""Compares policies by how often they order two photos of one item as people did."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.site.evaluation.off_policy import Interval, Z, wilson
+from puelvis.site.evaluation.assessment import Assessment, Interval, Z, round_roughly
 
 MAX_PAIRS = 3_000_000
 """Beyond so many, each marked photo is paired with a random few of its item's."""
+_WORTH_KNOWING = 0.05
 
 
 class Preferences(NamedTuple):
@@ -17,6 +19,32 @@ class Preferences(NamedTuple):
 
     better: IntArray
     worse: IntArray
+
+
+def compare_orders(pairs: Preferences, hits: Mapping[str, FloatArray]) -> Assessment:
+    """`hits` says how each policy did on each pair. The first is "model", the second its rival."""
+    policies = {name: agreement(pairs, right) for name, right in hits.items()}
+    others = [name for name in hits if name != "model"]
+    gaps = {name: agreement_gain(pairs, hits["model"], hits[name]) for name in others}
+    gap, count, more = gaps[others[0]], len(pairs.better), None
+    notes: tuple[str, ...] = ()
+    margin = (gap.high - gap.low) / 2
+    if gap.low < 0 < gap.high and margin > _WORTH_KNOWING:
+        times = (1.4 * margin / max(abs(gap.value), _WORTH_KNOWING)) ** 2
+        more = round_roughly(count * (times - 1))
+        notes = (f"The feedback is too small to tell: it needs about {more:,} more pairs.",)
+    counted = {"pairs": count, "photos": len(np.union1d(*pairs))}
+    method = "the share of pairs ordered as people did"
+    return Assessment("agreement", policies, gaps, counted, method, notes=notes, more_needed=more)
+
+
+def pairs_of(
+    rows: pd.DataFrame, group: IntArray, photo: IntArray, loser: IntArray | None
+) -> Preferences:
+    """Pair marks within their groups, or else choices, each of which has a `loser`."""
+    if loser is None:
+        return pairs_of_marks(photo, group, rows["value"].to_numpy(float))
+    return pairs_of_choices(photo, loser, rows["count"].to_numpy(float))
 
 
 def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Preferences:
@@ -29,7 +57,7 @@ def pairs_of_marks(photo: IntArray, group: IntArray, rating: FloatArray) -> Pref
         later = later.clip(max=max(MAX_PAIRS // len(later), 1))
     first = np.repeat(np.arange(len(later)), later)
     second = first + np.repeat(later.cumsum(), later) - np.arange(len(first))
-    return _oriented(photos[first], photos[second], means[first] - means[second])
+    return _orient(photos[first], photos[second], means[first] - means[second])
 
 
 def pairs_of_choices(winner: IntArray, loser: IntArray, count: FloatArray) -> Preferences:
@@ -37,16 +65,16 @@ def pairs_of_choices(winner: IntArray, loser: IntArray, count: FloatArray) -> Pr
     leads = pd.Series(np.where(winner < loser, count, -count))
     leads = leads.groupby([np.minimum(winner, loser), np.maximum(winner, loser)]).sum()
     first, second = (leads.index.get_level_values(level).to_numpy() for level in (0, 1))
-    return _oriented(first, second, leads.to_numpy())
+    return _orient(first, second, leads.to_numpy())
 
 
-def _oriented(first: IntArray, second: IntArray, lead: FloatArray) -> Preferences:
+def _orient(first: IntArray, second: IntArray, lead: FloatArray) -> Preferences:
     differ = np.abs(lead) > 1e-9
     first, second, is_first = first[differ], second[differ], lead[differ] > 0
     return Preferences(np.where(is_first, first, second), np.where(is_first, second, first))
 
 
-def hits(pairs: Preferences, scores: FloatArray) -> FloatArray:
+def score_pairs(pairs: Preferences, scores: FloatArray) -> FloatArray:
     """Return 1 for each pair that higher `scores` put right, and a half for a tie."""
     better, worse = scores[pairs.better], scores[pairs.worse]
     return (better > worse) + (better == worse) / 2
@@ -56,19 +84,18 @@ def agreement(pairs: Preferences, right: FloatArray) -> Interval:
     share = float(right.mean())
     if (right == 0.5).all():
         return Interval(0.5, 0.5, 0.5)
-    # However well a few photos were ordered, they say no more than so many pairs apart would.
+    # The effective number of pairs. A few photos make many pairs, which say little more.
     count = len(np.union1d(*pairs)) / 2
     if 0 < share < 1 and (variance := _variance(pairs, right)):
         count = min(share * (1 - share) / variance, 3 * count)
-    return Interval(share, *wilson(share, count))
+    return Interval.of_share(share, count)
 
 
-def gain(pairs: Preferences, right: FloatArray, other: FloatArray) -> Interval:
+def agreement_gain(pairs: Preferences, right: FloatArray, other: FloatArray) -> Interval:
     gaps = right - other
     # One pair more each way, or three pairs out of three would be a certainty.
     margin = Z * np.sqrt(_variance(pairs, gaps) + 2 * gaps.any() / len(gaps) ** 2)
-    gap = float(gaps.mean())
-    return Interval(gap, max(gap - margin, -1), min(gap + margin, 1))
+    return Interval.of_difference(float(gaps.mean()), margin)
 
 
 def _variance(pairs: Preferences, values: FloatArray) -> float:

@@ -1,12 +1,13 @@
 """How a model's covers compare with other ways to choose them, and what that means in words."""
 
 from dataclasses import dataclass, field
-from math import isnan
-from typing import Any
+from math import isnan, nan, sqrt
+from typing import Any, NamedTuple, Self
 
 from puelvis.core.results import Failure
-from puelvis.site.evaluation.off_policy import Interval
 
+Z = 1.959964
+"""Standard errors on either side of a 95% interval."""
 RESERVED = {
     "model": "the model",
     "baseline": "the baseline model",
@@ -16,9 +17,30 @@ RESERVED = {
 """Any other policy is a column of the dataset."""
 
 
+class Interval(NamedTuple):
+    """An estimate and its 95% interval. All is NaN where nothing is known."""
+
+    value: float = nan
+    low: float = nan
+    high: float = nan
+
+    @classmethod
+    def of_share(cls, share: float, count: float, slack: float = 0) -> Self:
+        """Return Wilson's interval, widened by `slack` at each end."""
+        scale = 1 + Z**2 / count
+        centre = (share + Z**2 / (2 * count)) / scale
+        margin = Z * sqrt(share * (1 - share) / count + (Z / (2 * count)) ** 2) / scale + slack
+        return cls(share, max(centre - margin, 0), min(centre + margin, 1))
+
+    @classmethod
+    def of_difference(cls, difference: float, margin: float) -> Self:
+        """Return the interval of a difference between two shares."""
+        return cls(difference, max(difference - margin, -1), min(difference + margin, 1))
+
+
 @dataclass(frozen=True)
 class Assessment:
-    """What `evaluate` finds with feedback. Intervals are of 95%, and NaN where nothing is known."""
+    """What `evaluate` finds with feedback."""
 
     measure: str
     """Either "click rate" or "agreement"."""
@@ -94,7 +116,7 @@ class Assessment:
         digits = 2 if self.measure == "click rate" else 1
         return f"{round(100 * value, digits) + 0:{sign}.{digits}f}" + ("" if sign else "%")
 
-    def spelt(self, estimate: Interval, sign: str = "") -> str:
+    def format(self, estimate: Interval, sign: str = "") -> str:
         if isnan(estimate.value):
             return "unknown"
         value, low, high = (self.percent(number, sign) for number in estimate)
@@ -123,8 +145,8 @@ class Assessment:
         width = max(map(len, self.policies)) + 2
         table = [f"{'':{width}}{self.measure + ' (95% interval)':30}the model's lead, in points"]
         for name, estimate in self.policies.items():
-            lead = self.spelt(self.differences[name], "+") if name != "model" else ""
-            table.append(f"{name:{width}}{self.spelt(estimate):30}{lead}".rstrip())
+            lead = self.format(self.differences[name], "+") if name != "model" else ""
+            table.append(f"{name:{width}}{self.format(estimate):30}{lead}".rstrip())
         return "\n".join([self.answer, "", *table, "", *self.remarks, self.basis])
 
     @property
@@ -132,8 +154,8 @@ class Assessment:
         if not (found := self.personal):
             return [*self.notes]
         return [
-            f"Each user's own order agrees with them on {self.spelt(found['own'])} of their pairs. "
-            f"That is {self.spelt(found['gain'], '+')} points against a visitor's order.",
+            f"Each user's own order agrees with them on {self.format(found['own'])} of pairs. "
+            f"That is {self.format(found['gain'], '+')} points against a visitor's order.",
             *self.notes,
         ]
 
@@ -142,6 +164,6 @@ def label(policy: str) -> str:
     return RESERVED.get(policy, f"the top photo by {policy}")
 
 
-def rounded(count: float) -> int:
+def round_roughly(count: float) -> int:
     """Keep two digits of a rough number."""
     return int(float(f"{max(count, 1):.2g}"))

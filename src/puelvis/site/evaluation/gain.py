@@ -8,14 +8,11 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.site.evaluation import agreement
-from puelvis.site.evaluation.agreement import Preferences
+from puelvis.site.evaluation.agreement import Preferences, compare_orders, pairs_of, score_pairs
 from puelvis.site.evaluation.assessment import Assessment
 from puelvis.site.evaluation.clicks import Covers, compare_clicks
-from puelvis.site.evaluation.preferences import compare_orders, pairs_of
-from puelvis.site.feedback.learner import Learner, turn_of
-from puelvis.site.feedback.photos import is_showable
-from puelvis.site.feedback.placed import Placed
+from puelvis.site.feedback.learner import Learner, fitting_order, is_showable
+from puelvis.site.feedback.tables import IndexedFeedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.prior import fixed_parts
 from puelvis.site.picks.signals.feedback import users_with_taste
@@ -68,13 +65,13 @@ class Learnt:
     def __str__(self) -> str:
         lines = [f"Forgot the feedback {self.name!r}."]
         for unit, count in self.counted.items():
-            lines = [f"Learnt {self.name!r} from {count:,} {unit}.", self._gained()]
+            lines = [f"Learnt {self.name!r} from {count:,} {unit}.", self._describe_gain()]
         lines.append(f"The best photo changed for {self.covers_changed:.0%} of the items.")
         if self.users:
             lines.append(f"{self.users:,} users have a taste of their own.")
         return "\n".join(lines)
 
-    def _gained(self) -> str:
+    def _describe_gain(self) -> str:
         if not (gain := self.gain) or isnan(gain.differences["baseline"].value):
             return "This feedback is too small, or shows too few covers, to measure a gain on."
         if gain.verdict == "same":
@@ -83,7 +80,7 @@ class Learnt:
         unclear = "" if gain.verdict in ("better", "worse") else " That may be chance."
         return (
             f"On held-out feedback, the {gain.measure} goes from {before} to {after}: "
-            f"{gain.spelt(gain.differences['baseline'], '+')} points.{unclear}"
+            f"{gain.format(gain.differences['baseline'], '+')} points.{unclear}"
         )
 
 
@@ -92,29 +89,29 @@ def _best_photos(model: SavedModel) -> pd.Series:
     return catalogue["key"].loc[scores.groupby(catalogue["item"]).idxmax()]
 
 
-def gain_of(model: SavedModel, name: str, placed: Placed) -> Assessment | None:
+def held_out_gain(model: SavedModel, name: str, indexed: IndexedFeedback) -> Assessment | None:
     """Compare the shared score with the table `name` ("model") and before it ("baseline")."""
     learner, tables = Learner(model), model.record.feedback
-    turn = placed.feedback.is_clicks, name
-    earlier = {key: t for key, t in tables.items() if turn_of(key, t) < turn and key != name}
+    turn = indexed.table.is_clicks, name
+    earlier = {key: t for key, t in tables.items() if fitting_order(key, t) < turn and key != name}
     before = learner.fit(earlier, personal=False)
     del tables
-    placed, fold = placed.where(placed.is_known).folded()
-    is_large = len(fold) > _LARGE or len(np.unique(placed.photo)) > _LARGE / 10
-    parts: list[tuple[Placed, FloatArray]] = []
+    indexed, fold = indexed.where(indexed.is_known).split()
+    is_large = len(fold) > _LARGE or len(np.unique(indexed.photo)) > _LARGE / 10
+    parts: list[tuple[IndexedFeedback, FloatArray]] = []
     for number in np.unique(fold)[: 1 if is_large else None]:
         if not (is_held := fold == number).all():
-            after = learner.taught(before, placed.where(~is_held).summary(), personal=False)
-            parts.append((placed.where(is_held), after.score))
+            after = learner.update(before, indexed.where(~is_held).summary(), personal=False)
+            parts.append((indexed.where(is_held), after.score))
     if not parts:
         return None
-    if placed.feedback.is_clicks:
-        return _in_clicks(parts, before.score, learner.photos.item)
+    if indexed.table.is_clicks:
+        return _in_clicks(parts, before.score, learner.item)
     return _in_pairs(parts, before.score)
 
 
 def _in_clicks(
-    parts: list[tuple[Placed, FloatArray]], before: FloatArray, item: IntArray
+    parts: list[tuple[IndexedFeedback, FloatArray]], before: FloatArray, item: IntArray
 ) -> Assessment:
     """Each score's cover is the best of the photos that the feedback has."""
     photo = np.concatenate([part.photo for part, _ in parts])
@@ -126,21 +123,23 @@ def _in_clicks(
 
     after = np.concatenate([covers(score, part.photo) for part, score in parts])
     policies = {"model": Covers(after), "baseline": Covers(covers(before, photo))}
-    rows = pd.concat([part.feedback.rows for part, _ in parts])
+    rows = pd.concat([part.table.rows for part, _ in parts])
     if "propensity" in rows and rows["propensity"].isna().any():
         rows = rows.drop(columns="propensity")
     return compare_clicks(rows, photo, item, policies)
 
 
-def _in_pairs(parts: list[tuple[Placed, FloatArray]], before: FloatArray) -> Assessment | None:
+def _in_pairs(
+    parts: list[tuple[IndexedFeedback, FloatArray]], before: FloatArray
+) -> Assessment | None:
     """Marks that are spread thinly over items are paired across them."""
     for within in (1, 0):
-        each = [pairs_of(p.feedback.rows, p.item * within, p.photo, p.loser) for p, _ in parts]
+        each = [pairs_of(p.table.rows, p.item * within, p.photo, p.loser) for p, _ in parts]
         pairs = Preferences(*np.concatenate(each, axis=1))
         if len(pairs.better) >= _ENOUGH_PAIRS:
             break
     if not len(pairs.better):
         return None
-    after = [agreement.hits(own, score) for own, (_, score) in zip(each, parts, strict=True)]
-    hits = {"model": np.concatenate(after), "baseline": agreement.hits(pairs, before)}
+    after = [score_pairs(own, score) for own, (_, score) in zip(each, parts, strict=True)]
+    hits = {"model": np.concatenate(after), "baseline": score_pairs(pairs, before)}
     return compare_orders(pairs, hits)

@@ -1,47 +1,78 @@
 """Fits a model to all the feedback in its record, and scores its photos by the fit.
 
 `model.learnt` holds the fit. A photo's score is the sum of
-    the built-in signals' parts  @ `signals`, which the stage `feedback` works out,
-    its embedding @ `looks`, its colour * `colour`, and its `own` term, if its key is in `keys`.
+    the built-in signals' parts @ `signals`, which the stage `feedback` works out,
+    its embedding @ `looks`, its colour * `colour`, and its effect in `own`, found through `keys`.
 The last three are the catalogue's column `feedback`. A user in `users` adds a row of `tastes`.
 """
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray, IntArray, spans
-from puelvis.site.feedback import one_table
-from puelvis.site.feedback.observations import Rows, rows_of
-from puelvis.site.feedback.photos import axis_weights, places_of
-from puelvis.site.feedback.summary import kind_of
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.site.feedback.summary import kind_of, photo_numbers
 from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import shown
 from puelvis.site.picks.prior import photos_of
 from puelvis.site.picks.signals.feedback import REWEIGHED, reweighed_parts
 
 _BLOCK = 2**14
 _COLUMNS = ["feedback", "uncertainty"]
+_VARIANCE_SAMPLE = 2048
+_LEADING_AXES, _DETAIL_SHARE = 4, 0.5
+
+
+def refit(model: SavedModel, tables: Mapping[str, pd.DataFrame]) -> SavedModel:
+    """Forget what the model has learnt, and learn from these summaries."""
+    model = replace(model, catalogue=model.catalogue.drop(columns=_COLUMNS, errors="ignore"))
+    if not tables:
+        return replace(model, learnt={})
+    learner = Learner(model)
+    fit = learner.fit(tables)
+    learnt = {} if fit is learner.built_in else learner.to_arrays(fit)
+    return score_new_photos(replace(model, learnt=learnt))
+
+
+def score_new_photos(model: SavedModel) -> SavedModel:
+    """Fill the columns `feedback` and `uncertainty` for the photos that have none yet."""
+    if not (learnt := model.learnt):
+        return model
+    catalogue = model.catalogue
+    score, spread = catalogue.reindex(columns=_COLUMNS).to_numpy(np.float32).T.copy()
+    if not len(new := np.flatnonzero(~(spread > 0))):
+        return model
+    entry = pd.Index(learnt["keys"]).get_indexer(catalogue["key"].to_numpy()[new])
+    score[new] = learnt["own"][entry] + learnt["colour"] * _colour(catalogue)[new]
+    variance, rows = learnt["own_variance"][entry] + 1e-12, catalogue["row"].to_numpy()[new]
+    if model.embeddings is not None:
+        for span in spans(len(new), _BLOCK):
+            embeddings = model.embeddings[rows[span]]
+            score[new[span]] += embeddings @ learnt["looks"]
+            variance[span] += embeddings**2 @ learnt["looks_variance"]
+    spread[new] = np.sqrt(variance)
+    return replace(model, catalogue=catalogue.assign(feedback=score, uncertainty=spread))
+
+
+fitted, scored = refit, score_new_photos
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A score that is linear in a photo's signals and looks, plus a term of its own."""
+    """A score that is linear in a photo's signals and embedding, plus the photo's own effect."""
 
     score: FloatArray
-    signals: FloatArray
-    looks: FloatArray
-    own: FloatArray
-    own_variance: FloatArray
-    """By place, and last for a photo without feedback."""
-    looks_variance: FloatArray
+    signal_weights: FloatArray
+    embedding_weights: FloatArray
+    embedding_variances: FloatArray
+    effects: FloatArray
+    effect_variances: FloatArray
+    """For each photo, and last for one without feedback."""
     tastes: pd.DataFrame
-    """Weights of the looks, by user."""
-    strength: float = 0.0
-    """The chance that the latest table added something."""
+    """More weights of the embedding, by user."""
 
 
 class Learner:
@@ -52,60 +83,76 @@ class Learner:
         self._model = model = replace(model, learnt={"signals": np.ones(len(REWEIGHED))})
         photos = photos_of(model)
         self._rows, self._axes = photos["row"].to_numpy(), axis_weights(model)
-        signals = np.column_stack([reweighed_parts(model, photos), _colour(photos)])
-        self.photos = one_table.Covariates(photos["item_number"].to_numpy(), signals, self._looks)
+        self.item: IntArray = photos["item_number"].to_numpy()
+        self.signals = np.column_stack([reweighed_parts(model, photos), _colour(photos)])
 
-    @cached_property
-    def built_in(self) -> Fit:
-        weights = np.append(np.ones(len(REWEIGHED)), 0)
-        count, none = len(self._rows), np.zeros(len(self._axes))
-        tastes = pd.DataFrame(np.zeros((0, len(none))))
-        score = self.photos.signals @ weights
-        return Fit(score, weights, none, np.zeros(count), np.ones(count + 1), none, tastes)
+        weights, zeros = np.append(np.ones(len(REWEIGHED)), 0), np.zeros(len(self._axes))
+        effects, variances = np.zeros(len(photos)), np.ones(len(photos) + 1)
+        tastes = pd.DataFrame(np.zeros((0, len(zeros))))
+        self.built_in = Fit(
+            self.signals @ weights, weights, zeros, zeros, effects, variances, tastes
+        )
+
+    def embeddings(self, photos: IntArray) -> FloatArray:
+        if self._model.embeddings is None:
+            return np.zeros((len(photos), 0))
+        return self._model.embeddings[self._rows[photos]] * self._axes
+
+    def spread(self, values: FloatArray) -> float:
+        """Return the standard deviation within items."""
+        means = np.bincount(self.item, values) / np.bincount(self.item)
+        return float(np.sqrt(np.mean((values - means[self.item]) ** 2)))
 
     def fit(self, tables: Mapping[str, pd.DataFrame], *, personal: bool = True) -> Fit:
         fit = self.built_in
-        for name in sorted(tables, key=lambda name: turn_of(name, tables[name])):
-            fit = self.taught(fit, tables[name], personal=personal)
+        for name in sorted(tables, key=lambda name: fitting_order(name, tables[name])):
+            fit = self.update(fit, tables[name], personal=personal)
         return fit
 
-    def taught(self, before: Fit, summary: pd.DataFrame, *, personal: bool = True) -> Fit:
-        photos, kind = self.photos, kind_of(summary)
-        if (rows := self._rows_of(summary, kind)) is None:
-            return before
-        new = one_table.learn(photos, before.score, rows, kind)
-        merit = new.base * before.score + photos.signals @ new.signals + new.own
-        for span in spans(len(merit), _BLOCK):
-            merit[span] += self._looks(np.arange(span.start, span.stop)) @ new.looks
-        # The score keeps its size, so that boosts and a request's options keep their say.
-        size = photos.spread(before.score)
-        size += new.strength * max(1 - size, 0)
-        scale = size / spread if (spread := photos.spread(merit)) > 1e-6 else 1.0
-        tastes = before.tastes
+    def update(self, old: Fit, summary: pd.DataFrame, *, personal: bool = True) -> Fit:
+        """Learn one more table. Its photos that the model lacks count when they come back."""
+        from puelvis.site.feedback import tastes  # It imports SciPy, which no other edit needs.
+
+        names = summary.columns.intersection(["photo", "loser"])
+        numbers = {name: photo_numbers(self._model, summary[name].to_numpy()) for name in names}
+        if not (is_known := np.min([*numbers.values()], 0) >= 0).any():
+            return old
+        rows = tastes.to_responses(summary.assign(**numbers)[is_known], kind_of(summary), self.item)
+        if not rows.value.any():
+            return old
+
+        new = tastes.fit_shared(self, old.score, rows)
+        score = new.base * old.score + self.signals @ new.signal_weights + new.effects
+        for span in spans(len(score), _BLOCK):
+            score[span] += self.embeddings(np.arange(span.start, span.stop)) @ new.embedding_weights
+        # The score keeps its spread, so that boosts and a request's options keep their say.
+        wanted = self.spread(old.score)
+        wanted += new.confidence * max(1 - wanted, 0)
+        scale = wanted / spread if (spread := self.spread(score)) > 1e-6 else 1.0
+        users = old.tastes
         if personal:
-            users, weights = one_table.learn_users(photos, merit, rows, kind)
-            tastes = tastes.add(pd.DataFrame(scale * weights, users), fill_value=0)
+            users = users.add(scale * tastes.fit_personal(self, score, rows), fill_value=0)
         return Fit(
-            scale * merit,
-            scale * (new.base * before.signals + new.signals),
-            scale * (new.base * before.looks + new.looks),
-            scale * (new.base * before.own + new.own),
-            scale**2 * new.own_variance,
-            scale**2 * new.looks_variance,
-            tastes,
-            new.strength,
+            scale * score,
+            scale * (new.base * old.signal_weights + new.signal_weights),
+            scale * (new.base * old.embedding_weights + new.embedding_weights),
+            scale**2 * new.embedding_variances,
+            scale * (new.base * old.effects + new.effects),
+            scale**2 * new.effect_variances,
+            users,
         )
 
-    def arrays(self, fit: Fit) -> dict[str, np.ndarray]:
-        """Return the fit as `model.learnt`, which knows a photo by its key and not its place."""
-        seen = np.flatnonzero((fit.own != 0) | (fit.own_variance[:-1] != fit.own_variance[-1]))
+    def to_arrays(self, fit: Fit) -> dict[str, np.ndarray]:
+        """Return the fit as `model.learnt`, which knows a photo by its key and not its number."""
+        variances = fit.effect_variances
+        seen = np.flatnonzero((fit.effects != 0) | (variances[:-1] != variances[-1]))
         floats = {
-            "signals": fit.signals[:-1],
-            "colour": fit.signals[-1:],
-            "looks": fit.looks * self._axes,
-            "looks_variance": fit.looks_variance * self._axes**2,
-            "own": np.append(fit.own[seen], 0),
-            "own_variance": fit.own_variance[[*seen, -1]],
+            "signals": fit.signal_weights[:-1],
+            "colour": fit.signal_weights[-1:],
+            "looks": fit.embedding_weights * self._axes,
+            "looks_variance": fit.embedding_variances * self._axes**2,
+            "own": np.append(fit.effects[seen], 0),
+            "own_variance": variances[[*seen, -1]],
             "tastes": fit.tastes.to_numpy() * self._axes,
         }
         return {name: np.ascontiguousarray(a, np.float32) for name, a in floats.items()} | {
@@ -113,54 +160,30 @@ class Learner:
             "users": np.frombuffer(bytearray(json.dumps([*fit.tastes.index]), "ascii"), np.uint8),
         }
 
-    def _looks(self, places: IntArray) -> FloatArray:
-        if self._model.embeddings is None:
-            return np.zeros((len(places), 0))
-        return self._model.embeddings[self._rows[places]] * self._axes
 
-    def _rows_of(self, summary: pd.DataFrame, kind: str) -> Rows | None:
-        """Leave out photos that the model lacks. They count again when they come back."""
-        names = summary.columns.intersection(["photo", "loser"])
-        places = {name: places_of(self._model, summary[name].to_numpy()) for name in names}
-        if not (is_known := np.min([*places.values()], 0) >= 0).any():
-            return None
-        rows = rows_of(summary.assign(**places)[is_known], kind, self.photos.item)
-        return rows if rows.value.any() else None
-
-
-def turn_of(name: str, summary: pd.DataFrame) -> tuple[bool, str]:
-    """Order the tables. Clicks come last, and so have the last word."""
+def fitting_order(name: str, summary: pd.DataFrame) -> tuple[bool, str]:
+    """Clicks come last, and so have the last word."""
     return kind_of(summary) == "clicks", name
 
 
-def fitted(model: SavedModel, tables: Mapping[str, pd.DataFrame]) -> SavedModel:
-    """Forget what the model has learnt, and learn from these summaries."""
-    model = replace(model, catalogue=model.catalogue.drop(columns=_COLUMNS, errors="ignore"))
-    if not tables:
-        return replace(model, learnt={})
-    learner = Learner(model)
-    fit = learner.fit(tables)
-    return scored(replace(model, learnt={} if fit is learner.built_in else learner.arrays(fit)))
+def axis_weights(model: SavedModel) -> FloatArray:
+    """Return a factor for each axis of the embeddings, under which their variances add up to 1.
+
+    The embeddings are whitened. A taste is likelier to lie along the leading axes, so a hundred
+    choices go much further if those count for more.
+    """
+    if model.projection is None or model.embeddings is None:
+        return np.zeros(0, np.float32)
+    width, content = model.embeddings.shape[1], model.projection.content_width
+    ranks = np.append(np.arange(content), np.arange(width - content))
+    shares = np.where(np.arange(width) < content, 1, _DETAIL_SHARE) / (ranks + _LEADING_AXES)
+    sample = model.embeddings[:: max(len(model.embeddings) // _VARIANCE_SAMPLE, 1)]
+    return np.sqrt(shares / shares.sum() / (sample.var(0) + 1e-3 / width)).astype(np.float32)
 
 
-def scored(model: SavedModel) -> SavedModel:
-    """Fill the columns `feedback` and `uncertainty` for the photos that have none yet."""
-    if not (learnt := model.learnt):
-        return model
-    catalogue = model.catalogue
-    score, spread = catalogue.reindex(columns=_COLUMNS).to_numpy(np.float32).T.copy()
-    if not len(new := np.flatnonzero(~(spread > 0))):
-        return model
-    own = pd.Index(learnt["keys"]).get_indexer(catalogue["key"].to_numpy()[new])
-    score[new] = learnt["own"][own] + learnt["colour"] * _colour(catalogue)[new]
-    variance, rows = learnt["own_variance"][own] + 1e-12, catalogue["row"].to_numpy()[new]
-    if model.embeddings is not None:
-        for span in spans(len(new), _BLOCK):
-            embeddings = model.embeddings[rows[span]]
-            score[new[span]] += embeddings @ learnt["looks"]
-            variance[span] += embeddings**2 @ learnt["looks_variance"]
-    spread[new] = np.sqrt(variance)
-    return replace(model, catalogue=catalogue.assign(feedback=score, uncertainty=spread))
+def is_showable(model: SavedModel) -> BoolArray:
+    """Mark the photos that moderation allows and that have no flaw."""
+    return shown(model.catalogue) & (model.catalogue["flaw"] == "").to_numpy()
 
 
 def _colour(catalogue: pd.DataFrame) -> FloatArray:

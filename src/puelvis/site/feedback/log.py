@@ -139,7 +139,7 @@ class Log:
                 name = f"{datetime.now(UTC):{_HOUR}}-{self._writer}.jsonl"
                 try:
                     (self.folder / table).mkdir(parents=True, exist_ok=True)
-                    with _locked(self.folder):
+                    with _lock(self.folder):
                         _append(self.folder / table / name, b"".join(taken))
                 except OSError:
                     waiting.extendleft(reversed(taken))
@@ -151,7 +151,7 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _locked(folder: Path) -> FileLock:
+def _lock(folder: Path) -> FileLock:
     return FileLock(folder / ".lock")
 
 
@@ -172,7 +172,7 @@ def _append(path: Path, lines: bytes) -> None:
 def prepare_log(folder: Path) -> None:
     """Make the folder, and clear away what a killed writer left half done."""
     (folder / "impressions").mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
+    with _lock(folder):
         for table in _TABLES:
             for scratch in (folder / table).glob(".*.partial.*"):
                 scratch.unlink()
@@ -199,7 +199,7 @@ def expire_log(folder: Path, days: float) -> None:
     for table in _TABLES:
         for path in (folder / table).glob("????-??-??T??-*.jsonl*"):
             if path.name < oldest:
-                with _locked(folder):
+                with _lock(folder):
                     path.unlink(missing_ok=True)
 
 
@@ -239,16 +239,16 @@ def forget_in_log(folder: Path, is_forgotten: IsForgotten, since: float = 0) -> 
 
 
 def _remove_rows(path: Path, column: str, values: pa.Array) -> None:
-    def marked() -> Iterator[tuple[bytes, BoolArray]]:
+    def mark_rows() -> Iterator[tuple[bytes, BoolArray]]:
         for lines, rows in _blocks(path, [column]):
             yield lines, pc.is_in(rows[column], values).to_numpy()
 
-    if not any(is_removed.any() for _, is_removed in marked()):
+    if not any(is_removed.any() for _, is_removed in mark_rows()):
         return
-    with _locked(path.parents[1]):
+    with _lock(path.parents[1]):
         kept = 0
         with atomic(path) as scratch, pa.output_stream(scratch) as file:
-            for lines, is_removed in marked():
+            for lines, is_removed in mark_rows():
                 rows = filter(bytes.strip, lines.splitlines(keepends=True))
                 kept += file.write(b"".join(compress(rows, ~is_removed)))
         if not kept:
@@ -335,12 +335,12 @@ def _blocks(path: Path, names: list[str]) -> Iterator[tuple[bytes, pa.Table]]:
         while more := file.read(_BLOCK_BYTES):
             lines, end, rest = (rest + more).rpartition(b"\n")
             if end:
-                yield _parsed(path, lines + end, names)
+                yield _parse(path, lines + end, names)
         if _is_row(rest):
-            yield _parsed(path, rest + b"\n", names)
+            yield _parse(path, rest + b"\n", names)
 
 
-def _parsed(path: Path, lines: bytes, names: list[str]) -> tuple[bytes, pa.Table]:
+def _parse(path: Path, lines: bytes, names: list[str]) -> tuple[bytes, pa.Table]:
     schema = _schema(names)
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
@@ -352,7 +352,7 @@ def _parsed(path: Path, lines: bytes, names: list[str]) -> tuple[bytes, pa.Table
             check_format(json.loads(whole[0]), FORMAT, path)
             raise InputError(f"{path} is damaged: {brief(error)}") from error
         log.warning(f"Passed over {len(every) - len(whole):,} damaged lines of {path}.")
-        return _parsed(path, b"".join(whole), names) if whole else (b"", schema.empty_table())
+        return _parse(path, b"".join(whole), names) if whole else (b"", schema.empty_table())
     check_format({"format": pc.max(rows["format"]).as_py() or FORMAT}, FORMAT, path)
     return lines, rows
 

@@ -1,19 +1,24 @@
-"""The compact table that a model's record keeps of some feedback, and what was learnt from.
+"""The compact table that a model's record keeps of some feedback, and which rows went into it.
 
 It names photos by their keys, so it holds for any model of the site. Its columns are `photo`,
 `user`, `count` and `value` as they were read, with `loser` for choices. Clicks are added up by
 photo and user, beside their `exposure`: the impressions, each weighed by how much its position, day
-and user click anyway. `attrs` holds the format, the kind, and how to know the rows again.
+and user click anyway. `attrs` holds the format, the kind, and a fingerprint of the rows.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.io.files import check_format
-from puelvis.site.feedback.tables import FeedbackTable
+
+if TYPE_CHECKING:
+    from puelvis.site.feedback.tables import FeedbackTable
+    from puelvis.site.model.model import SavedModel
 
 FORMAT = 1
 MAX_USER_ROWS = 1_000_000
@@ -25,7 +30,7 @@ _PHOTO_CLICKS, _OTHER_CLICKS = 8, 4
 _SKETCH = 64
 
 
-def summary_of(feedback: FeedbackTable, item: IntArray) -> pd.DataFrame:
+def summarise(feedback: FeedbackTable, item: IntArray) -> pd.DataFrame:
     """`item` numbers each row's item from 0."""
     rows = feedback.rows
     if feedback.is_clicks:
@@ -49,23 +54,35 @@ def kind_of(summary: pd.DataFrame) -> str:
     return summary.attrs["kind"]
 
 
-def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
-    """Fit clicks as a product of rates, a factor at a time, and keep those that are no merit.
+def photo_numbers(model: SavedModel, keys: IntArray) -> IntArray:
+    """Return each photo's number in the catalogue, or -1. `keys` are hashes of their ids."""
+    wanted, distinct = pd.factorize(np.asarray(keys, np.uint64))
+    found = pd.Index(distinct).get_indexer(model.catalogue["key"].to_numpy())
+    numbers = np.full(len(distinct), -1)
+    numbers[found[found >= 0]] = np.flatnonzero(found >= 0)
+    return numbers[wanted]
 
-    The photo's factor comes last and is held back, so that what a position could explain as well
-    as a photo goes to the position.
+
+def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
+    """Fit clicks as a product of rates, and weigh impressions by those of position, day and user.
+
+    The photo's rate is fitted last and is shrunk, so that a position gets whatever it explains as
+    well as a photo does.
     """
     count, clicks = rows["count"].to_numpy(float), rows["value"].to_numpy(float)
-    others = {}
+    nuisances = {}
     if "position" in rows:
-        others["position"] = rows["position"].to_numpy(), 0.5
+        nuisances["position"] = rows["position"].to_numpy(), 0.5
     if "time" in rows:
-        others["day"] = pd.factorize(rows["time"] // _DAY, use_na_sentinel=False)[0], _OTHER_CLICKS
+        nuisances["day"] = (
+            pd.factorize(rows["time"] // _DAY, use_na_sentinel=False)[0],
+            _OTHER_CLICKS,
+        )
     if len(rows["user"].cat.categories) > 1:
-        others["user"] = rows["user"].cat.codes.to_numpy(), _OTHER_CLICKS
-    if not others or not clicks.any():
+        nuisances["user"] = rows["user"].cat.codes.to_numpy(), _OTHER_CLICKS
+    if not nuisances or not clicks.any():
         return count
-    factors = {"item": (item, 1e-9), **others}
+    factors = {"item": (item, 1e-9), **nuisances}
     factors["photo"] = rows["photo"].cat.codes.to_numpy(), _PHOTO_CLICKS
     got = {name: np.bincount(codes, clicks) for name, (codes, _) in factors.items()}
     rates = {name: np.ones(len(totals)) for name, totals in got.items()}
@@ -76,7 +93,7 @@ def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
             expected *= (rate / rates[name])[codes]
             rates[name] = rate
     exposure = count.copy()
-    for name, (codes, _) in others.items():
+    for name, (codes, _) in nuisances.items():
         exposure *= rates[name][codes]
     return exposure * (count.sum() / exposure.sum())
 

@@ -1,7 +1,7 @@
-"""Reads a table of feedback. Its columns say whether it holds marks, choices or clicks."""
+"""Reads marks, choices or clicks, finds their photos in a model, and cuts them into folds."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -10,14 +10,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, some
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.frames import is_frame
+from puelvis.io.ids import match_id
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
 from puelvis.site.feedback.log import is_log, read_log
+from puelvis.site.feedback.summary import photo_numbers, summarise
+from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,8 @@ COLUMNS: dict[Kind, tuple[str, ...]] = {
 }
 """The first that a table has counts. An export of clicks may well carry a place's rating."""
 _NUMBERS = ("rating", "count", "clicked", "propensity", "impressions", "clicks")
+FOLDS = 5
+_ITEMS_TO_FOLD = 25
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def read_feedback(
     kinds = [kind for kind, columns in COLUMNS.items() if set(columns) <= set(table.columns)]
     if len(kinds) > 1:
         log.warning(f"{name} is read as {kinds[0]}, though it has the columns of {kinds[1]} too.")
-    rows = _rows(_filled(table, kinds[0], name), kinds[0], name, options)
+    rows = _to_rows(_drop_blanks(table, kinds[0], name), kinds[0], name, options)
     del table
     pa.default_memory_pool().release_unused()  # Or a large log's text would stay, unused.
     if rows.empty:
@@ -94,7 +99,7 @@ def read_feedback(
     return FeedbackTable(kinds[0], rows.reset_index(drop=True), name)
 
 
-def _filled(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
+def _drop_blanks(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
     """Leave out the rows that say nothing. A blank click is none, as after a left join."""
     for name in {"clicked", "clicks"}.intersection(COLUMNS[kind]):
         if len(table) and table[name].isna().all():
@@ -112,7 +117,7 @@ def _filled(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
     return table[~is_blank]
 
 
-def _rows(table: pd.DataFrame, kind: Kind, source: str, options: TableOptions) -> pd.DataFrame:
+def _to_rows(table: pd.DataFrame, kind: Kind, source: str, options: TableOptions) -> pd.DataFrame:
     def checked(name: str, low: float, high: float | FloatArray, rule: str) -> pd.Series:
         values = table[name]
         if len(wrong := values[(values < low) | (values > high)]):
@@ -156,3 +161,89 @@ def _seconds(times: pd.Series, source: str, options: TableOptions) -> pd.Series:
             return pd.Series(np.nan, times.index)
         times = parse_dates(times, options.date_order, source)
     return (times.dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds()
+
+
+@dataclass(frozen=True)
+class IndexedFeedback:
+    """Feedback with each row's photo and item as numbers in a catalogue, or -1 if it lacks them."""
+
+    table: FeedbackTable
+    photo: IntArray
+    item: IntArray
+    loser: IntArray | None
+
+    @classmethod
+    def of(cls, feedback: FeedbackTable, model: SavedModel) -> "IndexedFeedback":
+        """Spell ids as the model does, and leave out the users whom it has forgotten."""
+        catalogue, rows, numbers = model.catalogue, feedback.rows, {}
+        for column in rows.columns.intersection(["photo", "loser"]):
+            ids = rows[column].cat.categories
+            if (missing := photo_numbers(model, keys_of(ids)) < 0).any():
+                known, spelt = set(catalogue["photo"].tolist()), ids.to_numpy(object, copy=True)
+                spelt[missing] = [match_id(text, known) for text in spelt[missing]]
+                codes, ids = pd.factorize(pd.Index(spelt, dtype="str"))
+                respelt = pd.Categorical.from_codes(codes[rows[column].cat.codes], ids)
+                rows = rows.assign(**{column: respelt})
+            numbers[column] = photo_numbers(model, keys_of(ids)).astype(np.int32)[
+                rows[column].cat.codes
+            ]
+        items = np.append(pd.factorize(catalogue["item"])[0], -1).astype(np.int32)
+        photo, users = numbers["photo"], rows["user"].cat
+        every = cls(replace(feedback, rows=rows), photo, items[photo], numbers.get("loser"))
+        indexed = every.where(~model.record.forgets(users.categories)[users.codes])
+        if not indexed.is_known.any():
+            raise InputError(
+                f"{feedback.source} has no feedback on this model's photos. It names "
+                f"{some(rows['photo'].cat.categories)}, and the model {some(catalogue['photo'])}."
+            )
+        return indexed
+
+    @property
+    def is_known(self) -> BoolArray:
+        return (self.photo if self.loser is None else np.minimum(self.photo, self.loser)) >= 0
+
+    @property
+    def unknown_photos(self) -> list[str]:
+        rows, sides = self.table.rows, {"photo": self.photo, "loser": self.loser}
+        return [
+            p for n, side in sides.items() if side is not None for p in rows[n][side < 0].unique()
+        ]
+
+    def count(self, chosen: BoolArray) -> int:
+        """Return how many marks, choices or impressions some rows hold."""
+        return round(self.table.rows["count"].to_numpy()[chosen].sum(dtype=float))
+
+    def where(self, chosen: BoolArray | IntArray) -> "IndexedFeedback":
+        if chosen.dtype == bool and chosen.all():
+            return self
+        feedback = replace(self.table, rows=self.table.rows.iloc[chosen])
+        loser = None if self.loser is None else self.loser[chosen]
+        return IndexedFeedback(feedback, self.photo[chosen], self.item[chosen], loser)
+
+    def summary(self) -> pd.DataFrame:
+        return summarise(self.table, self.item + 1)
+
+    def split(self) -> tuple["IndexedFeedback", IntArray]:
+        """Return the same feedback, and a fold for each row.
+
+        Marks of one photo stay together, as do choices of one pair. A row of totals is shared out.
+        """
+        rng, rows = np.random.default_rng(0), self.table.rows
+        if self.table.kind == "impressions":
+            return self, rng.integers(FOLDS, size=len(rows), dtype=np.int8)
+        if self.table.kind == "totals":
+            clicks, misses = (
+                rng.multinomial(n.round().astype(int), np.full(FOLDS, 1 / FOLDS)).ravel()
+                for n in (rows["value"], rows["count"] - rows["value"])
+            )
+            cells = np.flatnonzero(clicks + misses)
+            parts = self.where(cells // FOLDS)
+            rows = parts.table.rows.assign(count=(clicks + misses)[cells], value=clicks[cells])
+            return replace(parts, table=replace(self.table, rows=rows)), cells % FOLDS
+        unit: np.ndarray
+        if self.loser is not None:
+            unit = self.table.keys() + self.table.keys("loser")
+        else:  # By item, no pair is lost between two folds.
+            unit = self.item if len(np.unique(self.item)) >= _ITEMS_TO_FOLD else self.photo
+        distinct, number = np.unique(unit, return_inverse=True)
+        return self, (rng.permutation(len(distinct)) % FOLDS)[number]

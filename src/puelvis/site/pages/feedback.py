@@ -15,7 +15,7 @@ def feedback_page(found: Assessment, about: Mapping[str, str], synthetic: bool) 
         {
             "name": name,
             "label": label(name),
-            "text": found.spelt(interval),
+            "text": found.format(interval),
             "bar": None if isnan(interval.value) else [100 * part / full for part in interval],
             "lead": _lead(found, name),
         }
@@ -24,7 +24,7 @@ def feedback_page(found: Assessment, about: Mapping[str, str], synthetic: bool) 
     return render(
         "feedback.html",
         found=found,
-        sureness=_sureness(found),
+        confidence=_confidence(found),
         rows=rows,
         about=about,
         synthetic=synthetic,
@@ -36,10 +36,10 @@ def _lead(found: Assessment, name: str) -> dict[str, str] | None:
     if not (gap := found.differences.get(name)) or isnan(gap.value):
         return None
     word = "model ahead" if gap.low > 0 else "model behind" if gap.high < 0 else "no clear gap"
-    return {"word": word, "text": found.spelt(gap, "+")}
+    return {"word": word, "text": found.format(gap, "+")}
 
 
-def _sureness(found: Assessment) -> str:
+def _confidence(found: Assessment) -> str:
     gap, rival = found.differences[found.rival], found.policies[found.rival].value
     if isnan(gap.value) or found.verdict == "same":
         return ""

@@ -1,0 +1,304 @@
+"""Evaluates what a model serves, on feedback that it has not learnt from."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.core.errors import InputError
+from puelvis.site.evaluation.agreement import (
+    Preferences,
+    agreement,
+    agreement_gain,
+    compare_orders,
+    pairs_of,
+    score_pairs,
+)
+from puelvis.site.evaluation.assessment import Assessment, Interval, label
+from puelvis.site.evaluation.clicks import Covers, best_of_item, compare_clicks
+from puelvis.site.feedback.learner import refit
+from puelvis.site.feedback.summary import was_learnt
+from puelvis.site.feedback.tables import FOLDS, FeedbackTable, IndexedFeedback
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import Index, shown
+from puelvis.site.picks.pipeline import Pipeline, answered
+from puelvis.site.picks.request import Pairs, Request
+from puelvis.site.picks.rerankers import Last
+from puelvis.site.picks.signals.feedback import users_with_taste
+
+_ENOUGH_FRESH = 0.1
+"""With a smaller share of feedback that is new to the model, all is judged fold by fold."""
+_STRAY = 0.005
+_NOT_REPLAYED = {"explore", "seed", "page_variety", "k"}
+_PERSONAL_WORK = 3e8
+"""Ordering a user's list costs the square of its length. This bounds the sum."""
+
+Folds = Iterator[tuple[BoolArray, dict[str, "Replay"]]]
+"""Some rows of the feedback, and the models that may be judged on them."""
+
+
+def compare(
+    models: Mapping[str, SavedModel], feedback: FeedbackTable, columns: Mapping[str, FloatArray]
+) -> Assessment:
+    """Compare "model", and perhaps a "baseline", with a random choice and with some `columns`.
+
+    A column has a number for each photo of the model, and puts the largest first.
+    """
+    model = models["model"]
+    indexed, left_out = IndexedFeedback.of(feedback, model), {}
+    tables = {name: each.record.feedback for name, each in models.items()}
+    is_learnt, stale = np.zeros(len(indexed.photo), bool), {name: set[str]() for name in models}
+    for name, held in tables.items():
+        for table, summary in held.items():
+            if (is_in := was_learnt(indexed.table, summary)).any():
+                is_learnt |= is_in
+                stale[name].add(table)
+    is_usable = np.ones(len(indexed.photo), bool)
+    unusable = _unusable(indexed, model)
+    by_fold = is_learnt.mean() > 1 - _ENOUGH_FRESH
+    if not by_fold:
+        unusable["that the model has learnt from"] = is_learnt
+    for reason, mask in unusable.items():
+        left_out[f"{feedback.unit} {reason}"] = indexed.count(mask & is_usable)
+        is_usable &= ~mask
+    if not is_usable.any():
+        gone = ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count)
+        raise InputError(f"{feedback.source} has nothing to judge the model on. Left out: {gone}.")
+    indexed = indexed.where(is_usable)
+    indexed, fold = indexed.split() if by_fold else (indexed, np.zeros(len(indexed.photo), int))
+
+    def folds() -> Folds:
+        for number in np.unique(fold):
+            is_held, copies = fold == number, dict(models)
+            for name in filter(stale.get, models if by_fold else ()):
+                kept = {key: t for key, t in tables[name].items() if key not in stale[name]}
+                rest = (
+                    {} if is_held.all() else {min(stale[name]): indexed.where(~is_held).summary()}
+                )
+                copies[name] = refit(models[name], kept | rest)
+            yield is_held, {name: Replay(copy, model.catalogue) for name, copy in copies.items()}
+
+    found = (_compare_covers if feedback.is_clicks else _compare_lists)(
+        model, indexed, folds(), columns
+    )
+    notes = found.notes
+    if by_fold:
+        notes += (
+            f"The model has learnt from these {feedback.unit}. So they were cut into {FOLDS} "
+            "parts, and each was judged by a copy that had learnt from the others instead.",
+        )
+    elif feedback.kind == "totals" and any(map(_has_clicks, tables.values())):
+        notes += ("Totals must not include any impression that the model has learnt from.",)
+    return replace(found, left_out=left_out, notes=notes)
+
+
+def _has_clicks(tables: Mapping[str, pd.DataFrame]) -> bool:
+    return any("exposure" in table for table in tables.values())
+
+
+def _unusable(indexed: IndexedFeedback, model: SavedModel) -> dict[str, BoolArray]:
+    rows, is_shown = indexed.table.rows, shown(model.catalogue)
+    unusable = {"of photos that the model lacks": ~indexed.is_known}
+    if "propensity" in rows:
+        unusable["without a propensity"] = rows["propensity"].isna().to_numpy()
+    if not indexed.table.is_clicks:
+        other = indexed.photo if indexed.loser is None else indexed.loser
+        unusable["of hidden photos"] = ~(is_shown[indexed.photo] & is_shown[other])
+        unusable["between two items"] = (
+            pd.factorize(model.catalogue["item"])[0][other] != indexed.item
+        )
+    return unusable
+
+
+class Replay:
+    """The covers and orders that a model serves, as numbers of `photos`, which it may lack."""
+
+    def __init__(self, model: SavedModel, photos: pd.DataFrame) -> None:
+        self._model, self._index = model, Index(model)
+        self._pipeline = Pipeline(model, self._index)
+        self._ids = photos["photo"]
+        self._items = self._index.item_ids.get_indexer(photos["item"])
+        self._numbers = np.append(pd.Index(photos["key"]).get_indexer(model.catalogue["key"]), -1)
+
+    def knows(self, users: pd.Index) -> BoolArray:
+        return users.isin(self._index.user_ids) | users.isin(users_with_taste(self._model))
+
+    def is_last(self) -> BoolArray:
+        """Mark the model's own photos that come last: people, a soft rule's and flawed ones."""
+        marks = [m for s in self._pipeline.stages if isinstance(s, Last) for m in s.always_says()]
+        return np.any([np.zeros(len(self._index.item), bool), *marks], axis=0)
+
+    def covers(self, rows: pd.DataFrame, item: IntArray, photo: IntArray) -> IntArray:
+        """Return the first pick for each impression's `user` and `options`, or -1 for none."""
+        user = self._visitors_as_one(rows["user"])
+        options = rows["options"].cat if "options" in rows else None
+        asked = np.zeros(len(rows), int) if options is None else options.codes.to_numpy(int)
+        pair = pd.factorize(user.codes.astype(int) * (item.max() + 1) + item)[0]
+        case, cases = pd.factorize(asked * (pair.max() + 1) + pair)
+        row = np.zeros(len(cases), int)
+        row[case] = np.arange(len(rows))
+        texts = ["{}"] if options is None else options.categories
+        requests = {
+            n: self._logged_request(json.loads(texts[n])) for n in np.unique(asked).tolist()
+        }
+        chosen = [requests[n] for n in asked[row].tolist()]
+        return self._picks(user[row], photo[row], chosen if options else chosen[:1])[case, 0]
+
+    def scores(self, users: pd.Series, item: IntArray, photo: IntArray) -> FloatArray:
+        """Return a number that falls along each user's list. What no list has is last."""
+        user = self._visitors_as_one(users)
+        case, cases = pd.factorize(user.codes.astype(int) * (item.max() + 1) + item)
+        row = np.zeros(len(cases), int)
+        row[case] = np.arange(len(case))
+        photos, first = np.unique(photo, return_index=True)
+        options = {"variety": 0, "among": self._ids.iloc[photos].tolist()}
+        request = self._request(options, int(np.bincount(item[first]).max()))
+        picks = self._picks(user[row], photo[row], [request])
+        lists, ranks = np.nonzero(picks >= 0)
+        cells = pd.Index(lists * len(self._ids) + picks[lists, ranks])
+        return -np.append(ranks, np.inf)[cells.get_indexer(case * len(self._ids) + photo)]
+
+    def _visitors_as_one(self, users: pd.Series) -> pd.Categorical:
+        names = users.cat.categories
+        codes, distinct = pd.factorize(names.where(self.knows(names), ""))
+        return pd.Categorical.from_codes(codes[users.cat.codes], distinct)
+
+    def _request(self, options: Mapping[str, Any], k: int = 1) -> Request:
+        return Request(self._index, self._pipeline.options, k, options)
+
+    def _logged_request(self, logged: Mapping[str, Any]) -> Request:
+        """Ask what the site asked. A topic that the model no longer knows is left out."""
+        options = {name: value for name, value in logged.items() if name not in _NOT_REPLAYED}
+        if options.get("query") not in self._model.topics:
+            options.pop("query", None)
+        with suppress(InputError):
+            return self._request(options)
+        return self._request({})
+
+    def _picks(
+        self, user: pd.Categorical, photo: IntArray, requests: Sequence[Request]
+    ) -> IntArray:
+        """Answer each user's request for the item of a photo."""
+        numbers = self._index.user_ids.get_indexer(user.categories)[user.codes]
+        pairs = Pairs(numbers, self._items[photo], np.arange(len(photo)), user.tolist())
+        return self._numbers[answered(self._pipeline, requests, pairs).picks["photo"]]
+
+
+def _compare_covers(
+    model: SavedModel, indexed: IndexedFeedback, folds: Folds, columns: Mapping[str, FloatArray]
+) -> Assessment:
+    rows, photo = indexed.table.rows, indexed.photo
+    firsts: dict[str, IntArray] = {}
+    for is_held, served in folds:
+        part = indexed.where(is_held)
+        for name, each in served.items():
+            chosen = firsts.setdefault(name, np.zeros(len(photo), np.int32))
+            chosen[is_held] = each.covers(part.table.rows, part.item, part.photo)
+    covers = {name: Covers(by_row=chosen) for name, chosen in firsts.items()}
+    item = pd.factorize(model.catalogue["item"])[0]
+    # Our own server never explores photos that come last, so its log can judge only policies that
+    # pass them over too. A site's own rotation may have shown them.
+    is_shown = shown(model.catalogue)
+    eligible = best_of_item(1.0 - served["model"].is_last(), item, is_shown) > 0
+    if np.mean(~eligible[photo] & is_shown[photo]) > _STRAY:
+        eligible = is_shown
+    for name, values in {**columns, "random": np.ones(len(item))}.items():
+        covers[name] = Covers(by_photo=best_of_item(values, item, eligible))
+    found = compare_clicks(rows, photo, item, covers)
+    notes = [
+        f"The log shows no photo that comes last, such as one of a person, so {label(name)} is "
+        "taken among the others."
+        for name, values in columns.items()
+        if best_of_item(values, item, is_shown)[~eligible].any()
+    ]
+    return replace(found, notes=(*found.notes, *notes))
+
+
+def _compare_lists(
+    model: SavedModel, indexed: IndexedFeedback, folds: Folds, columns: Mapping[str, FloatArray]
+) -> Assessment:
+    """Hold a visitor's order against everybody's feedback, and each user's against their own."""
+    item = pd.factorize(model.catalogue["item"])[0]
+    shared, personal = _Tally(), _Tally()
+    fixed = {name: np.nan_to_num(values, nan=-np.inf) for name, values in columns.items()}
+    fixed["random"] = np.zeros(len(item))
+    for is_held, served in folds:
+        part = indexed.where(is_held)
+        pairs = pairs_of(part.table.rows, part.item, part.photo, part.loser)
+        photos = np.union1d(part.photo, part.photo if part.loser is None else part.loser)
+        visitors = pd.Series("", photos, "category")
+        scores = {name: np.zeros(len(item)) for name in served}
+        for name, each in served.items():
+            scores[name][photos] = each.scores(visitors, item[photos], photos)
+        shared.add(pairs, {n: score_pairs(pairs, s) for n, s in (scores | fixed).items()})
+        _add_users(personal, part, item, served, scores["model"], fixed)
+
+    own: dict[str, Interval] = {}
+    if personal:
+        pairs, hits = personal.total()
+        own = {
+            "own": agreement(pairs, hits["model"]),
+            "shared": agreement(pairs, visitor := hits.pop("")),
+            "gain": agreement_gain(pairs, hits["model"], visitor),
+        }
+        if not shared:  # People disagree so evenly that only their own orders can be right.
+            return replace(compare_orders(pairs, hits), personal=own)
+    if not shared:
+        raise InputError(
+            f"{indexed.table.source} has no two photos of one item of which people preferred "
+            "one. Give feedback on several photos of the same items."
+        )
+    return replace(compare_orders(*shared.total()), personal=own)
+
+
+class _Tally:
+    """Pairs of photos, and how each policy did on them."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Preferences, dict[str, FloatArray]]] = []
+
+    def __bool__(self) -> bool:
+        return any(len(pairs.better) for pairs, _ in self._parts)
+
+    def add(self, pairs: Preferences, hits: dict[str, FloatArray]) -> None:
+        self._parts.append((pairs, hits))
+
+    def total(self) -> tuple[Preferences, dict[str, FloatArray]]:
+        pairs, hits = zip(*self._parts, strict=True)
+        joined = {name: np.concatenate([part[name] for part in hits]) for name in hits[0]}
+        return Preferences(*np.concatenate(pairs, axis=1)), joined
+
+
+def _add_users(
+    tally: _Tally,
+    indexed: IndexedFeedback,
+    item: IntArray,
+    served: Mapping[str, Replay],
+    visitor: FloatArray,
+    fixed: Mapping[str, FloatArray],
+) -> None:
+    """Count the pairs of each user whom the model knows. A visitor's order has the name ""."""
+    users = indexed.table.rows["user"].cat
+    user, count = users.codes.to_numpy(int), len(item)
+    lists = np.unique(np.column_stack([user, indexed.item]), axis=0)
+    work = np.bincount(lists[:, 0], np.bincount(item)[lists[:, 1]] ** 2, len(users.categories))
+    work *= served["model"].knows(users.categories)
+    is_chosen = (work > 0) & (work.cumsum() - work < _PERSONAL_WORK)
+    if not is_chosen.any():
+        return
+    indexed, user = indexed.where(is_chosen[user]), user[is_chosen[user]]
+    sides = [indexed.photo] if indexed.loser is None else [indexed.photo, indexed.loser]
+    cells, cell = np.unique(user * count + np.array(sides), return_inverse=True)
+    loser = None if indexed.loser is None else cell[1]
+    pairs = pairs_of(indexed.table.rows, user * count + indexed.item, cell[0], loser)
+    who = pd.Series(pd.Categorical.from_codes(cells // count, users.categories))
+    photo = cells % count
+    scores = {name: each.scores(who, item[photo], photo) for name, each in served.items()}
+    scores |= {name: values[photo] for name, values in {**fixed, "": visitor}.items()}
+    hits = {name: score_pairs(pairs, values) for name, values in scores.items()}
+    tally.add(Preferences(photo[pairs.better], photo[pairs.worse]), hits)

@@ -19,7 +19,7 @@ from puelvis.site.edits import update as updating
 from puelvis.site.edits.sources import Model, is_registered, name_of, noted_logs
 from puelvis.site.feedback.log import forget_in_log
 from puelvis.site.model.policy import Policy
-from puelvis.site.moderation.apply import UNFORGOTTEN, verdicts
+from puelvis.site.moderation.apply import LEARNT_FROM_FORGOTTEN, verdicts
 from puelvis.site.moderation.rules import margins
 
 logger = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def forget_user(
     if logs:
         done["impressions"] = sum(forget_in_log(folder, after.record.forgets) for folder in logs)
     _say_how_far(model)
-    if after.about.get(UNFORGOTTEN):
+    if after.about.get(LEARNT_FROM_FORGOTTEN):
         logger.info(
             "The shared weights keep what they learnt from a forgotten user's photos. Only a "
             "training without --from forgets that."

@@ -1,71 +1,57 @@
-"""Turns a saved model of format 1 or 2 into today's as it is read, with the same answers."""
+"""Turns the manifests and tables of older saved models into today's, as plain data.
 
-import json
-from collections.abc import Mapping
-from dataclasses import replace
+Format 1 did not name its files, and had no embeddings. Formats 1 and 2 had no record: they kept
+their decisions in the manifest, and a takedown as a "mark", a hash that is not today's key.
+"""
+
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow
+import pyarrow.parquet
 import safetensors.numpy
 
-from puelvis.compat.marks import as_keys
-from puelvis.core.arrays import FloatArray
-from puelvis.site.model.catalogue import BLANK, by_item
-from puelvis.site.model.folder import files_of
-from puelvis.site.model.model import SavedModel
-from puelvis.site.model.policy import Policy
-from puelvis.site.model.record import Record, keys_of
-from puelvis.site.moderation.rules import line_for
-from puelvis.site.picks.precompute import precomputed
-from puelvis.site.picks.stages import default_stages
+from puelvis.compat.stages import old_stages as old_stages
+from puelvis.compat.stages import upgrade_stages
+from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.hashing import digest
 
-_FORMAT_2: dict[str, dict[str, Any]] = {
-    "near_duplicates": {"detail_reach": 1e6},
-    "personal": {
-        "default": 0.5,
-        "suits_well": 2.0,
-        "suits_well_per_doubling": 2.0,
-        "straight_from": 8.0,
-        "standardises_prior": True,
-    },
-    "history": {"liked_weight": 0.0},
-    "typicality": {
-        "weight": 1.0,
-        "full_from_authors": 0,
-        "beside_appeal": 1.0,
-        "beside_appeal_from_authors": 1,
-    },
-    "appeal": {"weight": 0.0},
-    "boost": {"weight": 1.0},
-    "recency": {"weight": 1.0, "max_half_lives": 6.0},
-    "last": {"person_above": 1.0},
-    "variety": {
-        "default": 0.5,
-        "repeat_cost": 2 / 3,
-        "cluster_repeats": 2,
-        "rises_until": 8,
-        "max_repeats": 12,
-    },
+MARK_TAG = "puelvis.removed."
+"""The start of a registered name's tag for each mark."""
+_RENAMED = {"standing": "typicality", "view": "cluster", "shot": "duplicates", "boost": "boost_0"}
+_PARTS = {
+    "weights": "safetensors",
+    "encoded": "safetensors",
+    "users": "parquet",
+    "catalogue": "parquet",
 }
+_COLUMNS = ["photo", "item", "author", "folder", "in_history", "crowd_score"]
 
 
-def old_stages(has_projection: bool) -> tuple[dict[str, Any], ...]:
-    """A model without a projection was trained by version 0.1, whatever its format."""
-    stages = {s["stage"]: s | _FORMAT_2.get(s["stage"], {}) for s in default_stages()}
-    if not has_projection:
-        stages["typicality"] = {"stage": "crowd", "weight": 1.0}
-        stages["variety"]["default"] = 0.0
-    return tuple(stages.values())
+def format_of(manifest: Mapping[str, Any]) -> int:
+    return int(manifest.get("format", 1))
 
 
-_COLUMNS = {"standing": "typicality", "view": "cluster", "shot": "duplicates", "boost": "boost_0"}
+def upgrade_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the manifest with today's `about`, `stages`, `rules` and `topics`."""
+    about = {name: value for name, value in manifest["about"].items() if name != "removed"}
+    lines: dict[str, Any] = {"rules": {}, "topics": {}} if format_of(manifest) < 3 else {}
+    return {**manifest, **lines, "about": about, "stages": upgrade_stages(manifest)}
 
 
-def is_older(manifest: Mapping[str, Any]) -> bool:
-    return int(manifest.get("format", 1)) < 3
+def upgrade_catalogue(catalogue: pd.DataFrame, manifest: Mapping[str, Any]) -> pd.DataFrame:
+    """Give the catalogue of format 1 or 2 today's names."""
+    catalogue = catalogue.rename(columns=_RENAMED).assign(trained=catalogue["in_history"])
+    if not manifest.get("policy", {}).get("boost_column"):
+        catalogue = catalogue.drop(columns="boost_0", errors="ignore")
+    if "crowd_score" not in catalogue:
+        return catalogue
+    # Without embeddings, each photo was a cluster of its own, and had no duplicate.
+    place = catalogue.groupby("item").cumcount().astype(np.int32)
+    catalogue = catalogue.rename(columns={"crowd_score": "typicality"})
+    return catalogue.assign(row=np.arange(len(catalogue)), cluster=place, duplicates=place)
 
 
 def read_encoded(path: Path) -> FloatArray:
@@ -73,58 +59,37 @@ def read_encoded(path: Path) -> FloatArray:
     return safetensors.numpy.load_file(path)["encoded"].astype(np.float32)
 
 
-def record_of(folder: Path, manifest: Mapping[str, Any]) -> Record:
-    """Gather the decisions, which lay in the manifest and the catalogue.
-
-    They had no times. That of the training, in milliseconds, puts them before any of today's,
-    which are in nanoseconds, and a later version's after an earlier one's.
-    """
-    at = int(manifest["about"].get("trained_at", 1) * 1000)
-    record = Record().decide("mark", as_keys(manifest["about"].get("removed", ())), at=1)
-    for rule in manifest.get("rules", ()):
-        name = rule["name"]
-        record = record.decide("rule", keys_of([name]), name, json.dumps(rule).encode(), at=at)
-    if conditions := Policy.of(manifest.get("policy", {})).show_if:
-        record = record.decide("condition", keys_of(conditions), conditions, at=at)
-        try:
-            photos = pd.read_parquet(folder / files_of(manifest)["catalogue"])
-        except (pyarrow.ArrowException, OSError):  # Training again repairs a damaged model.
-            return record
-        record = record.decide("rejected", photos["key"][~photos["allowed"]], at=at)
-    return record
+def as_keys(marks: Iterable[str]) -> IntArray:
+    return np.array([int(mark, 16) for mark in marks], np.uint64)
 
 
-def upgraded(model: SavedModel, folder: Path, manifest: Mapping[str, Any]) -> SavedModel:
-    record, catalogue = record_of(folder, manifest), model.catalogue.rename(columns=_COLUMNS)
-    is_format_1 = "crowd_score" in catalogue
-    if is_format_1:
-        catalogue = _from_format_1(catalogue)
-    blanks = {name: blank for name, blank in BLANK.items() if name not in catalogue}
-    unused = [] if model.policy.boosts else catalogue.columns.intersection(["boost_0"])
-    kept = () if is_format_1 else model.stored.keys() - {"catalogue"}
-    about = {name: value for name, value in model.about.items() if name != "removed"}
-    fitting = [rule for rule in record.rules.values() if rule.fits(model.encoder, model.features)]
-    model = replace(
-        model,
-        catalogue=catalogue.assign(**blanks, trained=catalogue["in_history"]).drop(columns=unused),
-        about={"trained_at": model.stored["weights"].path.stat().st_mtime} | about,
-        record=record,
-        rules={rule.name: line for rule in fitting if (line := line_for(rule, model))},
-        stages=old_stages(model.projection is not None),
-        stored={part: model.stored[part] for part in kept},
-    )
-    if not is_format_1:
-        return model
-    terms = precomputed(model).catalogue.filter(like="term_")
-    return replace(model, catalogue=model.catalogue.assign(**terms))
+def mark_keys(kind: str, ids: Iterable[str]) -> IntArray:
+    """`kind` is "photo" or "author"."""
+    return as_keys(digest(kind, name) for name in np.array(ids, object).tolist())
 
 
-def _from_format_1(catalogue: pd.DataFrame) -> pd.DataFrame:
-    """It had no embeddings, so each photo is a cluster of its own, and has no duplicate."""
-    catalogue = by_item(
-        catalogue.rename(columns={"crowd_score": "typicality"}).assign(
-            row=np.arange(len(catalogue)), key=keys_of(catalogue["photo"])
-        )
-    )
-    place = catalogue.groupby("item").cumcount().astype(np.int32)
-    return catalogue.assign(cluster=place, duplicates=place)
+def format_1_files(generation: str) -> dict[str, str]:
+    return {part: f"{part}-{generation}.{kind}" for part, kind in _PARTS.items()}
+
+
+def format_1_generation(manifest: Mapping[str, Any] | None) -> str | None:
+    """Those files do not prove whose they are, so later manifests go on naming them."""
+    if manifest is None:
+        return None
+    return manifest.get("replaces") if "files" in manifest else manifest["generation"]
+
+
+def format_1_leftovers(folder: Path, manifest: Mapping[str, Any] | None) -> set[str]:
+    """Name the files of the generation that was replaced, and of any that a killed edit left."""
+    found = [path.stem[-8:] for path in folder.glob("catalogue-????????.parquet")]
+    older = [format_1_generation(manifest), *(name for name in found if _is_whole(folder, name))]
+    return {name for each in filter(None, older) for name in format_1_files(each).values()}
+
+
+def _is_whole(folder: Path, generation: str) -> bool:
+    paths = [folder / name for name in format_1_files(generation).values()]
+    try:
+        columns = pyarrow.parquet.read_schema(paths[-1]).names
+    except (pyarrow.ArrowException, OSError):
+        return False
+    return columns == _COLUMNS and all(path.is_file() for path in paths)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,38 @@ def optional_path(given: str | os.PathLike[str] | None) -> Path | None:
     return as_path(given) if given else None
 
 
+def as_file_name(text: str) -> str:
+    """Escape what a file's name cannot hold. MLflow would decode a %, so a + stands for it."""
+    return re.sub(r"[^\w @.-]|^\.", lambda found: f"+{ord(found[0]):02X}", text)
+
+
+def is_ours(path: Path, mark: str) -> bool:
+    """Tell whether a file holds `mark`, a regular expression for something that only we write."""
+    return path.is_file() and bool(re.search(mark.encode(), path.read_bytes()))
+
+
+def check_ours(path: Path, mark: str, what: str) -> None:
+    """Refuse to replace anything but a file that we wrote, such as a "report"."""
+    if path.exists() and not is_ours(path, mark):
+        raise InputError(
+            f"{path} is no {what} of pu-elvis, and would be overwritten. Move it, or name another "
+            "with --out."
+        )
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a path that cannot be written, before any work is spent on it."""
+    nearest = path if path.is_dir() else next(filter(Path.exists, path.absolute().parents))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {nearest} is not a folder that you may write.")
+
+
+def copy_owner(source: Path, target: Path) -> None:
+    """Give `target` the owner of `source`, so that a command run as root locks nobody out."""
+    with suppress(OSError, AttributeError):  # Only root may, and Windows has no owners.
+        os.chown(target, source.stat().st_uid, source.stat().st_gid)
+
+
 def _scratch_in(folder: Path, name: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     # The end of the name gives writers the format. All of a long one would not fit.
@@ -39,6 +72,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        copy_owner(path if path.exists() else path.parent, scratch)
         with suppress(OSError):  # A private file stays private.
             shutil.copymode(path, scratch)
         scratch.replace(path)

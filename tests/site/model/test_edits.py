@@ -18,7 +18,7 @@ from puelvis.site.edits import decisions as edits
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import folder, storage
-from puelvis.site.moderation.apply import moderated
+from puelvis.site.moderation.apply import obey
 from puelvis.site.picks.precompute import precomputed
 
 TABLE, VECTORS = site()
@@ -136,9 +136,9 @@ def test_a_takedown_gives_the_picks_of_a_full_precompute_and_may_be_repeated():
 def test_a_rollback_takes_the_newer_takedowns():
     older, newer = storage.load(saved_site("old", "elvis")), saved_site("new")
     edits.forget_users(newer, [USER])
-    rolled = moderated(older, storage.read_record(newer))
+    rolled = obey(older, storage.read_record(newer))
     assert USER not in Explainer(rolled).index.users
-    assert moderated(rolled, storage.read_record(newer)) is rolled
+    assert obey(rolled, storage.read_record(newer)) is rolled
     assert older.scorer.users.weight.any(1).all() and not rolled.scorer.users.weight.any(1).all()
 
 

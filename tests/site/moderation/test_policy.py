@@ -13,7 +13,7 @@ from puelvis.site.edits import decisions as edits
 from puelvis.site.edits.update import update
 from puelvis.site.model import storage
 from puelvis.site.model.policy import Policy
-from puelvis.site.moderation.apply import moderated
+from puelvis.site.moderation.apply import obey
 from puelvis.site.moderation.policy import failures
 
 TABLE, VECTORS = site()
@@ -173,7 +173,7 @@ def test_a_rule_from_files_covers_later_photos_a_retraining_and_a_rollback(monke
     update(model, Dataset.from_frame(TABLE, VECTORS))
     shares = [hidden_shares()]
     retrain()
-    storage.save(moderated(older, storage.read_record(model)), Path("rolled"))
+    storage.save(obey(older, storage.read_record(model)), Path("rolled"))
     shares += [hidden_shares(), hidden_shares("rolled")]
     retrain(VECTORS[:, :40])  # Under another encoder, what it hid stands in for the files.
     for kind, rest in [*shares, hidden_shares()]:

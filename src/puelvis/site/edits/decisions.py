@@ -18,9 +18,9 @@ from puelvis.site.edits.sources import Model, is_registered, local_model, publis
 from puelvis.site.model import storage
 from puelvis.site.model.folder import locked, read_manifest, sweep
 from puelvis.site.model.model import SavedModel, check_encoder
-from puelvis.site.model.record import Kind, Record, keys_of
-from puelvis.site.moderation.apply import moderated
-from puelvis.site.moderation.rules import SUREST, Rule, Vectors, taught
+from puelvis.site.model.record import Kind, Record, Rule, Vectors, keys_of
+from puelvis.site.moderation.apply import obey
+from puelvis.site.moderation.rules import SUREST, fit_rule
 from puelvis.site.picks.index import shown
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def edit(model: Model, change: Callable[[SavedModel], SavedModel], *, check: boo
 
 def decide(model: Model, change: Callable[[SavedModel], Record]) -> Edit:
     """Change a model's record, and make the model obey it."""
-    return edit(model, lambda before: moderated(before, change(before)), check=False)
+    return edit(model, lambda before: obey(before, change(before)), check=False)
 
 
 def counts(before: SavedModel, after: SavedModel, added: int = 0) -> dict[str, int]:
@@ -101,7 +101,7 @@ def forget_users(model: Model, users: Sequence[str]) -> Edit:
                 f"The model holds nothing of {some(ids[~is_known])} among its photos; check the "
                 "spelling. Any feedback of theirs is erased, and any later photos are kept out."
             )
-        return moderated(model, model.record.with_forgotten(ids))
+        return obey(model, model.record.with_forgotten(ids))
 
     return edit(model, change)
 
@@ -155,7 +155,7 @@ def teach(
     from puelvis.encoders.words import encode_kind
 
     def change(before: SavedModel) -> Record:
-        if before.projection is None:
+        if not before.can_learn_rules:
             raise InputError(
                 f"{model} was trained by version 0.1, and cannot tell what photos are alike. "
                 "Train again into this folder: its takedowns carry over."
@@ -178,7 +178,7 @@ def teach(
             soft=rule.soft if soft is None else soft,
         )
         words = encode_kind(encoder, rule.texts, weights) if rule.texts else None
-        rule = taught(rule, before, words)
+        rule = fit_rule(rule, before, words)
         # Only what a rule has hidden needs to be remembered in full.
         rule = rule if kind == "rule" else replace(rule, matches=rule.matches[: 4 * SUREST])
         return record.with_named(kind, name, rule.to_json())

@@ -7,15 +7,14 @@ from pathlib import Path
 from puelvis.core.errors import InputError, some
 from puelvis.data.dataset import Dataset
 from puelvis.geometry.projection import Projection
-from puelvis.site.edits.update import admitted, restored
+from puelvis.site.edits.update import drop_taken_down, restore_all
 from puelvis.site.model import storage
 from puelvis.site.model.folder import check_target, found_manifest, locked
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
-from puelvis.site.model.record import Kind, Record, keys_of
-from puelvis.site.moderation.apply import UNFORGOTTEN, moderated
-from puelvis.site.moderation.policy import judged, preferences, with_preferences
-from puelvis.site.moderation.rules import among
+from puelvis.site.model.record import Kind, Record, among, keys_of
+from puelvis.site.moderation.apply import LEARNT_FROM_FORGOTTEN, obey
+from puelvis.site.moderation.policy import apply_conditions, preferences, with_preferences
 from puelvis.site.picks.precompute import precomputed
 from puelvis.site.picks.stages import check_signals
 
@@ -59,10 +58,10 @@ class Moderation:
         """Refuse now what would fail later, and leave out what was taken down."""
         record = self._found = self._read()
         policy = self._policy = self._older_policy(record).overridden_by(self._policy)
-        record = restored(record, dataset) if self._restore else record
-        if (allowed := admitted(record, dataset)) is None:
+        record = restore_all(record, dataset) if self._restore else record
+        if (allowed := drop_taken_down(record, dataset)) is None:
             raise InputError(f"Every photo of {dataset.name} was taken down. Give --restore.")
-        self._decided = judged(record, policy.show_if, allowed)
+        self._decided = apply_conditions(record, policy.show_if, allowed)
         preferences(policy, allowed)
         check_signals(policy.signal)
         len(allowed.attributes)  # They are read on first use, and their file may be damaged.
@@ -81,8 +80,8 @@ class Moderation:
         self._dataset = dataset
         record = self._decided | self._read().since(self._found)
         if record.conditions != self._decided.conditions:
-            record = judged(record, record.conditions, dataset)
-        return moderated(replace(model, about=model.about | self._about), model.record | record)
+            record = apply_conditions(record, record.conditions, dataset)
+        return obey(replace(model, about=model.about | self._about), model.record | record)
 
     def save(self, model: SavedModel) -> SavedModel:
         """Write what `apply` gave to `out`, with whatever was decided since."""
@@ -110,11 +109,13 @@ class Moderation:
 
     def _go_on_from(self, older: SavedModel, dataset: Dataset) -> None:
         is_alike = (older.encoder, older.features) == (dataset.encoder, dataset.features.width)
-        fitted_on = older.projection.photos if older.projection else 0
-        if is_alike and len(dataset) <= _REFIT_AFTER_GROWTH * fitted_on:
+        if is_alike and len(dataset) <= _REFIT_AFTER_GROWTH * older.projection.photos:
             self.projection = older.projection
-        if older.about.get(UNFORGOTTEN) or self._decided.forgets(older.catalogue["author"]).any():
-            self._about = {UNFORGOTTEN: True}
+        if (
+            older.about.get(LEARNT_FROM_FORGOTTEN)
+            or self._decided.forgets(older.catalogue["author"]).any()
+        ):
+            self._about = {LEARNT_FROM_FORGOTTEN: True}
             log.warning(
                 "The older model learnt from a user who has since been forgotten. --from goes on "
                 "from its weights, which keep that. To forget it too, train once without --from."
@@ -164,4 +165,4 @@ def replace_model(model: SavedModel, folder: Path) -> None:
                 "them. Train with that folder as `out`, to keep its policy, or name another."
             )
         record = (model.record.in_force() | older.in_force()).adopt(model.record | older)
-        storage.save(moderated(model, record), folder)
+        storage.save(obey(model, record), folder)

@@ -10,7 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from puelvis.io.files import as_path, check_format, home, read_json, write_json
+from puelvis.io.files import as_file_name as as_file_name
+from puelvis.io.files import as_path, check_format, read_json, write_json
 
 if TYPE_CHECKING:
     from puelvis.site.model.model import SavedModel
@@ -72,26 +73,9 @@ def followed_model(
 
 def publish(model: Model, decisions: "Record", version: "SavedModel | None" = None) -> str | None:
     """Add decisions to a registered name, and perhaps a version, whose address is returned."""
-    from puelvis.site.registry.mirror import published
+    from puelvis.site.registry.mirror import publish
 
-    return published(os.fspath(model), decisions, version)
-
-
-def as_file_name(text: str) -> str:
-    """MLflow would decode a % in a path, so a + stands for it."""
-    return re.sub(r"[^\w @.-]|^\.", lambda found: f"+{ord(found[0]):02X}", text)
-
-
-def served_folder(address: str) -> Path:
-    name = as_file_name(address.removeprefix(_SCHEME))
-    return home(create=False).relative_to(Path.cwd()) / "served" / name / "model"
-
-
-def served_folders(name: str) -> list[Path]:
-    """Return the copies of a registered name that servers keep on this machine."""
-    starts = tuple(as_file_name(name + mark) for mark in "@/")
-    copies = served_folder(name).parents[1].glob("*/model")
-    return sorted(copy for copy in copies if copy.parent.name.startswith(starts))
+    return publish(os.fspath(model), decisions, version)
 
 
 def note_log(folder: Path, log: Path) -> None:
@@ -102,8 +86,12 @@ def note_log(folder: Path, log: Path) -> None:
 
 
 def noted_logs(model: Model) -> list[Path]:
-    logs = []
-    for folder in served_folders(name_of(model)) if is_registered(model) else [as_path(model)]:
+    logs, folders = [], [as_path(model)]
+    if is_registered(model):
+        from puelvis.site.registry.mirror import served_folders
+
+        folders = served_folders(name_of(model))
+    for folder in folders:
         if (path := folder / _LOGS).exists():
             check_format(noted := read_json(path), _LOGS_FORMAT, path)
             logs += noted.get("logs", [])

@@ -25,8 +25,8 @@ from puelvis.site.model.matrices import as_rows
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Record
-from puelvis.site.moderation.apply import hidden_by, moderated
-from puelvis.site.moderation.policy import judged, with_preferences
+from puelvis.site.moderation.apply import hidden_by, obey
+from puelvis.site.moderation.policy import apply_conditions, with_preferences
 from puelvis.site.picks.index import shown
 from puelvis.site.picks.precompute import precomputed
 
@@ -49,14 +49,14 @@ def update(
 
     def change(before: SavedModel) -> SavedModel:
         check_features(before, dataset)
-        record = restored(before.record, dataset) if restore else before.record
+        record = restore_all(before.record, dataset) if restore else before.record
         after, items = before, pd.Series(dtype="str")
-        if (allowed := admitted(record, dataset)) is not None:
+        if (allowed := drop_taken_down(record, dataset)) is not None:
             after, items, report["changed"] = _merged(before, allowed, sync)
         policy = before.policy.overridden_by(flags or Policy())
         others = after.catalogue[dataset.photo_ids.get_indexer(after.catalogue["photo"]) < 0]
-        record = judged(record, policy.show_if, dataset, others)
-        after = moderated(with_preferences(after, policy, dataset), record, items)
+        record = apply_conditions(record, policy.show_if, dataset, others)
+        after = obey(with_preferences(after, policy, dataset), record, items)
         if (policy.signal, policy.people) != (before.policy.signal, before.policy.people):
             after = precomputed(after)
         return before if _is_same(after, before) else after
@@ -64,7 +64,7 @@ def update(
     if is_registered(model):  # A version never changes, so new photos make a new one.
         before = load_model(with_version(model))
         after = change(before)
-        is_obeyed = _is_same(after, moderated(before, after.record))
+        is_obeyed = _is_same(after, obey(before, after.record))
         decisions = after.record.since(before.record)
         if address := publish(model, decisions, None if is_obeyed else after):
             report["registered"] = address
@@ -87,7 +87,7 @@ def _is_same(one: SavedModel, other: SavedModel) -> bool:
     )
 
 
-def admitted(record: Record, dataset: Dataset) -> Dataset | None:
+def drop_taken_down(record: Record, dataset: Dataset) -> Dataset | None:
     """Return the dataset without what the record bars; None if that is all of it."""
     if not record or not (barred := record.bars(_contents(dataset))).any():
         return dataset
@@ -98,7 +98,7 @@ def admitted(record: Record, dataset: Dataset) -> Dataset | None:
     return None if barred.all() else dataset.subset(~barred)
 
 
-def restored(record: Record, dataset: Dataset) -> Record:
+def restore_all(record: Record, dataset: Dataset) -> Record:
     """Lift the takedowns of the dataset's photos and users."""
     photos = _contents(dataset)
     record = record.undo("content", np.append(photos["checksum"], photos["vector"]))
@@ -132,8 +132,7 @@ def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel
         trained=earlier["trained"] & ~is_fresh & ~is_moved,
         row=np.where(is_fresh, len(model.encoded) + is_fresh.cumsum() - 1, earlier["row"]),
     )
-    if model.projection:
-        listed = _with_attributes(listed, dataset, is_fresh)
+    listed = _with_attributes(listed, dataset, is_fresh)
     is_changed = is_fresh | is_moved | differs(listed[["flaw", "pixels"]], earlier)
     is_touched = is_changed | differs(listed[["checksum"]], earlier)
 
@@ -167,10 +166,9 @@ def _with_attributes(listed: pd.DataFrame, dataset: Dataset, is_fresh: BoolArray
 
 
 def _with_rows(model: SavedModel, features: Features) -> SavedModel:
-    new, embeddings = encode_all(model.scorer, features), model.embeddings
-    if model.projection and embeddings is not None:
-        added = embeddings_of(features, model.projection, embeddings.dtype)
-        embeddings = as_rows(np.concatenate([np.asarray(embeddings), added]))
+    new = encode_all(model.scorer, features)
+    added = embeddings_of(features, model.projection, model.embeddings.dtype)
+    embeddings = as_rows(np.concatenate([np.asarray(model.embeddings), added]))
     encoded = torch.cat([model.encoded, new.to(model.encoded.dtype)])
     return replace(model, encoded=encoded, embeddings=embeddings)
 

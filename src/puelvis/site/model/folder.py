@@ -1,7 +1,6 @@
 """A model's folder: its manifest, its lock, and which of its files are ours to replace."""
 
 import logging
-import os
 import re
 import secrets
 from collections.abc import Iterator, Mapping
@@ -11,10 +10,10 @@ from typing import Any
 
 from filelock import FileLock
 
-from puelvis.compat.model_files import format_1_files, format_1_leftovers
+from puelvis.compat.saved_models import format_1_files, format_1_leftovers
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
-from puelvis.io.files import check_format, read_json
+from puelvis.io.files import check_format, check_writable, read_json
 
 log = logging.getLogger(__name__)
 
@@ -80,9 +79,7 @@ def check_target(folder: Path) -> dict[str, Any] | None:
     """Refuse to save over anything but a model, or among other files. Return its manifest."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. A model is saved as a folder.")
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"Cannot save to {folder}: {nearest} is not a folder that you may write.")
+    check_writable(folder)
     if manifest := found_manifest(folder):
         return manifest
     for path in folder.glob("*"):

@@ -14,8 +14,7 @@ from puelvis.core.errors import InputError
 from puelvis.geometry.projection import Projection
 from puelvis.models.base import Scorer
 from puelvis.site.model.policy import Policy
-from puelvis.site.model.record import Record
-from puelvis.site.moderation.rules import Line
+from puelvis.site.model.record import Line, Record
 
 
 class Part(NamedTuple):
@@ -49,12 +48,11 @@ class SavedModel:
     encoder: str | None
     about: dict[str, Any]
     """Where it came from: dataset, synthetic, run_id, trained_at."""
-    projection: Projection | None = None
-    """None for a model of format 1, which keeps the plain order of its scores."""
-    embeddings: FloatArray | None = None
+    projection: Projection
+    embeddings: FloatArray
     """Indexed like `encoded`."""
     record: Record = field(default_factory=Record)
-    """The decisions that it obeys. Only `moderation.apply.moderated` changes them."""
+    """The decisions that it obeys. Only `moderation.apply.obey` changes them."""
     policy: Policy = field(default_factory=Policy)
     stages: tuple[dict[str, Any], ...] = ()
     """The pipeline of picks with its weights, so that later defaults never change the answers."""
@@ -75,6 +73,11 @@ class SavedModel:
     @property
     def trained_at(self) -> float:
         return self.about["trained_at"]
+
+    @property
+    def can_learn_rules(self) -> bool:
+        """Version 0.1 fitted no projection, and its stand-in knows nothing of the encoder."""
+        return self.projection.photos > 0
 
 
 def check_encoder(ours: str | None, theirs: str | None) -> None:

@@ -15,12 +15,12 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
-from puelvis.compat.marks import mark_keys
-from puelvis.core.arrays import BoolArray, IntArray
+from puelvis.compat.saved_models import mark_keys
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.io.files import check_format
-from puelvis.site.moderation.rules import Rule
 
 FORMAT = 1
 Kind = Literal[
@@ -37,6 +37,9 @@ Kind = Literal[
 ]
 TAKEDOWNS: tuple[Kind, ...] = ("photo", "content", "user", "mark")
 Ids: TypeAlias = Sequence[str] | pd.Series | pd.Index
+Line = tuple[tuple[float, ...], float]
+"""A direction in the encoder's terms, and the cosine above which a photo is of that kind."""
+Vectors = tuple[tuple[float, ...], ...]
 
 
 def keys_of(ids: Iterable[str]) -> IntArray:
@@ -45,6 +48,53 @@ def keys_of(ids: Iterable[str]) -> IntArray:
     The record holds only these, so that it does not name what was erased.
     """
     return pd.util.hash_array(np.array(ids, dtype=object), categorize=False)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A kind of photo, taught by examples or words. A topic is stored as one too."""
+
+    name: str
+    encoder: str | None
+    direction: tuple[float, ...] = ()
+    """In the encoder's terms, so that any model of that encoder can apply it."""
+    threshold: float = 0
+    examples: tuple[int, ...] = ()
+    """The keys of the catalogue's photos that it was taught."""
+    kept: tuple[int, ...] = ()
+    """The counter-examples."""
+    files: Vectors = ()
+    """The vectors of examples from outside the catalogue, for when it is taught more."""
+    kept_files: Vectors = ()
+    texts: tuple[str, ...] = ()
+    matches: tuple[int, ...] = ()
+    """What it caught when it was taught, the surest first. No other model lets these through."""
+    soft: bool = False
+    """Its photos come last, and are not hidden."""
+
+    @staticmethod
+    def from_json(data: bytes) -> "Rule":
+        return _JSON.validate_json(data)
+
+    def to_json(self) -> bytes:
+        return _JSON.dump_json(self)
+
+    def fits(self, encoder: str | None, features: int) -> bool:
+        return features == len(self.direction) and (
+            self.encoder == encoder or None in (self.encoder, encoder)
+        )
+
+    def catches(self, margins: FloatArray, keys: IntArray) -> BoolArray:
+        """Its examples and counter-examples stay on their side, wherever the line runs."""
+        is_known = among(keys, self.examples + self.matches)
+        return ((margins >= 0) | is_known) & ~among(keys, self.kept)
+
+
+_JSON = TypeAdapter(Rule)
+
+
+def among(keys: IntArray, some: Sequence[int]) -> BoolArray:
+    return np.isin(keys, np.array(some, np.uint64))
 
 
 def _entries(

@@ -1,6 +1,7 @@
 """Writes and reads a saved model: a manifest, and the files that it names.
 
-A save writes only what has changed, and a server's next load reads only that.
+A save writes only what has changed, and a server's next load reads only that. The file of the
+embeddings is called `looks`, and that of their projection `space`.
 """
 
 import json
@@ -16,8 +17,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from puelvis.compat import saved_models as older
-from puelvis.compat.model_files import format_1_generation
+from puelvis.compat.saved_models import format_1_generation, read_encoded, upgrade_manifest
 from puelvis.compat.taste_0_1 import completed
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
@@ -27,7 +27,7 @@ from puelvis.geometry.projection import Projection
 from puelvis.models import model_class
 from puelvis.models.base import Scorer
 from puelvis.site.model import folder as folders
-from puelvis.site.model import matrices
+from puelvis.site.model import matrices, upgrade
 from puelvis.site.model.catalogue import changes_since, with_changes
 from puelvis.site.model.folder import FORMAT, MANIFEST, check_target, locked, read_manifest
 from puelvis.site.model.model import Part, SavedModel
@@ -36,8 +36,6 @@ from puelvis.site.model.record import Record, merged, next_segment
 
 Writer = Callable[[BinaryIO], object]
 _OF_THE_PROJECTION = ("content_width", "takes_root", "same_shot", "photos")
-_MATRICES = ("encoded", "looks")
-"""The files of the embeddings are called `looks`, and that of their projection `space`."""
 
 
 def save(model: SavedModel, folder: Path) -> str:
@@ -73,7 +71,7 @@ def save(model: SavedModel, folder: Path) -> str:
 
 
 def _describe(model: SavedModel) -> dict[str, Any]:
-    projection = model.projection
+    space = {name: getattr(model.projection, name) for name in _OF_THE_PROJECTION}
     return {
         "format": FORMAT,
         "written_by": __version__,
@@ -83,7 +81,7 @@ def _describe(model: SavedModel) -> dict[str, Any]:
         "about": model.about,
         "policy": model.policy.model_dump(),
         "stages": list(model.stages),
-        "space": projection and {n: getattr(projection, n) for n in _OF_THE_PROJECTION},
+        "space": space,
         "rules": dict(model.rules),
         "topics": dict(model.topics),
     }
@@ -94,10 +92,13 @@ def _plan(
 ) -> tuple[list[str], dict[str, Writer], dict[str, Any]]:
     """Return the parts to keep and the files to write. Rows are added to the matrices at once."""
     kept, writers, added = list[str](), dict[str, Writer](), dict[str, Any]()
+    arrays, projection = {"encoded": model.encoded.numpy()}, None
+    if model.can_learn_rules:  # A stand-in and its embeddings are made anew by each load.
+        arrays["looks"], projection = model.embeddings, model.projection
     for name, value, write in [
         ("weights.safetensors", model.scorer, partial(_write_weights, model)),
         ("users.parquet", model.users, partial(_write_table, model.users.to_frame("user"))),
-        ("space.safetensors", model.projection, partial(_write_projection, model)),
+        ("space.safetensors", projection, partial(_write_projection, model)),
         ("learnt.safetensors", model.learnt or None, partial(_write_arrays, model.learnt)),
     ]:
         if (part := name.split(".")[0]) in stored and stored[part].value is value:
@@ -105,11 +106,7 @@ def _plan(
         elif value is not None:
             writers[name] = write
 
-    both = zip(_MATRICES, (model.encoded.numpy(), model.embeddings), strict=True)
-    arrays, catalogue = (
-        {name: matrix for name, matrix in both if matrix is not None},
-        model.catalogue,
-    )
+    catalogue = model.catalogue
     if all(
         name in stored and matrices.can_hold(stored[name].path, arrays[name]) for name in arrays
     ):
@@ -157,7 +154,6 @@ def _write_weights(model: SavedModel, file: BinaryIO) -> None:
 
 
 def _write_projection(model: SavedModel, file: BinaryIO) -> None:
-    assert model.projection
     _write_arrays({"mean": model.projection.mean, "matrix": model.projection.matrix}, file)
 
 
@@ -187,8 +183,8 @@ def read_record(folder: Path) -> Record:
     """Read only the decisions, which outlive a damaged model. A new folder has none."""
 
     def read(folder: Path, manifest: dict[str, Any]) -> Record:
-        if older.is_older(manifest):
-            return older.record_of(folder, manifest)
+        if upgrade.lacks_record(manifest):
+            return upgrade.record_of(folder, manifest)
         return merged(
             Record.read(_checked(folder, manifest, n)) for n in _segments(manifest["files"])
         )
@@ -233,7 +229,7 @@ def _load(
 
     def matrix(part: str) -> Any:
         if not files.get(part, "").endswith(".npy"):
-            return read(part, older.read_encoded)
+            return read(part, read_encoded)
         checksum = checksums[part] if check_arrays and not is_known(part) else None
         rows = matrices.read_rows(
             folder / files[part], checksum, manifest.get("added", {}).get(part)
@@ -241,31 +237,37 @@ def _load(
         stored[part] = Part(folder / files[part], checksums[part], len(rows))
         return rows
 
-    users, embeddings = read("users", lambda path: pd.read_parquet(path)["user"]), matrix("looks")
-    lines = (
-        {} if older.is_older(manifest) else {n: _lines(manifest[n]) for n in ("rules", "topics")}
-    )
+    users = read("users", lambda path: pd.read_parquet(path)["user"])
+    current = upgrade_manifest(manifest)
+    scorer = read("weights", partial(_read_scorer, manifest, len(users)))
+    encoded = matrix("encoded")
+    catalogue = with_changes(read("catalogue", pd.read_parquet), read("changes", pd.read_parquet))
+    catalogue = upgrade.catalogue_of(catalogue, manifest)
+    if "space" in files:
+        projection = read("space", lambda path: Projection(**_arrays(path), **manifest["space"]))
+        embeddings = matrices.as_rows(matrix("looks"))
+    else:
+        projection, embeddings = upgrade.stand_in(scorer, encoded, catalogue["row"].to_numpy())
     model = SavedModel(
-        scorer=read("weights", partial(_read_scorer, manifest, len(users))),
-        encoded=torch.from_numpy(matrix("encoded")),
-        catalogue=with_changes(
-            read("catalogue", pd.read_parquet), read("changes", pd.read_parquet)
-        ),
+        scorer=scorer,
+        encoded=torch.from_numpy(encoded),
+        catalogue=catalogue,
         users=users,
         features=manifest["features"],
         encoder=manifest["encoder"],
-        about=manifest["about"],
-        projection=read("space", lambda path: Projection(**_arrays(path), **manifest["space"])),
-        embeddings=None if embeddings is None else matrices.as_rows(embeddings),
+        about=current["about"],
+        projection=projection,
+        embeddings=embeddings,
         record=merged(read(name, Record.read) for name in _segments(files)),
         policy=Policy.of(manifest.get("policy", {})),
-        stages=tuple(manifest.get("stages", ())),
+        stages=tuple(current["stages"]),
+        rules=_lines(current["rules"]),
+        topics=_lines(current["topics"]),
         learnt=read("learnt", _arrays) or {},
         id=manifest["generation"],
         stored=stored,
-        **lines,
     )
-    return older.upgraded(model, folder, manifest) if older.is_older(manifest) else model
+    return upgrade.complete(model, folder, manifest)
 
 
 def _read_scorer(manifest: Mapping[str, Any], users: int, path: Path) -> Scorer:

@@ -12,19 +12,19 @@ from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError
 from puelvis.site.feedback.learner import fitted, scored
 from puelvis.site.model.model import SavedModel
-from puelvis.site.model.record import TAKEDOWNS, Record
-from puelvis.site.moderation.rules import Line, Rule, among, line_for, margins
+from puelvis.site.model.record import TAKEDOWNS, Line, Record, Rule, among
+from puelvis.site.moderation.rules import line_for, margins
 from puelvis.site.picks.precompute import precomputed
 
 log = logging.getLogger(__name__)
 
-UNFORGOTTEN = "learnt_from_forgotten"
+LEARNT_FROM_FORGOTTEN = "learnt_from_forgotten"
 """Set in a model's `about` once its shared weights have seen a user who is now forgotten."""
 _FORGETTING = {"user", "mark"}
 _ELIGIBILITY = ["allowed", "avoided", "demoted"]
 
 
-def moderated(model: SavedModel, record: Record, items: pd.Series | None = None) -> SavedModel:
+def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> SavedModel:
     """Make the model obey the record, at the cost of what is new to it. Nothing is written.
 
     `items` are those whose photos the caller has changed.
@@ -73,7 +73,7 @@ def _without_takedowns(model: SavedModel) -> tuple[SavedModel, pd.Series]:
             table.weight.data[np.flatnonzero(has_row)] = 0
         model = replace(model, scorer=scorer, users=model.users.mask(has_row))
     if is_theirs.any() or has_row.any():
-        model = replace(model, about=model.about | {UNFORGOTTEN: True})
+        model = replace(model, about=model.about | {LEARNT_FROM_FORGOTTEN: True})
     left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
     return replace(model, catalogue=left), catalogue["item"][gone]
 

@@ -23,7 +23,7 @@ _CONDITION = re.compile(r"([^=<>]+?)\s*(!=|>=|<=|==?)\s*(.*)", re.DOTALL)
 _DAY = 86_400
 
 
-def judged(
+def apply_conditions(
     record: Record, conditions: list[str], dataset: Dataset, others: pd.DataFrame | None = None
 ) -> Record:
     """Note the conditions in the record, and which of the dataset's photos fail them.

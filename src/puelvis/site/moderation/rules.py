@@ -1,77 +1,26 @@
 """A kind of photo, taught by examples or words: a rule hides it, and a topic finds it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
-from pydantic import TypeAdapter
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError
 from puelvis.geometry.direction import cosines, learn, learn_words
+from puelvis.site.model.model import SavedModel
+from puelvis.site.model.record import Line, Rule, Vectors, among
 
-if TYPE_CHECKING:
-    from puelvis.site.model.model import SavedModel
-
-Line = tuple[tuple[float, ...], float]
-"""A direction in the encoder's terms, and the cosine above which a photo is of that kind."""
-Vectors = tuple[tuple[float, ...], ...]
 SUREST = 12
 """So many of the best matches stand in for examples, where there are only words or files."""
 _AT_ONCE = 16_384
 
 
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    encoder: str | None
-    direction: tuple[float, ...] = ()
-    """In the encoder's terms, so that any model of that encoder can apply it."""
-    threshold: float = 0
-    examples: tuple[int, ...] = ()
-    """The keys of the catalogue's photos that it was taught."""
-    kept: tuple[int, ...] = ()
-    """The counter-examples."""
-    files: Vectors = ()
-    """The vectors of examples from outside the catalogue, for when it is taught more."""
-    kept_files: Vectors = ()
-    texts: tuple[str, ...] = ()
-    matches: tuple[int, ...] = ()
-    """What it caught when it was taught, the surest first. No other model lets these through."""
-    soft: bool = False
-    """Its photos come last, and are not hidden."""
-
-    @staticmethod
-    def from_json(data: bytes) -> "Rule":
-        return _JSON.validate_json(data)
-
-    def to_json(self) -> bytes:
-        return _JSON.dump_json(self)
-
-    def fits(self, encoder: str | None, features: int) -> bool:
-        return features == len(self.direction) and (
-            self.encoder == encoder or None in (self.encoder, encoder)
-        )
-
-    def catches(self, margins: FloatArray, keys: IntArray) -> BoolArray:
-        """Its examples and counter-examples stay on their side, wherever the line runs."""
-        is_known = among(keys, self.examples + self.matches)
-        return ((margins >= 0) | is_known) & ~among(keys, self.kept)
-
-
-_JSON = TypeAdapter(Rule)
-
-
-def among(keys: IntArray, some: Sequence[int]) -> BoolArray:
-    return np.isin(keys, np.array(some, np.uint64))
-
-
-def margins(model: "SavedModel", line: Line | None, rows: IntArray | None = None) -> FloatArray:
+def margins(model: SavedModel, line: Line | None, rows: IntArray | None = None) -> FloatArray:
     """Return how far the catalogue's photos, or some `rows`, lie on the kind's side of a line."""
     rows = model.catalogue["row"].to_numpy() if rows is None else rows
     found = np.full(len(rows), -np.inf)
-    if line and model.projection and model.embeddings is not None:
+    if line:
         direction = model.projection.from_encoder(np.array(line[0]))
         for span in spans(len(rows), _AT_ONCE):
             content = model.projection.content(model.embeddings[rows[span]])
@@ -79,9 +28,9 @@ def margins(model: "SavedModel", line: Line | None, rows: IntArray | None = None
     return found
 
 
-def line_for(rule: Rule, model: "SavedModel") -> Line | None:
+def line_for(rule: Rule, model: SavedModel) -> Line | None:
     """Under another encoder a rule is learnt again, if the model has any photo that it knows."""
-    if model.projection is None:
+    if not model.can_learn_rules:
         return None
     if rule.fits(model.encoder, model.features):
         return rule.direction, rule.threshold
@@ -93,9 +42,8 @@ def line_for(rule: Rule, model: "SavedModel") -> Line | None:
     return _learn(model, examples, _embeddings(model, rule.kept)) if len(examples) else None
 
 
-def taught(rule: Rule, model: "SavedModel", words: FloatArray | None) -> Rule:
+def fit_rule(rule: Rule, model: SavedModel, words: FloatArray | None) -> Rule:
     """Draw the line anew, from all that the rule was given. `words` are its texts, encoded."""
-    assert model.projection and model.embeddings is not None
     keys = model.catalogue["key"].to_numpy()
     examples = _embeddings(model, rule.examples, rule.files)
     kept = _embeddings(model, rule.kept, rule.kept_files)
@@ -123,14 +71,12 @@ def _matches(rule: Rule, found: FloatArray, keys: IntArray) -> tuple[int, ...]:
     return tuple(keys[caught[np.argsort(-found[caught], kind="stable")]].tolist())
 
 
-def _learn(model: "SavedModel", examples: FloatArray, kept: FloatArray) -> Line:
-    assert model.projection and model.embeddings is not None
+def _learn(model: SavedModel, examples: FloatArray, kept: FloatArray) -> Line:
     direction, threshold = learn(model.projection, examples, kept, model.embeddings)
     return tuple(direction.tolist()), threshold
 
 
-def _embeddings(model: "SavedModel", keys: Sequence[int], files: Vectors = ()) -> FloatArray:
-    assert model.projection and model.embeddings is not None
+def _embeddings(model: SavedModel, keys: Sequence[int], files: Vectors = ()) -> FloatArray:
     rows = model.catalogue["row"].to_numpy()[among(model.catalogue["key"].to_numpy(), keys)]
     outside = (model.projection.of(np.array([file])) for file in files)
     return np.vstack([model.embeddings[rows], *outside])

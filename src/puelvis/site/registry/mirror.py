@@ -17,13 +17,13 @@ from typing import Any
 
 from puelvis.core.errors import InputError, brief
 from puelvis.core.repeat import repeated
-from puelvis.site.edits.sources import name_of, served_folder, served_folders
+from puelvis.io.files import as_file_name, home
 from puelvis.site.model import storage
 from puelvis.site.model.folder import MANIFEST, locked, read_manifest
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import TAKEDOWNS, Record
-from puelvis.site.moderation.apply import moderated
-from puelvis.site.registry.versions import Registry, Version, cache_of
+from puelvis.site.moderation.apply import obey
+from puelvis.site.registry.versions import Registry, Version, cache_of, parse_address
 from puelvis.tracking.run import tracked
 from puelvis.tracking.store import Store
 
@@ -32,6 +32,18 @@ log = logging.getLogger(__name__)
 _ASK_EVERY = 2
 _CACHED_VERSIONS = 3
 _OF_THE_COPY = ("version", "registered_run", "origin", "lifted")
+
+
+def served_folder(address: str) -> Path:
+    name = as_file_name(address.removeprefix("models:/"))
+    return home(create=False).relative_to(Path.cwd()) / "served" / name / "model"
+
+
+def served_folders(name: str) -> list[Path]:
+    """Return the copies of a registered name that servers keep on this machine."""
+    starts = tuple(as_file_name(name + mark) for mark in "@/")
+    copies = served_folder(name).parents[1].glob("*/model")
+    return sorted(copy for copy in copies if copy.parent.name.startswith(starts))
 
 
 class Mirror:
@@ -46,7 +58,7 @@ class Mirror:
     def sync(self, local: Record | None = None) -> None:
         """Bring the copy up to date. It also adopts some `local` decisions."""
         registry = self._registry = self._registry or Registry()
-        local, name = local or Record(), name_of(self._address)
+        local, name = local or Record(), parse_address(self._address)[0]
         if held := self._about():  # First, so that no fault of the next version holds these up.
             self._obey(registry, held.get("origin"), local)
         version, held = registry.resolve(self._address), self._about()
@@ -80,7 +92,7 @@ class Mirror:
 
     def _records(self, registry: Registry, origin: str | None) -> list[Record]:
         """A version that was copied from another name obeys that one's record as well."""
-        names = dict.fromkeys([name_of(self._address), origin])
+        names = dict.fromkeys([parse_address(self._address)[0], origin])
         return [registry.record(name) for name in names if name]
 
     def _obey(self, registry: Registry, origin: str | None, local: Record) -> None:
@@ -91,7 +103,7 @@ class Mirror:
         if (record := _merged(held, records, local)).since(held):
             with locked(self.folder):
                 model = storage.load(self.folder)
-                storage.save(moderated(model, _merged(model.record, records, local)), self.folder)
+                storage.save(obey(model, _merged(model.record, records, local)), self.folder)
         self._obeyed, self._lifted = records, _lifted(record)
 
     def _switch(self, registry: Registry, version: Version, local: Record) -> None:
@@ -105,7 +117,7 @@ class Mirror:
                 "origin": version.origin,
                 "lifted": _lifted(record),
             }
-            storage.save(moderated(replace(model, about=model.about | about), record), self.folder)
+            storage.save(obey(replace(model, about=model.about | about), record), self.folder)
         self._lifted = _lifted(record)
 
 
@@ -164,9 +176,9 @@ def cached(address: str) -> Path:
     return mirror.folder
 
 
-def published(address: str, decisions: Record, model: SavedModel | None) -> str | None:
+def publish(address: str, decisions: Record, model: SavedModel | None) -> str | None:
     """Add decisions to the name. A `model` becomes its next version, and takes over the alias."""
-    store, name = Store.existing(), name_of(address)
+    store, name = Store.existing(), parse_address(address)[0]
     registry = Registry(store)
     if decisions:
         registry.decide(name, decisions)

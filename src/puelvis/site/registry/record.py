@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from puelvis.compat.marks import TAG, as_keys
+from puelvis.compat.saved_models import MARK_TAG, as_keys
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
 from puelvis.site.model.record import Record, merged, next_segment
@@ -48,7 +48,7 @@ class NamedRecord:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             tags = {}
-        self._marks = [tag.removeprefix(TAG) for tag in tags if tag.startswith(TAG)]
+        self._marks = [tag.removeprefix(MARK_TAG) for tag in tags if tag.startswith(MARK_TAG)]
         return digest(self.exists, list(self._segments()), len(self._marks))
 
     @property

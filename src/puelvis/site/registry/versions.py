@@ -16,8 +16,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from puelvis.core.errors import InputError, brief
-from puelvis.io.files import home
-from puelvis.site.edits.sources import as_file_name
+from puelvis.io.files import as_file_name, home
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.model.record import Record
 from puelvis.site.model.storage import read_record
@@ -99,13 +98,9 @@ class Registry:
 
     def resolve(self, uri: str) -> Version:
         """Return the version that a URI means now. It is one query, so it can be polled."""
-        if not (
-            parts := re.fullmatch(rf"models:/(?P<name>[^@/]+)({_ALIAS}|/(?P<at>\d+|latest))", uri)
-        ):
-            raise InputError(f"{uri!r} must be models:/NAME@ALIAS or models:/NAME/VERSION.")
-        name, which = parts["name"], parts["alias"] or parts["at"]
+        name, which = parse_address(uri)
         with _asking(f"find {uri}"):
-            if parts["at"] and which.isdigit():
+            if "@" not in uri and which.isdigit():
                 return _version(self._client.get_model_version(name, which))
             return _version(self._client.get_model_version_by_alias(name, which))
 
@@ -174,6 +169,13 @@ class Registry:
         if not (saved := flavors.get("python_function", {}).get("artifacts", {}).get("explainer")):
             raise InputError(f"{source} is not a model that puelvis trained.")
         return Path(files.download_artifacts(Path(saved["path"], file).as_posix(), scratch))
+
+
+def parse_address(uri: str) -> tuple[str, str]:
+    """Return the name, and the alias or version."""
+    if not (parts := re.fullmatch(rf"models:/(?P<name>[^@/]+)({_ALIAS}|/(?P<at>\d+|latest))", uri)):
+        raise InputError(f"{uri!r} must be models:/NAME@ALIAS or models:/NAME/VERSION.")
+    return parts["name"], parts["alias"] or parts["at"]
 
 
 def cache_of(name: str) -> Path:

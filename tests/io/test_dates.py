@@ -52,7 +52,7 @@ def test_day_and_month_are_never_guessed():
     "odd",
     [
         *("1934-00-01", "1934-00-01 00:00:00", "2010-05-00", "2010-13-05", "0000-00-00 00:00:00"),
-        *("soon", "March 3", "31/02/2024", "7", "1e999", "2024-03-25 25:61", "", "N/A"),
+        *("soon", "March 3", "31/02/2024", "7", "1e999", "", "N/A"),
     ],
 )
 def test_a_few_odd_dates_count_as_undated(odd, caplog):
@@ -80,7 +80,6 @@ def test_an_undated_photo_is_never_the_latest():
         *("2024-03-05 08:30:00 GMT+5:30", "Tue Mar 05 12:00:00 JST 2024", "2024-03-05 04:00 CET"),
         *("2024-03-05 12:00:00 +0900 JST", "2024-03-05 12:00:00+09", "2024-03-05 03:00:00 UTC"),
         *("2024-03-05T12:00:00+09:00[Asia/Tokyo]", "2024-03-04 22:00:00 America/New_York"),
-        *("/Date(1709607600000+0900)/", 'ISODate("2024-03-05T03:00:00Z")', "2460374.625"),
         *("05-MAR-24 12.00.00.000000 PM +09:00", "Mar  5 2024  3:00:00:000AM"),
     ],
 )
@@ -92,3 +91,28 @@ def test_one_moment_as_programs_write_it(spelling):
 def test_a_zone_is_never_guessed(zone):
     with pytest.raises(InputError, match="not a date"):
         parse(f"2024-03-05 12:00:00 {zone}")
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_year_of_two_digits_may_come_first_or_last(mark):
+    texts = [mark.join(parts) for parts in (("24", "12", "31"), ("24", "03", "15"))]
+    with pytest.raises(InputError, match=r"line 0: cannot tell.*--date-order"):
+        parse(*texts)
+    assert parse(*texts, order="ymd")[0] == pd.Timestamp("2024-12-31")
+    assert parse(*texts, order="dmy")[0] == pd.Timestamp("2031-12-24")
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        *(("2024-03-25", other) for other in ("25/03/2024", "25 March 2024", "1711324800")),
+        *(("2024-03-25", other) for other in ("2024-03-25 25:61", "/Date(1709607600000)/")),
+        ("25/03/2024", "03/26/2024"),
+        ("25/03/2024", "2024-03-25"),
+        ("1711324800", "1711324800000"),
+        ("45376", "2460374.625"),
+    ],
+)
+def test_a_date_in_another_format_is_refused(usual, other):
+    with pytest.raises(InputError, match="line 3: "):
+        parse(usual, usual.replace("5", "6"), usual.replace("5", "7").replace("8", "9"), other)

@@ -14,8 +14,9 @@ import pytest
 
 from puelvis import Dataset, InputError
 from puelvis.data.triads import read_triads
-from puelvis.io import tables
+from puelvis.io import formats, tables
 from puelvis.io.dates import parse_dates
+from puelvis.io.headers import VISITOR
 from puelvis.io.ids import IDS, match_id
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import find_table, read_table
@@ -103,7 +104,7 @@ def test_no_user_is_not_one_user(caplog):
 def test_json_as_lines_as_an_array_and_from_mongodb():
     rows = [
         {"user": {"id": {"$oid": "65e7"}}, "item": 7.0, "photo": "p", "text": "\ud83c"},
-        {"photo": "q", "item": {"$numberLong": str(BIG)}, "user": {"id": "007"}, "tags": [1]},
+        {"photo": "q", "item": BIG, "user": {"id": {"$oid": "007"}}, "tags": [1]},
     ]
     expected = [["65e7", "7", "p"], ["007", str(BIG), "q"]]
     lines = "\ufeff" + "\r\n\r\n".join(map(json.dumps, rows))
@@ -175,7 +176,7 @@ def feedback(source):
 
 
 def test_a_table_may_have_one_of_several_sets_of_columns(monkeypatch):
-    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 4)
+    monkeypatch.setattr(formats, "_CELLS_AT_ONCE", 4)
     Path("f.csv").write_text("Votes\nLoser;Winner;Count\n" + "a\\1;b;1.200\nb;c;0,5\nc;a;\n" * 2)
     table = feedback(Path("f.csv"))
     assert table["loser"].tolist() == ["a/1", "b", "c"] * 2
@@ -187,6 +188,31 @@ def test_a_table_may_have_one_of_several_sets_of_columns(monkeypatch):
         feedback(pd.DataFrame({"photo": ["p"], "clicks": [1]}))
     with pytest.raises(InputError, match="row 1: the column 'rating' must hold numbers, not 'so'"):
         feedback(pd.DataFrame({"photo": "p", "rating": ["1", "so"]}))
+
+
+def test_a_reader_may_have_its_own_words_for_a_column():
+    def read(header):
+        table = pd.DataFrame([header], columns=header).assign(photo="p")
+        asked = ["photo"], ["user", "propensity"], TableOptions()
+        return read_table(table, *asked, synonyms={"user": VISITOR}).drop(columns="photo")
+
+    assert read(["visitor", "photographer"]).to_dict("list") == {"user": ["visitor"]}
+    assert read(["author", "user_id"]).to_dict("list") == {"user": ["user_id"]}
+    assert read(["author", "Propensity Score"]).columns.tolist() == ["propensity"]
+    with pytest.raises(InputError, match="could each be the user column"):
+        read(["visitor", "viewer"])
+    with pytest.raises(InputError, match="'logging_prob' may be the propensity column"):
+        read(["logging_prob"])
+
+
+@pytest.mark.parametrize("cell", [[], ["a.jpg"], [{"large_image_url": "https://h.example/1.jpg"}]])
+def test_lists_of_photos_are_named(cell):
+    reviews = pd.DataFrame({"user_id": ["u", "v"], "item_id": "i", "images": [cell, []]})
+    reviews.to_json("t.jsonl", orient="records", lines=True)
+    reviews.to_csv("t.csv", index=False)
+    for source in (reviews, Path("t.jsonl"), Path("t.csv")):
+        with pytest.raises(InputError, match=r"a list of them.*a row of its own"):
+            triads(source)
 
 
 def test_lists_survive_every_format():
@@ -206,7 +232,7 @@ def test_a_table_of_one_column():
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.jsonl"])
 def test_a_long_log_is_read_compactly_to_the_same_values(name, monkeypatch):
-    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 9)
+    monkeypatch.setattr(formats, "_CELLS_AT_ONCE", 9)
     monkeypatch.setattr(tables, "_BLOCKS_TO_JOIN", 2)
     times = pd.date_range("2024-03-05 12:00", periods=40, freq="min", tz="Asia/Tokyo")
     log = pd.DataFrame({"photo": [f"p{n % 7}" for n in range(40)], "clicked": True, "time": times})

@@ -67,7 +67,7 @@ def test_exact_spellings_are_kept():
         ["Ann Lee", "Ann\xa0Lee"],
         ["ann", "Ann"],
         ["Jos\xe9", "Jose\u0301"],
-        ["ann\x00", "ann"],
+        ["ann\x01", "ann"],
         ["ann", "\x1b[32mann\x1b[0m"],
         ["ann", "ann\u200b"],
         ["101", "101.0"],

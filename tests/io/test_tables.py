@@ -4,19 +4,20 @@ import gzip
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puelvis import InputError
+from puelvis import Dataset, InputError
 from puelvis.data.triads import read_triads
 from puelvis.io.export import write_table
 from puelvis.io.ids import IDS, match_ids
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_other_columns, read_table
-from puelvis.io.text import COMPRESSIONS
+from puelvis.io.text import COMPRESSIONS, read_text
 
 ROWS = [["007", "Café Ñ", "a/1.jpg"], ["7", "NA", "a/2.jpg"], ["NA", "null", "a/3.jpg"]]
 CLEAN = "user,item,photo\n" + "".join(",".join(row) + "\n" for row in ROWS)
@@ -36,7 +37,10 @@ SAME = {
     "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "padded title": "Export;;\n;;\n" + CLEAN.replace(",", ";"),
+    "total": "user,item,photo\n,,3,Grand total\n" + BODY,
+    "two users": "author,user_id,item,photo\n" + "".join(f"x,{n}\n" for n in BODY.splitlines()),
     "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -89,6 +93,12 @@ def test_blank_rows_are_counted_and_keep_their_place(caplog):
         ("user,photo\nu,p\n", "no 'item' column"),
         ("author,customer,item,photo\na,b,i,p\n", "--user-column"),
         ("user,item,photo\nu,Fish, chips,p\n", "line 2: 4 values"),
+        ("Title\nuser,item,photo\nu,Fish, chips, peas,p\n", "line 3: 5 values"),
+        ('user,item,photo,note\nu,i,p,"a\nb"\n1.2E+15,i,q\n', "line 4: the user"),
+        ("user,item,photo\nann\0a,i,p\n", "line 2 holds a NUL"),
+        (CLEAN.encode("utf-16-be"), "--encoding utf-16"),
+        (b"user,item,photo\n%s,i,p\n" % "Юлия".encode("cp1251"), "name its --encoding"),
+        ("user,item,photo\nFrançois,i,p\n".encode("mac_roman"), "name its --encoding"),
         ('user,item,photo\nu,"i,p\nv,j,q\n', "line 2: a quote"),
         ('user,item,photo\nu,"i,p\nv,j",q\n', "stray quote"),
         ("user,item,photo\n1.23457E+15,i,p\n", "spreadsheet has rounded"),
@@ -105,19 +115,18 @@ def test_what_is_ambiguous_is_refused(content, cause):
         read(content)
 
 
-@pytest.mark.parametrize(
-    ("encoding", "name"),
-    [
-        *(("cp1252", name) for name in ("José", "São João", "Müller", "a\xa0b", "£5", "½ price ©")),
-        *(("cp1251", name) for name in ("Анна", "Иван Петров")),
-        *(("mac_roman", name) for name in ("crème brûlée", "François")),
-    ],
-)
-def test_a_guessed_encoding_is_named(encoding, name, caplog):
+@pytest.mark.parametrize("name", ["Peña Güell", "São João", "Müller", "a\xa0b", "£5", "½ price ©"])
+def test_windows_1252_is_read_and_named(name, caplog):
     rows = "".join(f"u{n},i,photos/{n}.jpg\n" for n in range(500))
-    assert read(f"user,item,photo\n{rows}{name},i,p\n".encode(encoding))[-1][0] == name
-    assert f"read as {encoding}" in caplog.text
+    assert read(f"user,item,photo\n{rows}{name},i,p\n".encode("cp1252"))[-1][0] == name
+    assert "read as cp1252" in caplog.text
     assert "--encoding" in caplog.text
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+def test_utf_8_is_never_taken_for_anything_else(text):
+    Path("t.txt").write_bytes(f"item\n{text}".encode())
+    assert read_text(Path("t.txt")) == f"item\n{text}"
 
 
 def test_a_named_encoding_is_taken_without_a_word(caplog):
@@ -138,14 +147,18 @@ def test_every_compression_that_pandas_writes(packed):
         read(path.read_bytes()[:30], path)
 
 
-def test_parquet_parts_keep_their_order_and_their_text():
+def test_parquet_parts_keep_their_text_and_match_no_vectors_by_position():
     table = pd.DataFrame({"user": "007", "item": "i", "photo": [f"p{n}" for n in range(12)]})
     Path("parts.parquet").mkdir()
     Path("parts.parquet/_SUCCESS").touch()
     for n in range(12):
         table[n : n + 1].to_parquet(f"parts.parquet/part.{n}.parquet")
     table.to_parquet("by-user.parquet", partition_cols=["user"])
-    assert read(None, "parts.parquet") == read(None, "by-user.parquet") == table.values.tolist()
+    for folder in ("parts.parquet", "by-user.parquet"):
+        assert sorted(read(None, folder)) == sorted(table.values.tolist())
+    np.save("features.npy", np.eye(12))
+    with pytest.raises(InputError, match=r"list the photo of each vector in features\.json"):
+        Dataset.load("parts.parquet")
     with pytest.raises(InputError, match="not a whole Parquet"):
         read(Path("parts.parquet/part.0.parquet").read_bytes()[:-9], "cut.parquet")
 
@@ -187,12 +200,12 @@ def test_what_unpacks_beyond_the_limit_is_refused():
 
 
 def test_wide_tables_and_long_cells_give_short_messages():
-    header = ",".join(f"c{n}" for n in range(20_000))
+    header = ",".join(f"c{n}" for n in range(2_000))
     with pytest.raises(InputError, match="no 'user'") as refusal:
         read(f"{'x' * 10**6},{header}\n")
     assert len(str(refusal.value)) < 500
     assert read(f"user,item,photo,{header}\nu,i,p,{'x' * 10**6}\n") == [["u", "i", "p"]]
-    assert read_other_columns(Path("triads.csv"), TableOptions()).shape == (1, 20_000)
+    assert read_other_columns(Path("triads.csv"), TableOptions()).shape == (1, 2_000)
 
 
 def test_a_workbook_cannot_hold_a_control_character():

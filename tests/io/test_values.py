@@ -33,7 +33,7 @@ def column(*cells, delimiter=",", **options):
         (["1,200", "0,125"], ";", [1.2, 0.125]),
         (["1 200", "1\u202f200,5", "1'200", "\u22123"], ";", [1200, 1200.5, 1200, -3]),
         (["12%", "0.5 %"], ",", [0.12, 0.005]),
-        (["t", "F", "Yes", "FALSCH", "good", "bad"], ",", [1, 0, 1, 0, 1, 0]),
+        (["t", "F", "Yes", "FALSE", "good", "bad"], ",", [1, 0, 1, 0, 1, 0]),
         (["\\N", "NULL", "", "#N/A", "undefined", "7"], "\t", [*[np.nan] * 5, 7]),
     ],
 )
@@ -66,14 +66,19 @@ def test_floats_come_back_exactly_with_either_mark(values):
         assert numbers(texts, "it").tolist() == [*values, 0.5]
 
 
-@pytest.mark.parametrize(
-    "cells", ["t f", "TRUE FALSE", "1 0", "1.0 0.0", "Y N", "yes no", "WAHR FALSCH", "-1 0"]
-)
+@pytest.mark.parametrize("cells", ["t f", "TRUE FALSE", "1 0", "1.0 0.0", "Y N", "yes no", "-1 0"])
 def test_truth_values_are_one_however_they_are_spelt(cells):
     hidden = column(*cells.split(), "\\N")
     assert equals(hidden, "true").tolist() == [True, False, False]
     assert equals(hidden, "False").tolist() == [False, True, False]
     assert equals(hidden, "").tolist() == [False, False, True]
+
+
+def test_truth_in_another_language_is_refused():
+    with pytest.raises(InputError, match="'wahr', 'falsch', which is neither true nor false"):
+        equals(column("WAHR", "FALSCH"), "true")
+    assert equals(column("WAHR", "FALSCH"), "wahr").tolist() == [True, False]
+    assert equals(column("false", "NA"), "true").tolist() == [False, False]
 
 
 def test_other_values_stay_apart():

@@ -1,6 +1,5 @@
 """Reads what a dataset is made of, from its folder or from a city in the published layout."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,8 +17,6 @@ from puelvis.data.triads import read_triads, require_table
 from puelvis.io.files import check_format, read_json
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import find_table, read_other_columns
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 """Of dataset.json."""
@@ -47,12 +44,12 @@ def read_source(path: Path, table_options: TableOptions) -> Source:
         return _read_city(pickles)
     file = require_table(path)
     folder, stem = file.parent, file.name.partition(".")[0]
-    table, matrix, encoder = match_rows(*read_triads(file, table_options), folder)
-    if any(file.glob("*=*/")) and read_listing(folder)[1] is None:
-        log.warning(
-            f"{file} is partitioned by a column, which reorders its rows, and the vectors match "
-            "them by position. To be safe, list the photo of each vector in features.json."
+    if file.is_dir() and (folder / "features.npy").exists() and read_listing(folder)[1] is None:
+        raise InputError(
+            f"{file} is a folder of parts, whose rows have no fixed order, so the vectors cannot "
+            "match them by position: list the photo of each vector in features.json."
         )
+    table, matrix, encoder = match_rows(*read_triads(file, table_options), folder)
     drawn = (folder / negatives.FILE).absolute()
     return Source(
         table,

@@ -8,10 +8,11 @@ import pandas as pd
 
 from puelvis.core.errors import InputError, some
 from puelvis.data.cities import is_raw_city
+from puelvis.io.formats import PARQUET, SUFFIXES
 from puelvis.io.ids import IDS, warn_of_lookalikes
 from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
-from puelvis.io.tables import PARQUET, SUFFIXES, Table, find_table, name_of, read_table
+from puelvis.io.tables import Table, find_table, name_of, read_table
 from puelvis.io.values import blanks
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ _PART_SPELLINGS = {
     "valid": "validation",
     "dev": "validation",
 }
-_SEVERAL_URLS = r"""(?i)https?://.*[\s,;|]["']?https?://|^[\[{]\s*["']?https?://"""
+_SEVERAL_URLS = r"""(?i)https?://.*[\s,;|]["']?https?://|^[\[{]\s*(?:["'{\]}]|https?://)"""
 _PICTURE = r"\.(?:jpe?g|png|webp|gif|heic|avif|tiff?)"
 _SEVERAL_FILES = rf"""(?i)^[^:]*{_PICTURE}["']?\s*[,;|].*{_PICTURE}"""
 
@@ -105,7 +106,7 @@ def _with_one_photo_a_row(table: pd.DataFrame, source: str) -> pd.DataFrame:
     )
     if has_urls.sum() == len(table):
         raise InputError(problem)
-    skipped = f" Skipped {has_urls.sum():,} rows with more than one URL." if has_urls.any() else ""
+    skipped = f" Skipped {has_urls.sum():,} such rows." if has_urls.any() else ""
     log.warning(problem + skipped)
     return table.drop(addresses.index[has_urls])
 

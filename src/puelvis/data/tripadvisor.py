@@ -12,7 +12,7 @@ from puelvis.data.cities import prepared_folders, raw_files
 from puelvis.data.features import check_matrix
 from puelvis.data.negatives import Negatives, deal
 from puelvis.data.triads import check_repeats
-from puelvis.io.ids import IDS, checked_ids, column_as_text
+from puelvis.io.ids import IDS, clean_ids, column_as_text
 from puelvis.io.unpickle import unpickle, unpickle_table
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ def read_raw(path: Path) -> pd.DataFrame:
     names = {"userId": "user", "restaurantId": "item", "photo": "photo", "date": "date"}
     table = pd.DataFrame({names[n]: column_as_text(reviews[n]) for n in names if n in reviews})
     for name in IDS:
-        table[name] = checked_ids(table[name].rename_axis("photo"), path)
+        table[name] = clean_ids(table[name].rename_axis("photo"), path)
     usable = table[(table[IDS] != "").all(axis="columns")].drop_duplicates(IDS)
     # A URL under two authors or items belongs to neither with any certainty.
     usable = usable.drop_duplicates("photo", keep=False)

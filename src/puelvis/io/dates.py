@@ -1,167 +1,184 @@
-"""Reads the usual spellings of dates, and refuses to guess between day and month."""
+"""Reads a column of dates in one format, and refuses to guess where two formats fit."""
 
 import logging
-import warnings
+import re
 from contextlib import suppress
-from zoneinfo import available_timezones
+from datetime import timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import pyarrow
 
 from puelvis.core.errors import InputError
+from puelvis.io.values import blanks
 
 log = logging.getLogger(__name__)
 
-_YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})((?:[ ,T].*)?)$"
-_NO_DATE = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "\\n", "0", "0000-00-00"]
-_NUMBER = r"-?[0-9]+(?:[.,][0-9]+)?(?:[eE]\+?[0-9]+)?"
-_LONGEST = 100
-_UNIX_FROM = 1e8
-_SPANISH = "ene feb mar abr may jun jul ago sep oct nov dic".split()  # noqa: SIM905
-_ENGLISH = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
-# Only the abbreviations that mean one thing: CST, IST and BST each mean several.
-_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "WET": 0}
-_ZONES |= {"WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "JST": 9, "KST": 9}
-_ZONES |= {"SGT": 8, "HKT": 8, "AEST": 10, "AEDT": 11, "BRT": -3}
-_WITH_REGION = r"^(.*\d) ([A-Z][a-z]+/[\w/-]+)$"
-_WRAPPED = r'^/Date\((-?\d+).*|^ISODate\("(.*)"\)$'
-"""By .NET, and by MongoDB."""
-_REWRITES = {
-    # A zone's name after its offset, as JavaScript, Go and Java add it.
-    r"([+-]\d\d:?\d\d|Z) ?(?:\(.*|\[.*|[A-Z]{3,5}$|[+-]\d+$)": r"\1",
-    # The lenient parser would read GMT+9 as POSIX does: nine hours behind.
-    r"(?i)(?:GMT|UTC) ?\+": "+",
-    r"(?i)(?:GMT|UTC) ?-": "-",
-    r"[ -](\d\d)\.(\d\d)\.(\d\d)(\.\d+|$| )": r" \1:\2:\3\4",  # Oracle and DB2.
-    r"(\d:\d\d:\d\d):(\d{3})": r"\1.\2",  # SQL Server.
-    **{rf" {zone}\b": f" {hours:+03}00" for zone, hours in _ZONES.items()},
-    r"^(\d{4}):(\d\d):(\d\d)": r"\1-\2-\3",  # As cameras write it.
-    r"^(\d{4})年(\d+)月(\d+)日": r"\1-\2-\3",
-    # The lenient parser would take these for January, or for a day and a month the other way round.
-    r"^\d{4}[-/.](?:0+|1[3-9]|[2-9]\d)[-/.].*|^0000.*": "",
-    **{
-        rf"(?i)^(\d+ )?(?:de )?{spanish}[a-z]*\.? (?:del? )?(\d{{4}})": rf"\1{english} \2"
-        for spanish, english in zip(_SPANISH, _ENGLISH, strict=True)
-    },
+_ORDERS = {
+    "dmy": ["%d %m %Y", "%d %m %y"],
+    "mdy": ["%m %d %Y", "%m %d %y"],
+    "ymd": ["%y %m %d"],
 }
+_YEAR_FIRST = "%Y %m %d"
+_CLEAR_FORMATS = [_YEAR_FIRST, "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"]
+_SPANISH_MONTHS = {"ene": "jan", "abr": "apr", "ago": "aug", "dic": "dec"}
+_FILLERS = r"\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|del?|of)\b|(?<=\d)(?:st|nd|rd|th)\b"
+_CLOCK = re.compile(
+    r"[ T-](?P<hour>\d\d?)[:.](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?(?![.\d])\s*(?P<half>[AaPp][Mm]\b)?\s*"
+    # JavaScript, Go and Java add the zone's name to its offset.
+    r"(?:(?:GMT|UTC)? ?(?P<offset>[+-]\d\d?(?::?\d\d)?|Z)(?: ?[(\[].*| [A-Z]{3,5}$| [+-]\d+$)?"
+    r"|(?P<zone>[A-Z][\w/-]+))?"
+)
+# Only the abbreviations that mean one thing: CST, IST and BST each mean several.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+_ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "BRT": -3}
+_ZONES |= {"MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}
+_NUMBER = r"-?[0-9]+(?:[.,][0-9]+)?(?:[eE]\+?[0-9]+)?"
+_LIKE_A_DATE = r"\d{4}|\d[ ./-]\w+[ ./-]\d"
 
 
 def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") -> pd.Series:
     """Return UTC times, NaT where a row has no date. The index of `texts` numbers the lines."""
-    if (uniform := _uniform(texts)) is not None:
-        return uniform
-    spelt = texts[~texts.str.lower().isin(_NO_DATE)].dropna().str.slice(0, _LONGEST)
-    place = f"{source}, {texts.index.name or 'line'}"
-    spelt = spelt.str.replace(_WRAPPED, r"\1\2", regex=True)
-    distinct = spelt.drop_duplicates()
-    is_number = distinct.str.fullmatch(_NUMBER)
-    written = _year_first(distinct[~is_number], order, place)
-    numbers = distinct[is_number].str.replace(",", ".").astype(float)
-    read = pd.concat([_from_numbers(numbers), _from_words(written)])
-    by_text = read.reindex(distinct.index).dt.tz_localize(None).set_axis(distinct)
-    dates = by_text.reindex(spelt).set_axis(spelt.index).reindex(texts.index)
-
-    unread, undated = spelt[dates[spelt.index].isna()], dates.index[dates.isna()]
-    if 2 * len(unread) > len(spelt):
-        raise InputError(
-            f"{place} {unread.index[0]}: {unread.iloc[0]!r} is not a date. Write it as 2024-12-31."
-        )
+    if (iso := _cast(texts)) is not None:
+        return iso
+    place, lines = f"{source}, {texts.index.name or 'line'}", texts.index
+    texts = texts.astype("str").reset_index(drop=True)
+    spelt = texts[~blanks(texts) & (texts != "0")].str.slice(0, 100)
     if spelt.empty:
         raise InputError(f"{source} has no date in its date column. Fill it in.")
-    if len(undated):
-        line = (unread.index if len(unread) else undated)[0]
-        log.warning(
-            f"{place} {line}: {spelt.get(line, '')!r} is not a date. {len(undated):,} rows count "
-            "as undated, and so as the oldest."
+    codes, values = pd.factorize(spelt)
+    distinct = pd.Series(values)
+    is_numeric = distinct.str.fullmatch(_NUMBER).mean() > 0.5
+    try:
+        read, is_junk = _read_numbers(distinct) if is_numeric else _read_words(distinct, order)
+    except _TwoFormatsError as error:
+        row = spelt.index[codes == error.args[0]][0]
+        raise InputError(
+            f"{place} {lines[row]}: cannot tell the day, the month and the year apart in "
+            f"{spelt[row]!r}. Give their order with --date-order dmy, mdy or ymd."
+        ) from None
+    dates = read.take(codes).set_axis(spelt.index)
+
+    # A few impossible dates are common. Any other that we cannot read may be a real one.
+    unread = spelt[dates.isna()]
+    refused = unread if 2 * len(unread) > len(spelt) else unread[~is_junk[codes[dates.isna()]]]
+    if len(refused):
+        raise InputError(
+            f"{place} {lines[refused.index[0]]}: {refused.iloc[0]!r} is not a date, or not in the "
+            "format of the others. Write them all as 2024-12-31 or 2024-12-31 23:59+01:00."
         )
-    return dates
+    dates = dates.reindex(texts.index)
+    if len(undated := texts[dates.isna()].fillna("")):
+        log.warning(
+            f"{place} {lines[undated.index[0]]}: {undated.iloc[0][:100]!r} is not a date. "
+            f"{len(undated):,} rows count as undated, and so as the oldest."
+        )
+    return dates.set_axis(lines)
 
 
-def _uniform(texts: pd.Series) -> pd.Series | None:
+class _TwoFormatsError(Exception):
+    """Holds the position of a date that they read differently."""
+
+
+def _cast(texts: pd.Series) -> pd.Series | None:
     """Read a column in one step if all of it is ISO 8601 or whole numbers, as a long log's is."""
     if texts.empty or texts.hasnans:
         return None
     for kind in (pyarrow.timestamp("us"), pyarrow.timestamp("us", "UTC"), pyarrow.int64()):
         with suppress(pyarrow.ArrowInvalid):
             pyarrow.array(texts[:100]).cast(kind)  # A cast that fails goes through every row first.
-            values = pd.Series(np.asarray(pyarrow.array(texts).cast(kind)), texts.index)
-            if values.dtype.kind == "M":
-                return values if values.min().year > 0 else None
-            dates = _from_numbers(values.astype(float)).dt.tz_localize(None)
-            return dates.reindex(texts.index) if len(dates) == len(texts) == dates.count() else None
+            values = pd.Series(np.asarray(pyarrow.array(texts).cast(kind)))
+            dates = values if values.dtype.kind == "M" else _from_numbers(values.astype(float))
+            return None if dates.hasnans or dates.min().year < 1 else dates.set_axis(texts.index)
     return None
 
 
-def _year_first(texts: pd.Series, order: str | None, place: str) -> pd.Series:
-    """Rewrite 31/12/2024 as 2024-12-31, with one order of day and month for the whole column."""
-    parts = texts.str.extract(_YEAR_LAST).dropna()
-    if parts.empty:
-        return texts
-    first, second = parts[0].astype(int), parts[1].astype(int)
-    if order is None:
-        telling = first.between(1, 31) & second.between(1, 31) & ((first <= 12) | (second <= 12))
-        day_first, month_first = (first[telling] > 12).any(), (second[telling] > 12).any()
-        if day_first == month_first and (unclear := telling & (first != second)).any():
-            line = parts.index[unclear][0]
-            raise InputError(
-                f"{place} {line}: cannot tell the day from the month in {texts[line]!r}. "
-                "Say which comes first with --date-order dmy or --date-order mdy."
-            )
-        order = "dmy" if day_first else "mdy"
-    day, month = (parts[0], parts[1]) if order == "dmy" else (parts[1], parts[0])
-    century = (parts[2] < "70").map({True: "20", False: "19"})
-    year = parts[2].where(parts[2].str.len() == 4, century + parts[2])
-    rewritten = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]
-    return rewritten.reindex(texts.index).fillna(texts)
-
-
-def _from_words(texts: pd.Series) -> pd.Series:
-    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
-    # The lenient parser would put a date that lacks its year into this year.
-    rest = texts[dates.isna() & texts.str.contains(r"\d{4}|\d[ -][A-Za-z]{3,9}[ -]\d\d")]
-    for pattern, plain in _REWRITES.items():
-        rest = rest.str.replace(pattern, plain, regex=True)
-    local = rest.str.extract(_WITH_REGION)
-    with warnings.catch_warnings(action="ignore"):
-        lenient = pd.to_datetime(local[0].fillna(rest), format="mixed", utc=True, errors="coerce")
-    lenient = lenient.dt.as_unit("us")
-    for region, times in lenient.groupby(local[1]):
-        lenient[times.index] = _from_region(times, str(region))
-    return dates.fillna(lenient)
-
-
-def _from_region(times: pd.Series, region: str) -> pd.Series:
-    """Take times for those on the clocks of a region such as Asia/Tokyo."""
-    if region not in available_timezones():
-        return times.mask(times.notna())
-    is_summer = [True] * len(times)  # Of the hour that comes twice.
-    local = times.dt.tz_localize(None).dt.tz_localize(region, is_summer, "shift_forward")
-    return local.dt.tz_convert("UTC")
+def _read_numbers(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    """Return the dates, and which texts are surely none."""
+    numbers = texts.where(texts.str.fullmatch(_NUMBER)).str.replace(",", ".").astype(float)
+    # Among Unix times, 86,400 is a camera whose clock was reset.
+    is_reset = numbers.abs().lt(1e8) & (numbers.abs().median() >= 1e8)
+    return _from_numbers(numbers), (is_reset | ~texts.str.contains(_LIKE_A_DATE)).to_numpy()
 
 
 def _from_numbers(numbers: pd.Series) -> pd.Series:
-    """Tell years, two kinds of day number, 20241231 and Unix times apart by their size."""
-    if numbers.abs().median() >= _UNIX_FROM:
-        # Among Unix times, 86,400 is a camera whose clock was reset, and no day in 2136.
-        numbers = numbers[numbers.abs() >= _UNIX_FROM]
+    """Tell years, 20241231, a spreadsheet's day numbers and Unix times apart by their size."""
+    size = numbers.abs().median()
+    layouts = {(1900, 2200): "%Y", (1.9e7, 2.2e7): "%Y%m%d", (1.9e13, 2.2e13): "%Y%m%d%H%M%S"}
+    if ranges := [(low, high) for low, high in layouts if low <= size <= high]:
+        digits = numbers[numbers.between(*ranges[0])].astype(int).astype(str)
+        dates = pd.to_datetime(digits, format=layouts[ranges[0]], errors="coerce")
+    elif size < 1e8:
+        days = numbers[numbers.between(10_000, 99_999)]
+        dates = pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("ms")
+    else:
+        per_second = next((unit for unit in (1, 1e3, 1e6) if size < 9e9 * unit), 1e9)
+        unix = numbers[(numbers.abs() / per_second).between(1e8, 9e9)]
+        dates = pd.to_datetime((unix * (1e6 / per_second)).round().astype(int), unit="us")
+    return dates.dt.as_unit("us").reindex(numbers.index)
 
-    def within(low: float, high: float) -> pd.Series:
-        return numbers[numbers.between(low, high)]
 
-    def digits(values: pd.Series, layout: str) -> pd.Series:
-        return pd.to_datetime(values.astype(int).astype(str), format=layout, errors="coerce")
+def _read_words(texts: pd.Series, order: str | None) -> tuple[pd.Series, np.ndarray]:
+    """Return the dates, and which texts are surely none."""
+    is_iso = texts.str.match(r"[1-9]\d{3}-\d\d")
+    iso = pd.to_datetime(texts.where(is_iso), format="ISO8601", utc=True, errors="coerce")
+    dates = iso.dt.tz_localize(None).dt.as_unit("us")
+    rest = texts[dates.isna()]
+    days = _day_words(rest)
+    orders = [_ORDERS[order]] if order else _ORDERS.values()
+    formats = [*_CLEAR_FORMATS, *(each for pair in orders for each in pair)]
+    readings = pd.DataFrame({f: pd.to_datetime(days, format=f, errors="coerce") for f in formats})
+    counts = readings.count()
+    counts[_YEAR_FIRST] += dates.count()
+    best = readings[counts.index[counts == counts.max()]]
+    if len(unclear := best.index[best.max(axis="columns") > best.min(axis="columns")]):
+        raise _TwoFormatsError(unclear[0])
+    if dates.count() and best.columns[0] != _YEAR_FIRST:
+        dates[:] = pd.NaT
+    dates[rest.index] = _add_clock(best.iloc[:, 0].dt.as_unit("us"), rest)
 
-    def unix(per_second: float) -> pd.Series:
-        fitting = numbers[(numbers.abs() / per_second).between(_UNIX_FROM, 9e9)]
-        return pd.to_datetime((fitting * (1e6 / per_second)).round().astype(int), unit="us")
+    is_impossible = days.str.fullmatch(r"\d+ \d+ \d+") & readings.isna().all(axis="columns")
+    is_junk = is_impossible | ~rest.str.contains(_LIKE_A_DATE)
+    return dates, is_junk.reindex(texts.index, fill_value=False).to_numpy()
 
-    kinds = [
-        digits(within(1900, 2200), "%Y"),
-        pd.to_datetime(within(10_000, 99_999), unit="D", origin="1899-12-30").dt.round("ms"),
-        pd.to_datetime(within(2.42e6, 2.5e6), unit="D", origin="julian").dt.round("s"),  # SQLite's.
-        digits(within(19_000_101, 22_001_231), "%Y%m%d"),
-        *(unix(per_second) for per_second in (1, 1e3, 1e6, 1e9)),
-        digits(within(1.9e13, 2.2e13), "%Y%m%d%H%M%S"),
-    ]
-    return pd.concat([kind.dt.as_unit("us") for kind in kinds]).dt.tz_localize("UTC")
+
+def _day_words(texts: pd.Series) -> pd.Series:
+    """Reduce "Monday, 25th March 2024 10:00" to "25 mar 2024"."""
+    words = texts.str.replace(_CLOCK, " ", regex=True).str.lower()
+    words = words.str.replace(_FILLERS, " ", regex=True)
+    words = words.str.replace(r"([a-z]{3})[a-z]+", r"\1", regex=True)
+    words = words.str.replace(r"[\s,./:年月日-]+", " ", regex=True).str.strip()
+    return words.replace(_SPANISH_MONTHS, regex=True)
+
+
+def _add_clock(days: pd.Series, texts: pd.Series) -> pd.Series:
+    """Add the time of day that each text gives, and turn its zone into UTC."""
+    clock = texts.str.extract(_CLOCK).astype("str")
+    hour, minute, second = (clock[n].astype(float).fillna(0) for n in ("hour", "minute", "second"))
+    half = clock["half"].str.lower()
+    hour = hour.where(half.isna(), hour % 12 + 12 * (half == "pm"))
+    fraction = ("0." + clock["fraction"].fillna("0")).astype(float)
+    seconds = 3600 * hour + 60 * minute + second + fraction
+    is_valid = (hour < 24) & (minute < 60) & (second < 61)
+    times = days + pd.to_timedelta(seconds.where(is_valid), unit="s").dt.as_unit("us")
+    for name, local in times.groupby(clock["offset"].fillna(clock["zone"])):
+        if zone := _find_zone(str(name)):
+            is_summer = [True] * len(local)  # Of the hour that comes twice.
+            zoned = local.dt.tz_localize(zone, is_summer, "shift_forward")
+            times[local.index] = zoned.dt.tz_convert(None)
+        else:
+            times[local.index] = pd.NaT
+    return times
+
+
+def _find_zone(name: str) -> tzinfo | None:
+    if name in _ZONES:
+        return timezone(timedelta(hours=_ZONES[name]))
+    with suppress(KeyError, ValueError, OSError):
+        if offset := re.fullmatch(r"([+-])(\d\d??):?(\d\d)?", name):
+            shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+            return timezone(shift if offset[1] == "+" else -shift)
+        return ZoneInfo(name) if "/" in name else None
+    return None

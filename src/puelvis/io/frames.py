@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import narwhals as nw
 import pandas as pd
 import pyarrow
 
@@ -16,6 +15,8 @@ _WHOLE_NUMBERS = {
 
 
 def is_frame(value: object) -> bool:
+    import narwhals as nw
+
     wrapped = nw.from_native(value, pass_through=True)
     is_batches = isinstance(value, pyarrow.RecordBatch | pyarrow.RecordBatchReader)
     return is_batches or isinstance(wrapped, nw.DataFrame | nw.LazyFrame)
@@ -25,6 +26,8 @@ def as_pandas(frame: Any) -> pd.DataFrame:
     """Return a frame of any library as one of pandas. A lazy one is computed."""
     if isinstance(frame, pd.DataFrame):
         return frame
+    import narwhals as nw
+
     if not is_frame(frame):
         raise InputError(
             f"The table is a {type(frame).__name__}. Give a DataFrame of pandas, polars, Arrow or "

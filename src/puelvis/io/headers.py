@@ -1,16 +1,16 @@
-"""Finds a table's header, and which of its cells name the wanted columns."""
+"""Decides which of a table's headers name the columns that a reader wants."""
 
+import logging
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from puelvis.core.errors import InputError, some
-from puelvis.io.cells import COMMAS, Row, readings
 from puelvis.io.options import TableOptions
 
-SYNONYMS = {
+log = logging.getLogger(__name__)
+
+SYNONYMS: dict[str, Sequence[str]] = {
     "user": ["user", "author", "customer", "reviewer", "photographer", "uploader", "username"],
     "item": ["item", "restaurant", "hotel", "product", "business", "place", "venue"],
     "photo": ["photo", "image", "img", "picture", "file", "filename", "filepath", "path", "url"],
@@ -25,17 +25,21 @@ SYNONYMS = {
     "loser": ["loser"],
     "clicked": ["clicked", "isclicked", "isclick"],
     "time": ["time", "timestamp", "datetime", "date", "createdat"],
+    "propensity": ["propensity", "propensityscore", "pscore", "probability"],
+    "position": ["position", "rank", "slot"],
 }
 """Any other column has only its own name, in any case and spacing."""
+VISITOR = ["user", "visitor", "viewer", "rater", "editor", "customer", "member", "username"]
+"""The synonyms of `user` where that is who saw a photo, and not who took it."""
+_NEAR_MISSES = {"propensity": "propens|prob(?!lem)"}
+"""Optional columns that change the result so much that no header like theirs is passed over."""
+_LENIENT = ["date", "time", "url", "author"]
+"""Optional columns for which a table may well have two candidates, such as two kinds of date."""
 _PICTURES = SYNONYMS["photo"][:4]
-_HEADER_WITHIN = 50
-_HEADER_WITHIN_CELLS = 100_000
-_LONGEST_HEADER = 200
-_NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
 class Wanted:
-    """The columns that a reader asks for, and the headers that flags give them.
+    """The columns that a reader asks for.
 
     A table needs every `required` column, and all of one of the sets in `one_of`.
     """
@@ -46,61 +50,43 @@ class Wanted:
         optional: Sequence[str],
         table_options: TableOptions,
         one_of: Sequence[Sequence[str]] = (),
+        synonyms: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.encoding = table_options.encoding
         self.choices = [[*required, *names] for names in one_of or [()]]
-        self.flags: dict[str, str | None] = {
-            name: getattr(table_options, f"{name}_column", None)
-            for name in (*chain(*self.choices), *optional)
-        }
+        names = [*chain(*self.choices), *optional]
+        self.flags = {name: getattr(table_options, f"{name}_column", None) for name in names}
+        words = {**SYNONYMS, **(synonyms or {})}
+        self.spellings = {name: _spellings(name, words.get(name), names) for name in names}
 
-    def find_header(self, path: Path) -> tuple[Row, Iterator[Row], str]:
-        """Return the first row that names the needed columns, the rows below, and their reading."""
-        found: dict[str, tuple[Row, Iterator[Row]]] = {}
-        nearest: tuple[int, int, list[str]] = (0, 0, [])
-        problem = None
-        for way, rows in readings(path, self.encoding):
-            try:
-                for line, cells in _top(rows):
-                    fits = self._fits(cells)
-                    needed = self._nearest(fits)
-                    if (named := sum(bool(fits[name]) for name in needed)) == len(needed):
-                        found[way] = (line, cells), rows
-                        break
-                    if (named, len(cells)) > nearest[:2]:
-                        nearest = named, len(cells), cells
-            except InputError as error:  # Quotes can look unclosed under the wrong delimiter.
-                problem = error
-        # A table of one column reads alike with every delimiter.
-        if len(found) == 1 or (COMMAS in found and len(found[COMMAS][0][1]) == 1):
-            way = next(iter(found))
-            return *found[way], way
-        if found:
-            raise InputError(f"{path} holds more than one table ({', '.join(found)}). Keep one.")
-        if not nearest[2]:
-            raise problem or InputError(f"{path} is empty.")
-        raise self._lacking(nearest[2], path)
+    def count_missing(self, header: list[str]) -> int:
+        fits = self._fits(header)
+        return sum(not fits[name] for name in self._needed(fits))
 
     def places(self, header: list[str], source: object) -> dict[str, int]:
         """Return the place of each wanted column that the header has."""
         fits = self._fits(header)
-        needed = self._nearest(fits)
-        if any(not fits[name] for name in fits if name in needed or self.flags[name]):
-            raise self._lacking(header, source)
+        needed = self._needed(fits)
+        if missing := [n for n in fits if not fits[n] and (n in needed or self.flags[n])]:
+            raise self._missing_error(missing, header, source)
         for name, places in fits.items():
-            if len(places) > 1 and (name in needed or _plain(header[places[0]]) == name != "url"):
+            if len(places) > 1:
+                problem = (
+                    f"{source}: {some(header[n] for n in places)} could each be the {name} column. "
+                    f"Rename the others{_or_flag(name)}."
+                )
+                if name in needed or name not in _LENIENT or _plain(header[places[0]]) == name:
+                    raise InputError(problem)
+                log.warning(f"{problem} Until then, none of them is.")
+        for name, pattern in _NEAR_MISSES.items():
+            near = [cell for cell in header if re.search(pattern, _plain(cell))]
+            if near and fits.get(name) == []:
                 raise InputError(
-                    f"{source}: {some(header[n] for n in places)} could each be the {name} "
-                    f"column. Rename the others{_or_flag(name)}."
+                    f"{source}: {some(near)} may be the {name} column. Rename it to {name!r} if it "
+                    "is, and to something unlike that if it is not."
                 )
         return {name: places[0] for name, places in fits.items() if len(places) == 1}
 
-    def named(self, headers: Sequence[str]) -> list[str]:
-        """Return the headers that are the very name of a column that has no synonyms."""
-        names = {_plain(name) for name in self.flags if name not in SYNONYMS}
-        return [header for header in headers if _plain(header) in names]
-
-    def _nearest(self, fits: dict[str, list[int]]) -> list[str]:
+    def _needed(self, fits: dict[str, list[int]]) -> list[str]:
         """Return the set of needed columns of which the header lacks the fewest."""
         return min(self.choices, key=lambda names: sum(not fits[name] for name in names))
 
@@ -118,55 +104,41 @@ class Wanted:
                 continue
             tiers = (
                 sorted(n for word in tier - taken for n in places.get(word, []))
-                for tier in _spellings(name)
+                for tier in self.spellings[name]
             )
             if name == "url":
                 tiers = ([n for n in tier if n not in fits["photo"]] for tier in tiers)
             fits[name] = next(filter(None, tiers), [])
         return fits
 
-    def _lacking(self, header: list[str], source: object) -> InputError:
-        fits = self._fits(header)
-        missing = [n for n in fits if not fits[n] and (n in self._nearest(fits) or self.flags[n])]
+    def _missing_error(self, missing: list[str], header: list[str], source: object) -> InputError:
+        headers = f"Its headers seem to be {some((cell[:60] for cell in header), 20)}."
         if len(self.choices) > 1 and not any(self.flags[name] for name in missing):
-            return InputError(
-                f"{source} needs one of these sets of columns: "
-                f"{'; '.join(', '.join(names) for names in self.choices)}. Its headers seem to be "
-                f"{some((cell[:60] for cell in header), 20)}."
-            )
+            sets = "; ".join(", ".join(names) for names in self.choices)
+            return InputError(f"{source} needs one of these sets of columns: {sets}. {headers}")
+        names = " or ".join(repr(self.flags[name] or name) for name in missing)
         return InputError(
-            f"{source} has no {' or '.join(repr(self.flags[name] or name) for name in missing)} "
-            f"column. Its headers seem to be {some((cell[:60] for cell in header), 20)}. Rename "
-            f"one{_or_flag(missing[0])}."
+            f"{source} has no {names} column. {headers} Rename one{_or_flag(missing[0])}."
         )
 
 
-def _top(rows: Iterator[Row]) -> Iterator[Row]:
-    """Yield the rows that may be the header: the first 50, or fewer of very wide ones."""
-    cells = 0
-    for row in islice((row for row in rows if any(row[1])), _HEADER_WITHIN):
-        yield row
-        if (cells := cells + len(row[1])) > _HEADER_WITHIN_CELLS:
-            return
-
-
 def _plain(header: str) -> str:
-    return _NOT_A_LETTER.sub("", header[:_LONGEST_HEADER].casefold())
+    return re.sub(r"[\W_]+", "", header[:200].casefold())
 
 
-@cache
-def _spellings(name: str) -> list[set[str]]:
-    """Return the headers that may mean a column, the surest first."""
-    if not (words := SYNONYMS.get(name)):
+def _spellings(name: str, words: Sequence[str] | None, wanted: list[str]) -> list[set[str]]:
+    """Return sets of the headers that may mean a column, the surest set first."""
+    if not words:
         return [{_plain(name)}]
     if name == "author":  # A whole line of credit is meant for showing, so it comes first.
         return [{word, f"{word}s", f"{word}id"} for word in words] + [{"authorname", "creditname"}]
     if name == "url":
         return [{picture + word for picture in _PICTURES for word in words}, set(words)]
     endings = ["id", "url", "path", "file", "filename"] if name == "photo" else ["id"]
-    spelt = {word + ending for word in words for ending in ["", "s", *endings]}
+    spelt = {word + ending for word in words for ending in ["", *endings]}
+    spelt |= {f"{word}s" for word in words}.difference(wanted)
     # Beside a photo's id, a column of URLs says where it is.
-    ids = {f"{word}id" for word in _PICTURES} if name == "photo" else set()
+    ids = {f"{word}id" for word in (_PICTURES if name == "photo" else [name])}
     return [{name}, ids, spelt | {f"id{w}" for w in words}, {f"{word}name" for word in words}]
 
 

@@ -34,7 +34,7 @@ _WHOLE = re.compile(r"(-?[0-9]{1,15})(\.0+)?")
 def as_text(value: object, exact_below: float = 2**53) -> str:
     """Spell a typed value as it would stand in a CSV file, so that 7.0 is the id 7.
 
-    A float too large to hold every digit keeps its exponent, by which `checked_ids` knows it.
+    A float too large to hold every digit keeps its exponent, by which `clean_ids` knows it.
     """
     if isinstance(value, str):
         return value
@@ -69,7 +69,7 @@ def column_as_text(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         names = [*column_as_text(pd.Series(column.cat.categories)), ""]  # A blank's code is -1.
         return pd.Series(np.array(names, object)[column.cat.codes], column.index, "str")
-    if column.dtype.kind not in "iuU" and column.dtype != "str":
+    if column.dtype.kind not in "iu" and pd.api.types.infer_dtype(column) != "string":
         is_float = column.dtype.kind == "f"
         digits = np.finfo(f"f{column.dtype.itemsize}").nmant + 1 if is_float else 53
         # Spelling is slow, and times, truth values and fractions repeat.
@@ -87,12 +87,12 @@ def photo_ids(photos: pd.Series) -> pd.Series:
     return photos.str.replace("\\", "/", regex=False) if has_any else photos
 
 
-def checked_ids(ids: pd.Series, source: object) -> pd.Series:
+def clean_ids(ids: pd.Series, source: object) -> pd.Series:
     """Refuse a column of ids that has lost digits or swallowed other rows."""
     if ids.str.startswith('="').any():  # So written, an id keeps its zeros in a spreadsheet.
         ids = ids.str.replace('^="([^"]*)"$', r"\1", regex=True)
     if (scientific := ids.str.fullmatch(r"\d[.,]\d+E\+0\d")).any():
-        ids = ids.mask(scientific, ids[scientific].map(_spelt_out))
+        ids = ids.mask(scientific, ids[scientific].map(_spell_out))
     problems = {
         "runs over several lines. Look for a stray quote": ids.str.contains("[\r\n]"),
         f"is longer than {LONGEST_ID:,} characters. Shorten it": ids.str.len() > LONGEST_ID,
@@ -108,7 +108,7 @@ def checked_ids(ids: pd.Series, source: object) -> pd.Series:
     return ids
 
 
-def _spelt_out(number: str) -> str:
+def _spell_out(number: str) -> str:
     """Return 1001 for 1.001E+03, which shows every digit, and leave 1.2E+03 as it is."""
     value = float(number.replace(",", "."))
     return as_text(value) if number.index("E") - 2 >= int(number[-2:]) else number

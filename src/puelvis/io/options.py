@@ -17,6 +17,8 @@ class TableOptions(Config):
         None, description="Header of the photos' URLs or paths, where they are not their ids."
     )
     date_column: str | None = Field(None, description="Header of the dates' column.")
-    date_order: Literal["dmy", "mdy"] | None = Field(None, description="How to read 01/02/2024.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="How to read a date such as 01/02/2024 or 24-12-31."
+    )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark of numbers.")
     encoding: str | None = Field(None, description="Of a table that is not Unicode: cp1251, say.")

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from puelvis.core.arrays import BoolArray, FloatArray
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, some
 from puelvis.io.ids import visible
 
 DECIMAL = "decimal"
@@ -21,35 +22,43 @@ UNSURE = "unsure"
 BLANKS = ["", "\\n", "#n/a", "na", "n/a", "<na>", "nan", "nat", "nil", "none", "null", "(null)"]
 BLANKS += ["[null]", "undefined", "-"]
 
-# Spreadsheets write truth values in their user's language, and MySQL writes a BIT as a byte.
-_TRUE = "true t yes y on wahr verdadero verdadeiro vrai vero waar ja sí si oui \x01"
-_FALSE = "false f no n off falsch falso faux onwaar nein non \x00 \\0"
-_TRUTHS = dict.fromkeys(_TRUE.split(), "1") | dict.fromkeys(_FALSE.split(), "0")
+_TRUTH = TypeAdapter(bool)
 _MARKS = {"good": "1", "bad": "0"}
 _GAP = "[ '\u2019]"
 
 
 def blanks(column: pd.Series) -> BoolArray:
     """Return which cells hold no value, however the program that wrote them says so."""
-    return _folded(column).isin(BLANKS).to_numpy()
+    return _fold(column).isin(BLANKS).to_numpy()
 
 
 def truth(text: str) -> bool | None:
     """Return what t, no, TRUE or 0 means; None for text that is no truth value."""
-    return {"1": True, "0": False}.get(_plain(pd.Series([text])).replace(_TRUTHS).iloc[0])
+    try:
+        return _TRUTH.validate_python(re.sub(r"[.,]0+$", "", text.strip()))
+    except ValidationError:
+        return None
 
 
 def equals(column: pd.Series, value: str) -> BoolArray:
     """Compare whatever the case and the spelling: 1, 1.0, true, t and yes are one value."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    texts = _plain(pd.Series([*distinct, value], dtype="str"))
-    cells, asked = texts.iloc[:-1], texts.iloc[-1]
-    if asked in _TRUTHS and cells.isin(["-1", "0", ""]).all():
-        texts = texts.replace("-1", "1")  # Access writes true so.
-    # In a column of languages, ja is not si.
-    if asked in ("true", "false", "1", "0") or cells.isin([*_TRUTHS, "-1", "0", "1", ""]).all():
-        texts = texts.replace(_TRUTHS)
-    return (texts == texts.iloc[-1]).to_numpy()[codes]
+    cells, asked = _plain(pd.Series(distinct)), _plain(pd.Series([value])).iloc[0]
+    if (meant := truth(asked)) is None:
+        return (cells == asked).to_numpy()[codes]
+    if cells.isin(["-1", "0", ""]).all():
+        cells = cells.replace("-1", "1")  # Access writes true so.
+    digits = _truths_as_digits(cells)
+    words = cells[~digits.str.fullmatch(r"[-\d.,]*") & ~cells.isin(BLANKS)]
+    # In a column of languages or sizes, "no" and "f" are only themselves.
+    is_word = len(words) and asked not in ("true", "false", "1", "0")
+    is_equal = cells == asked if is_word else digits == str(int(meant))
+    if len(words) and not is_equal.any():
+        raise InputError(
+            f"The column {column.name!r} holds {some(words)}, which is neither true nor false. "
+            f"Name a value as the column spells it, in place of {value!r}."
+        )
+    return is_equal.to_numpy()[codes]
 
 
 def numbers(column: pd.Series, source: object) -> FloatArray:
@@ -60,7 +69,7 @@ def numbers(column: pd.Series, source: object) -> FloatArray:
         return values
     codes, _ = pd.factorize(column, use_na_sentinel=False)
     spelt = column.drop_duplicates()
-    texts = _folded(spelt).replace(_TRUTHS | _MARKS).str.replace("\u2212", "-")
+    texts = _truths_as_digits(_fold(spelt)).replace(_MARKS).str.replace("\u2212", "-")
     is_blank = texts.isin(BLANKS).to_numpy()
     point, comma = _with_mark(texts, ".", ","), _with_mark(texts, ",", ".")
     mark = column.attrs.get(DECIMAL)
@@ -107,15 +116,22 @@ def as_list(cell: str) -> list[Any]:
     return [value.strip() for value in values if value.strip()]
 
 
-def _folded(column: pd.Series) -> pd.Series:
+def _fold(column: pd.Series) -> pd.Series:
     texts = column.astype("str").fillna("").str.strip().str.lower()
-    if (unusual := texts.str.contains("[^ -~]") & ~texts.isin(_TRUTHS)).any():
-        texts = texts.mask(unusual, visible(texts[unusual].str.normalize("NFKC")))
+    if (unusual := texts.str.contains("[^ -~]")).any():
+        # MySQL writes a BIT as a byte.
+        spelt = texts[unusual].replace({"\0": "0", "\x01": "1"}).str.normalize("NFKC")
+        texts = texts.mask(unusual, visible(spelt))
     return texts
 
 
+def _truths_as_digits(texts: pd.Series) -> pd.Series:
+    words = {word: truth(word) for word in texts[texts.str.fullmatch("[a-z]{1,5}")].unique()}
+    return texts.replace({word: str(int(bit)) for word, bit in words.items() if bit is not None})
+
+
 def _plain(column: pd.Series) -> pd.Series:
-    texts = _folded(column).str.replace(r"^(-?\d+)(?:\.0+|,00?)$", r"\1", regex=True)
+    texts = _fold(column).str.replace(r"^(-?\d+)(?:\.0+|,00?)$", r"\1", regex=True)
     # Not "none" or "n/a", which a site may well use as a status.
     return texts.replace(["\\n", "null", "nan"], "")
 

@@ -10,8 +10,8 @@ import torch
 from puelvis.encoders.encoder import FastEncoder
 from puelvis.encoders.names import FAST, STAGES
 from puelvis.encoders.networks import MEAN, SPREAD
+from puelvis.encoders.networks.resnet import RANGES
 from puelvis.encoders.networks.resnet_float import FloatResnet
-from puelvis.encoders.networks.resnet_int8 import RANGES
 from puelvis.encoders.weights import RESNET18
 from puelvis.io.images import open_image
 

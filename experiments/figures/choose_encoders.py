@@ -19,7 +19,7 @@ from puelvis.data.split import make_split
 from puelvis.encoders.names import FAST, STAGES
 from puelvis.encoders.networks import MEAN, SPREAD
 from puelvis.encoders.networks.dinov2 import Dinov2
-from puelvis.encoders.networks.resnet_int8 import Int8Resnet
+from puelvis.encoders.networks.resnet import Int8Resnet
 from puelvis.encoders.networks.siglip import ImageTower, fastest_type
 from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP_IMAGE
 from puelvis.io.images import open_image

@@ -19,7 +19,7 @@ from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
 from puelvis.data.quality import read_quality
 from puelvis.encoders import embed, names
-from puelvis.encoders.base import Encoder
+from puelvis.encoders.encoder import Encoder
 from puelvis.io.images import open_image
 
 SMALL = ("--encoder", "small")
@@ -28,7 +28,7 @@ SMALL = ("--encoder", "small")
 class Thumbnails(Encoder):
     """Encodes a picture as its own 2 x 2 thumbnail, and counts."""
 
-    lanes, encoded, fail_after = 1, 0, None
+    encoded, fail_after = 0, None
 
     def prepare(self, picture):
         return np.asarray(picture.resize((2, 2)), dtype=np.float32).ravel() + 1

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 import torch
 from builders import random_triads
-from fastapi.testclient import TestClient
 from photo_host import photo_host, picture, saved
 from safetensors.numpy import save_file
+from servers import client_of
 
 from puelvis import InputError, embed
 from puelvis.data.folder import load_dataset
@@ -22,7 +22,6 @@ from puelvis.encoders.networks import MEAN, SPREAD
 from puelvis.encoders.networks.resnet_float import FloatResnet
 from puelvis.encoders.weights import RESNET18
 from puelvis.io.images import open_image
-from puelvis.site.serving.app import create_app
 
 pytestmark = pytest.mark.encoder
 
@@ -54,7 +53,7 @@ def test_from_urls_to_a_visitors_explanation(cli, store):
 
     Path("mine.png").write_bytes(saved(picture(1)))
     picks = cli("explain", "m", "--item", "1", "--photo", "mine.png", "--json").json
-    client = TestClient(create_app(Path("m")))
+    client = client_of(Path("m"))
     answer = client.post(
         "/explain", json={"item": "1", "images": [base64.b64encode(saved(picture(1))).decode()]}
     ).json()

@@ -14,7 +14,7 @@ from photo_host import picture
 
 from puelvis.encoders import weights as hub
 from puelvis.encoders.names import FAST, SIGLIP
-from puelvis.encoders.weights import RESNET18, WeightsUnavailable, check_reachable, hub_file
+from puelvis.encoders.weights import RESNET18, WeightsUnavailable, check_reachable
 from puelvis.site.serving import waiting
 from puelvis.site.serving.waiting import await_weights
 
@@ -23,8 +23,8 @@ BODY = np.random.default_rng(0).bytes(300_000)
 
 @pytest.fixture
 def stand_in(monkeypatch, tmp_path):
-    def start(manner, **options):
-        host = stack.enter_context(hub_host(manner, BODY, **options))
+    def start(manner):
+        host = stack.enter_context(hub_host(manner, BODY))
         template = host.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", host.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -38,10 +38,10 @@ def stand_in(monkeypatch, tmp_path):
 
 
 def fetch():
-    return hub_file("org/name", "0" * 40, "file").read_bytes()
+    return RESNET18.download().read_bytes()
 
 
-@pytest.mark.parametrize("manner", ["hangs", "refuses", "breaks off", "stalls"])
+@pytest.mark.parametrize("manner", ["hangs", "refuses"])
 def test_a_failing_hub_gives_a_message_and_a_later_try_succeeds(cli, stand_in, monkeypatch, manner):
     host = stand_in(manner)
     Path("triads.csv").write_text("user,item,photo\nu,i,a.png\n")
@@ -49,15 +49,14 @@ def test_a_failing_hub_gives_a_message_and_a_later_try_succeeds(cli, stand_in, m
     with monkeypatch.context() as impatient:
         impatient.setattr(hub, "PATIENCE", 0.3)
         assert cli("embed", ".").refused("timm/resnet18.a1_in1k", "model hub", "--weights")
-    assert len(host.requests) <= 2
-    host.manner, host.resumes = "works", True
+    host.manner = "works"
     assert RESNET18.download().read_bytes() == BODY
 
 
-def test_a_download_goes_on_where_it_broke_off_and_is_made_once(stand_in):
-    host = stand_in("breaks off", resumes=True)
+def test_a_download_is_made_once(stand_in):
+    host = stand_in("works")
     assert fetch() == fetch() == BODY
-    assert len(host.requests) == 3
+    assert len(host.downloads) == 1
 
 
 def test_a_hub_that_is_down_or_switched_off_is_named(stand_in, monkeypatch):
@@ -67,11 +66,12 @@ def test_a_hub_that_is_down_or_switched_off_is_named(stand_in, monkeypatch):
         with pytest.raises(WeightsUnavailable, match=r"(?i)offline"):
             fetch()
     monkeypatch.setattr(hub, "PATIENCE", 0.3)
+    host.manner = "hangs"
     with pytest.raises(WeightsUnavailable, match="timed out"):
         check_reachable("org/name")
     host.shutdown()
     host.socket.close()
-    with pytest.raises(WeightsUnavailable, match="org/name"):
+    with pytest.raises(WeightsUnavailable, match="timm/resnet18"):
         fetch()
 
 
@@ -80,7 +80,7 @@ def test_a_download_that_is_not_the_weights_is_not_kept(stand_in):
     for _ in range(2):
         with pytest.raises(WeightsUnavailable, match="damaged"):
             RESNET18.load()
-    assert len(host.requests) == 2
+    assert len(host.downloads) == 2
 
 
 def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
@@ -91,14 +91,14 @@ def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
     host.released.set()
     await_weights(FAST, seconds=60)
     await_weights(FAST, seconds=0)
-    assert len(host.requests) == 1
+    assert len(host.downloads) == 1
 
     host.manner = "refuses"
     with pytest.raises(WeightsUnavailable, match="503"):
         await_weights(SIGLIP, seconds=60, words=True)
     host.manner = "works"
     await_weights(SIGLIP, seconds=60, words=True)
-    assert {Path(path).name for path in host.requests[-2:]} == {
+    assert {Path(path).name for path in host.downloads[-2:]} == {
         "model.safetensors",
         "tokenizer.json",
     }

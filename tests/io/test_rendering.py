@@ -9,7 +9,7 @@ from photo_host import picture, saved
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from puelvis.io import images
-from puelvis.io.images import UnreadablePhoto, open_image, rendered
+from puelvis.io.images import UnreadablePhoto, open_image, render
 
 SECRET = b"SERIAL-4711"
 SIZES = [{}, {"width": 40}, {"width": 30, "height": 30}, {"box": (0, 0, 0.5, 0.5)}]
@@ -21,7 +21,7 @@ GREEN = (90, 160, 70)
 
 
 def shown(source, **size):
-    return Image.open(io.BytesIO(rendered(source, **size)[0]))
+    return Image.open(io.BytesIO(render(source, **size)[0]))
 
 
 def distance(first, second):
@@ -49,7 +49,7 @@ def test_no_metadata_leaves(kind, orientation):
     data = with_secrets(kind, orientation)
     assert SECRET in data
     for size in SIZES:
-        file, media_type = rendered(data, **size)
+        file, media_type = render(data, **size)
         image = Image.open(io.BytesIO(file))
         assert (SECRET in file, dict(image.getexif())) == (False, {})
         assert not {"exif", "xmp", "comment", "icc_profile"} & set(image.info)
@@ -140,15 +140,15 @@ def test_a_jpeg_may_lack_its_end_but_no_pixels(progressive, at_least):
         with pytest.raises(UnreadablePhoto, match="damaged"):
             open_image(data[:-lost], at_least)
         with pytest.raises(UnreadablePhoto, match="damaged"):
-            rendered(data[:-lost])
+            render(data[:-lost])
 
 
 def test_what_follows_a_jpeg_without_an_end_stays_behind():
     data = saved(picture(), "JPEG")
     trailed = data[:-2] + SECRET * 3 + saved(picture(1), "JPEG")
     with pytest.raises(UnreadablePhoto, match="damaged"):
-        rendered(trailed)
-    assert SECRET not in rendered(data[:-2] + SECRET * 3)[0]
+        render(trailed)
+    assert SECRET not in render(data[:-2] + SECRET * 3)[0]
 
 
 @pytest.mark.parametrize("at_least", [None, 30])
@@ -167,7 +167,7 @@ def test_a_phone_names_display_p3_without_a_profile():
     flat = Image.new("RGB", (4, 4), GREEN)
     flat.info["nclx_profile"] = {"color_primaries": 12, "transfer_characteristics": 13}
     expected = in_srgb(((np.array(GREEN) / 255 + 0.055) / 1.055) ** 2.4, FROM_P3)
-    assert abs(images.to_srgb(flat).apply(flat).getpixel((0, 0)) - expected).max() < 2
+    assert abs(images._srgb_transform(flat).apply(flat).getpixel((0, 0)) - expected).max() < 2
 
 
 def test_a_png_may_hold_megabytes_of_an_editors_history():

@@ -20,7 +20,7 @@ SAME_SHOT = 8
 class Quality(NamedTuple):
     photo: str
     flaw: str
-    """As `data.flaws` names it, or "placeholder"; "" for an ordinary photo."""
+    """As `encoders.pixels` names it, or "placeholder"; "" for an ordinary photo."""
     hash: int
     checksum: int = 0
     """Of the bytes that were measured and encoded."""
@@ -54,7 +54,7 @@ def quality_table(rows: Iterable[Quality] = ()) -> pd.DataFrame:
     return table.astype(_TYPES).set_index("photo")
 
 
-def completed(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
+def from_columns(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
     """Make a table of stored columns, with those that an earlier format lacked as unknown."""
     table = pd.DataFrame(dict(columns))
     table = table.assign(**{k: v for k, v in Quality._field_defaults.items() if k not in table})
@@ -77,7 +77,7 @@ def read_quality(folder: Path) -> pd.DataFrame:
         with path.open("rb") as file:
             table = pd.read_parquet(file)
         check_format(table.attrs, FORMAT, path)
-        return completed(table)
+        return from_columns(table)
     except (pyarrow.ArrowException, OSError, KeyError) as error:
         raise InputError(
             f"{path} is damaged, or not from `puelvis embed`: {brief(error)} Move it away, and "

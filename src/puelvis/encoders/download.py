@@ -23,6 +23,11 @@ from puelvis.core.version import __version__
 from puelvis.encoders.options import Downloading
 from puelvis.io.images import UnreadablePhoto
 
+MEGABYTE = 2**20
+_BUSY = (408, 429, 500, 502, 503, 504)
+_LONGEST_PAUSE = 300
+_FAILURES_OF_A_DEAD_HOST = 25
+
 
 @dataclass
 class Cache:
@@ -71,13 +76,6 @@ class Cache:
             path.unlink(missing_ok=True)
 
 
-MEGABYTE = 2**20
-_BUSY = (408, 429, 500, 502, 503, 504)
-_LONGEST_PAUSE = 300
-_FIRST_BACKOFF = 0.5
-_FAILURES_OF_A_DEAD_HOST = 25
-
-
 class Download(NamedTuple):
     data: bytes
     redirect: str = ""
@@ -86,9 +84,10 @@ class Download(NamedTuple):
 
 
 class _TryAgain(Exception):
-    def __init__(self, reason: str, *, host_pause: float | None = None) -> None:
+    def __init__(self, reason: str, host_pause: float = 0) -> None:
         super().__init__(reason)
         self.host_pause = host_pause
+        """Seconds for which the host wants no request from us, for any photo."""
 
 
 @dataclass
@@ -137,30 +136,29 @@ class Downloader:
         self.cache.drop(url)
 
     def _with_retries(self, url: str, cached: Download | None) -> Download:
+        """urllib3 counts and paces the tries. On an adapter it would miss a body that is cut."""
         try:
             with self._lock:
                 host = self._hosts[urlsplit(url).netloc.rpartition("@")[2].lower()]
         except ValueError as error:
             raise UnreadablePhoto("not a valid http(s) URL") from error
-        for attempt in range(self.limits.retries + 1):
-            backoff = _FIRST_BACKOFF * 2**attempt
+        retry = urllib3.Retry(self.limits.retries, backoff_factor=0.5)
+        while True:
             with host.slots:
                 self._wait_for(host)
                 try:
-                    download = self._in_time(url, cached)
-                except _TryAgain as setback:
-                    reason = str(setback)
-                    if setback.host_pause is not None:  # The host asks this of all our requests.
-                        host.quiet_until = max(
-                            host.quiet_until, time.monotonic() + (setback.host_pause or backoff)
-                        )
-                else:
+                    download = self._with_deadline(url, cached)
                     host.failures_in_a_row = 0
                     return download
-            if attempt < self.limits.retries:
-                self.stopped.wait(backoff)
-        host.failures_in_a_row += not reason.startswith("HTTP")
-        raise UnreadablePhoto(f"{reason}, in {self.limits.retries + 1} tries")
+                except _TryAgain as error:
+                    reason = str(error)
+                    host.quiet_until = max(host.quiet_until, time.monotonic() + error.host_pause)
+            try:
+                retry = retry.increment()
+            except urllib3.exceptions.MaxRetryError:
+                host.failures_in_a_row += not reason.startswith("HTTP")
+                raise UnreadablePhoto(f"{reason}, in {self.limits.retries + 1} tries") from None
+            self.stopped.wait(max(retry.get_backoff_time(), retry.backoff_factor))
 
     def _wait_for(self, host: _Host) -> None:
         if host.failures_in_a_row >= _FAILURES_OF_A_DEAD_HOST:
@@ -172,7 +170,7 @@ class Downloader:
         if self.stopped.is_set():
             raise UnreadablePhoto("interrupted")
 
-    def _in_time(self, url: str, cached: Download | None) -> Download:
+    def _with_deadline(self, url: str, cached: Download | None) -> Download:
         """requests limits each read but not their sum, so it runs in a thread that can be left."""
         answer: Future[Download] = Future()
 
@@ -227,9 +225,9 @@ class Downloader:
 
 def _check_status(response: requests.Response) -> None:
     if response.status_code in _BUSY:
-        pause = 0.0 if response.status_code == 429 else None
+        pause = 1.0 if response.status_code == 429 else 0.0
         with suppress(KeyError, urllib3.exceptions.InvalidHeader):
             pause = urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
-        raise _TryAgain(f"HTTP {response.status_code}", host_pause=pause)
+        raise _TryAgain(f"HTTP {response.status_code}", pause)
     if response.status_code != 200:
         raise UnreadablePhoto(f"HTTP {response.status_code}")

@@ -27,9 +27,9 @@ from puelvis.encoders.pipeline import (
     PLACEHOLDER,
     Reading,
     Workers,
-    newer_files,
-    replaced_files,
-    with_placeholders,
+    find_newer,
+    find_replaced,
+    mark_placeholders,
 )
 from puelvis.encoders.stored import WORK, Shards, Stored, finish_merge
 from puelvis.io.export import write_table
@@ -38,6 +38,7 @@ from puelvis.io.options import TableOptions
 
 log = logging.getLogger(__name__)
 
+UNREADABLE, FLAWED = "unreadable.csv", "flawed.csv"
 _SAVE_EVERY = 5.0
 
 
@@ -103,7 +104,7 @@ def embed_dataset(
     """Encode the photos that are new or replaced, and measure those not yet measured."""
     source = require_table(path)
     folder, (table, data_rows) = source.parent, read_triads(source, table_options)
-    wanted = _sampled(table, options.sample_users).drop_duplicates("photo")
+    wanted = _sample_users(table, options.sample_users).drop_duplicates("photo")
     addresses = pd.Series(wanted["address"].array, wanted["photo"].array)
     try:
         with FileLock(folder / WORK / "lock", blocking=False):
@@ -129,7 +130,7 @@ def _sweep(folder: Path) -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def _sampled(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
+def _sample_users(table: pd.DataFrame, users: int | None) -> pd.DataFrame:
     """Keep whole users, in the order of a hash of their ids, so a larger sample holds a smaller."""
     if users is None:
         return table
@@ -178,7 +179,7 @@ class _Update:
         missing = photos[~has_vector].tolist()
         source = self.name or "an unknown encoder"
         log.info(f"{has_vector.sum():,} of {len(photos):,} photos have a vector from {source}.")
-        replaced, unmeasured = self._outdated(addresses[has_vector], quality)
+        replaced, unmeasured = self._find_outdated(addresses[has_vector], quality)
         outdated = replaced if self.can_encode else []
         to_encode = {*outdated, *(() if self.name in names.UNNAMED else missing)}
 
@@ -187,8 +188,8 @@ class _Update:
         failures = self._read(to_read, to_encode)
         quality = _latest(quality, *self.shards.quality[shards_before:])
         # A photo that was only to be measured more fully keeps what was known of it.
-        untrue = list(failures.keys() & {*to_encode, *replaced})
-        quality = with_placeholders(quality.drop(untrue, errors="ignore"))
+        invalid = list(failures.keys() & {*to_encode, *replaced})
+        quality = mark_placeholders(quality.drop(invalid, errors="ignore"))
         if unread := failures.keys() - to_encode:
             log.warning(f"Could not measure {len(unread):,} photos. They keep their vectors.")
         failures = {photo: why for photo, why in failures.items() if photo in to_encode}
@@ -218,13 +219,15 @@ class _Update:
             )
         return result
 
-    def _outdated(self, addresses: pd.Series, quality: pd.DataFrame) -> tuple[list[str], list[str]]:
+    def _find_outdated(
+        self, addresses: pd.Series, quality: pd.DataFrame
+    ) -> tuple[list[str], list[str]]:
         """Return which photos were replaced, and which have pixels that are not fully measured.
 
         The stamps of files that were only touched are renewed in `quality`.
         """
         known = quality[quality.index.isin(addresses.index)]
-        replaced, stamps = replaced_files(self.folder, known, addresses)
+        replaced, stamps = find_replaced(self.folder, known, addresses)
         quality.loc[stamps.index, "stamp"] = stamps
         unmeasured = addresses[~addresses.index.isin(known.index[known["width"] > 0])]
         urls = [photo for photo, address in unmeasured.items() if is_url(address)]
@@ -232,7 +235,7 @@ class _Update:
         files = {photo: file for photo, path in paths if (file := photo_file(self.folder, path))}
         if self.stored.is_ours and self.can_encode:
             unknown = {photo: file for photo, file in files.items() if photo not in known.index}
-            replaced += newer_files(unknown, self.folder / "features.npy")
+            replaced += find_newer(unknown, self.folder / "features.npy")
         if replaced:
             remedy = "" if self.can_encode else " Their vectors are not ours: compute them again."
             log.warning(
@@ -278,6 +281,3 @@ class _Update:
 def _latest(*tables: pd.DataFrame) -> pd.DataFrame:
     joined = pd.concat(tables)
     return joined[~joined.index.duplicated(keep="last")].sort_index()
-
-
-UNREADABLE, FLAWED = "unreadable.csv", "flawed.csv"

@@ -1,6 +1,7 @@
 """Turns pictures into feature vectors, by an encoder's name."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +11,6 @@ from PIL import Image
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.core.errors import InputError
-from puelvis.encoders.base import Encoder
 from puelvis.encoders.names import (
     ACCURATE,
     FAST,
@@ -20,18 +20,36 @@ from puelvis.encoders.names import (
     encoder_name,
     is_plain_resnet,
 )
+from puelvis.encoders.pixels import SIDE
 from puelvis.encoders.threads import cores
 from puelvis.encoders.weights import RESNET18
 from puelvis.io.images import UnreadablePhoto, open_image
 
 
+class Encoder(ABC):
+    """Safe to call from many threads."""
+
+    side = SIDE
+    """A picture must be decoded with sides of at least this, if it has them."""
+    threads = 1
+    """How many calls of `encode` at once keep the machine busy."""
+
+    @abstractmethod
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        """Resize one picture to the network's input."""
+
+    @abstractmethod
+    def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
+        """Return (pictures, width)."""
+
+
 class FastEncoder(Encoder):
-    """ResNet-18's five stages, on the whole photo, in whole numbers."""
+    """ResNet-18's five stages, on the whole photo, in int8."""
 
     def __init__(self, weights: Path | None) -> None:
-        from puelvis.encoders.networks.resnet_int8 import Int8Resnet
+        from puelvis.encoders.networks.resnet import Int8Resnet
 
-        self._network, self.lanes = Int8Resnet(RESNET18.load(weights)), cores()
+        self._network, self.threads = Int8Resnet(RESNET18.load(weights)), cores()
 
     @staticmethod
     def prepare(picture: Image.Image) -> np.ndarray:

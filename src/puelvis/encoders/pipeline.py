@@ -14,8 +14,8 @@ import pandas as pd
 from puelvis.core.hashing import digest, sha256
 from puelvis.data.features import first_unusable
 from puelvis.data.quality import Quality
-from puelvis.encoders.base import Encoder
 from puelvis.encoders.download import Download, Downloader
+from puelvis.encoders.encoder import Encoder
 from puelvis.encoders.pixels import composition, inspect
 from puelvis.encoders.threads import cores, in_threads
 from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file
@@ -35,7 +35,7 @@ def stamp(path: Path) -> int:
     return (status.st_size % 2**30 + 1) << 32 | zlib.crc32(times)
 
 
-def replaced_files(
+def find_replaced(
     folder: Path, quality: pd.DataFrame, addresses: pd.Series
 ) -> tuple[list[str], pd.Series]:
     """Return the photos whose bytes have changed, and new stamps for those only touched."""
@@ -59,7 +59,7 @@ def replaced_files(
     return stamps.index[stamps == 0].tolist(), stamps[stamps != 0]
 
 
-def newer_files(files: dict[str, Path], than: Path) -> list[str]:
+def find_newer(files: dict[str, Path], than: Path) -> list[str]:
     """Guess which files were replaced, where no checksum was noted.
 
     If most are newer than their vectors, the folder was copied, and times say nothing.
@@ -69,7 +69,7 @@ def newer_files(files: dict[str, Path], than: Path) -> list[str]:
     return newer if 2 * len(newer) <= len(files) else []
 
 
-def with_placeholders(quality: pd.DataFrame) -> pd.DataFrame:
+def mark_placeholders(quality: pd.DataFrame) -> pd.DataFrame:
     """Mark the URLs that were redirected to a flat card, or to a picture that others were too."""
     sharing = quality.groupby("redirect")["flaw"].transform("size")
     is_card = (sharing >= _URLS_OF_A_PLACEHOLDER) | (quality["flaw"] == "flat")
@@ -108,10 +108,10 @@ class Workers(NamedTuple):
             sources = in_threads(self._fetch, photos, self.downloader.limits.connections, cores())
         decoded = in_threads(self._decode, sources, cores(), batch_size)
         batches: Iterator[list[Reading]] = iter(lambda: list(islice(decoded, batch_size)), [])
-        lanes = self.encoder.lanes if self.encoder else 1
+        threads = self.encoder.threads if self.encoder else 1
         with closing(sources), closing(decoded):
             try:
-                yield from in_threads(self._encode, batches, lanes, ahead=1)
+                yield from in_threads(self._encode, batches, threads, ahead=1)
             finally:
                 self.downloader.stopped.set()
 

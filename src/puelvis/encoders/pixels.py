@@ -18,6 +18,11 @@ SIDE = 256
 """The thumbnail's shorter side."""
 _FREQUENCIES = np.cos(np.outer(np.arange(1, 9), np.arange(32) + 0.5) * np.pi / 32)
 _EVEN_FREQUENCIES = np.cos(np.outer(np.arange(2, 24, 2), np.arange(64) + 0.5) * np.pi / 64)
+_SMALL_SIDE, _RIM = 64, 3
+_GREY = 10
+"""Added to the saturation, so that a grey subject counts too."""
+_NOISE = 60
+"""The variance of colour below which differences mean nothing."""
 
 Grey = NDArray[np.int16]
 
@@ -36,7 +41,9 @@ def inspect(picture: Image.Image) -> Inspection:
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
     thumbnail = picture.convert("L").resize(size, Image.Resampling.HAMMING, reducing_gap=3)
     is_tiny = min(size) < 64 or size[0] * size[1] < 120**2
-    return Inspection("tiny" if is_tiny else _flaw(thumbnail), _hash(thumbnail), _turned(thumbnail))
+    return Inspection(
+        "tiny" if is_tiny else _flaw(thumbnail), _hash(thumbnail), _symmetric_hash(thumbnail)
+    )
 
 
 def _hash(thumbnail: Image.Image) -> int:
@@ -47,7 +54,7 @@ def _hash(thumbnail: Image.Image) -> int:
     return int.from_bytes(np.packbits(waves > np.median(waves)).tobytes())
 
 
-def _turned(thumbnail: Image.Image) -> int:
+def _symmetric_hash(thumbnail: Image.Image) -> int:
     """Mirroring leaves the even waves alone, and a quarter turn only swaps across for down."""
     pixels = np.asarray(thumbnail.resize((64, 64), Image.Resampling.BILINEAR))
     waves = _EVEN_FREQUENCIES @ pixels @ _EVEN_FREQUENCIES.T
@@ -114,13 +121,6 @@ def _is_blurred(grey: Grey, contrast: int) -> bool:
     return any(sharp_spots(down, right) < 30 for down, right in ((0, 1), (1, 0), (1, 1), (1, -1)))
 
 
-_SIDE, _RIM = 64, 3
-_GREY = 10
-"""Added to the saturation, so that a grey subject counts too."""
-_NOISE = 60
-"""The variance of colour below which differences mean nothing."""
-
-
 class Composition(NamedTuple):
     colourfulness: float
     """As Hasler and Süsstrunk define it, in levels of 255."""
@@ -133,7 +133,7 @@ class Composition(NamedTuple):
 
 
 def composition(picture: Image.Image) -> Composition:
-    small = picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
+    small = picture.resize((_SMALL_SIDE, _SMALL_SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
     red, green, blue = np.asarray(small, np.float32).transpose(2, 0, 1)
     opponents = np.stack([red - green, (red + green) / 2 - blue])
     spread, cast = np.hypot(*opponents.std((1, 2))), np.hypot(*opponents.mean((1, 2)))
@@ -146,13 +146,13 @@ def composition(picture: Image.Image) -> Composition:
 def _subject(colours: FloatArray) -> tuple[float, float]:
     """Return the centre of what is sharp, saturated, and unlike the picture's rim.
 
-    (3, _SIDE, _SIDE) -> shares of the width and of the height
+    (3, side, side) -> shares of the width and of the height
     """
-    sharpness = _halved(np.abs(colours[0] - gaussian_filter(colours[0], 0.8)))
-    coarse = _halved(colours)
+    sharpness = _halve(np.abs(colours[0] - gaussian_filter(colours[0], 0.8)))
+    coarse = _halve(colours)
     saliency = (
         gaussian_filter(sharpness, 2)
-        * gaussian_filter(_unlike_rim(coarse), 1)
+        * gaussian_filter(_distance_from_rim(coarse), 1)
         * gaussian_filter(np.hypot(*coarse[1:]) + _GREY, 1)
     )
     weights = saliency**2 + 1e-3  # A blank picture gets its centre.
@@ -160,7 +160,7 @@ def _subject(colours: FloatArray) -> tuple[float, float]:
     return weights.sum(0) @ places / weights.sum(), weights.sum(1) @ places / weights.sum()
 
 
-def _unlike_rim(colours: FloatArray) -> FloatArray:
+def _distance_from_rim(colours: FloatArray) -> FloatArray:
     """Add up the Mahalanobis distances from each side's colours, but for the largest."""
     distances = []
     for side in (colours[:, :_RIM], colours[:, -_RIM:], colours[..., :_RIM], colours[..., -_RIM:]):
@@ -171,6 +171,6 @@ def _unlike_rim(colours: FloatArray) -> FloatArray:
     return (np.sum(distances, 0) - np.max(distances, 0)).reshape(colours.shape[1:])
 
 
-def _halved(maps: FloatArray) -> FloatArray:
+def _halve(maps: FloatArray) -> FloatArray:
     rows = maps[..., ::2, :] + maps[..., 1::2, :]
     return (rows[..., ::2] + rows[..., 1::2]) / 4

@@ -24,11 +24,16 @@ from puelvis.data.features import (
     read_stages,
     write_features,
 )
-from puelvis.data.quality import FILE, Quality, completed, quality_table, write_quality
+from puelvis.data.quality import FILE, Quality, from_columns, quality_table, write_quality
 from puelvis.encoders.names import STAGES
 from puelvis.io.files import atomic, check_format, new_folder
 
+log = logging.getLogger(__name__)
+
 FORMAT = 2
+WORK = ".embed"
+"""The folder in a dataset that holds downloads and unfinished work."""
+_MATRIX, _LISTING = "features.npy", "features.json"
 
 
 class Shards:
@@ -72,7 +77,7 @@ class Shards:
         self.width = stored["vectors"].shape[-1] or self.width
         if "quality.photo" in stored:  # The first release measured nothing.
             columns = {k.partition(".")[2]: stored[k] for k in stored if k.startswith("quality.")}
-            self.quality.append(completed(columns))
+            self.quality.append(from_columns(columns))
 
     def vectors(self, chosen: BoolArray) -> Iterator[FloatArray]:
         """Yield the vectors of the chosen ones among `photos`."""
@@ -85,13 +90,6 @@ class Shards:
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-
-
-log = logging.getLogger(__name__)
-
-WORK = ".embed"
-"""The folder in a dataset that holds downloads and unfinished work."""
-_MATRIX, _LISTING = "features.npy", "features.json"
 
 
 @dataclass(frozen=True)

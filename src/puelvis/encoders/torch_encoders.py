@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from puelvis.core.arrays import FloatArray
 from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError, brief, some
-from puelvis.encoders.base import Encoder
+from puelvis.encoders.encoder import Encoder
 from puelvis.encoders.names import hub_repository
 from puelvis.encoders.networks import MEAN, SPREAD, siglip
 from puelvis.encoders.networks.dinov2 import Dinov2
@@ -58,7 +58,7 @@ class AccurateEncoder(_TorchEncoder):
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
         size = (self.SIDE, self.SIDE)
-        return _standardised(picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+        return _standardise(picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
 
     def _forward(self, pictures: Tensor) -> Tensor:
         return torch.cat(self._network(pictures), 1)
@@ -100,11 +100,11 @@ class PlainResnetEncoder(_TorchEncoder):
         self._network = FloatResnet(RESNET18.load(weights), self.device)
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
-        picture = _without_far_ends(picture)
+        picture = _crop_sliver(picture)
         width, height = (int(self._RESIZED * side / min(picture.size)) for side in picture.size)
         left, top = (round((side - self._CROPPED) / 2) for side in (width, height))
         resized = picture.resize((width, height), Image.Resampling.BICUBIC)
-        return _standardised(resized.crop((left, top, left + self._CROPPED, top + self._CROPPED)))
+        return _standardise(resized.crop((left, top, left + self._CROPPED, top + self._CROPPED)))
 
     def _forward(self, pictures: Tensor) -> Tensor:
         return self._network(pictures)[-1]
@@ -127,12 +127,8 @@ class TimmEncoder(_TorchEncoder):
             raise InputError(
                 f"timm has no model {architecture!r}. Ours are fast, accurate and siglip."
             )
-        if repository := hub_repository(architecture):
-            check_reachable(repository)
-        elif not weights and ":" not in architecture:
-            with suppress(RuntimeError):  # An unknown tag gets its message below.
-                if repository := timm.get_pretrained_cfg_value(architecture, "hf_hub_id"):
-                    check_reachable(repository)
+        if not weights:
+            _check_hub(timm, architecture)
         try:
             model = _timm_model(timm, architecture, weights and weights_file(weights))
         except Exception as error:
@@ -147,7 +143,7 @@ class TimmEncoder(_TorchEncoder):
         self._model = model.eval().to(self.device, memory_format=torch.channels_last)
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
-        return self._transform(_without_far_ends(picture)).permute(1, 2, 0).numpy()
+        return self._transform(_crop_sliver(picture)).permute(1, 2, 0).numpy()
 
     def _forward(self, pictures: Tensor) -> Tensor:
         output = self._model(pictures)
@@ -155,6 +151,19 @@ class TimmEncoder(_TorchEncoder):
             output = output.movedim(1, -1)
         # Some models do not pool, and give a vector for each token or place.
         return output.reshape(len(output), -1, output.shape[-1]).mean(1)
+
+
+def _check_hub(timm: Any, architecture: str) -> None:
+    """Fail early where timm would wait for a hub that does not answer."""
+    from huggingface_hub import constants
+
+    repository = hub_repository(architecture)
+    if ":" not in architecture:
+        with suppress(RuntimeError):  # An unknown tag gets its message from timm.
+            repository = timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
+    cached = f"models--{repository}/snapshots/*/*".replace("/", "--", 1)
+    if repository and not any(Path(constants.HF_HUB_CACHE).glob(cached)):
+        check_reachable(repository)
 
 
 def _timm_model(timm: Any, architecture: str, file: Path | None) -> Any:
@@ -180,11 +189,11 @@ def _timm_model(timm: Any, architecture: str, file: Path | None) -> Any:
     return model
 
 
-def _standardised(picture: Image.Image) -> FloatArray:
+def _standardise(picture: Image.Image) -> FloatArray:
     return (np.asarray(picture) - MEAN) / SPREAD
 
 
-def _without_far_ends(picture: Image.Image) -> Image.Image:
+def _crop_sliver(picture: Image.Image) -> Image.Image:
     """Scaling the short side of a sliver up would take gigabytes, only for a crop to drop them."""
     width, height = (min(side, 8 * min(picture.size)) for side in picture.size)
     left, top = (picture.width - width) // 2, (picture.height - height) // 2

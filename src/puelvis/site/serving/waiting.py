@@ -7,7 +7,7 @@ from pathlib import Path
 
 from puelvis.encoders import names
 from puelvis.encoders.encoder import shared_encoder
-from puelvis.encoders.weights import FILE, RESNET18, WeightsUnavailable, cached_path
+from puelvis.encoders.weights import FILE, RESNET18, WeightsUnavailable
 from puelvis.encoders.words import TOKENIZER
 
 _fetches: dict[tuple[str, bool], Future[object]] = {}
@@ -26,7 +26,7 @@ def await_weights(
         return
     if published := (names.OURS | {names.PLAIN_RESNET: RESNET18}).get(encoder):
         files = [TOKENIZER, FILE] if words and encoder == names.SIGLIP else [FILE]
-        if all(cached_path(published.repository, published.revision, f).exists() for f in files):
+        if all(map(published.cached, files)):
             return
 
     def fetch() -> object:

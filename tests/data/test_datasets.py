@@ -97,12 +97,12 @@ def test_the_table_itself_names_its_dataset(cli):
     assert cli("info", "town/features.npy").refused("is no table")
 
 
-def test_partitions_matched_by_position_are_warned_of(caplog):
+def test_partitions_matched_by_position_are_refused():
     folder = write_dataset("town", random_triads(0))
     (folder / "triads.csv").unlink()
     random_triads(0).to_parquet(folder / "triads.parquet", partition_cols=["item"])
-    assert len(Dataset.load(folder)) == 240
-    assert "reorders its rows" in caplog.text
+    with pytest.raises(InputError, match="no fixed order"):
+        Dataset.load(folder)
 
 
 def test_negatives_replace_only_negatives(cli):

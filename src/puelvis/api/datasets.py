@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from puelvis.api.command import with_options
-from puelvis.api.inputs import loaded
+from puelvis.api.inputs import as_dataset
 from puelvis.core.config import sort_keywords
 from puelvis.core.results import Summary
 from puelvis.core.settings import Protocol, Settings
@@ -26,7 +26,7 @@ def info(dataset: Dataset | str | Path, **options: Any) -> dict[str, Any]:
         **options: Any flag of `puelvis info`, such as `holdout="latest"` or `user_column="member"`.
     """
     protocol, table_options = sort_keywords(options, Protocol, TableOptions)
-    data = loaded(dataset, table_options)
+    data = as_dataset(dataset, table_options)
     split = make_split(data, protocol)
     about = {
         "identical_vectors": count_leaks(data, split),
@@ -91,5 +91,5 @@ def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any)
     if not isinstance(dataset, Dataset):
         check_output(out, *dataset_files(as_path(dataset)))
     check_csv_output(out, "user,item,photo,negative")
-    data = loaded(dataset, table_options)
+    data = as_dataset(dataset, table_options)
     return {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)}

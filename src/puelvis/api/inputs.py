@@ -19,13 +19,16 @@ from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
 from puelvis.site.edits.sources import is_registered
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
-from puelvis.site.picks.options import Picking
+from puelvis.site.picks.stages import Picking
 
 
-def loaded(dataset: Dataset | str | PathLike[str], table_options: TableOptions) -> Dataset:
+def as_dataset(dataset: Dataset | str | PathLike[str], table_options: TableOptions) -> Dataset:
     if isinstance(dataset, Dataset):
         return dataset
     return load_dataset(as_path(dataset), table_options)
+
+
+loaded = as_dataset
 
 
 def read_pairs(source: Any, table_options: TableOptions) -> pd.DataFrame:

@@ -14,17 +14,10 @@ from puelvis.core.errors import InputError
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.site.explainer import Explainer
-from puelvis.site.pages.diff import Diff, compare_picks
-from puelvis.site.pages.gallery import (
-    Column,
-    check_page,
-    hidden_photos,
-    write_diff,
-    write_gallery,
-)
-from puelvis.site.pages.negatives import samplers_view
-from puelvis.site.pages.pairs import choose_pairs
-from puelvis.site.picks.options import Picking
+from puelvis.site.pages.cards import Column, check_page, hidden_photos
+from puelvis.site.pages.diff import Diff, compare_picks, write_diff
+from puelvis.site.pages.gallery import choose_pairs, samplers_view, write_gallery
+from puelvis.site.picks.stages import Picking
 
 Model = str | Path | Explainer
 
@@ -64,13 +57,13 @@ def gallery(
     (table_options,) = sort_keywords(reading, TableOptions)
     check_page(out := as_path(out))
     _check_count(count)
-    if not (columns := [_column(model) for model in _listed(models)]):
+    if not (columns := [_column(model) for model in _as_list(models)]):
         raise InputError("Give the gallery a model to show.")
     loaded, hidden = [column.explainer.model for column in columns], hidden_photos(columns)
-    pairs = choose_pairs(loaded, _listed(user), _listed(item), count)
+    pairs = choose_pairs(loaded, _as_list(user), _as_list(item), count)
     users, moved_to = list(dict.fromkeys(user for user, _ in pairs)), optional_path(photos)
-    judged = samplers_view(
-        loaded, users, _listed(sampler), hidden, optional_path(dataset), moved_to, table_options
+    verdicts = samplers_view(
+        loaded, users, _as_list(sampler), hidden, optional_path(dataset), moved_to, table_options
     )
     write_gallery(
         out,
@@ -79,7 +72,7 @@ def gallery(
         k=k,
         options={name: value for name, value in options.items() if value is not None},
         hidden=hidden,
-        judged=judged,
+        verdicts=verdicts,
         moved_to=moved_to,
     )
     return out
@@ -130,7 +123,7 @@ def _column(model: Model) -> Column:
     return Column(Explainer.load(model), str(model))
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given) if pd.api.types.is_list_like(given) else [given]
 
 

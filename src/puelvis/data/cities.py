@@ -59,7 +59,3 @@ def raw_files(source: Path) -> list[Path]:
     reviews = [path for path in pickles if path.stem == "reviews"]
     cities = {*CITIES, "newyorkcity"}
     return reviews or [path for path in pickles if path.stem in {*cities, city_name(path.parent)}]
-
-
-def is_raw_city(source: Path) -> bool:
-    return bool(raw_files(source))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from puelvis.core.hashing import digest
 from puelvis.data.features import Features, as_matrix
 from puelvis.data.negatives import Negatives
 from puelvis.data.quality import quality_table
-from puelvis.data.sources import Origin, read_source
 from puelvis.data.triads import PARTS, read_triads
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
@@ -28,6 +27,8 @@ from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_other_columns
 
 log = logging.getLogger(__name__)
+
+Origin = Literal["own", "published", "synthetic"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,15 +65,16 @@ class Dataset:
     urls: pd.Index | None = None
     """Each photo's URL or path, where the table gives these apart from the ids."""
 
-    @classmethod
-    def load(cls, path: str | PathLike[str], **table_options: Any) -> Self:
+    @staticmethod
+    def load(path: str | PathLike[str], **table_options: Any) -> "Dataset":
         """Open a dataset's folder, its table, or a city in the published layout.
 
         The options are the flags for reading a table: `user_column`, `item_column`,
         `photo_column`, `url_column`, `date_column`, `date_order`, `decimal` and `encoding`.
         """
-        source = read_source(as_path(path), TableOptions.of(table_options))
-        return cls.build(**source._asdict())
+        from puelvis.data.folder import load_dataset  # It imports this module.
+
+        return load_dataset(as_path(path), TableOptions.of(table_options))
 
     @classmethod
     def from_frame(
@@ -133,7 +135,7 @@ class Dataset:
     ) -> Self:
         """Index a table of user, item, photo and `row` of the matrix, which came from `source`."""
         table = table.sort_values(["photo", *table.columns.intersection(["date"])], kind="stable")
-        hashes = Features(matrix, table["row"].to_numpy()).checked_hashes(table["photo"], source)
+        hashes = Features(matrix, table["row"].to_numpy()).check_and_hash(table["photo"], source)
         repeat = table["photo"].duplicated().to_numpy()
         if len(clash := table["photo"][repeat & (hashes != np.roll(hashes, 1))]):
             raise InputError(
@@ -208,19 +210,24 @@ class Dataset:
         return f"<p>{html.escape(repr(self)[1:-1])}</p>{self.triads(slice(5)).to_html()}"
 
     @cached_property
-    def columns(self) -> pd.DataFrame:
-        """The table's other columns, as text under their own headers. Row n is photo n's."""
+    def all_rows(self) -> pd.DataFrame:
+        """The other columns of every row of the table, indexed by the number of the row's photo."""
         table = self.read_columns()
-        is_repeat = table.index.duplicated()
-        first, repeats = table[~is_repeat], table[is_repeat]
-        repeats = repeats[self.photo_ids.get_indexer(repeats.index) >= 0]
+        photo = self.photo_ids.get_indexer(table.index)
+        return table.set_axis(photo)[photo >= 0]
+
+    @cached_property
+    def columns(self) -> pd.DataFrame:
+        """The table's other columns, as text under their own headers. Row n is photo n's first."""
+        is_repeat = self.all_rows.index.duplicated()
+        first, repeats = self.all_rows[~is_repeat], self.all_rows[is_repeat]
         differs = (repeats.to_numpy() != first.loc[repeats.index].to_numpy()).any(axis=1)
         if differs.any():
             log.warning(
                 f"{self.name}: the rows of some repeated photos differ in their other columns "
-                f"({some(repeats.index[differs])}). The first row of each counts."
+                f"({some(self.photo_ids[repeats.index[differs]])}). The first row of each counts."
             )
-        return first.reindex(self.photo_ids, fill_value="").reset_index(drop=True)
+        return first.reindex(pd.RangeIndex(len(self)), fill_value="")
 
     @property
     def addresses(self) -> pd.Index:

@@ -66,7 +66,7 @@ class Features:
     def chunks(self, photos: IntArray) -> Iterator[FloatArray]:
         return (self[photos[span]] for span in spans(len(photos), CHUNK))
 
-    def checked_hashes(self, names: pd.Series, source: Path) -> IntArray:
+    def check_and_hash(self, names: pd.Series, source: Path) -> IntArray:
         """Refuse unusable vectors, and return a 64-bit hash of each photo's vector."""
         hashes = np.empty(len(self.rows), dtype=np.uint64)
         factors = np.random.PCG64(0).random_raw(self.width) | np.uint64(1)

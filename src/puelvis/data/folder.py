@@ -1,31 +1,96 @@
-"""Opens and writes datasets on disk."""
+"""Opens and writes datasets on disk: a folder of ours, or a city in the published layout."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
 from puelvis.data import cities, credits, negatives, quality, tripadvisor
-from puelvis.data.cities import is_raw_city
-from puelvis.data.dataset import Dataset
-from puelvis.data.features import Features, write_features
-from puelvis.data.sources import FORMAT, Origin, prepared_city, read_note, read_source
-from puelvis.data.triads import PARTS, require_table
-from puelvis.io.files import new_folder, write_json
+from puelvis.data.dataset import Dataset, Origin
+from puelvis.data.features import Features, match_rows, read_listing, read_stages, write_features
+from puelvis.data.triads import PARTS, read_triads, require_table
+from puelvis.io.files import check_format, new_folder, read_json, write_json
 from puelvis.io.options import TableOptions
+from puelvis.io.tables import find_table, read_other_columns
+
+FORMAT = 1
+"""Of dataset.json."""
+
+
+def load_dataset(path: Path, table_options: TableOptions | None = None) -> Dataset:
+    """Open a dataset's folder or table, or a city in the published layout."""
+    if pickles := _prepared_city(path):
+        return _load_city(pickles)
+    file, options = require_table(path), table_options or TableOptions()
+    folder, stem = file.parent, file.name.partition(".")[0]
+    if file.is_dir() and (folder / "features.npy").exists() and read_listing(folder)[1] is None:
+        raise InputError(
+            f"{file} is a folder of parts, whose rows have no fixed order, so the vectors cannot "
+            "match them by position: list the photo of each vector in features.json."
+        )
+    table, matrix, encoder = match_rows(*read_triads(file, options), folder)
+    drawn = (folder / negatives.FILE).absolute()
+    return Dataset.build(
+        table,
+        matrix,
+        folder / "features.npy",
+        name=cities.city_name(folder) if stem.lower() == "triads" else stem,
+        origin=_read_origin(folder) or ("synthetic" if encoder == "synthetic" else "own"),
+        encoder=encoder,
+        date_order=options.date_order,
+        stages=read_stages(folder, matrix.shape[1]),
+        read_columns=partial(read_other_columns, file.absolute(), options),
+        read_attributes=partial(quality.read_quality, folder.absolute()),
+        read_negatives=partial(negatives.Negatives.read, drawn) if drawn.exists() else None,
+    )
+
+
+def _prepared_city(path: Path) -> Path | None:
+    """Return the folder of a city's pickles, unless the path has a table of ours."""
+    is_city = path.is_dir() and not find_table(path, "triads")
+    return tripadvisor.find_prepared(path) if is_city else None
+
+
+def _load_city(pickles: Path) -> Dataset:
+    table, matrix = tripadvisor.read_prepared(pickles)
+    photos = table.drop_duplicates("photo").sort_values("photo")
+    ids, images = pd.Index(photos["photo"]), pd.Index(photos["row"])
+    return Dataset.build(
+        table,
+        matrix,
+        pickles / "IMG_VEC",
+        name=cities.city_name(pickles),
+        origin="published",
+        encoder=cities.ENCODER,
+        read_negatives=partial(tripadvisor.read_negatives, pickles.absolute(), ids, images),
+    )
+
+
+def _read_origin(folder: Path) -> Origin | None:
+    path = folder / "dataset.json"
+    if not path.exists():
+        return None
+    about = read_json(path)
+    check_format(about, FORMAT, path)
+    if about.get("origin") not in get_args(Origin):
+        raise InputError(f"{path}: the origin must be one of {', '.join(get_args(Origin))}.")
+    return about["origin"]
 
 
 def is_dataset(folder: Path) -> bool:
     """Whether the folder is meant as a dataset. One that is broken, or raw, still counts."""
     marks = [*folder.glob("triads.*"), *folder.glob("features.npy")]
-    return folder.is_dir() and bool(marks or cities.prepared_folders(folder) or is_raw_city(folder))
+    published = cities.prepared_folders(folder) or cities.raw_files(folder)
+    return folder.is_dir() and bool(marks or published)
 
 
 def dataset_files(path: Path) -> list[Path]:
     """Return the files that a dataset is read from, which no output may replace."""
-    if pickles := prepared_city(path):
+    if pickles := _prepared_city(path):
         return [pickles]
     table = require_table(path)
     names = "features.npy", "features.json", "dataset.json"
@@ -33,14 +98,9 @@ def dataset_files(path: Path) -> list[Path]:
     return [table, *(table.parent / name for name in (*names, *optional))]
 
 
-def load_dataset(path: Path, table_options: TableOptions | None = None) -> Dataset:
-    """Open a dataset's folder or table, or a city in the published layout."""
-    return Dataset.build(**read_source(path, table_options or TableOptions())._asdict())
-
-
 def wanted_encoder(folder: Path) -> str | None:
     """Return the paper's encoder for a city that `import` wrote, so that its figures compare."""
-    return cities.ENCODER if read_note(folder).get("origin") in ("own", "published") else None
+    return cities.ENCODER if _read_origin(folder) in ("own", "published") else None
 
 
 def write_triads(folder: Path, table: pd.DataFrame, origin: Origin, **about: object) -> None:

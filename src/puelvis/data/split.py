@@ -15,6 +15,8 @@ from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Train:
@@ -86,9 +88,6 @@ def _listed(dataset: Dataset, photos: IntArray) -> IntArray | None:
     return None
 
 
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True)
 class Fold:
     """Sorted photo numbers for one phase of fitting."""
@@ -129,6 +128,11 @@ def make_split(dataset: Dataset, protocol: Protocol) -> Split:
         train, validation, test = (np.flatnonzero(dataset.part == part) for part in range(3))
         if not len(train):
             raise InputError(f"{dataset.name}: the split column marks no row as train.")
+        if protocol.split_seed:
+            log.warning(
+                f"{dataset.name} comes with its split, so --split-seed does not change its test "
+                "photos."
+            )
         # Without validation rows, the number of epochs is still chosen on unseen photos.
         select = Fold.in_matrix(train, validation) if len(validation) else splitter.fold(train)
         return Split(select, Fold.in_matrix(np.union1d(train, validation), test))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError, some
-from puelvis.data.cities import is_raw_city
+from puelvis.data.cities import raw_files
 from puelvis.io.formats import PARQUET, SUFFIXES
 from puelvis.io.ids import IDS, warn_of_lookalikes
 from puelvis.io.images import is_url, photo_file
@@ -36,7 +36,7 @@ def require_table(path: Path) -> Path:
         raise InputError(f"{path} {state}. A dataset is a folder that holds triads.csv.")
     if path.is_dir() and (table := find_table(path, "triads")):
         return table
-    if is_raw_city(path):
+    if raw_files(path):
         raise InputError(
             f"{path} is a raw city: import and embed it first, with `puelvis import {path} OUT` "
             "and `puelvis embed OUT`."

@@ -155,7 +155,7 @@ def test_what_is_refused(model, cli):
         assert (OUT / name).read_text() == text
     (OUT / "export.json").write_text('{"format": 2}')
     assert run().refused("Upgrade")
-    with exporting._locked(OUT):
+    with exporting._lock(OUT):
         assert run().refused("Another `export`")
 
 

@@ -1,4 +1,4 @@
-"""How many first picks differ between two models."""
+"""How many first picks differ between two models, and a page that shows them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,11 @@ import pandas as pd
 
 from puelvis.core.errors import InputError
 from puelvis.core.results import Failure, as_lines
+from puelvis.io.files import write_text
 from puelvis.site.explainer import Explainer
+from puelvis.site.pages.album import album_of
+from puelvis.site.pages.cards import Cards, Column, hidden_photos, page_heading
+from puelvis.site.pages.html import render
 
 PAIRS = 5000
 CAUSES = {
@@ -118,3 +122,26 @@ def _first(explainer: Explainer, pairs: pd.DataFrame) -> np.ndarray:
 def _is_listed(explainer: Explainer, photos: pd.Series) -> pd.Series:
     """Whether the model may show each photo."""
     return photos.map(lambda photo: bool((found := explainer.index.find(photo)) and found.shown))
+
+
+def write_diff(
+    out: Path, old: Column, new: Column, found: Diff, count: int, moved_to: Path | None
+) -> None:
+    examples = found.examples(count)
+    counts = found.changes.value_counts()
+    with album_of([column.explainer.model.catalogue for column in (old, new)], moved_to) as album:
+        asked = found.pairs[found.pairs["user"].isin(examples["user"])]
+        cards = Cards([old, new], album, hidden_photos([old, new])).picks(
+            asked, asked.index.get_indexer(examples.index), 3, {}
+        )
+        page = render(
+            "diff.html",
+            cards=[
+                card | {"cause": CAUSES[cause]}
+                for card, cause in zip(cards, examples["cause"], strict=True)
+            ],
+            found=found,
+            causes={words: int(counts.get(cause, 0)) for cause, words in CAUSES.items()},
+            **page_heading([old, new], [f"Old: {old.label}", f"New: {new.label}"]),
+        )
+    write_text(out, page)

@@ -111,7 +111,7 @@ def export_covers(
     """Add the new files, switch the table to them, and only then remove the old ones."""
     picks = _picks(explainer, sizes, k + _SPARES, moved_to, picking)
     generation = explainer.model.id
-    with _locked(out), tempfile.TemporaryDirectory() as scratch:
+    with _lock(out), tempfile.TemporaryDirectory() as scratch:
         folder = _Folder(out, (cover for lists in picks for covers in lists for cover in covers))
         # A takedown must not wait for the other files, which may fail to be written.
         removed = folder.remove(lambda _, photo: not _is_shown(explainer, photo))
@@ -184,7 +184,7 @@ def _is_shown(explainer: Explainer, photo: str) -> bool:
 
 
 @contextmanager
-def _locked(out: Path) -> Iterator[None]:
+def _lock(out: Path) -> Iterator[None]:
     # Not in the folder itself, all of which gets published.
     lock = Path(tempfile.gettempdir(), f"puelvis-export-{digest(str(out.resolve()))}.lock")
     try:

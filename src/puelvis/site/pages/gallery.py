@@ -1,118 +1,41 @@
-"""Self-contained pages of picks, to compare models by eye: the gallery, and a diff."""
+"""The gallery: a page of picks, and of the negatives that samplers accept and reject."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.core.settings import Settings
+from puelvis.data.dataset import Dataset
+from puelvis.data.folder import load_dataset
+from puelvis.data.split import Train
 from puelvis.io.files import write_text
-from puelvis.report.results import Method
-from puelvis.site.edits.sources import is_registered
-from puelvis.site.explainer import Explainer
-from puelvis.site.pages.album import Album, Tile, album_of
-from puelvis.site.pages.commands import avoid_command
-from puelvis.site.pages.diff import CAUSES, Diff
+from puelvis.io.ids import as_text, match_id
+from puelvis.io.options import TableOptions
+from puelvis.sampling import sampler_class
+from puelvis.site.model.model import SavedModel
+from puelvis.site.pages.album import Album, album_of
+from puelvis.site.pages.cards import Cards, Column, page_heading
 from puelvis.site.pages.html import render
-from puelvis.site.pages.negatives import Judged
-from puelvis.site.picks.index import shown
 
-_OWN = 11
+log = logging.getLogger(__name__)
 
-
-class Column(NamedTuple):
-    """One model of a page."""
-
-    explainer: Explainer
-    address: str | None
-    """A folder or a registered model. None for one in memory, which no command can edit."""
-
-    @property
-    def label(self) -> str:
-        """Name the model without saying where it lies, since a page gets mailed."""
-        settings, address = self.explainer.model.scorer.settings, self.address
-        if address and not is_registered(address) and Path(address).is_absolute():
-            address = Path(address).name
-        return str(Method(settings.model, settings.sampler)) + (f" ({address})" if address else "")
+_REJECT_NOTHING = ("none", "uniform", "published")
+_EXAMPLES = 5
 
 
-def check_page(out: Path) -> None:
-    """Refuse a name that is meant for, or taken by, a file of another kind."""
-    if out.suffix.lower() in (".html", ".htm"):
-        return
-    if not out.suffix and not out.exists():
-        return
-    if not out.suffix and out.is_file():
-        with out.open("rb") as file:
-            if file.read(14).lower() == b"<!doctype html":
-                return
-    raise InputError(f"--out {out} is no page. A gallery is HTML: name a file that ends in .html.")
+class Verdicts(NamedTuple):
+    """What one sampler makes of other people's photos, for one user."""
 
-
-def hidden_photos(columns: Sequence[Column]) -> set[str]:
-    """Return what any of the models hides, so that it does not show through another."""
-    hidden: set[str] = set()
-    models = [column.explainer.model for column in columns]
-    for model in models:
-        listed = model.catalogue
-        is_hidden = ~shown(listed)
-        for other in models:
-            if other is not model:
-                is_hidden |= other.record.bars(listed)
-        hidden.update(listed["photo"][is_hidden])
-    return hidden
-
-
-class _Cards:
-    """Lays picks out for the templates. Every tile passes here, and none shows a hidden photo."""
-
-    def __init__(self, columns: Sequence[Column], album: Album, hidden: set[str]) -> None:
-        self._columns, self._album, self._hidden = columns, album, hidden
-
-    def own(self, user: str) -> dict[str, Any]:
-        catalogue = self._columns[-1].explainer.model.catalogue
-        mine = catalogue[catalogue["author"] == user]
-        mine = mine[~mine["photo"].map(self._hidden.__contains__).astype(bool)]
-        # One photo of each review comes first, to show the breadth of the user's taste.
-        first = mine.iloc[np.argsort(mine.groupby("item").cumcount().to_numpy(), kind="stable")]
-        tiles = list(map(self._album.tile, first["photo"][:_OWN], first["item"][:_OWN]))
-        return {"user": user, "total": len(mine), "own": tiles}
-
-    def picks(
-        self, pairs: pd.DataFrame, places: Iterable[int], k: int, options: Mapping[str, Any]
-    ) -> list[dict[str, Any]]:
-        """Return the cards of the pairs at some places. The others are asked too, as on a page."""
-        tables = [column.explainer.explain_many(pairs, k, **options) for column in self._columns]
-        return [
-            self.own(pairs["user"].iloc[place])
-            | {
-                "item": pairs["item"].iloc[place],
-                "columns": [self._column(table.loc[[place]]) for table in tables],
-            }
-            for place in places
-        ]
-
-    def negatives(self, user: str, by_sampler: Mapping[str, Judged]) -> dict[str, Any]:
-        tile = self._album.tile
-        samplers = {
-            name: (list(map(tile, accepted)), list(map(tile, rejected)), share)
-            for name, (accepted, rejected, share) in by_sampler.items()
-        }
-        return self.own(user) | {"samplers": samplers}
-
-    def _column(self, picks: pd.DataFrame) -> dict[str, Any]:
-        status, is_personal = picks[["status", "personalised"]].iloc[0]
-        note = status if status != "ok" else "" if is_personal else "not personalised"
-        tiles = [self._tile(pick) for pick in picks.dropna(subset="photo").itertuples()]
-        return {"note": note, "tiles": tiles}
-
-    def _tile(self, pick: Any) -> Tile | None:
-        if pick.photo in self._hidden:
-            return None
-        reason = None if pd.isna(pick.reason) or pick.reason in self._hidden else pick.reason
-        return self._album.tile(pick.photo, f"{pick.rank}. {pick.why}", reason, pick.crop)
+    accepted: list[str]
+    rejected: list[str]
+    share_rejected: float
 
 
 def write_gallery(
@@ -123,7 +46,7 @@ def write_gallery(
     k: int,
     options: Mapping[str, Any],
     hidden: set[str],
-    judged: Mapping[str, Mapping[str, Judged]],
+    verdicts: Mapping[str, Mapping[str, Verdicts]],
     moved_to: Path | None,
 ) -> None:
     asked = pd.DataFrame(pairs, columns=["user", "item"])
@@ -131,43 +54,123 @@ def write_gallery(
     if len(set(labels)) < len(labels):
         labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
     with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
-        cards = _Cards(columns, album, hidden)
+        cards = Cards(columns, album, hidden)
         page = render(
             "gallery.html",
             cards=cards.picks(asked, asked.index, k, options),
-            negatives=[cards.negatives(*entry) for entry in judged.items()],
-            options=options,
-            **_about(columns, labels),
-        )
-    write_text(out, page)
-
-
-def write_diff(
-    out: Path, old: Column, new: Column, found: Diff, count: int, moved_to: Path | None
-) -> None:
-    examples = found.examples(count)
-    counts = found.changes.value_counts()
-    with album_of([column.explainer.model.catalogue for column in (old, new)], moved_to) as album:
-        asked = found.pairs[found.pairs["user"].isin(examples["user"])]
-        cards = _Cards([old, new], album, hidden_photos([old, new])).picks(
-            asked, asked.index.get_indexer(examples.index), 3, {}
-        )
-        page = render(
-            "diff.html",
-            cards=[
-                card | {"cause": CAUSES[cause]}
-                for card, cause in zip(cards, examples["cause"], strict=True)
+            negatives=[
+                cards.own(user) | _negatives_card(album, verdicts[user]) for user in verdicts
             ],
-            found=found,
-            causes={words: int(counts.get(cause, 0)) for cause, words in CAUSES.items()},
-            **_about([old, new], [f"Old: {old.label}", f"New: {new.label}"]),
+            options=options,
+            **page_heading(columns, labels),
         )
     write_text(out, page)
 
 
-def _about(columns: Sequence[Column], labels: Sequence[str]) -> dict[str, Any]:
-    return {
-        "labels": labels,
-        "commands": [column.address and avoid_command(column.address) for column in columns],
-        "synthetic": any(column.explainer.model.about["synthetic"] for column in columns),
+def _negatives_card(album: Album, by_sampler: Mapping[str, Verdicts]) -> dict[str, Any]:
+    samplers = {
+        name: (list(map(album.tile, accepted)), list(map(album.tile, rejected)), share)
+        for name, (accepted, rejected, share) in by_sampler.items()
     }
+    return {"samplers": samplers}
+
+
+def choose_pairs(
+    models: Sequence[SavedModel], users: Sequence[str], items: Sequence[str], count: int
+) -> list[tuple[str, str]]:
+    """Default to users with many reviews, each with a popular item that is new to them."""
+    authors = [pd.Index(model.catalogue["author"].unique()) for model in models]
+    known = {"", *(user for model in models for user in model.users.dropna())}.union(*authors)
+    users = _match_known("user", users, known)
+    items = _match_known(
+        "item", items, set().union(*(m.catalogue["item"].unique() for m in models))
+    )
+
+    catalogue = models[0].catalogue
+    reviews = catalogue.drop_duplicates(["author", "item"])
+    if not users:
+        active = reviews["author"].value_counts().index
+        shared = active[active.isin(reduce(pd.Index.intersection, authors))]
+        users = (shared if len(shared) else active)[:count].tolist()
+    if items:
+        return [(user, item) for user in users for item in items]
+    popular, pairs = catalogue["item"].value_counts().index, []
+    for other in models[1:]:
+        popular = popular[popular.isin(other.catalogue["item"].unique())]
+    if not len(popular):
+        raise InputError("These models have no item in common. Give each a gallery of its own.")
+    for turn, user in enumerate(users):
+        new = popular.difference(reviews["item"][reviews["author"] == user], sort=False)
+        choices = new if len(new) else popular
+        pairs.append((user, choices[turn % len(choices)]))
+    return pairs
+
+
+def _match_known(kind: str, asked: Sequence[str], known: set[str]) -> list[str]:
+    found = [match_id(as_text(name), known) for name in asked]
+    if unknown := [name for name in found if name not in known]:
+        near = get_close_matches(unknown[0], known)
+        hint = f" Did you mean {some(near)}?" if near else ""
+        visitor = " --user '' shows a visitor." if kind == "user" else ""
+        raise UnknownError(f"The model has no {kind} {some(unknown)}.{hint}{visitor}")
+    return found
+
+
+def samplers_view(
+    models: Sequence[SavedModel],
+    users: Sequence[str],
+    samplers: Sequence[str],
+    hidden: Collection[str],
+    dataset: Path | None,
+    moved_to: Path | None,
+    table_options: TableOptions,
+) -> dict[str, dict[str, Verdicts]]:
+    """Return, by user and sampler, its verdicts on a random sample of other users' photos."""
+    trained = {model.scorer.settings.sampler: model.scorer.settings for model in models}
+    names = samplers or [name for name in trained if name not in _REJECT_NOTHING] or ["pu"]
+    for name in names:
+        sampler_class(name)
+    catalogue = models[0].catalogue
+    settings = {name: trained.get(name, Settings()) for name in names}
+    try:
+        data = load_dataset(dataset or moved_to or Path(catalogue["folder"].iloc[0]), table_options)
+        return _ask_samplers(data, settings, users, catalogue["photo"], hidden)
+    except InputError as error:
+        if dataset or samplers:
+            raise
+        log.warning(f"The samplers' view is left out, since it needs --dataset: {error}")
+        return {}
+
+
+def _ask_samplers(
+    dataset: Dataset,
+    samplers: Mapping[str, Settings],
+    users: Sequence[str],
+    catalogued: pd.Series,
+    hidden: Collection[str],
+) -> dict[str, dict[str, Verdicts]]:
+    # The dataset may still hold photos that were taken down from the model.
+    photos = np.flatnonzero(dataset.photo_ids.isin(catalogued))
+    if not len(photos):
+        raise InputError(f"{dataset.name} holds none of the model's photos.")
+    train = Train.of(dataset, photos)
+    ids, authors = dataset.photo_ids[photos], dataset.user_ids[train.dataset_users]
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(~ids.isin(hidden)))[:4096]
+    known = {user: authors.get_loc(user) for user in users if user in authors}
+    verdicts: dict[str, dict[str, Verdicts]] = {user: {} for user in known}
+    for name, settings in samplers.items():
+        sampler = sampler_class(name)(settings)
+        sampler.fit(train)
+        for user, number in known.items():
+            others = sample[train.user[sample] != number]
+            is_accepted = sampler.admits_grid(np.array([[number]]), others[None])[0, 0]
+            is_accepted = is_accepted & (
+                sampler.weights(np.full_like(others, number), others) >= 0.5
+            )
+            yes, no = (
+                ids[others[side][:_EXAMPLES]].tolist() for side in (is_accepted, ~is_accepted)
+            )
+            verdicts[user][name] = Verdicts(
+                yes, no, float((~is_accepted).sum() / max(len(others), 1))
+            )
+    return verdicts

@@ -86,14 +86,14 @@ def write_sheet(
                 for part, rows in parts.items()
             },
         )
-    return _written(path, page, f"The rule {name!r} is in force")
+    return _write(path, page, f"The rule {name!r} is in force")
 
 
 def lift_sheet(out: Path | None, name: str, address: str) -> None:
     """Make the rule's sheet, if there is one, say that the rule was lifted."""
     path, heading = out or _default_path(name), _heading(name, address)
     if _marks(path) in (("", ""), (heading["rule"], heading["model"])):
-        _written(path, render("lifted.html", **heading), f"The rule {name!r} is lifted")
+        _write(path, render("lifted.html", **heading), f"The rule {name!r} is lifted")
 
 
 def _heading(name: str, address: str) -> dict[str, str]:
@@ -101,7 +101,7 @@ def _heading(name: str, address: str) -> dict[str, str]:
     return {"name": name, "rule": digest(name), "model": model_code(address), "when": when}
 
 
-def _written(path: Path, page: str, done: str) -> bool:
+def _write(path: Path, page: str, done: str) -> bool:
     try:
         write_text(path, page)
     except OSError as error:

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from puelvis import Loss
-from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.arrays import FloatArray, IntArray, unit
 from puelvis.data.split import Train
 from puelvis.geometry.style import style_vectors
-from puelvis.geometry.vectors import chunks, gather, group_sums, unit
+from puelvis.geometry.vectors import chunks, gather, group_sums
 from puelvis.sampling.base import Sampler, admit_all
 
 _ANCHORS = 1024

@@ -153,7 +153,7 @@ def cold() -> None:
         module, _ = fit(jobs[3].settings, data_for(jobs[3], "refit"), epochs)
         rows = {"random": tested(name, {"model": "random"}, 1, **protocol)}
         for given, asked in jobs.items():
-            module.bind(data_for(asked, "refit"))
+            module.build(data_for(asked, "refit"))
             test(module, asked.hardware)
             rows[f"{given} photos"] = [module.test_cases.query("counted")]
         print(name)

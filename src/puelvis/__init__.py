@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from puelvis.api.feedback import learn as learn
     from puelvis.api.inspect import diff as diff
     from puelvis.api.inspect import gallery as gallery
+    from puelvis.api.lightning import RankingModule as RankingModule
     from puelvis.api.search import tune as tune
     from puelvis.api.serving import serve as serve
     from puelvis.api.training import train as train
@@ -46,7 +47,6 @@ if TYPE_CHECKING:
     from puelvis.studies.compare import Comparison as Comparison
     from puelvis.studies.findings import SearchResult as SearchResult
     from puelvis.training.datamodule import PhotoDataModule as PhotoDataModule
-    from puelvis.training.module import RankingModule as RankingModule
     from puelvis.training.result import Result as Result
 
 # Loaded on first use: most of them import torch, which the command line's help must not wait for.
@@ -75,7 +75,7 @@ _NAMES = {
     "studies.compare": "Comparison",
     "studies.findings": "SearchResult",
     "training.datamodule": "PhotoDataModule",
-    "training.module": "RankingModule",
+    "api.lightning": "RankingModule",
     "training.result": "Result",
 }
 MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -22,9 +22,10 @@ from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.losses import loss_class
 from puelvis.sampling.pools import Pools
 from puelvis.site.explainer import Explainer
+from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.fit import fit
-from puelvis.training.module import RankingModule
+from puelvis.training.module import ScorerModule
 from puelvis.training.resolve import resolve
 
 __all__ = ["LossContract", "SamplerContract", "ScorerContract"]
@@ -48,7 +49,7 @@ class _Contract:
         table = pd.DataFrame(ids).assign(photo=[f"p{n:03}" for n in range(_PHOTOS)])
         return table, rng.random((_PHOTOS, self.features), dtype=np.float32) + 0.01
 
-    def _fitted(self, table: pd.DataFrame, vectors: FloatArray) -> RankingModule:
+    def _fit(self, table: pd.DataFrame, vectors: FloatArray) -> ScorerModule:
         dataset = Dataset.from_frame(table, vectors)
         asked = {"model": "elvis", "dim": 16, "epochs": 2, self._kind: self.plug_in}
         settings = resolve(Settings.of(asked | self.settings), dataset)
@@ -56,10 +57,10 @@ class _Contract:
 
     def test_training_depends_on_the_seed_and_the_training_photos_alone(self) -> None:
         table, vectors = self._data()
-        first = self._fitted(table, vectors)
+        first = self._fit(table, vectors)
         held_out = first.data.fold.held_out
         vectors[held_out] = 9 - vectors[held_out]
-        second = self._fitted(table, vectors)
+        second = self._fit(table, vectors)
         torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
 
 
@@ -67,7 +68,7 @@ class ScorerContract(_Contract):
     _kind = "model"
 
     def test_scores_ignore_order_padding_and_other_rows(self) -> None:
-        module = self._fitted(*self._data())
+        module = self._fit(*self._data())
         batch_scorer = _batch_scorer(module, module.data.test_cases)
         users, photos = np.array([3, 5]), np.arange(16).reshape(2, 8)
         real = torch.arange(8) < torch.tensor([[5], [8]])
@@ -82,7 +83,7 @@ class ScorerContract(_Contract):
         """The user has training photos of the item too, whose mean could give the answer away."""
         table, vectors = self._data()
         table.loc[:2, ["user", "item"]] = table.loc[0, ["user", "item"]].to_numpy()
-        module = self._fitted(table.assign(split="train"), vectors)
+        module = self._fit(table.assign(split="train"), vectors)
         is_rival = (table["item"] == table["item"][0]) & (table["user"] != table["user"][0])
         pair, scores = [0, is_rival.idxmax()], []
         for order in (pair, pair[::-1]):
@@ -92,31 +93,27 @@ class ScorerContract(_Contract):
                 table.assign(split=["test"] + ["train"] * (_PHOTOS - 1)), swapped
             )
             cases = PhotoDataModule(dataset, phase="refit").test_cases
-            batch_scorer, (photos, real, _) = (
-                _batch_scorer(module, cases),
-                cases.candidates(np.arange(1)),
-            )
-            asked = (
-                dataset.user[:1],
-                batch_scorer.gather(photos),
-                torch.tensor(real),
-                dataset.item[:1],
-            )
-            scores.append(batch_scorer.score(*asked)[0].sort().values)
+            batch_scorer = _batch_scorer(module, cases)
+            photos, real, _ = cases.candidates(np.arange(1))
+            candidates, mask = batch_scorer.gather(photos), torch.tensor(real)
+            found = batch_scorer.score(dataset.user[:1], candidates, mask, dataset.item[:1])
+            scores.append(found[0].sort().values)
         torch.testing.assert_close(*scores, **_CLOSE)
 
     def test_the_saved_model_gives_the_same_scores(self) -> None:
         """It fails where something fitted is neither a parameter nor a buffer."""
         table, vectors = self._data()
-        module = self._fitted(table, vectors)
-        explainer = module.explainer(module.data)
+        module = self._fit(table, vectors)
+        scorer, data = module.scorer, module.data
+        encoded = encode_all(scorer, data.dataset.features)
+        explainer = Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             explainer.save(folder)
             loaded = Explainer.load(folder).score("3", vectors[:9])
         np.testing.assert_allclose(loaded, explainer.score("3", vectors[:9]), **_CLOSE)
 
 
-def _batch_scorer(module: RankingModule, cases: Cases) -> BatchScorer:
+def _batch_scorer(module: ScorerModule, cases: Cases) -> BatchScorer:
     return BatchScorer(
         module.scorer, encode_all(module.scorer, cases.dataset.features), cases.people
     )
@@ -126,7 +123,7 @@ class SamplerContract(_Contract):
     _kind = "sampler"
 
     def _pools(self) -> Pools:
-        return self._fitted(*self._data()).data.batcher.pools
+        return self._fit(*self._data()).data.batcher.pools
 
     def test_pairs_and_grids_get_the_same_verdicts(self) -> None:
         pools = self._pools()

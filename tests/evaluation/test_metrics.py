@@ -63,9 +63,9 @@ def test_median_percentile():
 
 
 def test_worked_example_of_mse():
-    errors = torch.tensor([[0.2, 3, 0.1, 0.4]])
-    total = squared_errors(errors, torch.zeros(1, 4), torch.ones(1, 4, dtype=torch.bool))
-    found = summarise(ranked_cases([0], 4).assign(squared_error=total.numpy()))
+    errors = np.array([[0.2, 3, 0.1, 0.4]])
+    total = squared_errors(errors, np.zeros((1, 4)), np.ones((1, 4), bool))
+    found = summarise(ranked_cases([0], 4).assign(squared_error=total))
     assert (found["mse"], found["rmse"]) == pytest.approx((2.3025, 1.517), abs=5e-4)
 
 

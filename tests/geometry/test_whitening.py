@@ -3,7 +3,7 @@ import pytest
 import torch
 from builders import all_of, dataset_of, random_triads, triads
 
-from puelvis.geometry.vectors import Whitening
+from puelvis.geometry.style import Whitening
 
 
 def whitened(table, vectors, **options):

@@ -19,7 +19,7 @@ def assert_same(ours, plain, inputs, **tolerance):
 @pytest.mark.parametrize("rate", [0.1, 0.2, 0.75])
 def test_dropout_draws_what_torchs_uniform_numbers_give(rate):
     torch.manual_seed(1)
-    kept, after = kernels.kept(torch.empty(300, 70), rate), torch.rand(3)
+    kept, after = kernels.keep_mask(torch.empty(300, 70), rate), torch.rand(3)
     torch.manual_seed(1)
     assert torch.equal(kept, (torch.rand(300, 70) >= rate).float())
     assert torch.equal(after, torch.rand(3))

@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 import torch
 from builders import dataset_of, fitted_module, random_triads, trained, triads
+from runs import train
 from torch import nn
 from torch.nn import functional
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import summarise
-from puelvis.models import MODELS, kernels, losses
+from puelvis.models import MODELS, kernels, losses, model_class
 from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.models.projections import dropout
+from puelvis.models.elvis import Elvis
+from puelvis.models.kernels import dropout
 
 
 def ranker_of(scorer, data):
@@ -37,7 +39,7 @@ def test_elvis_equals_the_plain_concatenating_network(batching, standardise):
     scorer = module.scorer
     batch, plain = next(module.data.batches(0)), copy.deepcopy(scorer)
     assert not batch.mask.all()
-    loss = module.train().batch_loss(batch)
+    loss = module.train().training_step(batch, 0)
     loss.backward()
 
     positive, slot = batch.mask[:, 1:].nonzero(as_tuple=True)
@@ -48,10 +50,26 @@ def test_elvis_equals_the_plain_concatenating_network(batching, standardise):
     head = nn.Sequential(nn.ReLU(), plain.hidden, nn.ReLU(), plain.output, nn.Sigmoid())
     expected = functional.binary_cross_entropy(head(joined).squeeze(1), labels)
     expected.backward()
+    logits = scorer(batch.users[positive].repeat(2), batch.vectors[photos])
+    torch.testing.assert_close(logits.sigmoid(), head(joined).squeeze(1))
 
     torch.testing.assert_close(loss, expected)
     for ours, theirs in zip(scorer.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-6, rtol=1e-4)
+
+
+def test_a_subclass_of_elvis_is_trained_through_its_own_forward():
+    class Same(Elvis):
+        def forward(self, users, vectors):
+            return super().forward(users, vectors)
+
+    class Contrary(Elvis):
+        def forward(self, users, vectors):
+            return -super().forward(users, vectors)
+
+    fast, same, contrary = (train(model=m, dropout=0.0).losses for m in ("elvis", Same, Contrary))
+    assert same["train_loss"] == pytest.approx(fast["train_loss"], rel=1e-4)
+    assert contrary["train_loss"] != pytest.approx(fast["train_loss"], rel=1e-4)
 
 
 def test_dots_have_autograds_gradient():
@@ -117,7 +135,7 @@ def test_every_model_but_random_finds_a_plain_taste(model):
     vectors = rng.random((40, 24))[users] + rng.random((1500, 24))
     dataset = dataset_of(triads(users, rng.integers(60, size=1500)), vectors)
     scorer, data = trained(
-        dataset, model=model, epochs=15 if MODELS[model].reads == "id" else 1, lr=0.01
+        dataset, model=model, epochs=15 if model_class(model).reads == "id" else 1, lr=0.01
     )
     found = summarise(rank_cases(ranker_of(scorer, data), data.test_cases, control=True))
     assert found["auc"] > 0.8 if model != "random" else abs(found["auc"] - 0.5) < 0.15

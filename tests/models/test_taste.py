@@ -12,7 +12,7 @@ from puelvis.evaluation.metrics import summarise
 from puelvis.geometry import style
 from puelvis.geometry.style import Stages, style_vectors
 from puelvis.geometry.vectors import sample_by_user
-from puelvis.models import MODELS
+from puelvis.models import MODELS, model_class
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 
 FIRST_RELEASE = {"model.discriminant": False, "model.focus": 0, "model.enough_photos": 0}
@@ -24,9 +24,9 @@ def auc_of(dataset, **asked):
     return summarise(rank_cases(batch_scorer, data.test_cases))["auc"]
 
 
-@pytest.mark.parametrize("with_gradient", [True, False])
+@pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("asked", [{}, FIRST_RELEASE])
-def test_taste_is_the_formula_that_it_expands(asked, with_gradient):
+def test_taste_is_the_formula_that_it_expands(asked, training):
     scorer, _ = trained(dataset_of(random_triads(0)), model="taste", **asked)
     torch.manual_seed(0)
     candidates, photos = (functional.normalize(torch.randn(n, 12), dim=1) for n in (7, 4))
@@ -35,13 +35,14 @@ def test_taste_is_the_formula_that_it_expands(asked, with_gradient):
     sharpness, scale, alpha, beta = scorer.scalars()
     left, right = photos - beta * means, candidates - alpha * usual
     cosines = functional.cosine_similarity(left[:, None], right[None], dim=2)
-    weights = (scorer.item_focus() * functional.cosine_similarity(means, usual[None])).softmax(0)
+    focus = 0 if asked else 10 * scorer.learnt_focus
+    weights = (focus * functional.cosine_similarity(means, usual[None])).softmax(0)
     similarity = (weights @ (sharpness * cosines).exp()).log() / sharpness
     expected = scale * similarity + candidates @ scorer.bias
 
     users = Users(torch.tensor([-1]), photos[None], torch.ones(1, 4, dtype=torch.bool), means[None])
-    with torch.set_grad_enabled(with_gradient):
-        found = scorer.score(users, candidates[None], torch.ones(1, 7, dtype=torch.bool))[0]
+    scorer.train(training)
+    found = scorer.score(users, candidates[None], torch.ones(1, 7, dtype=torch.bool))[0]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert (weights.max() > 1.1 * weights.min()) == (not asked)
 
@@ -97,7 +98,7 @@ def test_a_sample_of_users_gives_the_residuals_of_the_whole(monkeypatch):
     items = train.item[train.first_of_review]
     usual = [np.sum(np.array(reviews)[items == n], 0) / ((items == n).sum() + 1) for n in range(8)]
     expected = (every - np.array(usual)[train.item])[photos]
-    found = style._less_their_items(train, torch.clone, photos)
+    found = style._residuals(train, torch.clone, photos)
     assert found.numpy() == pytest.approx(expected, abs=1e-5)
 
 
@@ -132,7 +133,7 @@ def test_a_staged_model_is_whole_in_its_weights_and_reads_no_test_photo(model):
     second, _ = trained(Dataset.from_frame(table, changed, stages=(4, 8)), model=model)
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
 
-    loaded = MODELS[model](len(data.train.by_user), 12, first.settings).eval()
+    loaded = model_class(model)(len(data.train.by_user), 12, first.settings).eval()
     loaded.load_state_dict(first.state_dict())
     assert torch.equal(*(encode_all(each, data.dataset.features) for each in (first, loaded)))
 

@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from puelvis import Dataset, PhotoDataModule, Sampler
-from puelvis.core.arrays import Groups
+from puelvis.core.arrays import Groups, unit
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
-from puelvis.geometry.prototypes import Prototypes
-from puelvis.geometry.vectors import unit
 from puelvis.io.unpickle import unpickle
 from puelvis.sampling import SAMPLERS
 from puelvis.sampling.batchers import BATCHERS, BlockedBatcher, PaperBatcher
+from puelvis.sampling.calibrated import Prototypes
 from puelvis.sampling.diagnostics import diagnose
 
 JUDGING = [name for name in SAMPLERS if name != "published"]

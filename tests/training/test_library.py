@@ -133,7 +133,7 @@ def test_a_model_without_weights_fits_and_tests_too():
 def test_a_model_that_is_saved_in_float16_is_tested_in_it(monkeypatch):
     whole = train(model="elvis")
     assert whole.model.encoded.dtype == torch.float32
-    for home in ("saved.catalogue", "training.memory"):
+    for home in ("site.model.catalogue", "training.resources"):
         monkeypatch.setattr(f"puelvis.{home}.HALVED_FROM", 100)
     halved = train(model="elvis")
     assert halved.model.encoded.dtype == torch.float16
@@ -143,6 +143,6 @@ def test_a_model_that_is_saved_in_float16_is_tested_in_it(monkeypatch):
 
 def test_a_large_dataset_is_validated_a_few_items_at_a_time_with_the_same_result(monkeypatch):
     whole = train(epochs=None, max_epochs=2)
-    for name in ("module.LARGE", "memory.LARGE", "memory._PHOTOS_AT_ONCE"):
-        monkeypatch.setattr(f"puelvis.training.{name}", 50)
+    for name in ("LARGE", "_PHOTOS_AT_ONCE"):
+        monkeypatch.setattr(f"puelvis.training.resources.{name}", 50)
     assert train(epochs=None, max_epochs=2).validation == pytest.approx(whole.validation)

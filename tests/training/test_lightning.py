@@ -15,7 +15,7 @@ from torch.optim.swa_utils import get_ema_avg_fn
 
 from puelvis import Explainer, InputError, PhotoDataModule, RankingModule
 from puelvis.core import devices
-from puelvis.training.adam import clip_gradients
+from puelvis.training.optimiser import clip_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -188,9 +188,9 @@ def test_weight_averaging_gives_the_mean_of_the_steps(model):
     ],
 )
 def test_stock_callbacks_work_in_both_phases_of_train(callback):
-    untrained = train(epochs=0).model.scorer.photos.weight
+    untrained = train(epochs=0).fitted.scorer.photos.weight
     result = train(epochs=None, max_epochs=16, batch_size=500, callbacks=[callback()])
-    assert not torch.allclose(result.model.scorer.photos.weight, untrained)
+    assert not torch.allclose(result.fitted.scorer.photos.weight, untrained)
 
 
 @pytest.mark.parametrize("share", [0.5, 0.3, 0.9])

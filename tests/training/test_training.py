@@ -10,11 +10,10 @@ from puelvis.core.devices import device_for
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.training import callbacks
 from puelvis.training import fit as fitting
-from puelvis.training.adam import LazyAdam
 from puelvis.training.checkpoint import Checkpoint
 from puelvis.training.datamodule import PhotoDataModule
-from puelvis.training.recipes import departures
-from puelvis.training.resolve import resolve
+from puelvis.training.optimiser import LazyAdam
+from puelvis.training.resolve import departures, resolve
 
 DATASET = dataset_of(random_triads(0))
 

@@ -21,7 +21,7 @@ def train(dataset, **settings):
 
 
 def rows_by_user(result):
-    return dict(zip(result.model.users, result.model.scorer.users.weight.tolist(), strict=True))
+    return dict(zip(result.model.users, result.fitted.scorer.users.weight.tolist(), strict=True))
 
 
 @pytest.mark.parametrize("sparse", [True, False])
@@ -36,7 +36,7 @@ def test_only_users_with_new_photos_are_learnt_again(sparse):
         8,
         "the older model",
     )
-    weights = [result.model.scorer.photos.weight for result in (older, newer)]
+    weights = [result.fitted.scorer.photos.weight for result in (older, newer)]
     steps = 3 * 5
     assert 0 < (weights[0] - weights[1]).abs().max() < steps * 1e-3 * 5 / 300
 
@@ -66,7 +66,7 @@ def test_without_new_photos_nothing_changes():
     older = train(BEFORE, max_epochs=2, out="old")
     newer = train(BEFORE, from_="old")
     shutil.rmtree("old")
-    torch.testing.assert_close(newer.model.scorer.state_dict(), older.model.scorer.state_dict())
+    torch.testing.assert_close(newer.fitted.scorer.state_dict(), older.fitted.scorer.state_dict())
     assert newer.metrics == older.metrics
 
 

@@ -1,8 +1,8 @@
 """`puelvis.train`."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,8 +23,10 @@ from puelvis.site.model.policy import Policy
 if TYPE_CHECKING:
     from pytorch_lightning import Callback
 
+    from puelvis.site.model.model import SavedModel
     from puelvis.site.model.record import Record
-    from puelvis.training.fit import Hooks
+    from puelvis.tracking.run import Upload
+    from puelvis.tracking.store import Store
     from puelvis.training.job import Job
     from puelvis.training.result import Result
 
@@ -65,7 +67,9 @@ def train(
     from puelvis.core.devices import device_for
     from puelvis.site.edits.retraining import Moderation
     from puelvis.site.edits.sources import local_model
-    from puelvis.studies.workspace import Workspace, as_interrupted
+    from puelvis.site.edits.trained import make_saved_model
+    from puelvis.site.explainer import Explainer
+    from puelvis.studies.tracked import Workspace, failure_recorded, run_job, with_original_recipe
     from puelvis.training.fit import Hooks
     from puelvis.training.job import Job
     from puelvis.training.resolve import with_model
@@ -83,78 +87,71 @@ def train(
     older = local_model(str(from_)) if from_ else None
     named = _record_of(register) if register else None
     moderation = Moderation(optional_path(out), older, policy, restore, named)
-    hooks = Hooks(callbacks=callbacks)
-
-    def plan() -> Job:
-        data = moderation.admit(loaded(dataset, table_options))
-        job = Job(data, make_split(data, protocol), asked, protocol, "test", hardware)
-        job = replace(job, goal="all-data" if all_data else "test", moderation=moderation)
-        return _going_on(job, older) if older else as_interrupted(job) if track else job
-
     if hardware.is_follower:
         logging.getLogger("puelvis").setLevel(logging.ERROR)
-        job = plan()
-        return run(job, replace(hooks, folder=Workspace.of(job).folder if track else None))
-    if track:
-        name = dataset.name if isinstance(dataset, Dataset) else as_path(dataset).name
-        result = _tracked(plan, name, hooks, bool(out), register)
-    else:
-        _announce(job := plan())
-        result = run(job, hooks)
-        if out or older:  # The older model is read now, while it is sure to be there.
-            model = result.model
+    store = _open_store(may_be_down=not register) if track and not hardware.is_follower else None
+
+    name = dataset.name if isinstance(dataset, Dataset) else as_path(dataset).name
+    with failure_recorded(store, name):
+        data = moderation.admit(loaded(dataset, table_options))
+        split = make_split(data, protocol)
+        job = Job(data, split, asked, protocol, "all-data" if all_data else "test", hardware)
+        if older:
+            job = _go_on_from(older, job)
+        elif track:
+            job = with_original_recipe(job)
+        log.info(f"Training {job.name}. Settings: {job.settings.summary()}.")
+        log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
+        tags = {"identical_vectors": count_leaks(data, job.split)}
+    if hardware.is_follower:
+        return run(job, Hooks(Workspace.of(job).folder if track else None, callbacks=callbacks))
+
+    @cache
+    def saved_model(result: "Result") -> "SavedModel":
+        model = make_saved_model(result, moderation)
         if out:
             moderation.save(model)
+        return model
+
+    def log_model(result: "Result", folder: Path) -> "Upload":
+        from puelvis.site.registry.logged_model import upload_model
+
+        storage.save(saved_model(result), folder)
+        return partial(upload_model, saved=folder)
+
+    result = run_job(job, store, tags=tags, hooks=Hooks(callbacks=callbacks), log_model=log_model)
+    if out or older:  # The older model is read now, while it is sure to be there.
+        saved_model(result)
+    if register:
+        result.registered = _register(result, register, saved_model(result).record)
     for doubt in result.doubts():
         log.warning(doubt)
     result.saved = str(out) if out else None
+    result.make_explainer = lambda: Explainer(saved_model(result))
     return result
+
+
+def _open_store(*, may_be_down: bool = False) -> "Store":
+    from puelvis.tracking.store import Store
+
+    return Store(may_be_down=may_be_down)
 
 
 def _record_of(target: str) -> "Record":
     from puelvis.site.registry.versions import Registry
-    from puelvis.tracking.store import Store
 
-    registry = Registry(Store())
+    registry = Registry(_open_store())
     return registry.record(registry.check(target))
 
 
-def _going_on(job: "Job", older: Path) -> "Job":
-    from puelvis.training.run import data_for
-    from puelvis.training.warm import WarmStart
-
-    start = WarmStart(storage.load(older), job.dataset)
-    asked, split = start.asked(job.asked), start.split(job.protocol)
-    job = replace(job, split=split, asked=asked, overrides=start.overrides(asked), start=start)
-    cases = data_for(job, "refit").test_cases
-    if job.goal == "test" and not job.protocol.counts(cases.user_photos, cases.sizes).any():
-        log.warning("No case is new to the older model, so there is no test, as with --all-data.")
-        return replace(job, goal="all-data")
-    return job
-
-
-def _tracked(
-    plan: Callable[[], "Job"],
-    name: str,
-    hooks: "Hooks",
-    saves: bool,
-    register: str | None,
-) -> "Result":
+def _register(result: "Result", target: str, record: "Record") -> str:
     from puelvis.site.registry.versions import Registry
-    from puelvis.studies.tracked import failure_recorded, run_job
-    from puelvis.tracking.store import Store
 
-    store = Store(may_be_down=not register)
-    with failure_recorded(store, name):
-        leaks = _announce(job := plan())
-    result = run_job(job, store, {"identical_vectors": leaks}, hooks, saves=saves)
-    if register:
-        version = Registry(store).register(result.run_id or "", register, result.model.record)
-        return replace(result, registered=version.uri)
-    return result
+    return Registry(_open_store()).register(result.run_id or "", target, record).uri
 
 
-def _announce(job: "Job") -> int:
-    log.info(f"Training {job.name}. Settings: {job.settings.summary()}.")
-    log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
-    return count_leaks(job.dataset, job.split)
+def _go_on_from(folder: Path, job: "Job") -> "Job":
+    from puelvis.site.edits.trained import warm_start, with_settings_of
+
+    older = storage.load(folder)
+    return warm_start(older, with_settings_of(older, job))

@@ -2,23 +2,22 @@
 
 import inspect
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from puelvis.compat.taste_0_1 import VALUES, values_before
 from puelvis.core.hashing import digest, sha256
 from puelvis.core.plugins import is_ours
-from puelvis.core.settings import Protocol, Settings
-from puelvis.models import model_class
-from puelvis.training.job import Job
-from puelvis.training.recipes import Recipes
-from puelvis.training.resolve import class_values, plug_ins
 
+if TYPE_CHECKING:
+    from puelvis.training.job import Job
+
+TASTE_VALUES = {"model.discriminant": False, "model.focus": 0.0, "model.enough_photos": 0}
+"""That release's `taste` had none of these settings, and stored no values for them."""
 DEFAULTS = {
     "taste": {"dim": 512, "dropout": 0.3, "max_epochs": 6, "block_size": 16, "redraw": True}
-    | VALUES
+    | TASTE_VALUES
 }
 PUBLISHED = {"brie": {"negatives": 20, "batch_size": 820}}
 
@@ -33,24 +32,35 @@ _PROTOCOL = {
 }
 
 
-def as_first_released(job: Job, *, with_faults: bool = False) -> Job:
+@dataclass(frozen=True)
+class Release:
+    """By model, what an earlier release's recipes held in place of today's."""
+
+    name: str = ""
+    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    published: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+def as_first_released(job: "Job", *, with_faults: bool = False) -> "Job":
     """Return what the same request meant to the first release.
 
     `with_faults` brings back the recipes that have been corrected, as well as the defaults.
     """
     faults = PUBLISHED if with_faults else {}
-    return replace(job, recipes=Recipes(DEFAULTS, faults, "the first release"))
+    return replace(job, release=Release("the first release", DEFAULTS, faults))
 
 
-def on_defaults_begun(jobs: Sequence[Job], is_begun: Callable[[Job], bool]) -> list[Job]:
-    """Keep a method's seeds on the first release's defaults, if that release began any of them."""
-    earlier = [as_first_released(job) for job in jobs]
-    if earlier[0].key == jobs[0].key or any(map(is_begun, jobs)):
-        return list(jobs)
-    return earlier if any(map(is_begun, earlier)) else list(jobs)
+def original_values(model: type) -> dict[str, Any]:
+    """Return those of `TASTE_VALUES` that a model's class inherits from `Taste`."""
+    overridden: set[str] = set()
+    for each in model.__mro__:
+        if is_ours(each) and each.__name__ == "Taste":
+            return {name: value for name, value in TASTE_VALUES.items() if name not in overridden}
+        overridden |= {f"model.{name}" for name in vars(each)}
+    return {}
 
 
-def all_keys(job: Job) -> list[str]:
+def all_keys(job: "Job") -> list[str]:
     """Return every key under which a finished run of this job may stand, today's first."""
     averages = dict.fromkeys([job.protocol.average, "case", "user"])
     alike = (replace(job, protocol=job.protocol.but(average=name)) for name in averages)
@@ -64,21 +74,14 @@ def ranked_cells(tag: str) -> list[Any]:
     return json.loads(tag)
 
 
-def first_key(job: Job) -> str | None:
+def first_key(job: "Job") -> str | None:
     """Return the key that the first release gave this job. None if it uses anything newer."""
-    if job.start:
-        return None
     dataset, split, settings, protocol = job.dataset, job.split, job.settings, job.protocol
-    classes = plug_ins(settings)
-    before = Settings().model_dump() | Protocol().model_dump()
-    before |= class_values(classes) | values_before(classes["model"])
-    before["loss"] = model_class(settings.model).loss
+    classes = dict(job.plug_ins)
+    before = job.values_before_settings | {"loss": classes["model"].loss}
     newer = settings.model_dump(exclude=_SETTINGS) | protocol.model_dump(exclude=_PROTOCOL)
-    if any(value != before.get(name) for name, value in newer.items()):
-        return None
-    if any(
-        is_ours(plug_in) and getattr(plug_in, "revision", 1) > 1 for plug_in in classes.values()
-    ):
+    is_revised = any(is_ours(plug_in) and plug_in.revision > 1 for plug_in in classes.values())
+    if job.start or is_revised or any(value != before.get(name) for name, value in newer.items()):
         return None
     classes.pop("loss", None)
     try:

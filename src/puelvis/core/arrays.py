@@ -1,5 +1,6 @@
-"""Array types, and the ragged array that every stage groups photos with."""
+"""Array types, the little that differs between NumPy and torch, and a ragged array."""
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +11,40 @@ from numpy.typing import NDArray
 IntArray = NDArray[np.integer[Any]]
 FloatArray = NDArray[np.floating[Any]]
 BoolArray = NDArray[np.bool_]
+Array = Any
+"""A NumPy array or a torch tensor, in code that serves both without importing torch."""
+
+
+def namespace(array: Array) -> Any:
+    """Return the library of an array, for the functions that both spell alike."""
+    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+
+
+def as_numpy(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.detach().cpu().numpy()
+
+
+def as_array_like(values: np.ndarray, like: Array) -> Array:
+    """Give `values` the library and the device of `like`."""
+    return namespace(like).asarray(values, device=like.device)
+
+
+def take_rows(table: Array, rows: Array) -> Array:
+    """Return table[rows] in float32, by each library's fastest way."""
+    if isinstance(table, np.ndarray):
+        return table.take(rows, axis=0).astype(np.float32, copy=False)
+    return namespace(table).nn.functional.embedding(rows, table).float()
+
+
+def length(vectors: Array) -> Array:
+    """Return the Euclidean norm along the last axis."""
+    if isinstance(vectors, np.ndarray):
+        return np.sqrt(np.vecdot(vectors, vectors))
+    return vectors.norm(dim=-1)
+
+
+def unit(vectors: Array) -> Array:
+    return vectors / length(vectors).clip(1e-12)[..., None]
 
 
 def spans(total: int, size: int) -> list[slice]:
@@ -80,9 +115,8 @@ class Groups:
         sizes = self.sizes[groups][:, None]
         if not len(self.values):
             return np.full((len(groups), count), -1)
-        places = self.offsets[groups][:, None] + (rng.random((len(groups), count)) * sizes).astype(
-            int
-        )
+        positions = (rng.random((len(groups), count)) * sizes).astype(int)
+        places = self.offsets[groups][:, None] + positions
         return np.where(sizes > 0, self.values.take(places, mode="clip"), -1)
 
     def shuffled(self, rng: np.random.Generator) -> "Groups":

@@ -9,15 +9,13 @@ from importlib import import_module
 from itertools import count
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.core.hashing import digest, sha256
-
-T = TypeVar("T", bound=type)
 
 KINDS = ("model", "sampler", "loss")
 _PLAIN = (bool, int, float, str, tuple, type(None))
@@ -60,24 +58,23 @@ def name_of(plug_in: type) -> str:
     return next(name for name in names if _LOCAL.setdefault(name, plug_in) is plug_in)
 
 
-def find(kind: str, name: str, registry: Mapping[str, T], base: type) -> T:
-    """Return the class of a registered name, or of `module:Class`."""
-    if name in registry:
-        return registry[name]
-    found = _LOCAL.get(name) or _imported(kind, name, registry)
+def find(kind: str, name: str, registry: Mapping[str, type | str], base: type) -> Any:
+    """Return the class of `module:Class`, or of a name that is registered with either form."""
+    entry = registry.get(name) or _LOCAL.get(name, name)
+    found = _import_class(kind, entry, registry) if isinstance(entry, str) else entry
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"The {kind} {name!r} must be a subclass of puelvis.{base.__name__}.")
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise InputError(f"The {kind} {name!r} must define {' and '.join(missing)}.")
-    return found  # type: ignore[return-value]
+    return found
 
 
-def _imported(kind: str, name: str, registry: Mapping[str, type]) -> object:
+def _import_class(kind: str, name: str, registry: Mapping[str, object]) -> object:
     module, _, attribute = name.partition(":")
     if not (module and attribute):
         raise unknown_name(kind, name, [*registry, "module:Class"])
     # An installed command does not search the working folder, where a user's own file lies.
-    if str(Path.cwd()) not in sys.path:
+    if not module.startswith("puelvis.") and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         return getattr(import_module(module.removesuffix(".py")), attribute)
@@ -93,7 +90,7 @@ def own_defaults(plug_in: type) -> dict[str, Any]:
     return {name: getattr(plug_in, name) for name in _validators(plug_in)}
 
 
-def checked(kind: str, plug_in: type, values: Mapping[str, Any]) -> dict[str, Any]:
+def check_settings(kind: str, plug_in: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return all of a class's settings, with `values` converted to their types and put in."""
     settings, validators = own_defaults(plug_in), _validators(plug_in)
     for name, value in values.items():
@@ -116,7 +113,7 @@ def checked(kind: str, plug_in: type, values: Mapping[str, Any]) -> dict[str, An
 
 def configure(plug_in: object, kind: str, values: Mapping[str, Any]) -> None:
     """Give an instance the values that were asked for."""
-    settings = checked(kind, type(plug_in), values)
+    settings = check_settings(kind, type(plug_in), values)
     vars(plug_in).update({name: settings[name] for name in values})
 
 
@@ -214,3 +211,6 @@ def _outline(value: object, module: str, seen: set[int]) -> object:
     else:
         return type(value).__name__
     return [_outline(part, module, seen) for part in parts]
+
+
+checked = check_settings

@@ -5,10 +5,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from puelvis.core.arrays import BoolArray, Groups, IntArray
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, as_numpy
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
@@ -116,21 +114,18 @@ def rank_cases(
     }
     squared_error = np.full(len(cases), np.nan)
     for chunk in batch_scorer.chunks(users, cases.sizes):
-        photos, real, own = cases.candidates(chunk)
-        candidates, mask, is_target = (
-            batch_scorer.gather(photos),
-            batch_scorer.tensor(real),
-            batch_scorer.tensor(own),
-        )
+        photos, real, is_target = cases.candidates(chunk)
+        candidates, mask = batch_scorer.gather(photos), batch_scorer.asarray(real)
         for prefix, asking in askers.items():
-            scores = batch_scorer.score(asking[chunk], candidates, mask, items[chunk])
-            if not scores[mask].isfinite().all():
+            scores = as_numpy(batch_scorer.score(asking[chunk], candidates, mask, items[chunk]))
+            if not np.isfinite(scores[real]).all():
                 raise InputError("The model's scores turned NaN or infinite. Lower --lr.")
-            target, others = scores[is_target][:, None], mask & ~is_target
-            counts[prefix + "above"][chunk] = ((scores > target) & others).sum(1).cpu()
-            counts[prefix + "tied"][chunk] = ((scores == target) & others).sum(1).cpu()
+            target, others = scores[is_target][:, None], real & ~is_target
+            counts[prefix + "above"][chunk] = ((scores > target) & others).sum(1)
+            counts[prefix + "tied"][chunk] = ((scores == target) & others).sum(1)
             if not prefix and logits:
-                squared_error[chunk] = squared_errors(scores.sigmoid(), is_target, mask).cpu()
+                sigmoid = (1 + np.tanh(scores / 2)) / 2
+                squared_error[chunk] = squared_errors(sigmoid, is_target, real)
     return cases.dataset.triads(cases.targets).assign(
         **counts,
         candidates=cases.sizes,
@@ -141,6 +136,6 @@ def rank_cases(
     )
 
 
-def squared_errors(predicted: Tensor, actual: Tensor, mask: Tensor) -> Tensor:
+def squared_errors(predicted: FloatArray, actual: np.ndarray, mask: BoolArray) -> FloatArray:
     """Sum each row's squared errors."""
-    return torch.where(mask, (predicted.double() - actual.double()).square(), 0).sum(1)
+    return np.square(predicted - actual, dtype=float).sum(1, where=mask)

@@ -1,23 +1,23 @@
-"""Scorers, one a file, and their losses."""
+"""Scorers, one a file, and their losses. Importing this folder does not import torch."""
+
+from typing import TYPE_CHECKING
 
 from puelvis.core.plugins import find
-from puelvis.models.base import Scorer
-from puelvis.models.brie import Brie
-from puelvis.models.centroid import Centroid
-from puelvis.models.elvis import Elvis
-from puelvis.models.mf_elvis import MFElvis
-from puelvis.models.random import Random
-from puelvis.models.taste import Taste
 
-MODELS: dict[str, type[Scorer]] = {
-    "elvis": Elvis,
-    "mf-elvis": MFElvis,
-    "brie": Brie,
-    "taste": Taste,
-    "centroid": Centroid,
-    "random": Random,
+if TYPE_CHECKING:
+    from puelvis.models.base import Scorer
+
+MODELS = {
+    "elvis": "puelvis.models.elvis:Elvis",
+    "mf-elvis": "puelvis.models.mf_elvis:MFElvis",
+    "brie": "puelvis.models.brie:Brie",
+    "taste": "puelvis.models.taste:Taste",
+    "centroid": "puelvis.models.centroid:Centroid",
+    "random": "puelvis.models.random:Random",
 }
 
 
-def model_class(name: str) -> type[Scorer]:
+def model_class(name: str) -> "type[Scorer]":
+    from puelvis.models.base import Scorer
+
     return find("model", name, MODELS, Scorer)

@@ -1,36 +1,27 @@
-"""What a model is."""
+"""What a model is, and the layers that the published models share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
 from puelvis.data.split import Train
+from puelvis.geometry.style import Stages
+from puelvis.geometry.vectors import mean_and_spread
+from puelvis.models import kernels
+from puelvis.models.formulas import Reads
+from puelvis.models.formulas import Users as Users
 from puelvis.models.losses import Loss
-
-
-@dataclass(frozen=True)
-class Users:
-    """The users of a batch, one a row."""
-
-    index: Tensor
-    """Shape (batch,): the row in a table of users, or -1 for one that training never saw."""
-    history: Tensor
-    """Shape (batch, photos, width): their own photos, encoded. Empty unless the model reads it."""
-    history_mask: Tensor
-    """Shape (batch, photos): false for padding."""
-    history_item_means: Tensor
-    """Shaped like `history`: the mean encoded photo of each one's item, or zero where unknown."""
 
 
 class Scorer(nn.Module, PlugIn, ABC):
     """Scores an item's photos for a user. One LightningModule trains any of them."""
 
-    reads: Literal["id", "history", "both", "nothing"] = "id"
+    reads: Reads = "id"
     """How it knows a user. One whom it cannot know gets the non-personal order.
 
     With "both" a history is enough, so `users.index` may be -1.
@@ -50,7 +41,7 @@ class Scorer(nn.Module, PlugIn, ABC):
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         """`users` is the number of user ids to learn, and `features` the vectors' width."""
         super().__init__()
-        self.settings = settings
+        self.settings, self.built_for = settings, (users, features)
         configure(self, "model", settings.own("model"))
 
     @property
@@ -87,3 +78,37 @@ class Scorer(nn.Module, PlugIn, ABC):
     def score_rows(self, users: Users, encoded: Tensor, rows: Tensor, mask: Tensor) -> Tensor:
         """Score a training batch, whose (batch, candidates) are `rows` of (photos, width)."""
         return self.score(users, nn.functional.embedding(rows, encoded), mask)
+
+
+class Projections(Scorer):
+    """An embedding of users and a linear projection of photos, both of `dim` dimensions."""
+
+    ops = kernels
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, users: int, features: int, settings: Settings) -> None:
+        super().__init__(users, features, settings)
+        self.stages = Stages(settings.stages) if settings.stages and settings.standardise else None
+        features = self.stages.width if self.stages else features
+        self.users = nn.Embedding(users, settings.dim, sparse=settings.sparse_updates)
+        self.photos = xavier(nn.Linear(features, settings.dim))
+        nn.init.xavier_uniform_(self.users.weight).data += settings.user_start
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("spread", torch.ones(()))
+
+    def prepare(self, train: Train) -> None:
+        if self.stages:
+            self.stages.fit(train)
+        elif self.settings.standardise:
+            self.mean, self.spread = mean_and_spread(train)
+
+    def standardise(self, vectors: Tensor) -> Tensor:
+        """Under the paper's preset this changes nothing."""
+        return self.stages(vectors) if self.stages else (vectors - self.mean) / self.spread
+
+
+def xavier(layer: nn.Linear) -> nn.Linear:
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

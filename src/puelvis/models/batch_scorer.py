@@ -1,33 +1,58 @@
-"""Scores many lists of candidates at once. Evaluation and the saved model both go through here."""
+"""Scores many lists of candidates at once, for evaluation and for the saved model.
+
+It takes a torch `Scorer` with tensors, or a `FittedScorer` with NumPy arrays.
+"""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
-from torch.nn.functional import embedding
 
-from puelvis.core.arrays import BoolArray, Groups, IntArray, hash_order, spans
+from puelvis.core.arrays import (
+    Array,
+    BoolArray,
+    Groups,
+    IntArray,
+    as_array_like,
+    as_numpy,
+    hash_order,
+    namespace,
+    spans,
+    take_rows,
+)
 from puelvis.data.features import Features
-from puelvis.geometry.vectors import mapped
-from puelvis.models.base import Scorer, Users
-from puelvis.models.histories import Histories
+from puelvis.models.fitted import FittedScorer
+from puelvis.models.formulas import Users
 
+if TYPE_CHECKING:
+    from puelvis.models.base import Scorer
+
+HALVED_FROM = 200_000
+"""From so many photos on, a model of ids keeps them encoded in half precision."""
 CROWD = 32
 _CELLS_AT_ONCE = 2**22
 """Numbers in one chunk of candidates: few enough to stay in the processor's cache."""
 _WORTH_A_CHUNK = 40_000
 """So many candidates in all, over queries of one length, repay chunks of their own."""
+_PRIOR_PHOTOS = 2
 
 
-@torch.no_grad()
-def encode_all(scorer: Scorer, features: Features, device: torch.device | str = "cpu") -> Tensor:
+def encode_all(scorer: "Scorer | FittedScorer", features: Features, device: Any = "cpu") -> Array:
     """Encode every photo, without dropout."""
+    if isinstance(scorer, FittedScorer):
+        chunks = features.chunks(np.arange(len(features.rows)))
+        return np.concatenate([scorer.encode(vectors) for vectors in chunks])
+    import torch
+
+    from puelvis.geometry.vectors import map_vectors
+
     scorer.to(device).eval()
-    return mapped(features, lambda vectors: scorer.encode(vectors.to(device)))
+    with torch.no_grad():
+        return map_vectors(features, lambda vectors: scorer.encode(vectors.to(device)))
 
 
 def choose_crowd(user_ids: pd.Index, known: BoolArray) -> IntArray:
@@ -56,11 +81,50 @@ class People:
 
 
 @dataclass(frozen=True)
+class Histories:
+    """Every photo encoded, with the mean of its item, for a model that reads users' own photos."""
+
+    encoded: Array
+    item: Array
+    item_means: Array
+    trust: Array
+    """Per photo: near 1 where many other users' photos make its item's mean, 0 where none do."""
+
+    @classmethod
+    def of(cls, encoded: Array, user: IntArray, item: IntArray, seen: IntArray) -> Self:
+        """Only the `seen` photos enter an item's mean, and only they are given one."""
+        by_item, rows = Groups.by(item[seen], seen, int(item.max(initial=0)) + 1), as_numpy(encoded)
+        means = np.zeros((len(by_item), rows.shape[1]), np.float32)
+        for number in np.flatnonzero(by_item.sizes):
+            means[number] = take_rows(rows, by_item[number]).sum(0)
+        means /= by_item.sizes.clip(1).astype(np.float32)[:, None]
+        _, review, review_sizes = np.unique(
+            user[seen] * len(by_item) + item[seen], return_inverse=True, return_counts=True
+        )
+        others = np.zeros(len(item))
+        others[seen] = by_item.sizes[item[seen]] - review_sizes[review]
+        trust = (others / (others + _PRIOR_PHOTOS)).astype(np.float32)
+        return cls(encoded, *(as_array_like(each, encoded) for each in (item.copy(), means, trust)))
+
+    def users(self, index: Array, photos: Array, mask: Array, asked: Array = None) -> Users:
+        """Gather (batch, photos). The item that each row is `asked` about gives no mean.
+
+        That mean would be of the candidates that training saw, and so give away the one it did not.
+        """
+        items, trust = self.item[photos], self.trust[photos]
+        if asked is not None:
+            trust = trust * (items != asked[:, None])
+        means = take_rows(self.item_means, items)
+        means *= trust[..., None]
+        return Users(index, take_rows(self.encoded, photos), mask, means)
+
+
+@dataclass(frozen=True)
 class BatchScorer:
     """A fitted scorer, with every photo encoded."""
 
-    scorer: Scorer
-    encoded: Tensor
+    scorer: "Scorer | FittedScorer"
+    encoded: Array
     people: People
 
     @cached_property
@@ -92,49 +156,45 @@ class BatchScorer:
             cells = (longest + deepest) * self.encoded.shape[1] + longest * deepest
             yield from (alike[span] for span in spans(len(alike), _CELLS_AT_ONCE // max(cells, 1)))
 
-    def gather(self, photos: IntArray) -> Tensor:
+    def gather(self, photos: IntArray) -> Array:
         """Look up (batch, photos). Rows that are all alike share their memory."""
         if len(photos) > 1 and (photos == photos[0]).all():
-            return self.gather(photos[:1]).expand(len(photos), -1, -1)
-        return embedding(self.tensor(photos), self.encoded).float()
+            first = self.gather(photos[:1])
+            return namespace(first).broadcast_to(first, (len(photos), *first.shape[1:]))
+        return take_rows(self.encoded, self.asarray(photos))
 
-    def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=self.encoded.device)
+    def asarray(self, values: np.ndarray) -> Array:
+        return as_array_like(values, self.encoded)
 
-    @torch.no_grad()
+    tensor = asarray
+
     def score(
-        self, users: IntArray, candidates: Tensor, mask: Tensor, items: IntArray | None = None
-    ) -> Tensor:
+        self, users: IntArray, candidates: Array, mask: Array, items: IntArray | None = None
+    ) -> Array:
         """Score (batch, candidates, width). A user whom the model cannot know gets the crowd's.
 
         Cases name their `items`, for the sake of `Histories.users`.
         """
-        direct = self.needs_no_crowd(users)
+        xp, direct = namespace(candidates), self.needs_no_crowd(users)
         if direct.all():
-            return self.scorer.score(self.users(users, items), candidates, mask)
+            with nullcontext() if xp is np else xp.no_grad():
+                return self.scorer.score(self.users(users, items), candidates, mask)
 
-        def part(chosen: BoolArray) -> tuple[Tensor, Tensor, IntArray | None]:
-            rows = self.tensor(chosen)
+        def part(chosen: BoolArray) -> tuple[Array, Array, IntArray | None]:
+            rows = self.asarray(chosen)
             return candidates[rows], mask[rows], None if items is None else items[chosen]
 
-        scores = candidates.new_zeros(mask.shape)
-        scores[self.tensor(~direct)] = self._crowd_score(*part(~direct))
+        scores = xp.zeros_like(mask, dtype=candidates.dtype)
+        of_strangers, crowd = part(~direct), self.people.crowd
+        crowd = crowd[self.knows(crowd)]
+        total = sum(self.score(np.full((~direct).sum(), user), *of_strangers) for user in crowd)
+        scores[self.asarray(~direct)] = total / max(len(crowd), 1)
         if direct.any():
-            scores[self.tensor(direct)] = self.score(users[direct], *part(direct))
+            scores[self.asarray(direct)] = self.score(users[direct], *part(direct))
         return scores
-
-    def _crowd_score(self, candidates: Tensor, mask: Tensor, items: IntArray | None) -> Tensor:
-        total = candidates.new_zeros(mask.shape)
-        for member in self.people.crowd:
-            total += self.scorer.score(
-                self.users(np.full(len(mask), member), items), candidates, mask
-            )
-        return total / max(len(self.people.crowd), 1)
 
     def users(self, users: IntArray, items: IntArray | None = None) -> Users:
         photos, real = self.people.history.padded(users, None if self.scorer.reads_history else 0)
         index = np.where(users >= 0, self.people.index[users], -1)
-        asked = None if items is None else self.tensor(items)
-        return self.histories.users(
-            self.tensor(index), self.tensor(photos), self.tensor(real), asked
-        )
+        asked = None if items is None else self.asarray(items)
+        return self.histories.users(*map(self.asarray, (index, photos, real)), asked)

@@ -3,19 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from torch import Tensor
-
 from puelvis.core.settings import Settings
 from puelvis.data.split import Train
 from puelvis.geometry.style import whitening_for
-from puelvis.geometry.vectors import unit
-from puelvis.models.base import Scorer, Users
+from puelvis.models.base import Scorer
+from puelvis.models.formulas import CentroidFormula
 
 
-class Centroid(Scorer):
+class Centroid(CentroidFormula, Scorer):
     """The cosine to the mean of the user's photos, after whitening."""
 
-    reads = "history"
     loss = None
     space: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
@@ -25,10 +22,3 @@ class Centroid(Scorer):
 
     def prepare(self, train: Train) -> None:
         self.whitening.fit(train)
-
-    def encode(self, vectors: Tensor) -> Tensor:
-        return unit(self.whitening(vectors))
-
-    def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
-        centroid = unit(users.history_mask[:, None].to(candidates.dtype) @ users.history)
-        return (centroid @ candidates.mT).squeeze(1)

@@ -1,10 +1,13 @@
-"""The operations that a training step spends its time in, arranged for a CPU."""
+"""The operations that a training step spends its time in, arranged for a CPU.
+
+Each equals the plain expression in its docstring, which tests/models/test_kernels.py checks.
+"""
 
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from puelvis.core.arrays import IntArray
@@ -15,9 +18,13 @@ _WORTH_ONEDNN = 2**24
 _CELLS_IN_CACHE = 2**17
 _BITS = 2**24
 """`torch.rand` divides a whole number below this by it."""
+_FAR = 3e4
+"""Beyond any unit's input, and within the range of float16."""
+
+relu, gelu, detach = torch.relu_, functional.gelu, torch.detach
 
 
-def kept(like: Tensor, rate: float) -> Tensor:
+def keep_mask(like: Tensor, rate: float) -> Tensor:
     """Return `torch.rand_like(like) >= rate` as ones and zeros, in about half the time."""
     drawn = torch.empty(like.shape, dtype=torch.int32, device=like.device).random_()
     return drawn.bitwise_and_(_BITS - 1).float().ge_(rate * _BITS)
@@ -25,7 +32,7 @@ def kept(like: Tensor, rate: float) -> Tensor:
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     """Dropout from uniform numbers, which a CPU draws several times faster than Bernoulli's."""
-    return values * kept(values, rate).div_(1 - rate) if rate else values
+    return values * keep_mask(values, rate).div_(1 - rate) if rate else values
 
 
 def linear(values: Tensor, weight: Tensor, centre: Tensor | None = None) -> Tensor:
@@ -49,10 +56,24 @@ def linear(values: Tensor, weight: Tensor, centre: Tensor | None = None) -> Tens
         return functional.linear(centred, weight)
 
 
+def standardised_linear(values: Tensor, mean: Tensor, spread: Tensor, layer: nn.Linear) -> Tensor:
+    """Return layer((values - mean) / spread). It scales the narrow output, not the wide input."""
+    return layer.bias.add(linear(values, layer.weight, mean), alpha=1 / float(spread))
+
+
 def dots(candidates: Tensor, weights: Tensor) -> Tensor:
     """Return the dot products of (batch, candidates, width) with their row of (batch, width)."""
     with torch.autocast(candidates.device.type, enabled=False):
         return _Dots.apply(candidates, weights)
+
+
+def elvis_head(
+    photos: Tensor, rows: Tensor, users: Tensor, output: nn.Linear, rate: float
+) -> Tensor:
+    """Return output(dropout(relu(photos[rows] + users[:, None]))), with one mask for each user."""
+    if rate:  # A unit that is pushed far below the ReLU's zero is dropped.
+        users = users.add(keep_mask(users, rate).sub_(1), alpha=_FAR)
+    return rectified_dots(photos, rows, users, output.weight[0] / (1 - rate)) + output.bias
 
 
 def rectified_dots(photos: Tensor, rows: Tensor, shifts: Tensor, weight: Tensor) -> Tensor:

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from torch import Tensor
-
-from puelvis.models.base import Users
-from puelvis.models.kernels import dots
-from puelvis.models.projections import Projections
+from puelvis.models.base import Projections
+from puelvis.models.formulas import DotFormula
 
 
-class MFElvis(Projections):
+class MFElvis(DotFormula, Projections):
     """The dot product of ELVis's two projections."""
 
     defaults: ClassVar[Mapping[str, Any]] = {"max_epochs": 20}
@@ -20,9 +17,3 @@ class MFElvis(Projections):
         "dropout": 0.0,
         "epochs": 100,
     }
-
-    def encode(self, vectors: Tensor) -> Tensor:
-        return self.drop(self.project(vectors))
-
-    def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
-        return dots(candidates, self.drop(self.users(users.index)))

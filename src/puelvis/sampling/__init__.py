@@ -1,6 +1,8 @@
-"""Negatives: a sampler judges which photos may serve, and a batcher draws them."""
+"""Negatives: a sampler says which photos may serve, and a batcher draws them."""
 
 from puelvis.core.plugins import find
+from puelvis.core.settings import Settings
+from puelvis.data.split import Train
 from puelvis.sampling.base import Sampler
 from puelvis.sampling.calibrated import CalibratedPU
 from puelvis.sampling.pu import PU
@@ -19,3 +21,9 @@ SAMPLERS: dict[str, type[Sampler]] = {
 
 def sampler_class(name: str) -> type[Sampler]:
     return find("sampler", name, SAMPLERS, Sampler)
+
+
+def fit_sampler(settings: Settings, train: Train) -> Sampler:
+    sampler = sampler_class(settings.sampler)(settings)
+    sampler.fit(train)
+    return sampler

@@ -1,7 +1,7 @@
 """What a negative sampler is."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -11,24 +11,29 @@ from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
 from puelvis.data.split import Train
 
-BELOW_ONE = 1 - 1e-5
-"""The highest cosine threshold, so that rounding never admits a copy of a user's only photo."""
-
 
 class Sampler(PlugIn, ABC):
-    """Judges negatives. Proposing them, skipping the author and retrying are the batcher's job."""
+    """Says which photos may serve as a user's negatives.
 
-    percentile: ClassVar[float | None] = None
-    """The default of --percentile, for a sampler that uses it."""
+    Proposing photos, leaving out the user's own and retrying are the batcher's job.
+    """
+
+    percentile: float | None = None
+    """The setting --percentile. A sampler that uses it gives its default here."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         configure(self, "sampler", settings.own("sampler"))
+        if self.percentile is not None and settings.percentile is not None:
+            self.percentile = settings.percentile
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if is_weighting(cls) and cls.admits is Sampler.admits:
             cls.admits = admit_all  # type: ignore[method-assign]
+        owner = next(base for base in cls.__mro__ if {"admits", "admits_grid"} & vars(base).keys())
+        if "admits_grid" not in vars(owner):  # An inherited fast form would ignore the new rule.
+            cls.admits_grid = Sampler.admits_grid  # type: ignore[method-assign]
 
     def fit(self, train: Train) -> None:
         """Learn what `admits` needs. Users and photos are numbered as in `train`."""
@@ -38,9 +43,10 @@ class Sampler(PlugIn, ABC):
         """Say, pair by pair, whether the photo may serve as a negative for the user."""
 
     def admits_grid(self, users: IntArray, photos: IntArray) -> BoolArray:
-        """Judge every pair within each group: (groups, a) and (groups, b) give (groups, a, b).
+        """Do as `admits` for each pair of each group.
 
-        Override it where a matrix product is faster than judging pair by pair.
+        Shapes (groups, a) and (groups, b) give (groups, a, b). Override it
+        where a matrix product is faster than going pair by pair.
         """
         each_user, each_photo = np.broadcast_arrays(users[:, :, None], photos[:, None, :])
         verdicts = self.admits(each_user.ravel(), each_photo.ravel())
@@ -83,26 +89,3 @@ class DrawingSampler(Sampler):
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> IntArray:
         """Return every training photo's negatives, shape (photos, slots); -1 in an empty slot."""
-
-
-class ThresholdSampler(Sampler):
-    """Admits the photos whose similarity to a user is at or below that user's threshold."""
-
-    thresholds: FloatArray
-
-    @abstractmethod
-    def similarity(self, users: IntArray, photos: IntArray) -> FloatArray:
-        """Shapes are those of `admits_grid`."""
-
-    @property
-    def cut(self) -> float:
-        chosen = self.percentile if self.settings.percentile is None else self.settings.percentile
-        assert chosen is not None
-        return chosen
-
-    def admits_grid(self, users: IntArray, photos: IntArray) -> BoolArray:
-        # The paper's Eq. 3 prints ">="; its prose and its code keep the dissimilar photos.
-        return self.similarity(users, photos) <= self.thresholds[users][:, :, None]
-
-    def admits(self, users: IntArray, photos: IntArray) -> BoolArray:
-        return self.admits_grid(users[:, None], photos[:, None])[:, 0, 0]

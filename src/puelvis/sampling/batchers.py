@@ -14,7 +14,7 @@ from puelvis.sampling.base import DrawingSampler, Sampler
 from puelvis.sampling.pools import Pools, choose_true
 
 _TILE = 64
-"""Blocked batching judges photos against one another in tiles of about this many."""
+"""Blocked batching asks the sampler about photos in tiles of about this many."""
 
 
 @dataclass(frozen=True)
@@ -154,16 +154,16 @@ class BlockedBatcher(Batcher):
         in_block = allowed.reshape(len(places), -1, size)[np.arange(len(places)), seat // size]
         if self.listwise:
             own = np.where(in_block, block, -1)
-            own[:, :1] = self._rescued(positives, own[:, :1], ~in_block.any(1), True, rng)
+            own[:, :1] = self._fill_stranded(positives, own[:, :1], ~in_block.any(1), True, rng)
             return Draw(positives, own)
         elsewhere = allowed & (items[tile] != items[tile, seat][:, None])
-        negatives = [
-            self._rescued(positives, self._choose(photos, may, rng), ~may.any(1), same_item, rng)
-            for photos, may, same_item in ((block, in_block, True), (tiles[tile], elsewhere, False))
-        ]
+        negatives = []
+        for photos, may, same_item in (block, in_block, True), (tiles[tile], elsewhere, False):
+            drawn = self._choose(photos, may, rng)
+            negatives.append(self._fill_stranded(positives, drawn, ~may.any(1), same_item, rng))
         return Draw(positives, np.hstack(negatives))
 
-    def _rescued(
+    def _fill_stranded(
         self,
         positives: IntArray,
         negatives: IntArray,

@@ -9,7 +9,7 @@ from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Train, make_split
 from puelvis.io.files import atomic
-from puelvis.sampling import sampler_class
+from puelvis.sampling import fit_sampler
 from puelvis.sampling.base import is_weighting
 from puelvis.sampling.batchers import PaperBatcher
 from puelvis.sampling.diagnostics import diagnose
@@ -22,10 +22,9 @@ def export_negatives(
 
     A sampler that weights them adds a column.
     """
-    sampler = sampler_class(settings.sampler)(settings)
     train = Train.of(dataset, make_split(dataset, protocol).refit.train)
     with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        sampler.fit(train)
+        sampler = fit_sampler(settings, train)
         batcher = PaperBatcher(train, sampler, settings)
         negatives = batcher.negatives()
         for span in spans(len(train), 50_000):

@@ -7,7 +7,7 @@ from pydantic import Field
 from scipy.special import expit
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.sampling.base import Sampler, admit_all
+from puelvis.sampling.base import admit_all
 from puelvis.sampling.calibrated import CalibratedPU
 
 
@@ -17,7 +17,7 @@ class Soft(CalibratedPU):
     softness: Annotated[float, Field(gt=0)] = 0.05
     """The width of the slope, as a difference of cosines."""
 
-    admits, admits_grid = admit_all, Sampler.admits_grid
+    admits = admit_all
 
     def weights(self, users: IntArray, photos: IntArray) -> FloatArray:
         similarity = self.similarity(users[:, None], photos[:, None])[:, 0, 0]

@@ -1,130 +1,150 @@
-"""Wraps a run in tracking: its MLflow run, its checkpoints, and finding it when it is done."""
+"""Does a job as an MLflow run, with checkpoints, and finds it again when it is done.
+
+Where the store is None, the same calls record and write nothing, and import no MLflow.
+"""
+
+from __future__ import annotations
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from puelvis.compat.runs_0_1 import all_keys, on_defaults_begun
+from filelock import FileLock, Timeout
+from pytorch_lightning.loggers import Logger
+
+from puelvis.compat.runs_0_1 import all_keys, as_first_released, first_key
 from puelvis.core.errors import InputError
-from puelvis.report.figures import save_run_figures
-from puelvis.site.model import storage
-from puelvis.studies.workspace import Workspace, claim_workspace
-from puelvis.tracking.artifacts import CASES, read_cases
-from puelvis.tracking.errors import Abandoned
-from puelvis.tracking.logger import RunLogger
-from puelvis.tracking.run import TrackedRun, tracked
-from puelvis.tracking.store import Store
-from puelvis.training.callbacks import Observer
+from puelvis.core.hashing import digest
+from puelvis.io.files import check_format, home, read_json, write_json
+from puelvis.tracking import Abandoned
+from puelvis.training.checkpoint import save_tensors
 from puelvis.training.fit import Hooks
 from puelvis.training.job import Job
 from puelvis.training.result import Result
 from puelvis.training.run import run
 
+if TYPE_CHECKING:
+    from puelvis.tracking.run import TrackedRun, Upload
+    from puelvis.tracking.store import Store
+
 log = logging.getLogger(__name__)
+
+FORMAT = 1
+"""Of a workspace."""
+_WEIGHTS = "weights.safetensors"
 
 
 def run_job(
     job: Job,
-    store: Store,
+    store: Store | None,
+    *,
+    name: str | None = None,
     tags: Mapping[str, Any] | None = None,
     hooks: Hooks | None = None,
-    *,
-    saves: bool = False,
+    log_model: Callable[[Result, Path], Upload | None] | None = None,
 ) -> Result:
-    """Do a job as one MLflow run, from its checkpoint if it has one.
+    """Do a job as one run, from its checkpoint if it has one.
 
-    Where it `saves` the model for the user, that comes before anything that the store could refuse.
+    The run keeps its cases and its scorer's weights. With `log_model`, which gets the result and an
+    empty folder before anything that the store could refuse, it keeps figures and that model.
     """
-    with _open_run(job, store, job.title, tags) as (record, workspace):
-        result = _run_recorded(job, record, workspace, hooks or Hooks())
-        if saves:
-            job.moderation.save(result.model)
-        if result.cases is not None:
-            artifacts, counted = workspace.fresh("artifacts"), result.cases.query("counted")
-            result.cases.to_parquet(artifacts / CASES, index=False)
-            average = job.protocol.average
-            save_run_figures(artifacts / "figures", job.name, result.metrics, counted, average)
-            record.log_folder(artifacts)
-        storage.save(result.model, kept := workspace.fresh("model"))
-        record.log_model(kept, _prefixed("test_", result.metrics))
+    if store is None:
+        return run(job, hooks)
+    with _open_run(job, store, name or job.title, tags or {}) as (record, workspace):
+        hooks = replace(
+            hooks or Hooks(),
+            folder=workspace.folder,
+            best_weights=workspace.folder / _WEIGHTS if job.goal == "trial" else None,
+            logger=partial(RunLogger, record),
+        )
+        result = run(job, hooks)
+        result.run_id = record.id or None
+        upload = log_model(result, workspace.fresh("model")) if log_model else None
+
+        for curve, losses in result.losses.items():
+            record.complete_curve(curve, losses)
+        metrics = _add_prefix("validation_", result.validation) | {"epochs": result.epochs}
+        record.log(metrics=metrics | _add_prefix("sampler_", result.diagnostics))
+        record.log_folder(_write_artifacts(result, workspace, has_model=bool(log_model)))
+        if result.metrics or upload:
+            record.log_outcome(_add_prefix("test_", result.metrics), upload)
     return result
 
 
-def run_trial(
-    job: Job, store: Store, parent: str, observer: Observer, name: str
-) -> dict[str, float]:
-    """Run the select phase alone, and return its validation metrics. Test is never read."""
-    with _open_run(job, store, name, {"mlflow.parentRunId": parent}) as (record, workspace):
-        best = workspace.folder / "weights.safetensors"
-        hooks = Hooks(best_weights=best, observer=observer)
-        result = _run_recorded(job, record, workspace, hooks)
-        shutil.copy(best, artifacts := workspace.fresh("artifacts"))
-        record.log_folder(artifacts)
-    return result.validation
-
-
-def finished_result(job: Job, store: Store) -> Result | None:
+def finished_result(job: Job, store: Store | None) -> Result | None:
     """Return a job's result, without its model, where an earlier command has finished it."""
-    if not (found := next(filter(None, map(store.finished, all_keys(job))), None)):
+    if not (store and (found := next(filter(None, map(store.finished, all_keys(job))), None))):
         return None
-    cases, logged = read_cases(store, found), found.data.metrics
-    if "user_photos" in cases:  # A run without this count has the filters in its key.
+    from puelvis.tracking.store import read_cases
+
+    cases, logged = read_cases(store, found) if job.goal == "test" else None, found.data.metrics
+    if cases is not None and "user_photos" in cases:  # Without it, the filters are in the key.
         cases["counted"] = job.protocol.counts(cases["user_photos"], cases["candidates"])
 
     def named(prefix: str) -> dict[str, float]:
         return {n.removeprefix(prefix): v for n, v in logged.items() if n.startswith(prefix)}
 
-    epochs = int(logged["epochs"])
-    return Result(
-        job, epochs, cases, named("validation_"), named("sampler_"), run_id=found.info.run_id
-    )
+    epochs, run_id = int(logged["epochs"]), found.info.run_id
+    return Result(job, epochs, cases, named("validation_"), named("sampler_"), run_id=run_id)
 
 
-def as_begun(jobs: Sequence[Job], store: Store) -> list[Job]:
-    """Keep a method's seeds on the defaults with which any of them was begun."""
+def with_original_defaults(jobs: Sequence[Job], store: Store | None) -> list[Job]:
+    """Keep a method's seeds on the first release's defaults, if that release began any of them."""
+    earlier = [as_first_released(job) for job in jobs]
+    if store is None or earlier[0].key == jobs[0].key:
+        return list(jobs)
 
     def is_begun(job: Job) -> bool:
         return Workspace.of(job).is_begun or any(map(store.finished, all_keys(job)))
 
-    return on_defaults_begun(jobs, is_begun)
+    return earlier if any(map(is_begun, earlier)) and not any(map(is_begun, jobs)) else list(jobs)
+
+
+as_begun = with_original_defaults
+
+
+def run_trial(job: Job, store: Store, parent: str, observer: Any, name: str) -> dict[str, float]:
+    tags = {"mlflow.parentRunId": parent}
+    return run_job(job, store, name=name, tags=tags, hooks=Hooks(observer=observer)).validation
+
+
+def with_original_recipe(job: Job) -> Job:
+    """Where the first release left this training unfinished, go on with the recipe that it had."""
+    earlier = as_first_released(job, with_faults=True)
+    if earlier.key == job.key or not Workspace.of(earlier).is_begun:
+        return job
+    log.warning("This finishes a training that the first release began, with its recipe.")
+    return earlier
 
 
 @contextmanager
-def failure_recorded(store: Store, city: str, *, unless: bool = False) -> Iterator[None]:
+def failure_recorded(store: Store | None, city: str, *, unless: bool = False) -> Iterator[None]:
     """Leave a failed run where bad data stops the work before it has a run of its own."""
     try:
         yield
     except InputError:
-        if unless:
+        if unless or store is None:
             raise
+        from puelvis.tracking.run import tracked
+
         with tracked(store, city, {"kind": "test", "city": city}):
             raise
 
 
-def _run_recorded(job: Job, record: TrackedRun, workspace: Workspace, hooks: Hooks) -> Result:
-    logger = partial(RunLogger, record)
-    result = run(job, replace(hooks, folder=workspace.folder, logger=logger))
-    for name, losses in result.losses.items():
-        record.complete_curve(name, losses)
-    found = _prefixed("validation_", result.validation) | _prefixed("sampler_", result.diagnostics)
-    record.log(metrics=found | {"epochs": result.epochs})
-    return replace(result, run_id=record.id or None)
-
-
-def _prefixed(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
-    return {prefix + name: value for name, value in metrics.items()}
-
-
 @contextmanager
 def _open_run(
-    job: Job, store: Store, name: str, tags: Mapping[str, Any] | None
+    job: Job, store: Store, name: str, tags: Mapping[str, Any]
 ) -> Iterator[tuple[TrackedRun, Workspace]]:
-    with claim_workspace(job) as workspace:
-        tags = {**job.tags, **(tags or {})}
+    from puelvis.tracking.run import tracked
+
+    with _claim_workspace(job) as workspace:
+        tags = {**job.tags, **tags}
         try:
             with tracked(store, name, tags, workspace.run_id, workspace.remember) as record:
                 record.log(params=job.params)
@@ -144,3 +164,115 @@ def _open_run(
                 f"MLflow does not have all of the run {name!r}. The result is kept in "
                 f"{workspace.folder}; run the same command again to send it, without retraining."
             )
+
+
+def _write_artifacts(result: Result, workspace: Workspace, *, has_model: bool) -> Path:
+    from puelvis.tracking.store import CASES
+
+    folder, job = workspace.fresh("artifacts"), result.job
+    if result.fitted is None:
+        shutil.copy(workspace.folder / _WEIGHTS, folder)
+    elif not has_model:
+        save_tensors(folder / _WEIGHTS, result.fitted.scorer.state_dict())
+    if result.cases is not None:
+        result.cases.to_parquet(folder / CASES, index=False)
+    if result.cases is not None and has_model:
+        from puelvis.report.figures import save_run_figures
+
+        counted, average = result.cases.query("counted"), job.protocol.average
+        save_run_figures(folder / "figures", job.name, result.metrics, counted, average)
+    return folder
+
+
+def _add_prefix(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    return {prefix + name: value for name, value in metrics.items()}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The folder in which an unfinished run keeps what it needs to go on."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, job: Job, twin: int = 0) -> Workspace:
+        """A run has logged its filters, so it can only go on under the same ones."""
+        work, ending = home(create=False) / "work", f"-{twin}" if twin else ""
+        first = cls(work / f"{first_key(job)}{ending}")
+        name = digest(job.key, job.protocol.model_dump())
+        return first if first.folder.exists() else cls(work / f"{name}{ending}")
+
+    @property
+    def is_begun(self) -> bool:
+        return any(self.folder.glob("*.safetensors"))
+
+    @property
+    def run_id(self) -> str | None:
+        path = self.folder / "run.json"
+        try:
+            stored = read_json(path)
+        except (FileNotFoundError, InputError):
+            return None
+        check_format(stored, FORMAT, path)
+        return stored.get("run_id")
+
+    def remember(self, run_id: str) -> None:
+        write_json(self.folder / "run.json", {"format": FORMAT, "run_id": run_id})
+
+    def fresh(self, name: str) -> Path:
+        """Return an empty folder inside."""
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / name).mkdir()
+        return self.folder / name
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@contextmanager
+def _claim_workspace(job: Job) -> Iterator[Workspace]:
+    """Lock the run's folder. The same command started twice at once gets a second one."""
+    for twin in count():
+        workspace = Workspace.of(job, twin)
+        lock = FileLock(workspace.folder.with_suffix(".lock"), blocking=False)
+        with suppress(Timeout):
+            lock.acquire()
+            break
+        if job.hardware.processes > 1:
+            raise InputError("This training is already running here. Wait for it, or stop it.")
+    try:
+        workspace.folder.mkdir(parents=True, exist_ok=True)
+        for leftover in [*workspace.folder.glob(".*.partial.*"), *workspace.folder.glob(".tmp*")]:
+            leftover.unlink()
+        yield workspace
+    finally:
+        lock.release()
+
+
+class RunLogger(Logger):
+    """Writes one phase's curves to a run. Unlike MLFlowLogger, it outlives an outage."""
+
+    def __init__(self, run: TrackedRun, phase: str) -> None:
+        super().__init__()
+        self._run, self._loss = run, "select_loss" if phase == "select" else "train_loss"
+
+    @property
+    def name(self) -> str:
+        return "pu-elvis"
+
+    @property
+    def version(self) -> str:
+        return "run"
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run has them already, together with the protocol."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Log by epoch, counted from 1. Epoch 0 is the untrained model."""
+        named = {self._name(name): value for name, value in metrics.items() if name != "epoch"}
+        self._run.log(metrics=named, step=int(metrics.get("epoch", -1)) + 1)
+
+    def _name(self, name: str) -> str:
+        if name.startswith("val_"):
+            return f"epoch_validation_{name.removeprefix('val_')}"
+        return self._loss if name == "train_loss" else name

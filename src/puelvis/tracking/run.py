@@ -18,15 +18,12 @@ from puelvis.core.errors import InputError, brief, redact
 from puelvis.core.signals import uninterrupted
 from puelvis.core.version import __version__
 from puelvis.data.dataset import Dataset
-from puelvis.site.registry.logged_model import upload_model
-from puelvis.tracking.errors import Abandoned
+from puelvis.tracking import Abandoned
 from puelvis.tracking.owner import heartbeat, stamp
-from puelvis.tracking.store import OWNER, Store, is_outage
+from puelvis.tracking.store import FORMAT, OWNER, Store, is_outage
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-"""Of the tags, metrics and artifacts that later commands read back from a run."""
 _HEADLINE = {
     "test_auc": "AUC on test",
     "test_ndcg_at_10": "NDCG at 10 on test",
@@ -34,6 +31,8 @@ _HEADLINE = {
 }
 """A comparison of runs sorts the metrics, capitals first, so these copies lead it."""
 _RETRY_AFTER = 30
+Upload = Callable[[Store, str], str]
+"""Makes a model the output of the run with this id, and returns the model's id."""
 
 
 class TrackedRun:
@@ -110,13 +109,15 @@ class TrackedRun:
         self._send(lambda: self._client.log_artifacts(self.id, str(folder)))
 
     def log_model(self, saved: Path, metrics: Mapping[str, float]) -> None:
-        """Log a saved model, whose folder must stay until the run has ended.
+        from puelvis.site.registry.logged_model import upload_model
 
-        The metrics go to both the run and the model.
-        """
+        self.log_outcome(metrics, lambda store, run_id: upload_model(store, run_id, saved))
+
+    def log_outcome(self, metrics: Mapping[str, float], upload: Upload | None = None) -> None:
+        """Log the final metrics. Where a model is uploaded, they go to it as well as to the run."""
 
         def send() -> None:
-            about = {"model_id": upload_model(self._store, self.id, saved), **self._dataset}
+            about = {"model_id": upload(self._store, self.id), **self._dataset} if upload else {}
             measured = [_metric(name, value, 0, **about) for name, value in metrics.items()]
             self._client.log_batch(self.id, measured)
 

@@ -1,22 +1,30 @@
-"""What our own runs add to a Trainer, one small job each. They share a `FitState`."""
+"""What our own runs add to a Trainer: choosing the epoch, resuming, and a warm start."""
 
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import pytorch_lightning as pl
+import torch
 
-from puelvis.core.console import Progress
+from puelvis.core.errors import InputError
 from puelvis.training.checkpoint import Checkpoint, FitState, save_tensors
-from puelvis.training.module import RankingModule
+from puelvis.training.job import WarmStart
+from puelvis.training.module import ScorerModule
+
+log = logging.getLogger(__name__)
 
 PLATEAU_STEPS = 1500
 """A model of user ids may sit at chance this long before it learns. Nothing stops it sooner."""
 BLOCKED_HINT = "This uses the paper's batching. --batching blocked is several times faster."
 _VALIDATIONS = 15
 _PATIENCE = 5
+_MUCH_NEW = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,59 +35,55 @@ class Epoch:
     validation: dict[str, float]
     """Empty where this epoch was not validated."""
     past_plateau: bool
+    loss: float = math.nan
 
 
 Observer = Callable[[Epoch], None]
 
 
-class Step(pl.Callback):
-    """A callback that acts once an epoch is over and validated."""
+class SelectEpoch(pl.Callback):
+    """Notes the best epoch on validation, and stops the training once that lies far back.
 
-    def __init__(self, state: FitState) -> None:
-        self.state = state
+    It validates about 15 times, or after `every_epoch`. Where the settings fix the epochs, the last
+    one counts as the best. Nothing else writes to the `state`.
+    """
 
-    def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self.after_epoch(trainer, cast(RankingModule, module))
+    def __init__(self, state: FitState, best_weights: Path | None, every_epoch: bool) -> None:
+        self.state, self.best_weights, self.every_epoch = state, best_weights, every_epoch
+        self.validation: dict[str, float] = {}
+        """The metrics of this epoch, if it was validated."""
 
-    def after_epoch(self, trainer: pl.Trainer, module: RankingModule) -> None:
-        raise NotImplementedError
-
-
-class CountEpochs(Step):
-    """Comes first, so that the others find the state up to date."""
-
-    def after_epoch(self, trainer: pl.Trainer, module: RankingModule) -> None:
-        self.state.losses.append(module.epoch_loss())
-        self.state.epochs += 1
-        self.state.finished = self.state.epochs == trainer.max_epochs
-
-
-class KeepBest(pl.Callback):
-    """Validates about 15 times, and notes the best epoch; or only the last, if that is fixed."""
-
-    def __init__(self, state: FitState, weights: Path | None, every_epoch: bool = False) -> None:
-        self.state, self.weights, self.every_epoch = state, weights, every_epoch
-
-    def on_train_epoch_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+    def on_train_epoch_start(self, trainer: pl.Trainer, module: Any) -> None:
         number, last = trainer.current_epoch + 1, trainer.max_epochs or 1
         is_due = number == last or number % math.ceil(last / _VALIDATIONS) == 0
         trainer.check_val_every_n_epoch = 1 if is_due or self.every_epoch else number + 1
-        self.state.latest = {}
+        self.validation = {}
 
-    def on_validation_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        module, state = cast(RankingModule, module), self.state
+    def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         is_trained = trainer.state.fn == "fit" and not trainer.sanity_checking
-        number = trainer.current_epoch + is_trained
-        logged = {name: trainer.callback_metrics[f"val_{name}"] for name in module.validation}
-        state.latest = {name: float(value) for name, value in logged.items()}
-        state.latest["cases"] = len(module.data.validation_cases or ())
+        number, state = trainer.current_epoch + is_trained, self.state
+        logged = {n: float(trainer.callback_metrics[f"val_{n}"]) for n in module.validation}
+        self.validation = logged | {"cases": len(module.data.validation_cases)}
         if trainer.sanity_checking and trainer.logger:  # Lightning logs nothing of that check.
-            untrained = {f"val_{name}": float(value) for name, value in logged.items()}
-            trainer.logger.log_metrics(untrained | {"epoch": -1})
-        if module.settings.epochs in (None, number) and _score(state.latest) > _score(state.best):
-            state.best_epoch, state.best = number, state.latest
-            if self.weights and trainer.is_global_zero:
-                save_tensors(self.weights, module.scorer.state_dict())
+            trainer.logger.log_metrics({f"val_{n}": v for n, v in logged.items()} | {"epoch": -1})
+        if module.settings.epochs in (None, number) and _score(logged) > _score(state.best):
+            state.best_epoch, state.best = number, self.validation
+            if self.best_weights and trainer.is_global_zero:
+                save_tensors(self.best_weights, module.weights())
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        state, settings = self.state, module.settings
+        state.losses.append(module.epoch_loss())
+        state.epochs += 1
+        is_stale = state.epochs - state.best_epoch > max(settings.max_epochs / 2, _PATIENCE)
+        may_stop = settings.epochs is None and self.validation and self.is_past_plateau(module)
+        if is_stale and may_stop:
+            state.finished = trainer.should_stop = True
+        state.finished |= state.epochs == trainer.max_epochs
+
+    def is_past_plateau(self, module: ScorerModule) -> bool:
+        steps = self.state.epochs * module.data.batcher.steps
+        return module.scorer.reads != "id" or steps >= PLATEAU_STEPS
 
 
 def _score(validation: dict[str, float]) -> float:
@@ -87,58 +91,78 @@ def _score(validation: dict[str, float]) -> float:
     return validation["auc"] + validation["ndcg_at_10"] if validation else -math.inf
 
 
-def _is_past_plateau(state: FitState, module: RankingModule) -> bool:
-    return module.scorer.reads != "id" or state.epochs * module.data.batcher.steps >= PLATEAU_STEPS
+class ReportEpoch(pl.Callback):
+    """Saves each epoch's checkpoint, and then tells the observers, which may raise to end the run.
 
+    Given a `resumed` checkpoint, it restores the optimiser.
+    """
 
-class StopWhenStale(Step):
-    """Stops once the best epoch lies further back than half of those allowed, and than five."""
+    def __init__(
+        self,
+        selection: SelectEpoch,
+        observers: Sequence[Observer],
+        path: Path | None,
+        resumed: Checkpoint | None,
+    ) -> None:
+        self.selection, self.observers, self.path = selection, observers, path
+        self._slots = resumed.optimiser if resumed else {}
 
-    def after_epoch(self, trainer: pl.Trainer, module: RankingModule) -> None:
-        state, patience = self.state, max(module.settings.max_epochs / 2, _PATIENCE)
-        is_stale = state.epochs - state.best_epoch > patience
-        if state.latest and is_stale and _is_past_plateau(state, module):
-            state.finished = trainer.should_stop = True
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        if self._slots:
+            (adam,) = trainer.optimizers
+            adam.load_state_dict(adam.state_dict() | {"state": self._slots})
+            self._slots = {}
 
-
-class SaveState(Step):
-    """Saves a checkpoint after each epoch. Resuming from one, it restores the optimiser."""
-
-    def __init__(self, state: FitState, path: Path, resumed: Checkpoint | None) -> None:
-        super().__init__(state)
-        self.path, self._slots = path, resumed.optimiser if resumed else {}
-
-    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        (adam,) = trainer.optimizers
-        adam.load_state_dict(adam.state_dict() | {"state": self._slots})
-        self._slots = {}
-
-    def after_epoch(self, trainer: pl.Trainer, module: RankingModule) -> None:
-        if trainer.is_global_zero:
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if not trainer.is_global_zero:
+            return
+        selection, state = self.selection, self.selection.state
+        if self.path:
             slots = trainer.optimizers[0].state_dict()["state"]
-            Checkpoint(self.state, module.scorer.state_dict(), slots).save(self.path)
+            Checkpoint(state, module.weights(), slots).save(self.path)
+        past_plateau = selection.is_past_plateau(module)
+        for observer in self.observers:
+            observer(Epoch(state.epochs, selection.validation, past_plateau, state.losses[-1]))
 
 
-class ShowProgress(Step):
-    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        data, settings = cast(RankingModule, module).data, cast(RankingModule, module).settings
-        label = f"{data.dataset.label} {settings.model}+{settings.sampler}, {data.phase} epochs"
-        hint = BLOCKED_HINT if settings.batching == "paper" else ""
-        self.progress = Progress(label, trainer.max_epochs or 0, self.state.epochs, if_long=hint)
+class StartWarm(pl.Callback):
+    """Gives a new module an older model's weights, and changes them only as far as the data has.
 
-    def after_epoch(self, trainer: pl.Trainer, module: RankingModule) -> None:
-        if trainer.is_global_zero:
-            self.progress.advance(note=f"loss {self.state.losses[-1]:.4f}")
+    The shared weights learn at a rate in proportion to the share of new photos. A user with new
+    photos has their row learnt afresh, and every other user's row stays as it is.
+    """
 
+    def __init__(self, start: WarmStart, module: ScorerModule) -> None:
+        train = module.data.train
+        is_new = ~start.was_trained[train.dataset_photos]
+        grown = 1 - (start.trained_photos or len(train)) / len(train)
+        module.shared_multiplier = new_share = max(float(is_new.mean()), grown)
+        if new_share > _MUCH_NEW:
+            log.warning(f"{new_share:.0%} of the photos are new: a fresh model may be better.")
 
-class Observe(Step):
-    """Tells an observer, such as a search's pruner, which may raise to end the run."""
+        ids, older_ids = module.data.dataset.user_ids[train.dataset_users], start.users.dropna()
+        rows = pd.Series(older_ids.index, older_ids).reindex(ids, fill_value=-1).to_numpy()
+        is_kept = (rows >= 0) & (np.bincount(train.user, is_new) == 0)
+        tables = module.scorer.user_tables(len(ids))
+        weights = {name: torch.tensor(weight) for name, weight in start.weights.items()}
+        for name, table in tables.items():
+            fresh, older = table.weight.detach().clone(), weights[f"{name}.weight"]
+            if fresh.shape[1:] == older.shape[1:]:
+                fresh[is_kept] = older[rows[is_kept]].float()
+                weights[f"{name}.weight"] = fresh
+        try:
+            module.load_weights(weights)
+        except RuntimeError as error:
+            problem = "--from: these settings change the model's shape. Leave them out."
+            raise InputError(problem) from error
+        self._tables = [table.weight for table in tables.values()]
+        self._may_move = torch.from_numpy(~is_kept)[:, None]
 
-    def __init__(self, state: FitState, observer: Observer) -> None:
-        super().__init__(state)
-        self.observer = observer
-
-    def after_epoch(self, trainer: pl.Trainer, module: RankingModule) -> None:
-        if trainer.is_global_zero:
-            state = self.state
-            self.observer(Epoch(state.epochs, state.latest, _is_past_plateau(state, module)))
+    def on_after_backward(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        """Adam leaves a row alone for as long as all its gradients have been zero."""
+        self._may_move = self._may_move.to(module.device)
+        for gradient in (table.grad for table in self._tables if table.grad is not None):
+            if gradient.is_sparse:
+                gradient._values().mul_(self._may_move[gradient._indices()[0]])
+            else:
+                gradient.mul_(self._may_move)

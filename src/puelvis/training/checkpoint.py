@@ -14,21 +14,6 @@ from torch import Tensor
 
 from puelvis.io.files import atomic, check_format
 
-
-def save_tensors(
-    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
-) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with atomic(path) as scratch:
-        scratch.touch()
-        mode = scratch.stat().st_mode
-        try:
-            save_file(plain, scratch, metadata)
-        except SafetensorError as error:
-            raise OSError(f"Cannot write {path}: {error}") from error
-        scratch.chmod(mode)  # safetensors leaves its file readable by its owner alone.
-
-
 log = logging.getLogger(__name__)
 
 FORMAT = 1
@@ -46,8 +31,6 @@ class FitState:
     best_epoch: int = 0
     best: dict[str, float] = field(default_factory=dict)
     """The validation metrics of the best epoch."""
-    latest: dict[str, float] = field(default_factory=dict, compare=False)
-    """Those of the epoch that just ended, if it was validated. They are not stored."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +44,7 @@ class Checkpoint:
         tensors = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
         for number, slots in self.optimiser.items():
             tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in slots.items()}
-        state = json.dumps({name: v for name, v in asdict(self.state).items() if name != "latest"})
+        state = json.dumps(asdict(self.state))
         metadata = {"format": str(FORMAT), _STATE: state, "crc32": _checksum(tensors, state)}
         save_tensors(path, tensors, metadata)
 
@@ -90,6 +73,20 @@ class Checkpoint:
                 number, _, name = name.partition("/")
                 checkpoint.optimiser.setdefault(int(number), {})[name] = tensor
         return checkpoint
+
+
+def save_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        try:
+            save_file(plain, scratch, metadata)
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from error
+        scratch.chmod(mode)  # safetensors leaves its file readable by its owner alone.
 
 
 def _checksum(tensors: dict[str, Tensor], state: str) -> str:

@@ -18,8 +18,8 @@ from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, Train, make_split
 from puelvis.evaluation.cases import Cases
-from puelvis.geometry.vectors import gather, mapped
-from puelvis.sampling import sampler_class
+from puelvis.geometry.vectors import gather, map_vectors
+from puelvis.sampling import fit_sampler
 from puelvis.sampling.base import Sampler
 from puelvis.sampling.batchers import BATCHERS, Batcher, Draw
 
@@ -44,7 +44,7 @@ class TrainingBatch(NamedTuple):
 
 
 class Needs(NamedTuple):
-    """What a `RankingModule` asks of its batches."""
+    """What the module asks of its batches."""
 
     settings: Settings
     listwise: bool
@@ -117,13 +117,8 @@ class PhotoDataModule(pl.LightningDataModule):
             raise InputError('The phase "all" trains on the test photos, and so has no test.')
         return Cases.of(self.dataset, self.split.refit, self.train)
 
-    def setup(self, stage: str) -> None:
-        """Have the model built now: callbacks that copy or freeze it are set up before it is."""
-        if build := self.trainer and getattr(self.trainer.lightning_module, "build", None):
-            build(self, stage)
-
     def bind(self, needs: Needs) -> None:
-        """Learn what the model and its loss need. The module calls this in its `setup`."""
+        """Learn what the model and its loss need. The module calls this as it is built."""
         if needs != self._needs:
             self.release()
         self._needs = needs
@@ -137,8 +132,7 @@ class PhotoDataModule(pl.LightningDataModule):
     @cached_property
     def batcher(self) -> Batcher:
         settings, world_size = self.needs.settings, self.trainer.world_size if self.trainer else 1
-        sampler = sampler_class(settings.sampler)(settings)
-        sampler.fit(self.train)
+        sampler = fit_sampler(settings, self.train)
         batcher = BATCHERS[settings.batching](
             self.train, sampler, settings, listwise=self.needs.listwise, world_size=world_size
         )
@@ -154,7 +148,7 @@ class PhotoDataModule(pl.LightningDataModule):
         """Keep the features on a GPU where they fill less than half of its free memory."""
         size = 4 * len(self.train) * self.train.features.width
         if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
-            self._on_device = mapped(self.train.features, lambda vectors: vectors.to(device))
+            self._on_device = map_vectors(self.train.features, lambda vectors: vectors.to(device))
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
         is_there = device.type == "cpu"  # Finding that out costs Lightning 1% of a step.

@@ -17,14 +17,20 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
-from puelvis.core.devices import device_for
+from puelvis.core.console import Progress
+from puelvis.core.devices import check_precision, device_for
 from puelvis.core.settings import Hardware, Settings
-from puelvis.training import callbacks as ours
-from puelvis.training.callbacks import Observer
+from puelvis.training.callbacks import (
+    BLOCKED_HINT,
+    Observer,
+    ReportEpoch,
+    SelectEpoch,
+    StartWarm,
+)
 from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.module import RankingModule
-from puelvis.training.warm import WarmStart
+from puelvis.training.job import WarmStart
+from puelvis.training.module import ScorerModule
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +54,7 @@ def fit(
     hardware: Hardware | None = None,
     hooks: Hooks | None = None,
     start: WarmStart | None = None,
-) -> tuple[RankingModule, FitState]:
+) -> tuple[ScorerModule, FitState]:
     """Train for `epochs`, unless validation stops it sooner. An older model may `start` it."""
     hooks = hooks or Hooks()
     path = hooks.folder and hooks.folder / f"{data.phase}.safetensors"
@@ -58,38 +64,34 @@ def fit(
         log.info(f"Resuming {data.phase} after epoch {state.epochs}.")
 
     with _quietly(), torch.random.fork_rng(devices=[]):
-        module = RankingModule.resolved(settings)
-        module.bind(data, prepare=not (resumed or start))
-        hold_users = start and start.apply(module)
+        module = ScorerModule(settings)
+        module.build(data, prepare=not (resumed or start))
+        warm = [StartWarm(start, module)] if start else []
         if resumed:
-            module.scorer.load_state_dict(resumed.weights)
+            module.load_weights(resumed.weights)
+
         validates = data.validation_cases is not None
-        chooses = validates and settings.epochs is None
         theirs = _for_phase(hooks.callbacks, validates)
-        callbacks = [
-            ours.CountEpochs(state),
-            hold_users,
-            validates and ours.KeepBest(state, hooks.best_weights, any(map(_monitors, theirs))),
-            chooses and ours.StopWhenStale(state),
-            path and ours.SaveState(state, path, resumed),
-            ours.ShowProgress(state),
-            hooks.observer and ours.Observe(state, hooks.observer),
-            *theirs,
-        ]
+        selection = SelectEpoch(state, hooks.best_weights, any(map(_monitors, theirs)))
+        observers = [_progress(data, settings, epochs, state.epochs), hooks.observer]
+        report = ReportEpoch(selection, [*filter(None, observers)], path, resumed)
         del resumed
+        # A model that reads the user's photos is of use untrained, and training may harm it.
+        tries_untrained = validates and settings.epochs is None and module.scorer.reads_history
         trainer = _trainer(
             hardware or Hardware(),
             max_epochs=epochs,
             precision=settings.precision,
-            callbacks=[callback for callback in callbacks if callback],
+            callbacks=[selection, report, *warm, *theirs],
             logger=hooks.logger(data.phase) if hooks.logger else bool(theirs) and DummyLogger(),
-            # A model that reads the user's photos is of use untrained, and training may harm it.
-            num_sanity_val_steps=int(chooses and module.scorer.reads_history and not state.best),
+            num_sanity_val_steps=int(tries_untrained and not state.best),
         )
         # All randomness derives from (seed, epoch), so the number is all that the loop needs.
         counted: Any = trainer.fit_loop.epoch_progress.current
         counted.processed = counted.completed = state.epochs
         if epochs and not state.finished:
+            if settings.is_mixed:
+                check_precision(trainer.strategy.root_device.type)
             trainer.fit(module, data)
         elif validates and not state.best:
             trainer.validate(module, data, verbose=False)
@@ -98,6 +100,13 @@ def fit(
         optimiser.state.clear()
     module.zero_grad()
     return module.eval(), state
+
+
+def _progress(data: PhotoDataModule, settings: Settings, epochs: int, done: int) -> Observer:
+    label = f"{data.dataset.label} {settings.model}+{settings.sampler}, {data.phase} epochs"
+    hint = BLOCKED_HINT if settings.batching == "paper" else ""
+    progress = Progress(label, epochs, done, if_long=hint)
+    return lambda epoch: progress.advance(note=f"loss {epoch.loss:.4f}")
 
 
 def _for_phase(callbacks: Sequence[pl.Callback], validates: bool) -> list[pl.Callback]:
@@ -115,7 +124,7 @@ def _monitors(callback: pl.Callback) -> bool:
     return str(getattr(callback, "monitor", "")).startswith("val_")
 
 
-def test(module: RankingModule, hardware: Hardware) -> None:
+def test(module: ScorerModule, hardware: Hardware) -> None:
     """Rank the test cases on one device, which leaves them in `module.test_cases`."""
     with _quietly():
         trainer = _trainer(Hardware(accelerator=hardware.accelerator), logger=False)

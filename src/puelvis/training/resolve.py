@@ -1,19 +1,39 @@
-"""The one place that fills in what the user left out. Each value comes with its source."""
+"""Fills in the settings that the user left out, from the published recipe or from ours."""
 
 from collections.abc import Mapping
 from typing import Any, Self
 
+import torch
 from pydantic import PrivateAttr
 
-from puelvis.core.plugins import KINDS, checked, name_of, own_defaults
-from puelvis.core.settings import Settings
+from puelvis.compat.runs_0_1 import Release
+from puelvis.core.errors import InputError
+from puelvis.core.plugins import KINDS, check_settings, name_of, own_defaults
+from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
+from puelvis.data.split import Train
 from puelvis.models import model_class
+from puelvis.models.base import Scorer
 from puelvis.models.losses import loss_class
 from puelvis.sampling import sampler_class
 from puelvis.sampling.base import DrawingSampler
-from puelvis.training.recipes import Recipes
 
+PAPER = {
+    "batch_size": 820,  # 32,768 rows, at 40 rows a positive.
+    "batching": "paper",
+    "negatives": 20,
+    "precision": "32-true",
+    "redraw": False,
+    "schedule": "cosine",
+    "standardise": False,
+    "sparse_updates": False,
+    "user_pace": 1.0,
+    "user_start": 0.0,
+}
+_LARGE = 100_000
+_STEPS_AN_EPOCH = 100
+_FEWEST_STEPS = 2000
+_MAX_EPOCHS = 200
 GIVEN = "given"
 Overrides = tuple[Mapping[str, Any], str]
 """Values that a search or an older model suggests, and words for where they came from."""
@@ -60,7 +80,7 @@ def with_model(asked: Settings) -> Settings:
     return asked
 
 
-def plug_ins(settings: Settings) -> dict[str, type]:
+def plug_ins(settings: Settings) -> dict[str, Any]:
     """Return the classes of the model and, where it is trained, of the sampler and the loss."""
     model = model_class(settings.model)
     if model.loss is None:
@@ -87,7 +107,7 @@ def applies(name: str, asked: Settings) -> bool:
         return kind in classes and own in own_defaults(classes[kind])
     if "loss" not in classes:
         model = model_class(asked.model)
-        return name in ("model", "seed", *model.space, *model.defaults)
+        return name in ("model", "seed", *(model.space or ()), *model.defaults)
     return name != "percentile" or sampler_class(asked.sampler).percentile is not None
 
 
@@ -97,15 +117,15 @@ def resolve(
     overrides: Overrides | None = None,
     *,
     processes: int = 1,
-    recipes: Recipes | None = None,
+    release: Release | None = None,
 ) -> Resolved:
     """Lay the user's settings over `overrides`, over the recipe, over the plug-ins' values."""
-    asked, recipes = with_model(asked), recipes or Recipes()
+    asked = with_model(asked)
     given = {name: value for name, value in asked.given().items() if value is not None}
     suggested, suggester = overrides or ({}, "")
     chosen = Settings.of({**suggested, **given})
     classes = plug_ins(chosen)
-    recipe, recipe_name = recipes.recipe(chosen, dataset)
+    recipe, recipe_name = _recipe(chosen, dataset, release or Release())
 
     own = class_values(classes)
     layers: list[Overrides] = [(own | recipe, recipe_name), (suggested, suggester), (given, GIVEN)]
@@ -118,12 +138,46 @@ def resolve(
     typed = {
         f"{kind}.{name}": value
         for kind, plug_in in classes.items()
-        for name, value in checked(kind, plug_in, settings.own(kind)).items()
+        for name, value in check_settings(kind, plug_in, settings.own(kind)).items()
     }
     layers = [({n: typed.get(n, v) for n, v in values.items()}, s) for values, s in layers]
     implied = _implied(settings, classes, dataset)
     needed = _needed(settings, classes, processes)
     return Resolved.of_layers(recipe_name, [*layers, (implied, recipe_name), *needed])
+
+
+def _recipe(asked: Settings, dataset: Dataset, release: Release) -> tuple[dict[str, Any], str]:
+    """Return the values for whatever was not asked, and words for them."""
+    model, given = model_class(asked.model), asked.given()
+    defaults = release.defaults.get(asked.model, model.defaults)
+    if model.loss is None:
+        return dict(defaults), "our defaults"
+    if asked.preset == "paper" and model.published is None:
+        raise InputError(f"{asked.model} has no published recipe. Leave out --preset paper.")
+    preset = given.get("preset", "paper" if dataset.origin == "published" else "own")
+    if preset == "own" or model.published is None:
+        whose = f"{release.name}'s" if asked.model in release.defaults else "our"
+        return _scale_to_data(asked.model, defaults, len(dataset)), f"{whose} defaults"
+    recipe = {**PAPER, **model.published, **release.published.get(asked.model, {})}
+    if "max_epochs" in given:
+        recipe["epochs"] = None
+    as_of = f" as {release.name} had it" if asked.model in release.published else ""
+    return recipe | {"preset": "paper"}, f"the published recipe{as_of}"
+
+
+def _scale_to_data(name: str, defaults: Mapping[str, Any], photos: int) -> dict[str, Any]:
+    """Small data gets small batches, to take enough steps; large data needs fewer epochs."""
+    model, recipe = model_class(name), Settings.of(defaults)
+    recipe = recipe.but(batch_size=min(max(photos // _STEPS_AN_EPOCH, 64), recipe.batch_size))
+    if model.reads == "id":  # Enough epochs to leave the plateau well behind.
+        needed = min(_FEWEST_STEPS * recipe.batch_size // photos, _MAX_EPOCHS)
+        recipe = recipe.but(max_epochs=max(recipe.max_epochs, needed))
+    if photos >= _LARGE:
+        dim = (model.published or {}).get("dim", recipe.dim)
+        recipe = recipe.but(
+            lr=min(recipe.lr, 1e-3), dim=dim, max_epochs=max(recipe.max_epochs // 2, 1)
+        )
+    return recipe.given()
 
 
 def _is_kept(name: str, classes: Mapping[str, type], source: str) -> bool:
@@ -148,3 +202,36 @@ def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> 
     if processes > 1 and "loss" in classes:  # NCCL cannot average sparse gradients.
         needed.append(({"sparse_updates": False}, "needed by several processes"))
     return needed
+
+
+def departures(settings: Settings, protocol: Protocol) -> list[str]:
+    """List what differs from the model's published recipe and the paper's protocol."""
+    model = model_class(settings.model)
+    published = protocol.model_dump() | Protocol().model_dump(exclude={"split_seed"})
+    notes = []
+    if model.published is not None:
+        published |= PAPER | dict(model.published) | {"loss": model.loss}
+    elif settings.model != "random":
+        notes.append(f"the model {settings.model}")
+    if settings.sampler == "pu":
+        published["percentile"] = sampler_class("pu").percentile
+    elif settings.sampler not in ("uniform", "published", "none"):
+        notes.append(f"the sampler {settings.sampler}")
+    ours = settings.model_dump() | protocol.model_dump()
+    for name, value in published.items():
+        if ours[name] != value:
+            ours_is = "chosen on validation" if ours[name] is None else ours[name]
+            notes.append(f"{name} {ours_is} (published: {value})")
+    return notes
+
+
+def learnt_users(settings: Settings, dataset: Dataset, train: Train) -> list[str]:
+    """Return the ids that get a row in the model's table of users."""
+    reads_id = model_class(settings.model).reads in ("id", "both")
+    return dataset.user_ids[train.dataset_users].tolist() if reads_id else []
+
+
+def make_scorer(settings: Settings, users: int, features: int) -> Scorer:
+    """Build the model with the initial weights of its seed."""
+    torch.manual_seed(settings.seed)
+    return model_class(settings.model)(users, features, settings)

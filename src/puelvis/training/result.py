@@ -4,19 +4,34 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
+from torch import Tensor
 
 from puelvis.core.errors import InputError
 from puelvis.core.results import as_lines
+from puelvis.data.split import Fold, Train
 from puelvis.evaluation import paired
 from puelvis.evaluation.metrics import summarise
-from puelvis.site.explainer import Explainer
-from puelvis.site.model.model import SavedModel
+from puelvis.models.base import Scorer
 from puelvis.training.job import Job
 
+if TYPE_CHECKING:
+    from puelvis.site.explainer import Explainer
+    from puelvis.site.model.model import SavedModel
+
 _HEADLINE = ("auc", "ndcg_at_10", "recall_at_10")
+
+
+class Fitted(NamedTuple):
+    """A trained scorer, and what it was trained on."""
+
+    scorer: Scorer
+    train: Train
+    fold: Fold
+    encoded: Tensor | None = None
+    """Every photo of the dataset, where a test has encoded them."""
 
 
 @dataclass(repr=False, eq=False)
@@ -40,7 +55,9 @@ class Result:
     """Its place in MLflow's registry, such as "models:/site/3"."""
     saved: str | None = None
     """The folder in which the model was saved."""
-    make_model: Callable[[str], SavedModel] | None = None
+    fitted: Fitted | None = None
+    make_explainer: "Callable[[], Explainer] | None" = None
+    """`puelvis.train` sets it. A study never needs one."""
 
     @property
     def name(self) -> str:
@@ -68,10 +85,8 @@ class Result:
         """
         if self.cases is None:
             return pd.DataFrame(columns=["mean", "low", "high"])
-        side, names = (
-            paired.Side([self.cases[self.cases["counted"]]]),
-            [*_HEADLINE, paired.PERSONAL],
-        )
+        side = paired.Side([self.cases[self.cases["counted"]]])
+        names = [*_HEADLINE, paired.PERSONAL]
         found = [paired.interval(side, name, self.job.protocol.average) for name in names]
         return pd.DataFrame(
             [(f.mean, f.low, f.high) for f in found], names, ["mean", "low", "high"]
@@ -90,18 +105,18 @@ class Result:
         ]
 
     @cached_property
-    def model(self) -> SavedModel:
-        if self.make_model is None:
-            raise InputError("This result keeps no model. `puelvis.train` gives one that does.")
-        return self.make_model(self.run_id or "")
-
-    @cached_property
-    def explainer(self) -> Explainer:
+    def explainer(self) -> "Explainer":
         """The model with all the dataset's photos, ready to pick from them or to be saved."""
-        return Explainer(self.model)
+        if self.make_explainer is None:
+            raise InputError("This result keeps no model. `puelvis.train` gives one that does.")
+        return self.make_explainer()
+
+    @property
+    def model(self) -> "SavedModel":
+        return self.explainer.model
 
     def without_model(self) -> Self:
-        return replace(self, make_model=None)
+        return replace(self, fitted=None, make_explainer=None)
 
     def as_dict(self) -> dict[str, Any]:
         details = {
@@ -111,7 +126,7 @@ class Result:
             "intervals": self.intervals.to_dict("index"),
             "diagnostics": self.diagnostics,
         }
-        return self._described(details)
+        return self._describe(details)
 
     def __str__(self) -> str:
         details: dict[str, Any] = {}
@@ -120,9 +135,9 @@ class Result:
             for name, row in self.intervals.to_dict("index").items():
                 details[name] = "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**row)
             details["wrong_user_auc"] = self.metrics["wrong_user_auc"]
-        return as_lines(self._described(details))
+        return as_lines(self._describe(details))
 
-    def _described(self, details: dict[str, Any]) -> dict[str, Any]:
+    def _describe(self, details: dict[str, Any]) -> dict[str, Any]:
         places = {"saved": self.saved, "registered": self.registered}
         about = {"run_id": self.run_id, "run": self.name, "epochs": self.epochs}
         return about | details | {name: place for name, place in places.items() if place}

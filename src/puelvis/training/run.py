@@ -1,21 +1,15 @@
 """One run: choose the epochs on validation, refit, and score test once. It knows no tracker."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
-from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError
 from puelvis.sampling.diagnostics import diagnose
-from puelvis.site.model.catalogue import assemble
-from puelvis.site.model.model import SavedModel
 from puelvis.training.datamodule import Phase, PhotoDataModule
 from puelvis.training.fit import Hooks, fit, test
 from puelvis.training.job import Job
-from puelvis.training.memory import encode_as_saved, free_memory
-from puelvis.training.module import RankingModule
-from puelvis.training.result import Result
+from puelvis.training.resources import free_memory
+from puelvis.training.result import Fitted, Result
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +36,7 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
         cases=module.test_cases if job.goal == "test" else None,
         diagnostics=diagnostics,
         losses=chosen.losses | {"train_loss": state.losses},
-        make_model=_model_maker(job, module, chosen.epochs),
+        fitted=Fitted(module.scorer, data.train, data.fold, module.encoded),
     )
 
 
@@ -54,7 +48,7 @@ def _choose_epochs(job: Job, hooks: Hooks | None) -> Result:
     if job.settings.epochs is not None:
         return Result(job, job.settings.epochs)
     if job.start:  # The older model has read the validation photos.
-        return Result(job, job.start.epochs(job.settings))
+        return Result(job, job.start.epochs)
     if data_for(job, "select").validation_cases:
         return _select(job, hooks)
     epochs = job.settings.max_epochs
@@ -78,21 +72,3 @@ def _diagnose(job: Job, data: PhotoDataModule) -> dict[str, float]:
     diagnostics = diagnose(job.dataset, data.batcher) if job.is_trained else {}
     data.release()
     return diagnostics
-
-
-def _model_maker(job: Job, module: RankingModule, epochs: int) -> Callable[[str], SavedModel]:
-    """Put off the catalogue, which a comparison never needs."""
-    scorer, tested, train, fold = module.scorer, module.encoded, module.data.train, module.data.fold
-
-    @cache
-    def make(run_id: str) -> SavedModel:
-        free_memory(job.dataset)
-        device = device_for(job.hardware.accelerator)
-        features = job.dataset.features
-        encoded = encode_as_saved(scorer, features, device) if tested is None else tested
-        projection = job.moderation.projection
-        model = assemble(scorer.cpu(), encoded, train, job.dataset, fold, run_id, projection)
-        about = model.about | {"epochs": epochs, "trained_photos": len(train)}
-        return job.moderation.apply(replace(model, about=about), job.dataset)
-
-    return make

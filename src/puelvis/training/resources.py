@@ -15,10 +15,9 @@ from puelvis.core.arrays import IntArray
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
 from puelvis.evaluation.cases import Cases, rank_cases
-from puelvis.geometry.vectors import mapped
+from puelvis.geometry.vectors import map_vectors
 from puelvis.models.base import Scorer
-from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.site.model.catalogue import HALVED_FROM
+from puelvis.models.batch_scorer import HALVED_FROM, BatchScorer, encode_all
 
 LARGE = 100_000
 _PHOTOS_AT_ONCE = 20_000
@@ -39,13 +38,16 @@ def encode_as_saved(scorer: Scorer, features: Features, device: torch.device | s
     if (photos := len(features.rows)) >= HALVED_FROM:
         sample = encode_all(scorer, features.of(np.arange(0, photos, -(-photos // CHUNK))), device)
         if scorer.reads == "id" and 1e-2 < sample.abs().max() < 1e3:
-            return mapped(features, lambda vectors: scorer.encode(vectors.to(device)).half())
+            return map_vectors(features, lambda vectors: scorer.encode(vectors.to(device)).half())
     return encode_all(scorer, features, device)
 
 
-def rank_by_items(scorer: Scorer, cases: Cases, device: torch.device) -> pd.DataFrame:
-    """Rank cases in any order, encoding a few items at a time. The scorer must read no history."""
+def rank_in_little_memory(scorer: Scorer, cases: Cases, device: torch.device) -> pd.DataFrame:
+    """Rank cases in any order. Where the scorer allows it, encode a few items at a time."""
     dataset, ranked = cases.dataset, []
+    if scorer.reads_history or len(dataset) < LARGE:
+        encoded = encode_as_saved(scorer, dataset.features, device)
+        return rank_cases(BatchScorer(scorer, encoded, cases.people), cases)
     part_of = (np.bincount(dataset.item).cumsum() // _PHOTOS_AT_ONCE)[dataset.item]
     for part in np.unique(part_of[cases.targets]):
         photos = np.flatnonzero(part_of == part)

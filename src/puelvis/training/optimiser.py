@@ -1,10 +1,13 @@
-"""Adam that updates only the rows of an embedding table that a batch used."""
+"""Adam for sparse gradients too, their clipping, and the decay of the learning rate."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
 from torch.optim.adam import adam
+from torch.optim.lr_scheduler import LRScheduler
 
 
 class LazyAdam(torch.optim.Optimizer):
@@ -31,10 +34,8 @@ class LazyAdam(torch.optim.Optimizer):
         for parameter in parameters:
             state, gradient = self.state[parameter], parameter.grad
             if not state:
-                state["mean"], state["square"] = (
-                    torch.zeros_like(parameter),
-                    torch.zeros_like(parameter),
-                )
+                state["mean"] = torch.zeros_like(parameter)
+                state["square"] = torch.zeros_like(parameter)
             state["step"] = state.get("step", torch.zeros(())).to(parameter.device)
             whole = updated = [parameter, state["mean"], state["square"]]
             if gradient.is_sparse:
@@ -70,3 +71,39 @@ def clip_gradients(parameters: Iterable[torch.Tensor], limit: float, *, by_value
             gradient.clamp_(-limit, limit)
         else:
             gradient.mul_(scale)
+
+
+class Decay(LRScheduler):
+    """Sets each group's rate to a `share` of its first one.
+
+    It counts no steps of its own, so it is right under accumulation and limits on batches, and
+    after resuming with another number of epochs.
+    """
+
+    share = 1.0
+
+    def get_lr(self) -> list[float | torch.Tensor]:
+        return [rate * self.share for rate in self.base_lrs]
+
+    def move_to(self, share: float) -> None:
+        self.share = share
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = rate
+
+
+def cosine(trainer: pl.Trainer, epochs: int | None, batches: int) -> float:
+    """Return the rate's share after so many `batches` of this epoch.
+
+    It reaches 0 where the Trainer stops, or after `epochs` if that is later. Under a Trainer
+    without a limit it stays 1, since nothing would be learnt after its end.
+    """
+    per_epoch = trainer.num_training_batches
+    done, limits = trainer.current_epoch * per_epoch + batches, []
+    if trainer.max_epochs and trainer.max_epochs > 0:
+        limits.append(done / (trainer.max_epochs * per_epoch))
+    if trainer.max_steps > 0:
+        limits.append(trainer.global_step / trainer.max_steps)
+    if not limits:
+        return 1.0
+    progress = min(max(limits), done / (epochs * per_epoch) if epochs else 1, 1)
+    return (1 + math.cos(math.pi * progress)) / 2

@@ -1,0 +1,91 @@
+"""Where the two halves meet: from a run to a saved model, and from an older model to a run."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from puelvis.core.arrays import BoolArray
+from puelvis.core.devices import device_for
+from puelvis.core.errors import InputError
+from puelvis.data.split import Fold, Split
+from puelvis.models import model_class
+from puelvis.models.fitted import FittedScorer
+from puelvis.site.edits.retraining import Moderation
+from puelvis.site.model.catalogue import assemble
+from puelvis.site.model.model import SavedModel, check_encoder
+from puelvis.training.job import Job, WarmStart
+from puelvis.training.resolve import class_values
+from puelvis.training.resources import encode_as_saved, free_memory
+from puelvis.training.result import Result
+
+log = logging.getLogger(__name__)
+
+
+def make_saved_model(result: Result, moderation: Moderation) -> SavedModel:
+    """Give a run's scorer the dataset's photos as its catalogue, and the site's decisions."""
+    assert result.fitted
+    dataset, (scorer, train, fold, encoded) = result.job.dataset, result.fitted
+    free_memory(dataset)
+    if encoded is None:
+        device = device_for(result.job.hardware.accelerator)
+        encoded = encode_as_saved(scorer, dataset.features, device)
+    run_id, projection = result.run_id or "", moderation.projection
+    model = assemble(scorer.cpu(), encoded, train, dataset, fold, run_id, projection)
+    about = model.about | {"epochs": result.epochs, "trained_photos": len(train)}
+    return moderation.apply(replace(model, about=about), dataset)
+
+
+def with_settings_of(older: SavedModel, job: Job) -> Job:
+    """Keep the older model's settings, also those that a later default would switch on."""
+    settings, dataset, given = older.scorer.settings, job.dataset, job.asked.given()
+    check_encoder(older.encoder, dataset.encoder)
+    if (older.features, settings.stages) != (dataset.features.width, dataset.features.stages):
+        raise InputError(f"--from: that model has other features than {dataset.name}.")
+    if given.get("model", older.name) != older.name:
+        raise InputError(f"--from: that model is {older.name}. Leave out --model.")
+    values = class_values({"model": model_class(older.name)}) | settings.model_dump()
+    if "sampler" in given:
+        del values["percentile"]
+    values.pop("precision", None)  # It belongs to the machine.
+    asked = job.asked.but(model=older.name)
+    return replace(job, asked=asked, overrides=(values, "the older model"))
+
+
+def warm_start(older: SavedModel, job: Job) -> Job:
+    """Start from the older model's weights, and test only what it never read."""
+    if job.protocol.scenario != "in-matrix":
+        raise InputError("--from goes with the scenario in-matrix only.")
+    places = pd.Index(older.catalogue["photo"]).get_indexer(job.dataset.photo_ids)
+    was_read, was_trained = (
+        older.catalogue[column].to_numpy()[places] & (places >= 0)
+        for column in ("in_history", "trained")
+    )
+    start = WarmStart(
+        id=older.id,
+        weights=FittedScorer.of(older.scorer).weights,
+        users=older.users,
+        # The first release did not note the number that validation chose.
+        epochs=older.about.get("epochs", -(-job.settings.max_epochs // 2)),
+        was_trained=was_trained,
+        trained_photos=older.about.get("trained_photos"),
+    )
+    job = replace(job, start=start, split=_split_unread(job, was_read, places >= 0))
+    if job.goal == "test" and not job.has_test_cases():
+        log.warning("No case is new to the older model, so there is no test, as with --all-data.")
+        return replace(job, goal="all-data")
+    return job
+
+
+def _split_unread(job: Job, was_read: BoolArray, was_listed: BoolArray) -> Split:
+    """Hold out nothing that the older model read, and go on holding out what it held out."""
+    dataset, protocol = job.dataset, job.protocol
+    unit = dataset.review if protocol.unit == "review" else np.arange(len(dataset))
+    was_held_out = was_listed & ~was_read & (dataset.part is None)
+    wanted = np.union1d(unit[job.split.refit.held_out], unit[was_held_out])
+    held = np.isin(unit, np.setdiff1d(wanted, unit[was_read]))
+    if dataset.part is not None and protocol.is_papers:
+        held &= dataset.part == 2
+    fold = Fold.in_matrix(np.flatnonzero(~held), np.flatnonzero(held))
+    return Split(Fold.in_matrix(fold.train, np.arange(0)), fold)

@@ -20,7 +20,8 @@ ROOT = Path(__file__).parents[1]
 PUELVIS = (sys.executable, "-m", "puelvis")
 _PRELOADED = [
     "puelvis.cli.main",
-    "puelvis.studies.tracked_search",
+    "puelvis.studies.search",
+    "puelvis.tracking.run",
     "mlflow.store.tracking.sqlalchemy_store",
     "torch._dynamo",
     "processes",

@@ -159,7 +159,7 @@ def authorship(study: Path, images: Path) -> None:
             return Side([run[among] for run in runs[method][0]])
 
         for method, (seeds, record) in runs.items():
-            (found,) = paired.judge([(side(method, counted), side("uniform", counted))])
+            (found,) = paired.compare_pairs([(side(method, counted), side("uniform", counted))])
             cells = [str(len(seeds)), chosen(record), f"{record['rejected']:.0%}"]
             for measure, gain in found.items():
                 cells.append(number(side(method, counted).values(measure).mean()))
@@ -168,7 +168,7 @@ def authorship(study: Path, images: Path) -> None:
                 )
             rows.append([name, method, *cells])
             panes.setdefault(name, {})[method] = {
-                band: paired.judge([(side(method, among), side("uniform", among))])[0][
+                band: paired.compare_pairs([(side(method, among), side("uniform", among))])[0][
                     "auc"
                 ].estimate
                 for band in bands.categories

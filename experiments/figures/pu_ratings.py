@@ -20,7 +20,7 @@ import puelvis
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.io.options import TableOptions
 from puelvis.sampling import sampler_class
-from puelvis.studies.ratings import Simulation, read_ratings, simulate
+from puelvis.studies.premise import Simulation, read_ratings, simulate
 
 MAX_EPOCHS = 12
 DIM = 64

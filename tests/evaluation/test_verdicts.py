@@ -70,14 +70,14 @@ def test_holm():
 )
 def test_a_plain_gain_needs_users_and_seeds(seeds, users, steady, expected):
     good, bad = (Side(runs(*ranks, seeds, users), steady) for ranks in ((0, 5), (20, 40)))
-    auc = paired.judge([(good, bad)])[0]["auc"]
+    auc = paired.compare_pairs([(good, bad)])[0]["auc"]
     assert (auc.verdict, auc.on_runs, auc.doubt) == expected
 
 
 def test_a_family_is_judged_together():
-    good, bad = runs(0, 5, 3), runs(20, 40, 3)
-    (alone,) = paired.compare([(bad, good)])
-    beside, same = paired.compare([(bad, good), (good, good)])
+    good, bad = Side(runs(0, 5, 3)), Side(runs(20, 40, 3))
+    (alone,) = paired.compare_pairs([(bad, good)])
+    beside, same = paired.compare_pairs([(bad, good), (good, good)])
     assert (alone["auc"].verdict, same["auc"].verdict) == ("worse", "inconclusive")
     assert alone["auc"].estimate.p < beside["auc"].adjusted_p > alone["auc"].adjusted_p
     assert same["auc"].estimate.p == 1

@@ -24,10 +24,10 @@ from puelvis.io.text_table import Table
 from puelvis.report import figures
 from puelvis.report.charts import style
 from puelvis.report.folder import check_folder
-from puelvis.report.paper import published_for
+from puelvis.report.paper import curves_table, published_for
 from puelvis.report.report import Benchmark
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
-from puelvis.report.summaries import interval, number, table3
+from puelvis.report.summaries import interval, number
 
 RANDOM = Method("random")
 PUBLISHED, UNIFORM, PU = (Method("elvis", name) for name in ("published", "uniform", "pu"))
@@ -118,7 +118,7 @@ def test_a_missing_seed_is_left_out_on_both_sides():
     town = city("c", {UNIFORM: 10, PU: 12}, seeds=1, users=300)
     town.results[UNIFORM].append(run(40, 1, 300))
     assert report(town).differences["difference"].max() < 0
-    assert float(table3(town, "ndcg", None).rows[1][-1]) < 0
+    assert float(curves_table(town, "ndcg", None).rows[1][-1]) < 0
 
 
 def test_the_papers_table_has_the_best_in_bold_and_marks():
@@ -284,7 +284,7 @@ def test_the_first_releases_report_is_known_as_ours():
 
 def test_published_figures_stand_only_beside_the_papers_city_and_protocol():
     gijon = DatasetResults("any name", statistics=CITIES["gijon"]._asdict())
-    last = table3(gijon, "recall", published_for(gijon, Protocol())).rows[-1]
+    last = curves_table(gijon, "recall", published_for(gijon, Protocol())).rows[-1]
     assert (last[0], *last[-2:]) == ("PU-ELVis (in the paper)", "0.541", "+2.06")
     assert published_for(gijon, Protocol(min_user_photos=1)) is None
     for other in ({"synthetic": True}, {"statistics": gijon.statistics | {"photos": 9}}):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from puelvis import InputError, Sampler, check_samplers
 from puelvis.io.options import TableOptions
-from puelvis.studies.ratings import read_ratings, simulate
+from puelvis.studies.premise import read_ratings, simulate
 
 PHOTOS, PEOPLE, KINDS = 40, 24, 4
 KIND = np.arange(PHOTOS) % KINDS

@@ -15,13 +15,10 @@ import puelvis
 from puelvis import InputError
 from puelvis.api.search import tune
 from puelvis.core.settings import Settings
-from puelvis.models.elvis import Elvis
 from puelvis.models.losses import loss_class
-from puelvis.studies.draws import Plan
-from puelvis.studies.queue import WorkQueue
-from puelvis.studies.space import Space, read_space
-from puelvis.studies.storage import SharedStudies, Studies
-from puelvis.studies.tune import _PRUNERS, reporter
+from puelvis.studies.queue import SharedStudies, Studies, WorkQueue
+from puelvis.studies.search import PAPER_GRID, PRUNERS, pruning_observer
+from puelvis.studies.space import CellSampler, Space, cell_of, read_space
 from puelvis.training import callbacks
 
 QUICK = ("--epochs", 1, "--min-user-photos", 1)
@@ -45,14 +42,18 @@ class Hinge(puelvis.Loss):
         return ((self.margin - positive[:, None] + negative).relu() ** self.power * weights).mean()
 
 
+def cells_for(queue, *arguments):
+    return lambda: CellSampler(*arguments).cells(queue.latest())
+
+
 def explore(space, trials, by="random", studies=None, value=lambda cell: 0.5, seed=0):
     """Search a function, without training. Return the cells that this call did."""
     space, done = Space.of(space, ELVIS), []
     queue = WorkQueue("study", studies or Studies(), space)
-    plan, before = Plan(queue, space, trials, seed, by), [cell for cell, _ in queue.values()]
+    plan, before = cells_for(queue, space, trials, seed, by), [cell for cell, _ in queue.values()]
 
-    def do(cell, report):
-        done.append(cell)
+    def do(trial):
+        done.append(cell := space.in_order(cell_of(trial)))
         return value(cell)
 
     queue.work(lambda: [cell for cell in plan() if cell not in before], do)
@@ -62,7 +63,7 @@ def explore(space, trials, by="random", studies=None, value=lambda cell: 0.5, se
 def test_the_papers_cells_come_once_each_in_the_first_releases_order():
     grid = list(product((1e-3, 5e-4, 1e-4, 5e-5, 1e-5), (64, 128, 256, 512, 1024)))
     for seed in (0, 1):
-        cells = explore(Elvis.space, 99, seed=seed)
+        cells = explore(PAPER_GRID, 99, seed=seed)
         order = np.random.default_rng(seed).permutation(25)
         assert [(cell["lr"], cell["dim"]) for cell in cells] == [grid[place] for place in order]
 
@@ -104,15 +105,19 @@ def test_a_small_space_of_ranges_is_exhausted_without_a_repeat(by):
 def test_a_second_worker_draws_other_cells_and_an_interrupted_one_is_done_again():
     space, studies, seen = Space.of(RANGES, ELVIS), Studies(), []
 
-    def interrupted(cell, report):
-        seen.append(cell)
+    def interrupted(trial):
+        seen.append(cell_of(trial))
         other = WorkQueue("study", studies, space)
-        other.work(Plan(other, space, 3, 0, "random"), lambda c, _: seen.append(c) or 0, wait=False)
+        other.work(
+            cells_for(other, space, 3, 0, "random"),
+            lambda t: seen.append(cell_of(t)) or 0,
+            wait=False,
+        )
         raise KeyboardInterrupt
 
     queue = WorkQueue("study", studies, space)
     with pytest.raises(KeyboardInterrupt):
-        queue.work(Plan(queue, space, 3, 0, "random"), interrupted)
+        queue.work(cells_for(queue, space, 3, 0, "random"), interrupted)
     assert seen == explore(RANGES, 3)
     assert explore(RANGES, 3, studies=studies) == seen[:1]
 
@@ -122,7 +127,8 @@ def test_a_failed_cell_keeps_its_traceback_and_is_left_for_the_next_command(tmp_
     monkeypatch.chdir("p 100%")
     cells, counted = [{"n": n} for n in range(4)], []
 
-    def do(cell, report):
+    def do(trial):
+        cell = cell_of(trial)
         if cell["n"] == 3:
             raise InputError("bad")
         return float("nan") if cell["n"] == 2 else 1 / cell["n"]
@@ -133,7 +139,7 @@ def test_a_failed_cell_keeps_its_traceback_and_is_left_for_the_next_command(tmp_
     assert 'else 1 / cell["n"]' in queue.error(cells[0])
     assert queue.error(cells[0]).endswith("ZeroDivisionError: division by zero")
     assert list(map(queue.error, cells[1:])) == [None, "The result is not a number.", "bad"]
-    WorkQueue("study").work(cells[:1], lambda cell, report: 0.5)
+    WorkQueue("study", SharedStudies()).work(cells[:1], lambda trial: 0.5)
     assert queue.values() == [(cells[1], 1), (cells[0], 0.5)]
     assert [path.name for path in tmp_path.iterdir()] == ["p 100%"]
 
@@ -153,7 +159,7 @@ def test_a_space_file_mixes_lists_ranges_and_a_plug_ins_settings():
     asked = Settings.of({"model": "elvis", "loss": Hinge, "dropout": 0.25})
     space = Space.of(read_space(Path("space.toml"), "elvis"), asked)
     queue = WorkQueue("study", Studies(), space)
-    queue.work(Plan(queue, space, 12, 0, "tpe"), lambda cell, report: cell["user_pace"])
+    queue.work(cells_for(queue, space, 12, 0, "tpe"), lambda trial: trial.params["user_pace"])
     drawn = {name: [cell[name] for cell, _ in queue.values()] for name in space.axes}
     assert {name for name, values in drawn.items() if type(values[0]) is int} == {
         "batch_size",
@@ -286,20 +292,15 @@ def test_the_help_names_one_default_model(cli):
 @pytest.mark.parametrize("pruner", ["halving", "hyperband"])
 @pytest.mark.parametrize("plateau_ends", [0, 22])
 def test_a_report_passes_one_rung_at_most(pruner, plateau_ends):
-    study = optuna.create_study(direction="maximize", pruner=_PRUNERS[pruner](), study_name="s")
+    study = optuna.create_study(direction="maximize", pruner=PRUNERS[pruner](), study_name="s")
     passed = set()
     for number in range(12):  # Each trial is the best so far, so none is pruned.
         trial = study.ask()
-
-        def report(epoch, value, step, trial=trial):
-            before = len(study.trials[-1].system_attrs)
-            trial.report(value, step)
-            assert not trial.should_prune()
-            assert len(study.trials[-1].system_attrs) - before <= 1
-
-        observe = reporter(pruner, 30, report)
+        observe = pruning_observer(trial, pruner, 30)
         for epoch in range(1, 31):
+            before = len(study.trials[-1].system_attrs)
             observe(callbacks.Epoch(epoch, {"ndcg_at_10": number}, epoch >= plateau_ends))
+            assert len(study.trials[-1].system_attrs) - before <= 1
         study.tell(trial, number)
         passed.add(len(study.trials[-1].system_attrs))
     assert passed == ({2} if pruner == "halving" else {1, 2})

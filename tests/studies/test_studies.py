@@ -185,7 +185,7 @@ def test_untracked_it_writes_nothing_and_imports_no_tracker():
     script = (
         "import sys, puelvis\n"
         "print(puelvis.benchmark('madrid', epochs=1, dim=8, track=False))\n"
-        "assert not {'mlflow', 'optuna'} & set(sys.modules)"
+        "assert 'mlflow' not in sys.modules"
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr

@@ -16,9 +16,8 @@ from runs import toy  # noqa: F401
 
 from puelvis import Explainer, InputError
 from puelvis.core.errors import redact
-from puelvis.tracking.artifacts import read_cases
 from puelvis.tracking.run import tracked
-from puelvis.tracking.store import EXPERIMENT, Store, is_outage
+from puelvis.tracking.store import EXPERIMENT, Store, is_outage, read_cases
 
 TRAIN = ("train", "toy", "--model", "elvis", "--dim", 8, "--min-user-photos", 1, "--epochs", 3)
 TRAIN += ("--out", "m", "--json")

@@ -20,7 +20,7 @@ from puelvis.studies.discovery import Source, find_sources
 
 if TYPE_CHECKING:
     from puelvis.report.report import Benchmark
-    from puelvis.studies.compare import Comparison, Tested
+    from puelvis.studies.compare import Comparison, ScoredRun
     from puelvis.studies.methods import Entry, Models
     from puelvis.training.result import Result
 
@@ -81,18 +81,17 @@ def benchmark(
     from puelvis.core.devices import device_for
     from puelvis.report.folder import check_folder
     from puelvis.report.report import Benchmark
+    from puelvis.studies.benchmark import BenchmarkPlan, run_benchmark
     from puelvis.studies.methods import choose_methods
-    from puelvis.studies.plan import BenchmarkPlan
-    from puelvis.studies.runner import Runner
+    from puelvis.studies.queue import Backend
 
     asked, protocol, table_options, device = sort_keywords(
         settings, Settings, Protocol, TableOptions, Device
     )
-    vary = _varied(vary)
-    if min(seeds, workers) < 1:
-        raise InputError("seeds and workers must be 1 or more.")
-    if not track and (workers > 1 or storage):
-        raise InputError("Workers share their runs through the tracker. Leave out track=False.")
+    vary = _parse_vary(vary)
+    if seeds < 1:
+        raise InputError("seeds must be 1 or more.")
+    backend = Backend(track, storage, workers)
     device_for(device.accelerator)
     methods, on_published, reference = choose_methods(models, samplers, vary, baseline, asked)
     if out is not None:
@@ -106,14 +105,9 @@ def benchmark(
         )
         hardware = Hardware.of(device.given())
         plan = BenchmarkPlan(
-            named, methods, on_published, seeds, asked, protocol, table_options, hardware
+            named, methods, on_published, seeds, asked, protocol, table_options, hardware, tuned
         )
-        if track:
-            from puelvis.studies.benchmark import run_tracked
-
-            done = run_tracked(plan, storage=storage, workers=workers, tuned=tuned)
-        else:
-            done = Runner(plan).run()
+        done = run_benchmark(plan, backend)
 
     found = Benchmark(done, protocol, reference, unused, list(vary))
     for warning in found.warnings:
@@ -136,7 +130,7 @@ def compare(first: "Runs", second: "Runs") -> "Comparison":
     """
     from puelvis.studies.compare import compare_runs
 
-    return compare_runs(_tested(first), _tested(second))
+    return compare_runs(_scored_runs(first), _scored_runs(second))
 
 
 @with_options(Settings, TableOptions, only=("seed", "percentile"))
@@ -178,11 +172,10 @@ def check_samplers(
         with a weight counts as accepted by that much.
     """
     from puelvis.studies.methods import asked_for, choose_methods
-    from puelvis.studies.premise import measure_premise
-    from puelvis.studies.ratings import read_ratings
+    from puelvis.studies.premise import measure_premise, read_ratings
 
     asked, table_options = sort_keywords(settings, Settings, TableOptions)
-    vary = _varied(vary)
+    vary = _parse_vary(vary)
     lengths = sorted(set(np.ravel(uploads).tolist()))
     if not lengths or not all(isinstance(length, int) and length > 0 for length in lengths):
         raise InputError(f"uploads must be whole numbers of 1 or more, not {uploads}.")
@@ -199,7 +192,7 @@ def check_samplers(
     return measure_premise(photos, rated, named, lengths, asked.seed)
 
 
-def _varied(vary: Vary | None) -> Mapping[str, Sequence[Any]]:
+def _parse_vary(vary: Vary | None) -> Mapping[str, Sequence[Any]]:
     if isinstance(vary, Mapping):
         return vary
     varied: dict[str, list[str]] = {}
@@ -212,20 +205,19 @@ def _varied(vary: Vary | None) -> Mapping[str, Sequence[Any]]:
     return varied
 
 
-def _tested(side: "Runs") -> list["Tested"]:
-    from puelvis.studies.compare import Tested
+def _scored_runs(side: "Runs") -> list["ScoredRun"]:
+    from puelvis.studies.compare import ScoredRun
     from puelvis.training.result import Result
 
     if isinstance(side, str):
         side = side.split(",")
     runs = [side] if isinstance(side, Result) else side
-    return [Tested.of(run) if isinstance(run, Result) else _stored(run) for run in runs]
+    return [ScoredRun.of(run) if isinstance(run, Result) else _read_run(run) for run in runs]
 
 
-def _stored(run_id: str) -> "Tested":
-    from puelvis.studies.compare import Tested
-    from puelvis.tracking.artifacts import get_run, read_cases
-    from puelvis.tracking.store import Store
+def _read_run(run_id: str) -> "ScoredRun":
+    from puelvis.studies.compare import ScoredRun
+    from puelvis.tracking.store import Store, get_run, read_cases
 
     if not isinstance(run_id, str):
         raise InputError(
@@ -233,4 +225,4 @@ def _stored(run_id: str) -> "Tested":
         )
     store = Store.existing()
     run = get_run(store, run_id.strip())
-    return Tested(run.info.run_name, run.data.tags, run.data.params, read_cases(store, run))
+    return ScoredRun(run.info.run_name, run.data.tags, run.data.params, read_cases(store, run))

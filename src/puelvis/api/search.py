@@ -2,22 +2,34 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
 
 from puelvis.api.command import with_options
-from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError
+from puelvis.core.config import Config, sort_keywords
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.studies.discovery import find_cities
-from puelvis.studies.options import Searching
 
 if TYPE_CHECKING:
     from puelvis.models.base import Scorer
-    from puelvis.studies.findings import SearchResult
+    from puelvis.studies.search import SearchResult
+
+
+class Searching(Config):
+    """How a search chooses its trials, and stops them."""
+
+    trials: int = Field(25, ge=1, description="Distinct cells to try.")
+    search: Literal["random", "tpe"] = Field(
+        "random", description="Choose cells at random, or near the good ones with Optuna's TPE."
+    )
+    pruner: Literal["median", "halving", "hyperband"] | None = Field(
+        None, description="Stop hopeless trials early, with this pruner of Optuna's."
+    )
 
 
 @with_options(Searching, Settings, Protocol, TableOptions, Device)
@@ -55,9 +67,8 @@ def tune(
             One that the space has too is fixed at this value.
     """
     from puelvis.core.devices import device_for
-    from puelvis.models import model_class
-    from puelvis.studies.space import Space, read_space
-    from puelvis.studies.tune import SearchJob, search_untracked
+    from puelvis.studies.queue import Backend
+    from puelvis.studies.search import SearchPlan, choose_space, run_search
     from puelvis.training.resolve import with_model
 
     asked, protocol, table_options, device, options = sort_keywords(
@@ -67,21 +78,14 @@ def tune(
         (dataset,) = find_cities(optional_path(data_dir), [city], samples=samples).values()
     asked = with_model(asked)
     device_for(device.accelerator)
-    if workers < 1 or (not track and (workers > 1 or storage)):
-        raise InputError("`workers` must be 1 or more. More, or a `storage`, needs track=True.")
-    if isinstance(space, str | PathLike):
-        space = read_space(as_path(space), asked.model)
-    plan = SearchJob(
+    backend = Backend(track, storage, workers)
+    plan = SearchPlan(
         dataset if isinstance(dataset, Dataset) else as_path(dataset),
         asked,
         protocol,
         table_options,
         Hardware.of(device.given()),
-        Space.of(model_class(asked.model).space if space is None else space, asked),
-        options,
+        choose_space(space, asked),
+        **options.given(),
     )
-    if not track:
-        return search_untracked(plan)
-    from puelvis.studies.tracked_search import search_tracked
-
-    return search_tracked(plan, storage, workers)
+    return run_search(plan, backend)

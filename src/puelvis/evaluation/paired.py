@@ -1,12 +1,12 @@
 """Tells a gain from noise: intervals and verdicts that allow for both users and seeds.
 
-docs/statistics.md has the reasoning, and the simulation that checks it.
+docs/method.md has the reasoning, and experiments/figures/verdicts.py checks it by simulation.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -29,9 +29,9 @@ JUDGED = ("auc", "ndcg_at_10")
 PERSONAL = "personal_gap"
 """The AUC for the true user, minus that for a wrong one."""
 
-# A small sample that happens to hold no hit in the top 10 looks certain. One in forty holds none
-# where 3.7 are due, and a verdict takes 2.24 standard errors. So a standard error is never below
-# 3.7 / 2.24 hits, of this mean worth, over the number of users.
+# A floor on the standard error, since a small sample without a hit in the top 10 looks certain.
+# With no hit observed, the 97.5% Poisson bound is 3.7 hits, and a verdict takes 2.24 standard
+# errors. `_HIT` is the mean value of one hit.
 _HIT = {"ndcg_at_10": 0.45, "recall_at_10": 1.0}
 _UNSEEN_HITS = 3.7 / 2.24
 
@@ -74,17 +74,29 @@ class Difference:
         """The verdict on the methods: on what other seeds would give for other users."""
         return "inconclusive" if self.doubt else self.on_runs
 
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "difference": self.estimate.mean,
+            "low": self.estimate.low,
+            "high": self.estimate.high,
+            "p": self.estimate.p,
+            "adjusted_p": self.adjusted_p,
+            "verdict": self.verdict,
+            "on_runs": self.on_runs,
+            "doubt": self.doubt,
+        }
+
 
 class Side(NamedTuple):
     """One method's table of ranked cases for each seed."""
 
     runs: Sequence[pd.DataFrame]
-    is_steady: bool = False
+    is_deterministic: bool = False
     """Known to have no lucky seeds, as a rule that is not trained. One run of it is enough."""
 
     def values(self, measure: str, prefix: str = "") -> FloatArray:
         found = values(self.runs, measure, prefix)
-        return found.mean(0, keepdims=True) if self.is_steady else found
+        return found.mean(0, keepdims=True) if self.is_deterministic else found
 
 
 def values(runs: Sequence[pd.DataFrame], measure: str, prefix: str = "") -> FloatArray:
@@ -163,8 +175,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()
 
 
-def judge(pairs: Sequence[tuple[Side, Side]], average: str = "case") -> list[dict[str, Difference]]:
-    """Judge a family of pairs together. All ranked the same cases, a pair's seeds in one order."""
+def compare_pairs(
+    pairs: Sequence[tuple[Side, Side]], average: str = "case"
+) -> list[dict[str, Difference]]:
+    """Test a family of pairs together. All ranked the same cases, a pair's seeds in one order."""
     if not pairs:
         return []
     cases = pairs[0][0].runs[0]
@@ -178,14 +192,7 @@ def judge(pairs: Sequence[tuple[Side, Side]], average: str = "case") -> list[dic
     return [{name: Difference(*next(judged), doubt) for name in JUDGED} for doubt in doubts]
 
 
-def compare(
-    pairs: Sequence[tuple[Sequence[pd.DataFrame], Sequence[pd.DataFrame]]], average: str = "case"
-) -> list[dict[str, Difference]]:
-    """Judge pairs of trained methods, each given as one table of the same cases per seed."""
-    return judge([(Side(first), Side(second)) for first, second in pairs], average)
-
-
 def _doubt(pair: tuple[Side, Side], users: int) -> Doubt | None:
     if users < FEWEST_USERS:
         return "too few users"
-    return "one seed" if any(len(s.runs) == 1 and not s.is_steady for s in pair) else None
+    return "one seed" if any(len(s.runs) == 1 and not s.is_deterministic for s in pair) else None

@@ -57,18 +57,18 @@ class Table:
     """What a reader needs to know of the table, wherever it is copied to."""
 
     def plain(self) -> str:
-        return _below(self.spelt("plain", one_line), self.note)
+        return _below(self.render("plain", one_line), self.note)
 
     def markdown(self) -> str:
-        return _below(self.spelt("pipe", _markdown_text), _markdown_text(self.note)) + "\n"
+        return _below(self.render("pipe", _markdown_text), _markdown_text(self.note)) + "\n"
 
     def latex(self) -> str:
-        return _below(self.spelt("latex_raw", latex_text), latex_text(self.note)) + "\n"
+        return _below(self.render("latex_raw", latex_text), latex_text(self.note)) + "\n"
 
     def html(self) -> str:
-        return f"{self.spelt('html', one_line)}<p>{escape(self.note)}</p>"
+        return f"{self.render('html', one_line)}<p>{escape(self.note)}</p>"
 
-    def spelt(self, layout: str, escaped: Callable[[str], str]) -> str:
+    def render(self, layout: str, escaped: Callable[[str], str]) -> str:
         """Lay the cells out in one of tabulate's formats."""
         header, *rows = ([escaped(cell) for cell in row] for row in (self.header, *self.rows))
         sides = ["left"] * self.text_columns + ["right"] * (len(header) - self.text_columns)

@@ -13,18 +13,22 @@ from puelvis.core.results import UI_HINT, Failure
 from puelvis.core.settings import Protocol
 from puelvis.core.version import __version__
 from puelvis.data.cities import WHERE_TO_GET
-from puelvis.evaluation.paired import JUDGED
+from puelvis.evaluation.paired import JUDGED, MEASURES
 from puelvis.io.export import to_csv
 from puelvis.io.files import as_path
 from puelvis.io.html import load_templates
 from puelvis.io.text_table import Table, html_prose, one_line
-from puelvis.report import frames, summaries
-from puelvis.report.analysis import Analysis, Differences, analyse
-from puelvis.report.answer import answers
+from puelvis.report import summaries
+from puelvis.report.analysis import Analysis, Differences, analyse, answers
 from puelvis.report.folder import SIGNATURE, write_folder
-from puelvis.report.latex import paper_tables
-from puelvis.report.paper import published_for
+from puelvis.report.paper import curves_table, paper_tables, published_for
 from puelvis.report.results import DatasetResults, Method
+
+RESULT_COLUMNS = [
+    *("city", "synthetic", "model", "sampler", "protocol", "batching", "split_seed", "seed"),
+    *("metric", "k", "value", "run_id", "method", "loss", "varied", "error"),
+]
+_OF_SAMPLER = ("rejected", "weight")
 
 
 class Benchmark:
@@ -58,17 +62,17 @@ class Benchmark:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row per city and method: the test means, their 95% intervals, and `rejected`."""
-        return frames.summary(self._analyses)
+        return _summary(self._analyses)
 
     @cached_property
     def differences(self) -> pd.DataFrame:
         """A row per city, pair of methods and metric: the paired difference, and its verdict."""
-        return frames.differences(self._analyses)
+        return _differences(self._analyses)
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """A row per run, metric and k, as in results.csv."""
-        return frames.results(self._cities, self._protocol)
+        return _results(self._cities, self._protocol)
 
     @property
     def gaps(self) -> dict[str, list[str]]:
@@ -93,7 +97,7 @@ class Benchmark:
     def as_dict(self) -> dict[str, Any]:
         """Return what `--json` prints."""
         runs = [
-            frames.identity(city, method)
+            _identity(city, method)
             | {"loss": run.loss, "varied": dict(method.varied), "seed": run.seed}
             | {"run_id": run.run_id, "metrics": run.metrics}
             for city in self._cities
@@ -205,8 +209,71 @@ class Benchmark:
         return {
             "city": city,
             "is_in_the_paper": in_the_paper is not None,
-            "table3": [summaries.table3(city, name, in_the_paper) for name in ("recall", "ndcg")],
+            "table3": [curves_table(city, name, in_the_paper) for name in ("recall", "ndcg")],
             "by_history": [summaries.by_history(analysis, measure) for measure in JUDGED],
             "controls": summaries.controls(analysis),
             "dropped": city.statistics["test_photos"] - len(city.cases),
         }
+
+
+def _identity(city: DatasetResults, method: Method) -> dict[str, Any]:
+    return {
+        "city": city.name,
+        "synthetic": city.synthetic,
+        "method": str(method),
+        "model": method.model,
+        "sampler": method.sampler,
+    }
+
+
+def _results(cities: Sequence[DatasetResults], protocol: Protocol) -> pd.DataFrame:
+    """One row per run, metric and k, and one with an `error` for each run that failed."""
+
+    def about(city: DatasetResults, method: Method) -> dict[str, Any]:
+        split = {"protocol": protocol.name, "split_seed": protocol.split_seed}
+        return _identity(city, method) | split | {"varied": ",".join(method.variation) or None}
+
+    rows = []
+    for city in cities:
+        for method, runs in city.results.items():
+            for run in runs:
+                row = about(city, method)
+                row |= {name: getattr(run, name) for name in ("seed", "run_id", "batching", "loss")}
+                of_sampler = {n: v for n, v in run.diagnostics.items() if n.startswith(_OF_SAMPLER)}
+                for name, value in (run.metrics | of_sampler).items():
+                    metric, _, k = name.partition("_at_")
+                    rows.append(
+                        row | {"metric": metric, "k": int(k) if k else None, "value": value}
+                    )
+        rows += [
+            about(city, failure.method) | {"seed": failure.seed, "error": failure.reason}
+            for failure in city.failures
+            if failure.method
+        ]
+    return pd.DataFrame(rows, columns=RESULT_COLUMNS).astype({"k": "Int64"})
+
+
+def _summary(analyses: Sequence[Analysis]) -> pd.DataFrame:
+    return pd.DataFrame(
+        _identity(analysis.city, method)
+        | {"users": analysis.users, "seeds": len(analysis.city.results[method])}
+        | {
+            name + suffix: getattr(found[name], part)
+            for name in MEASURES
+            for suffix, part in (("", "mean"), ("_low", "low"), ("_high", "high"))
+        }
+        | {"rejected": analysis.city.mean(method, "rejected")}
+        for analysis in analyses
+        for method, found in analysis.intervals.items()
+    )
+
+
+def _differences(analyses: Sequence[Analysis]) -> pd.DataFrame:
+    return pd.DataFrame(
+        _identity(analysis.city, first)
+        | {"against": str(second), "metric": name}
+        | difference.as_dict()
+        for analysis in analyses
+        for (first, second), found in analysis.differences.items()
+        for name, difference in found.items()
+    )

@@ -26,7 +26,7 @@ class Method:
         return self.sampler != "none"
 
     @property
-    def is_steady(self) -> bool:
+    def is_deterministic(self) -> bool:
         """Whether it cannot have a lucky seed. A plug-in may, even without training."""
         return not self.is_trained and ":" not in self.model
 
@@ -39,7 +39,7 @@ class Method:
         return [f"{name}={value}" for name, value in self.varied]
 
     @property
-    def spelling(self) -> str:
+    def spec(self) -> str:
         """As --baseline takes it."""
         return ",".join(["+".join(self.parts), *self.variation])
 
@@ -117,7 +117,11 @@ class DatasetResults:
 
     def runs(self, method: Method, *beside: Method) -> list[Run]:
         """Return the method's runs of those seeds that the others have too."""
-        rivals = [] if method.is_steady else [other for other in beside if not other.is_steady]
+        rivals = (
+            []
+            if method.is_deterministic
+            else [other for other in beside if not other.is_deterministic]
+        )
         seeds = [{run.seed for run in self.results[other]} for other in rivals]
         return [run for run in self.results[method] if all(run.seed in each for each in seeds)]
 

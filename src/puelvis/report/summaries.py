@@ -6,11 +6,9 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from puelvis.core.settings import Protocol
-from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import FEWEST_USERS, JUDGED, MEASURES, PERSONAL, Difference, Estimate
 from puelvis.io.text_table import Table
-from puelvis.report.analysis import Analysis, Differences, paper_pairs, sampler_pairs
-from puelvis.report.paper import average_improvement
+from puelvis.report.analysis import Analysis, Differences
 from puelvis.report.results import DatasetResults
 
 TITLES = {
@@ -35,7 +33,6 @@ _STATISTICS = (
     "test_users",
     "identical_vectors",
 )
-_IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
 _OF_ONE_RUN = {"better": "this run is ahead", "worse": "this run is behind"}
 
 
@@ -49,7 +46,7 @@ def interval(estimate: Estimate, layout: str = ".3f") -> str:
     return f"{number(estimate.mean, layout)} [{low}, {high}]"
 
 
-def judgement(difference: Difference) -> list[str]:
+def difference_cells(difference: Difference) -> list[str]:
     """Return the cells of a difference: its interval, its adjusted p-value and its verdict."""
     shown, p = interval(difference.estimate, "+.3f"), difference.adjusted_p
     if difference.doubt == "too few users":
@@ -100,7 +97,11 @@ def main_table(
 def differences(found: Sequence[tuple[DatasetResults, Differences]], protocol: Protocol) -> Table:
     listed = [(city, *entry) for city, pairs in found for entry in pairs.items()]
     rows = [
-        [city.label, *map(str, pair), *(cell for d in judged.values() for cell in judgement(d))]
+        [
+            city.label,
+            *map(str, pair),
+            *(cell for d in judged.values() for cell in difference_cells(d)),
+        ]
         for city, pair, judged in listed
     ]
     measures = (cell for name in JUDGED for cell in (TITLES[name], "adjusted p", "verdict"))
@@ -120,31 +121,6 @@ def statistics(cities: Sequence[DatasetResults]) -> Table:
     ]
     note = "Identical vectors: held-out photos whose vector equals a training photo's."
     return Table(["city", *(name.replace("_", " ") for name in _STATISTICS)], rows, note=note)
-
-
-def table3(city: DatasetResults, metric: str, in_the_paper: pd.DataFrame | None) -> Table:
-    """The paper's Table III for one city and metric, with its own figures where they compare."""
-    curves = {str(method): city.curve(method, metric) for method in city.results}
-    pairs = [*sampler_pairs(city.results), *paper_pairs(city.results)]
-    rivals = {(str(first), second.sampler): str(second) for first, second in pairs}
-    if in_the_paper is not None:
-        rows = in_the_paper[in_the_paper["metric"] == metric].sort_values("k")
-        for name, title in _IN_THE_PAPER.items():
-            curves[f"{title} (in the paper)"] = rows[name].to_numpy()
-        rivals["PU-ELVis (in the paper)", "published"] = "ELVis (in the paper)"
-    samplers = dict.fromkeys(sampler for _, sampler in rivals)
-
-    def gain(name: str, sampler: str) -> str:
-        rival = rivals.get((name, sampler))
-        return number(average_improvement(curves[name], curves[rival]), "+.2f") if rival else ""
-
-    return Table(
-        [TITLES[metric], *(f"@{k}" for k in KS), *(f"% over {sampler}" for sampler in samplers)],
-        [
-            [name, *map(number, curve), *(gain(name, sampler) for sampler in samplers)]
-            for name, curve in curves.items()
-        ],
-    )
 
 
 def by_history(analysis: Analysis, measure: str) -> Table:

@@ -13,15 +13,14 @@ from puelvis.evaluation import paired
 from puelvis.evaluation.expected import weights
 from puelvis.evaluation.paired import Difference, Side
 from puelvis.io.text_table import Table, one_line
-from puelvis.report.frames import difference_fields
 from puelvis.report.results import Method
-from puelvis.report.summaries import TITLES, doubts_note, judgement
+from puelvis.report.summaries import TITLES, difference_cells, doubts_note
 from puelvis.training.result import Result
 
 _MAY_DIFFER = {"seed", "min_user_photos", "min_candidates", "average"}
 
 
-class Tested(NamedTuple):
+class ScoredRun(NamedTuple):
     """A run with test cases, from this process or from the tracker."""
 
     name: str
@@ -43,8 +42,8 @@ class Tested(NamedTuple):
         return int(self.params.get("seed", 0))
 
     @property
-    def is_steady(self) -> bool:
-        return Method(self.tags["model"], self.tags["sampler"]).is_steady
+    def is_deterministic(self) -> bool:
+        return Method(self.tags["model"], self.tags["sampler"]).is_deterministic
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +63,7 @@ class Comparison:
     def metrics(self) -> dict[str, dict[str, Any]]:
         """For "auc" and "ndcg_at_10": both means, the difference, its interval and its verdict."""
         return {
-            name: {"first": first, "second": second} | difference_fields(self._differences[name])
+            name: {"first": first, "second": second} | self._differences[name].as_dict()
             for name, (first, second) in self._means.items()
         }
 
@@ -90,7 +89,11 @@ class Comparison:
 
     def _table(self) -> Table:
         rows = [
-            [TITLES[name], *(f"{mean:.3f}" for mean in self._means[name]), *judgement(difference)]
+            [
+                TITLES[name],
+                *(f"{mean:.3f}" for mean in self._means[name]),
+                *difference_cells(difference),
+            ]
             for name, difference in self._differences.items()
         ]
         header = ["", "first", "second", "difference [95%]", "adjusted p", "verdict on the first"]
@@ -98,12 +101,12 @@ class Comparison:
         return Table(header, rows, note=note + doubts_note(self._differences.values()))
 
 
-def compare_runs(first: Sequence[Tested], second: Sequence[Tested]) -> Comparison:
+def compare_runs(first: Sequence[ScoredRun], second: Sequence[ScoredRun]) -> Comparison:
     runs = [*first, *second]
     _check_same_cases(runs)
     for side in (first, second):
         _check_one_method(side)
-    if len(first) != len(second) and not (first[0].is_steady or second[0].is_steady):
+    if len(first) != len(second) and not (first[0].is_deterministic or second[0].is_deterministic):
         raise InputError("Give both sides the same number of runs, one per seed.")
     counted = np.logical_and.reduce([run.cases["counted"] for run in runs])
     if not counted.any():
@@ -115,10 +118,11 @@ def compare_runs(first: Sequence[Tested], second: Sequence[Tested]) -> Compariso
         sorted(side, key=lambda run: (run.seed not in shared, run.seed)) for side in (first, second)
     )
     ours, theirs = (
-        Side([run.cases[counted] for run in side], side[0].is_steady) for side in (first, second)
+        Side([run.cases[counted] for run in side], side[0].is_deterministic)
+        for side in (first, second)
     )
     average = "user" if all(run.params["average"] == "user" for run in runs) else "case"
-    (differences,) = paired.judge([(ours, theirs)], average)
+    (differences,) = paired.compare_pairs([(ours, theirs)], average)
     cases = ours.runs[0]
 
     def mean(side: Side, measure: str) -> float:
@@ -136,7 +140,7 @@ def compare_runs(first: Sequence[Tested], second: Sequence[Tested]) -> Compariso
     )
 
 
-def _check_same_cases(runs: Sequence[Tested]) -> None:
+def _check_same_cases(runs: Sequence[ScoredRun]) -> None:
     for tag, what in (("data_fingerprint", "datasets"), ("split_fingerprint", "splits")):
         if len({run.tags[tag] for run in runs}) > 1:
             places = (
@@ -149,7 +153,7 @@ def _check_same_cases(runs: Sequence[Tested]) -> None:
             )
 
 
-def _check_one_method(side: Sequence[Tested]) -> None:
+def _check_one_method(side: Sequence[ScoredRun]) -> None:
     if not side:
         raise InputError("Give each side at least one run.")
     for place, run in enumerate(side):

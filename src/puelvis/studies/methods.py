@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.plugins import KINDS, checked
+from puelvis.core.plugins import KINDS, check_settings
 from puelvis.core.settings import Protocol, Settings
 from puelvis.models import model_class
 from puelvis.report.results import Method
@@ -68,7 +68,7 @@ def _methods(
         takers = [asked for m in methods if name in (asked := asked_for(m, settings)).given()]
         if not takers:
             raise _unused(name)
-        _typed(takers[0], name)  # A bad value is refused now, and not once in each city.
+        _convert(takers[0], name)  # A bad value is refused now, and not once in each city.
     return methods
 
 
@@ -86,7 +86,7 @@ def asked_for(method: Method, settings: Settings) -> Settings:
 def _baseline(entry: Entry, methods: Sequence[Method], settings: Settings) -> Method:
     """Return the listed method that is meant; or a new one, if it is spelt out in full."""
     for method in methods:
-        if entry in (str(method), method.spelling):
+        if entry in (str(method), method.spec):
             return method
     varied: list[str] = []
     if isinstance(entry, str):
@@ -94,7 +94,7 @@ def _baseline(entry: Entry, methods: Sequence[Method], settings: Settings) -> Me
     try:
         found = _crossed(None, _parts(entry), [settings.sampler], settings.loss)
     except InputError:
-        raise unknown_name("baseline", str(entry), (m.spelling for m in methods)) from None
+        raise unknown_name("baseline", str(entry), (m.spec for m in methods)) from None
     for name, _, value in (setting.strip().partition("=") for setting in varied):
         found = _varied(found, name, [value], settings)
     return next((method for method in methods if method == found[0]), found[0])
@@ -151,17 +151,17 @@ def _varied(
             title = method.title and f"{method.title} + {changed.loss}"
             varied += _crossed(title, [method.model, method.sampler, value], [], None)
         else:
-            varied.append(replace(method, varied=(*method.varied, (name, _typed(changed, name)))))
+            varied.append(replace(method, varied=(*method.varied, (name, _convert(changed, name)))))
     if not is_used:
         raise _unused(name)
     return varied
 
 
-def _typed(settings: Settings, name: str) -> Any:
+def _convert(settings: Settings, name: str) -> Any:
     """Return a setting's checked value, so that "0.10" and 0.1 name one method."""
     kind, _, own = name.partition(".")
     if own:
-        return checked(kind, plug_ins(settings)[kind], settings.own(kind))[own]
+        return check_settings(kind, plug_ins(settings)[kind], settings.own(kind))[own]
     return getattr(settings, name)
 
 

@@ -1,34 +1,73 @@
 """Shares cells of work among any number of workers, through an Optuna study."""
 
-import json
 import logging
 import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import optuna
+import torch
+from filelock import FileLock
 from optuna.pruners import BasePruner, NopPruner
+from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import NullPool, create_engine, make_url, text
+from sqlalchemy.exc import SQLAlchemyError
 
-from puelvis.core.errors import InputError, redact
+from puelvis.core.console import guarded
+from puelvis.core.errors import InputError, brief, redact
 from puelvis.core.signals import uninterrupted
-from puelvis.io.files import check_format
-from puelvis.studies.space import Cell, Space
-from puelvis.studies.storage import SharedStudies, Studies
-from puelvis.tracking.errors import Abandoned
+from puelvis.io.files import check_format, local_database
+from puelvis.studies.space import Cell, Space, cell_name, cell_of
+from puelvis.tracking import Abandoned
 from puelvis.tracking.owner import heartbeat, is_alive, stamp
+
+if TYPE_CHECKING:
+    from puelvis.tracking.store import Store
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-Report = Callable[[int, float, int], None]
-"""Takes an epoch, its value and the pruner's step. Raises Abandoned for a hopeless trial."""
-
+Objective = Callable[[optuna.Trial], float]
+_ADVISORY_LOCK = 0x70_75_65_6C
 _POLL = 1.0
 _DONE = (TrialState.COMPLETE, TrialState.PRUNED)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where a study keeps its runs and trials, and how many processes share them."""
+
+    track: bool = True
+    storage: str | None = None
+    workers: int = 1
+
+    def __post_init__(self) -> None:
+        if self.workers < 1:
+            raise InputError("workers must be 1 or more.")
+        if not self.track and (self.workers > 1 or self.storage):
+            raise InputError("Workers share their runs through the tracker. Leave out track=False.")
+
+    def store(self) -> "Store | None":
+        if not self.track:
+            return None
+        from puelvis.tracking.store import Store
+
+        return Store()
+
+    def studies(self) -> "Studies":
+        return SharedStudies(self.storage) if self.track else Studies()
 
 
 class WorkQueue:
@@ -41,11 +80,10 @@ class WorkQueue:
     def __init__(
         self,
         name: str,
-        storage: Studies | str | None = None,
+        studies: "Studies",
         space: Space | None = None,
         pruner: BasePruner | None = None,
     ) -> None:
-        studies = storage if isinstance(storage, Studies) else SharedStudies(storage)
         self.name, self.lock, self._space = name, studies.lock, space or Space({})
         with self.lock():
             self._study = optuna.create_study(
@@ -67,33 +105,28 @@ class WorkQueue:
     def remember_run(self, run_id: str) -> None:
         self._study.set_user_attr("run_id", run_id)
 
-    def latest(self) -> dict[str, tuple[Cell, FrozenTrial]]:
-        """Return each cell that was begun, by its name and in order, with its last attempt."""
-        named = ((trial.user_attrs.get("cell"), trial) for trial in self._trials())
-        return {name: (json.loads(name), trial) for name, trial in named if name}
+    def latest(self) -> list[FrozenTrial]:
+        """Return the last attempt at each cell, in the order in which the cells were begun."""
+        named = {trial.user_attrs.get("cell"): trial for trial in self._trials()}
+        return [trial for name, trial in named.items() if name]
 
     def values(self) -> list[tuple[Cell, float | None]]:
         """Return each cell that is done, with its value; None for a pruned one."""
         return [
-            (
-                json.loads(trial.user_attrs["cell"]),
-                trial.value if trial.state == TrialState.COMPLETE else None,
-            )
+            (cell_of(trial), trial.value if trial.state == TrialState.COMPLETE else None)
             for trial in self._trials()
             if trial.state in _DONE
         ]
 
     def error(self, cell: Cell) -> str | None:
         """Return why the cell failed since this queue was opened: a message, or a traceback."""
-        mine = (
-            t.user_attrs for t in self._recent() if t.user_attrs.get("cell") == name_of_cell(cell)
-        )
+        mine = (t.user_attrs for t in self._recent() if t.user_attrs.get("cell") == cell_name(cell))
         return next((noted["error"] for noted in mine if "error" in noted), None)
 
     def work(
         self,
         cells: Sequence[Cell] | Callable[[], Sequence[Cell]],
-        do: Callable[[Cell, Report], float],
+        objective: Objective,
         *,
         wait: bool = True,
         on_settled: Callable[[int], None] = lambda count: None,
@@ -113,7 +146,7 @@ class WorkQueue:
                 on_settled(settled - counted)
                 counted = settled
             if trial:
-                self._attempt(trial, free[0], do)
+                self._attempt(trial, objective)
             elif wait and unsettled:
                 time.sleep(_POLL)
             else:
@@ -137,8 +170,8 @@ class WorkQueue:
                 self._tell(trial.number, TrialState.FAIL)
             elif trial.state in _DONE or "error" in trial.user_attrs:
                 settled.add(cell)
-        unsettled = [cell for cell in cells if name_of_cell(cell) not in settled]
-        return unsettled, [cell for cell in unsettled if name_of_cell(cell) not in taken]
+        unsettled = [cell for cell in cells if cell_name(cell) not in settled]
+        return unsettled, [cell for cell in unsettled if cell_name(cell) not in taken]
 
     def _start(self, cell: Cell) -> optuna.Trial:
         with warnings.catch_warnings(
@@ -148,29 +181,21 @@ class WorkQueue:
                 self._space.params(cell), optuna.samplers.RandomSampler()
             )
         trial = self._study.ask(self._space.distributions)
-        trial.set_user_attr("cell", name_of_cell(cell))
+        trial.set_user_attr("cell", cell_name(cell))
         trial.set_user_attr("owner", stamp())
         return trial
 
-    def _attempt(
-        self, trial: optuna.Trial, cell: Cell, do: Callable[[Cell, Report], float]
-    ) -> None:
-        def report(epoch: int, value: float, step: int) -> None:
-            trial.report(value, step)
-            if trial.should_prune():
-                raise Abandoned(f"Pruned after epoch {epoch}: it is behind the other trials.")
-
+    def _attempt(self, trial: optuna.Trial, objective: Objective) -> None:
         try:
             with heartbeat(lambda stamped: trial.set_user_attr("owner", stamped)):
-                if math.isnan(value := do(cell, report)):
+                if math.isnan(value := objective(trial)):
                     raise InputError("The result is not a number.")
         except Abandoned as reason:
             log.info(str(reason))
             self._tell(trial.number, TrialState.PRUNED)
         except Exception as error:
-            why = str(error) if isinstance(error, InputError) else traceback.format_exc().strip()
-            log.error(why)
-            trial.set_user_attr("error", redact(why))
+            log.error(why := explain_failure(error))
+            trial.set_user_attr("error", why)
             self._tell(trial.number, TrialState.FAIL)
         except BaseException:
             with suppress(Exception):  # If this fails too, the next worker does it.
@@ -184,5 +209,101 @@ class WorkQueue:
             self._study.tell(number, value, state, skip_if_finished=True)
 
 
-def name_of_cell(cell: Cell) -> str:
-    return json.dumps(cell, sort_keys=True)
+def explain_failure(error: Exception) -> str:
+    """Return the message of bad input; of anything else, the traceback that its author needs."""
+    is_input = isinstance(error, InputError)
+    return redact(str(error) if is_input else "".join(traceback.format_exception(error)).strip())
+
+
+class Studies:
+    """Studies in memory, which leave no trace and serve one process."""
+
+    def __init__(self) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.storage: BaseStorage = InMemoryStorage()
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        yield
+
+    def attributes(self, name: str) -> dict[str, Any] | None:
+        """Return what is noted on a study, or None if there is no such study."""
+        try:
+            return self.storage.get_study_user_attrs(self.storage.get_study_id_from_name(name))
+        except KeyError:
+            return None
+
+
+class SharedStudies(Studies):
+    """Studies in a database: `url`, or PUELVIS_STORAGE, or else a file under mlruns/."""
+
+    def __init__(self, url: str | None = None) -> None:
+        super().__init__()
+        url = url or os.environ.get("PUELVIS_STORAGE") or local_database("optuna.db")
+        try:
+            self._url = make_url(url)
+            if self._url.drivername in ("postgres", "postgresql"):
+                self._url = self._url.set(drivername="postgresql+psycopg")
+            is_file = self._url.get_backend_name() == "sqlite"
+            options = {"connect_args": {"timeout": 60}} if is_file else {"pool_pre_ping": True}
+            with self.lock():
+                self.storage = RDBStorage(self._url.render_as_string(hide_password=False), options)
+        except (SQLAlchemyError, ImportError, OSError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"Cannot open the study storage {redact(url)}: {brief(error)} It takes "
+                "sqlite:///FILE, or postgresql://USER@HOST/DATABASE with the extra `postgres`."
+            ) from error
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Exclude every other worker. A dead holder loses the lock with its file or connection."""
+        if self._url.get_backend_name() == "sqlite" and self._url.database:
+            with FileLock(Path(self._url.database + ".lock")):
+                yield
+        elif self._url.get_backend_name() == "postgresql":
+            with create_engine(self._url, poolclass=NullPool).begin() as connection:
+                connection.execute(
+                    text("SELECT pg_advisory_xact_lock(:key)"), {"key": _ADVISORY_LOCK}
+                )
+                yield
+        else:
+            raise ValueError("Only a SQLite file or PostgreSQL can be shared safely")
+
+
+@contextmanager
+def extra_workers(count: int, work: Callable[[], object]) -> Iterator[None]:
+    """Run `work` in `count` more processes while the block runs. They share out cores and GPUs."""
+    threads = max((threads_before := torch.get_num_threads()) // (count + 1), 1)
+    context = multiprocessing.get_context("spawn")
+    started = [
+        context.Process(target=_run_worker, args=(work, threads, n + 1)) for n in range(count)
+    ]
+    if started:
+        torch.set_num_threads(threads)
+    for process in started:
+        process.start()
+    try:
+        yield
+    except BaseException:
+        for process in started:
+            process.terminate()
+        raise
+    finally:
+        for process in started:
+            process.join()
+        torch.set_num_threads(threads_before)
+
+
+def _run_worker(work: Callable[[], object], threads: int, number: int) -> None:
+    torch.set_num_threads(threads)
+    if (gpus := torch.cuda.device_count()) > 1:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[number % gpus]
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    sys.exit(guarded(work))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -1,25 +1,28 @@
-"""What a search may try: for each setting, a list of values or a range."""
+"""What a search may try, and the order in which it draws its cells."""
 
 import json
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
+from optuna.samplers import RandomSampler, TPESampler
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.plugins import KINDS, checked
+from puelvis.core.plugins import KINDS, check_settings
 from puelvis.core.settings import Settings
 from puelvis.io.text import read_toml
 from puelvis.training.resolve import applies, plug_ins
@@ -30,6 +33,10 @@ Cell = Mapping[str, Any]
 """One value for each setting."""
 Range = FloatDistribution | IntDistribution
 _RANGE = "{low = 0.1, high = 5.0, log = true}"
+_MAX_SHUFFLED = 10**7
+_TPE_TRIES = 3
+"""TPE's favourite is often a cell that is done. After so many of those, chance decides."""
+_TRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -40,10 +47,10 @@ class Space:
     def of(cls, written: Mapping[str, Any], asked: Settings) -> Self:
         """Check each value against its setting. One that the user gave has that value alone."""
         axes: dict[str, list[Any] | Range] = {}
-        for name, values in _flattened(written):
+        for name, values in _flatten(written):
             if name in ("model", "sampler", "seed", "stages") or name in axes:
                 raise InputError(f"The space names {name!r} twice, or it cannot be searched.")
-            typed = partial(_typed, asked, name)
+            typed = partial(_convert, asked, name)
             axes[name] = _axis(name, values, typed)
             if name in asked.given():
                 axes[name] = [typed(asked.given()[name])]
@@ -105,6 +112,58 @@ class Space:
         return {n: axis if isinstance(axis, list) else vars(axis) for n, axis in self.axes.items()}
 
 
+class CellSampler:
+    """Chooses the cells of a search, without repeats, so that a resumed one draws the same."""
+
+    def __init__(self, space: Space, trials: int, seed: int, by: Literal["random", "tpe"]) -> None:
+        self._space, self._seed, self._by = space, seed, by
+        self.count = int(min(trials, space.size))
+        is_grid = by == "random" and not space.has_ranges and space.size <= _MAX_SHUFFLED
+        self._grid = space.shuffled(seed, trials) if is_grid else None
+
+    def cells(self, begun: Sequence[FrozenTrial]) -> list[Cell]:
+        """Return the cells begun so far, by any worker, and the next one while more are due."""
+        if self._grid:
+            return self._grid
+        cells = [self._space.in_order(cell_of(trial)) for trial in begun][: self.count]
+        return cells + (self._draw(begun) if len(cells) < self.count else [])
+
+    def _draw(self, begun: Sequence[FrozenTrial]) -> list[Cell]:
+        taken = [cell_of(trial) for trial in begun]
+        for attempt in range(_TRIES):
+            entropy = [self._seed, len(begun), attempt]
+            seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+            learns = self._by == "tpe" and attempt < _TPE_TRIES
+            sampler = TPESampler(seed=seed, constant_liar=True) if learns else RandomSampler(seed)
+            # A study of its own, so that a repeat leaves nothing in the shared one.
+            study = optuna.create_study(sampler=sampler, direction="maximize")
+            if learns:
+                study.add_trials([self._for_tpe(trial) for trial in begun])
+            cell = self._space.cell(study.ask(self._space.distributions).params)
+            if cell not in taken:
+                return [cell]
+        return []
+
+    def _for_tpe(self, trial: FrozenTrial) -> FrozenTrial:
+        """TPE would overlook a failed cell, and come back to it. It keeps away from pruned ones."""
+        return create_trial(
+            state=TrialState.PRUNED if trial.state == TrialState.FAIL else trial.state,
+            value=trial.value,
+            params=self._space.params(cell_of(trial)),
+            distributions=self._space.distributions,
+            intermediate_values=trial.intermediate_values,
+        )
+
+
+def cell_name(cell: Cell) -> str:
+    return json.dumps(cell, sort_keys=True)
+
+
+def cell_of(trial: optuna.Trial | FrozenTrial) -> Cell:
+    """Return a trial's params as settings take them: Optuna's own cannot hold a list."""
+    return json.loads(trial.user_attrs["cell"])
+
+
 def read_space(path: Path, model: str) -> Mapping[str, Any]:
     """Return the model's table of a space file, or the whole file where it has no such tables."""
     tables = read_toml(path)
@@ -121,7 +180,7 @@ def describe(cell: Cell) -> str:
     return ", ".join(f"{name} {value}" for name, value in zip(cell, shown, strict=True))
 
 
-def _flattened(written: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+def _flatten(written: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
     """TOML reads loss.margin, without quotes, as a table inside a table."""
     for name, values in written.items():
         if name in KINDS and isinstance(values, Mapping):
@@ -130,14 +189,16 @@ def _flattened(written: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
             yield str(name).replace("-", "_"), values
 
 
-def _typed(asked: Settings, name: str, value: object) -> Any:
+def _convert(asked: Settings, name: str, value: object) -> Any:
     """Return a value as its setting takes it, and as JSON gives it back."""
     kind, _, own = name.partition(".")
     value = value.item() if isinstance(value, np.generic) else value
     settings, classes = Settings.of({name: value}), plug_ins(asked)
     if own and kind not in classes:
         raise InputError(f"The space has {name}, but the model {asked.model} has no {kind}.")
-    typed = checked(kind, classes[kind], {own: value})[own] if own else getattr(settings, name)
+    typed = (
+        check_settings(kind, classes[kind], {own: value})[own] if own else getattr(settings, name)
+    )
     return json.loads(json.dumps(typed))
 
 

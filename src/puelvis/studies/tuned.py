@@ -55,7 +55,7 @@ def tuned_settings(store: Store, asked: Settings, dataset: Dataset, split: Split
         check_run_format(run)
         if why := _leak(run, dataset, split):
             passed_over.append(
-                f"Passed over {_named(run)}: {why}, so it may have read test photos."
+                f"Passed over {_describe(run)}: {why}, so it may have read test photos."
             )
         elif _cells(run):
             usable.append(run)
@@ -66,17 +66,17 @@ def tuned_settings(store: Store, asked: Settings, dataset: Dataset, split: Split
         tags = run.data.tags
         return tags["data_fingerprint"] != dataset.fingerprint, tags["city"] != SEARCH_CITY
 
-    earnest = [run for run in usable if min(_effort(run)) > _QUICK]
-    nearest = [run for run in earnest if distance(run) == min(map(distance, earnest))]
+    full_searches = [run for run in usable if min(_effort(run)) > _QUICK]
+    nearest = [run for run in full_searches if distance(run) == min(map(distance, full_searches))]
     best = min(nearest or usable, key=lambda run: (-np.prod(_effort(run)), distance(run)))
     for run in usable:
         if run is not best and distance(run) <= distance(best):
             size = "cells: {}, epochs: {}".format(*_effort(run))
-            passed_over.append(f"Passed over {_named(run)}: it is no more thorough ({size}).")
+            passed_over.append(f"Passed over {_describe(run)}: it is no more thorough ({size}).")
 
     values = _choose(best, asked)
     doubt = "" if best.data.tags["beats_chance"] == "true" else ", which was no better than chance"
-    return Tuned(values, f"from {_named(best)}{doubt}" if values else "", passed_over)
+    return Tuned(values, f"from {_describe(best)}{doubt}" if values else "", passed_over)
 
 
 def _choose(run: Run, asked: Settings) -> dict[str, Any]:
@@ -126,7 +126,7 @@ def _effort(run: Run) -> tuple[int, int]:
     return int(run.data.tags.get("trials", len(cells))), int(epochs)
 
 
-def _named(run: Run) -> str:
+def _describe(run: Run) -> str:
     tags = run.data.tags
     city = tags["city"] + (" (synthetic)" if tags["synthetic"] == "true" else "")
     return f"the search on {city} with {tags['sampler']} negatives, run {run.info.run_id}"

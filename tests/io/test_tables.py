@@ -201,7 +201,7 @@ def test_what_unpacks_beyond_the_limit_is_refused():
 
 def test_wide_tables_and_long_cells_give_short_messages():
     header = ",".join(f"c{n}" for n in range(2_000))
-    with pytest.raises(InputError, match="no 'user'") as refusal:
+    with pytest.raises(InputError, match="no 'item'") as refusal:
         read(f"{'x' * 10**6},{header}\n")
     assert len(str(refusal.value)) < 500
     assert read(f"user,item,photo,{header}\nu,i,p,{'x' * 10**6}\n") == [["u", "i", "p"]]

@@ -6,6 +6,7 @@ from typing import Any
 from puelvis.api.command import with_options
 from puelvis.api.inputs import as_dataset
 from puelvis.core.config import sort_keywords
+from puelvis.core.errors import InputError
 from puelvis.core.results import Summary
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
@@ -92,4 +93,6 @@ def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any)
         check_output(out, *dataset_files(as_path(dataset)))
     check_csv_output(out, "user,item,photo,negative")
     data = as_dataset(dataset, table_options)
+    if not data.has_users:
+        raise InputError(f"{data.name} has no users, and negatives are drawn for each user.")
     return {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)}

@@ -19,7 +19,7 @@ from puelvis.core.hashing import digest
 from puelvis.data.features import Features, as_matrix
 from puelvis.data.negatives import Negatives
 from puelvis.data.quality import quality_table
-from puelvis.data.triads import PARTS, read_triads
+from puelvis.data.triads import PARTS, is_placeholder, read_triads
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.frames import as_pandas
@@ -64,13 +64,16 @@ class Dataset:
     read_attributes: Callable[[], pd.DataFrame] = quality_table
     urls: pd.Index | None = None
     """Each photo's URL or path, where the table gives these apart from the ids."""
+    given_captions: pd.Index | None = None
+    read_item_names: Callable[[], pd.Series] = pd.Series
 
     @staticmethod
     def load(path: str | PathLike[str], **table_options: Any) -> "Dataset":
-        """Open a dataset's folder, its table, or a city in the published layout.
+        """Open a dataset's folder, its table, a folder for each item, or a published city.
 
         The options are the flags for reading a table: `user_column`, `item_column`,
-        `photo_column`, `url_column`, `date_column`, `date_order`, `decimal` and `encoding`.
+        `photo_column`, `url_column`, `photo_path`, `date_column`, `date_order`, `decimal` and
+        `encoding`.
         """
         from puelvis.data.folder import load_dataset  # It imports this module.
 
@@ -91,8 +94,8 @@ class Dataset:
         """Make a dataset in memory, with the checks and the header synonyms of a file.
 
         Args:
-            frame: A DataFrame of pandas, polars, Arrow or DuckDB. It has columns of users, items
-                and photos, whose values become text; optionally `date`, `split` and any others.
+            frame: A DataFrame of pandas, polars, Arrow or DuckDB. It has columns of items and
+                photos, and optionally `user`, `date`, `split`, `caption` and any others.
                 A named index counts as a column.
             vectors: (rows of the frame, width), as an array, a tensor or lists. They match the
                 rows by position. An array is not copied, so leave it unchanged.
@@ -167,6 +170,7 @@ class Dataset:
             dates=table.get("date"),
             date_order=date_order,
             urls=pd.Index(table["address"]) if has_urls else None,
+            given_captions=pd.Index(table["caption"]) if "caption" in table else None,
             **readers,
         )
 
@@ -195,14 +199,16 @@ class Dataset:
             part=None if self.part is None else self.part[mask],
             dates=None if self.dates is None else self.dates[mask],
             urls=None if self.urls is None else self.urls[mask],
+            given_captions=None if self.given_captions is None else self.given_captions[mask],
         )
 
     def __len__(self) -> int:
         return len(self.user)
 
     def __repr__(self) -> str:
+        users = f"{len(self.user_ids):,}" if self.has_users else "no"
         return (
-            f"<Dataset {self.label!r}: {len(self.user_ids):,} users, {len(self.item_ids):,} items, "
+            f"<Dataset {self.label!r}: {users} users, {len(self.item_ids):,} items, "
             f"{len(self):,} photos, vectors of {self.features.width:,}>"
         )
 
@@ -233,6 +239,30 @@ class Dataset:
     def addresses(self) -> pd.Index:
         """Where each photo's picture is: a URL, or a path from `folder`. As a rule, its id."""
         return self.photo_ids if self.urls is None else self.urls
+
+    @property
+    def has_users(self) -> bool:
+        """If not, each photo counts as by another person, and `user_ids` are only placeholders."""
+        return not is_placeholder(self.user_ids[0])
+
+    @property
+    def captions(self) -> pd.Index:
+        """Each photo's caption; "" where it has none."""
+        if self.given_captions is None:
+            return pd.Index([""], dtype="str").repeat(len(self))
+        return self.given_captions
+
+    @cached_property
+    def item_names(self) -> pd.Series:
+        """The names in items.csv, indexed by item id. An item without a name is absent."""
+        listed = self.read_item_names().astype("str")
+        names = listed[self.item_ids.get_indexer(listed.index) >= 0]
+        if len(listed) and not len(names):
+            log.warning(
+                f"{self.name}: items.csv names none of its items, which are spelt like "
+                f"{some(self.item_ids)}."
+            )
+        return names
 
     @cached_property
     def attributes(self) -> pd.DataFrame:
@@ -284,10 +314,10 @@ class Dataset:
         return Groups.by(self.item[photos], photos, len(self.item_ids))
 
     def triads(self, photos: IntArray | slice = slice(None)) -> pd.DataFrame:
-        """Return the outside ids of some photos."""
+        """Return the outside ids of some photos. The user is "" if the dataset has none."""
         return pd.DataFrame(
             {
-                "user": self.user_ids[self.user[photos]],
+                "user": self.user_ids[self.user[photos]] if self.has_users else "",
                 "item": self.item_ids[self.item[photos]],
                 "photo": self.photo_ids[photos],
             }

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from puelvis.core.errors import InputError
 from puelvis.data import cities, credits, negatives, quality, tripadvisor
 from puelvis.data.dataset import Dataset, Origin
 from puelvis.data.features import Features, match_rows, read_listing, read_stages, write_features
-from puelvis.data.triads import PARTS, read_triads, require_table
+from puelvis.data.triads import PARTS, dataset_folder, read_item_names, read_triads, require_table
 from puelvis.io.files import check_format, new_folder, read_json, write_json
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import find_table, read_other_columns
@@ -21,32 +21,46 @@ FORMAT = 1
 """Of dataset.json."""
 
 
-def load_dataset(path: Path, table_options: TableOptions | None = None) -> Dataset:
-    """Open a dataset's folder or table, or a city in the published layout."""
+def load_dataset(
+    path: Path, table_options: TableOptions | None = None, store: Path | None = None
+) -> Dataset:
+    """Open a dataset's folder or table, or a city in the published layout.
+
+    `store` is the folder of what `embed` wrote, where that is not the dataset's own.
+    """
     if pickles := _prepared_city(path):
         return _load_city(pickles)
-    file, options = require_table(path), table_options or TableOptions()
-    folder, stem = file.parent, file.name.partition(".")[0]
-    if file.is_dir() and (folder / "features.npy").exists() and read_listing(folder)[1] is None:
+    source, options = require_table(path), table_options or TableOptions()
+    folder = dataset_folder(source)
+    store = store or folder
+    if source.is_dir() and (store / "features.npy").exists() and read_listing(store)[1] is None:
         raise InputError(
-            f"{file} is a folder of parts, whose rows have no fixed order, so the vectors cannot "
-            "match them by position: list the photo of each vector in features.json."
+            f"{source} is a folder, whose rows have no fixed order, so the vectors cannot match "
+            "them by position: list the photo of each vector in features.json."
         )
-    table, matrix, encoder = match_rows(*read_triads(file, options), folder)
-    drawn = (folder / negatives.FILE).absolute()
-    return Dataset.build(
+    table, matrix, encoder = match_rows(*read_triads(source, options), store)
+    readers: dict[str, Any] = {
+        "read_attributes": partial(quality.read_quality, store.absolute()),
+        "read_item_names": partial(read_item_names, folder.absolute(), options.encoding),
+    }
+    if source != folder:
+        readers["read_columns"] = partial(read_other_columns, source.absolute(), options)
+    if (drawn := folder / negatives.FILE).exists():
+        readers["read_negatives"] = partial(negatives.Negatives.read, drawn.absolute())
+    stem = source.name.partition(".")[0]
+    is_named = source != folder and stem.lower() != "triads"
+    dataset = Dataset.build(
         table,
         matrix,
-        folder / "features.npy",
-        name=cities.city_name(folder) if stem.lower() == "triads" else stem,
+        store / "features.npy",
+        name=stem if is_named else cities.city_name(folder),
         origin=_read_origin(folder) or ("synthetic" if encoder == "synthetic" else "own"),
         encoder=encoder,
         date_order=options.date_order,
-        stages=read_stages(folder, matrix.shape[1]),
-        read_columns=partial(read_other_columns, file.absolute(), options),
-        read_attributes=partial(quality.read_quality, folder.absolute()),
-        read_negatives=partial(negatives.Negatives.read, drawn) if drawn.exists() else None,
+        stages=read_stages(store, matrix.shape[1]),
+        **readers,
     )
+    return replace(dataset, folder=folder)
 
 
 def _prepared_city(path: Path) -> Path | None:
@@ -93,9 +107,11 @@ def dataset_files(path: Path) -> list[Path]:
     if pickles := _prepared_city(path):
         return [pickles]
     table = require_table(path)
+    folder = dataset_folder(table)
     names = "features.npy", "features.json", "dataset.json"
-    optional = credits.FILE, negatives.FILE, quality.FILE
-    return [table, *(table.parent / name for name in (*names, *optional))]
+    optional = "items.csv", credits.FILE, negatives.FILE, quality.FILE
+    files = [folder / name for name in (*names, *optional)]
+    return files if table == folder else [table, *files]
 
 
 def wanted_encoder(folder: Path) -> str | None:

@@ -163,7 +163,7 @@ def describe(dataset: Dataset, split: Split) -> dict[str, int]:
     ):
         train, validation = train + validation, 0
     return {
-        "users": len(dataset.user_ids),
+        "users": len(dataset.user_ids) if dataset.has_users else 0,
         "items": len(dataset.item_ids),
         "photos": len(dataset),
         "dim": dataset.features.width,

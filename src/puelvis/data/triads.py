@@ -1,6 +1,10 @@
-"""Reads a table of (user, item, photo) triads."""
+"""Reads who took which photo of which item: from a table, or from a folder for each item."""
 
 import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +12,19 @@ import pandas as pd
 
 from puelvis.core.errors import InputError, some
 from puelvis.data.cities import raw_files
-from puelvis.io.formats import PARQUET, SUFFIXES
-from puelvis.io.ids import IDS, warn_of_lookalikes
-from puelvis.io.images import is_url, photo_file
+from puelvis.io.files import write_bytes
+from puelvis.io.formats import PARQUET, SUFFIXES, open_table
+from puelvis.io.headers import Wanted
+from puelvis.io.ids import IDS, visible, warn_of_lookalikes
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import Table, find_table, name_of, read_table
+from puelvis.io.text import read_text
 from puelvis.io.values import blanks
 
 log = logging.getLogger(__name__)
 
+NO_USER = "(no user) "
+"""Before a photo's id, the placeholder for its user where a table names none. It is never shown."""
 PARTS = ("train", "validation", "test")
 _PART_SPELLINGS = {
     "training": "train",
@@ -25,30 +33,49 @@ _PART_SPELLINGS = {
     "dev": "validation",
 }
 _SEVERAL_URLS = r"""(?i)https?://.*[\s,;|]["']?https?://|^[\[{]\s*(?:["'{\]}]|https?://)"""
-_PICTURE = r"\.(?:jpe?g|png|webp|gif|heic|avif|tiff?)"
+_PHOTO_PATH = "photo-path.txt"
+_LAYOUTS = "A dataset is a folder that holds triads.csv, or a folder of photos for each item."
+_NO_TRIADS = ("", "items", "attribution", "features", "quality", "covers")
+_PICTURE = r"\.(?:jpe?g|png|webp|gif|hei[cf]|avif|bmp|tiff?)"
 _SEVERAL_FILES = rf"""(?i)^[^:]*{_PICTURE}["']?\s*[,;|].*{_PICTURE}"""
 
 
+def is_placeholder(user: str) -> bool:
+    return user.startswith(NO_USER)
+
+
 def require_table(path: Path) -> Path:
-    """Return the table of a dataset, given its folder or the table itself."""
+    """Return the table of a dataset, given its folder or the table itself.
+
+    A folder with a folder of photos for each item needs no table, and is returned as it is.
+    """
     if not path.exists():
         state = "is a link that leads nowhere" if path.is_symlink() else "does not exist"
-        raise InputError(f"{path} {state}. A dataset is a folder that holds triads.csv.")
-    if path.is_dir() and (table := find_table(path, "triads")):
+        raise InputError(f"{path} {state}. {_LAYOUTS}")
+    if path.is_dir() and (table := find_table(path, "triads") or find_table(path, "photos")):
         return table
     if raw_files(path):
         raise InputError(
             f"{path} is a raw city: import and embed it first, with `puelvis import {path} OUT` "
             "and `puelvis embed OUT`."
         )
-    if path.name.lower().endswith(PARQUET if path.is_dir() else (*SUFFIXES, ".txt")):
-        return path
-    if path.is_dir():
-        raise InputError(
-            f"{path} holds no triads.csv (or .tsv, .parquet, .xlsx, .jsonl). Name your table so, "
-            "or give the table's own path."
-        )
-    raise InputError(f"{path} is no table. Name a dataset's folder, unzipped, or its triads.csv.")
+    if not (path.is_dir() or path.name.lower().endswith((*SUFFIXES, ".txt"))):
+        raise InputError(f"{path} is no table. Name a dataset's folder, unzipped, or its table.")
+    if is_item_folders(path):
+        _check_item_folders(path)
+    return path
+
+
+def is_item_folders(source: Table) -> bool:
+    """Whether what `require_table` returned is a folder for each item, rather than a table."""
+    return (
+        isinstance(source, Path) and source.is_dir() and not source.name.lower().endswith(PARQUET)
+    )
+
+
+def dataset_folder(table: Path) -> Path:
+    """Return where the photos' paths start, and where the dataset's other files lie."""
+    return table if is_item_folders(table) else table.parent
 
 
 def read_triads(
@@ -59,13 +86,27 @@ def read_triads(
     The column `row` counts the data rows, and `address` holds each photo's URL or its path from
     `folder`, which for a file is the one that it lies in.
     """
-    table, name = read_table(source, IDS, ["split", "date", "url"], table_options), name_of(source)
+    name, template = name_of(source), table_options.photo_path
+    if isinstance(source, Path):
+        folder = dataset_folder(source)
+        if not template and (folder / _PHOTO_PATH).is_file():
+            template = read_text(folder / _PHOTO_PATH).strip()
+    if is_item_folders(source):
+        table = _list_photos(source)
+    else:
+        optional = ["user", "split", "date", "url", "caption"]
+        table = read_table(source, ["item", "photo"], optional, table_options)
+    if "user" not in table or (table["user"] == "").all():
+        table["user"] = NO_USER + table["photo"]
+    if "caption" in table:
+        table["caption"] = visible(table["caption"].mask(blanks(table["caption"]), ""))
     data_rows = len(table)
-    table["row"], table["address"] = np.arange(data_rows), table["photo"]
-    if "url" in table:
-        urls, folder = table.pop("url"), source.parent if isinstance(source, Path) else folder
-        if table_options.url_column or _are_addresses(urls, table["photo"], folder or Path()):
-            table["address"] = urls.mask(blanks(urls), table["photo"])
+    table["row"] = np.arange(data_rows)
+    if template and not table_options.url_column:
+        table["address"] = _fill_in(template, table)
+    else:
+        table["address"] = _addresses(table, folder or Path(), bool(table_options.url_column))
+    table = table.drop(columns="url", errors="ignore")
     blank = (table[IDS] == "").any(axis="columns")
     if blank.any():
         log.warning(
@@ -75,25 +116,53 @@ def read_triads(
         table = table[~blank]
     if table.empty:
         raise InputError(f"{name} has no row with a user, an item and a photo.")
-    table = _with_one_photo_a_row(table, name)
+    if not is_item_folders(source):
+        table = _drop_lists(table, name)
     if "split" in table:
         table = _read_parts(table, name)
     check_repeats(table, name)
-    for column in IDS:
+    for column in ("item", "photo") if is_placeholder(table["user"].iloc[0]) else IDS:
         warn_of_lookalikes(table[column], name)
     return table, data_rows
 
 
-def _are_addresses(urls: pd.Series, photos: pd.Series, folder: Path) -> bool:
-    """A column `url` may well be each photo's page, or its restaurant's."""
-    sample = photos.iloc[:: len(photos) // 20 + 1]
-    if any(is_url(photo) or photo_file(folder, photo) for photo in sample):
-        return False
-    given = ~blanks(urls)
-    return 2 * urls[given].nunique() > photos[given].nunique()
+def keep_photo_path(folder: Path, table_options: TableOptions) -> None:
+    """Note the --photo-path that `embed` was given, so that no later command needs it."""
+    if table_options.photo_path:
+        write_bytes(folder / _PHOTO_PATH, f"{table_options.photo_path}\n".encode())
 
 
-def _with_one_photo_a_row(table: pd.DataFrame, source: str) -> pd.DataFrame:
+def _fill_in(template: str, table: pd.DataFrame) -> pd.Series:
+    """Return --photo-path for each row."""
+    texts = re.split(r"{(photo|item|user)}", template.replace("\\", "/"))
+    if "photo" not in texts[1::2] or re.search("[{}]", "".join(texts)):
+        raise InputError(
+            f"--photo-path {template!r} must hold {{photo}}, and may hold {{item}} and {{user}}, "
+            "as in 'photos/{item}/{photo}.jpg'."
+        )
+    addresses = texts[0]
+    for column, text in zip(texts[1::2], texts[2::2], strict=True):
+        addresses = addresses + table[column] + text
+    return addresses
+
+
+def _addresses(table: pd.DataFrame, folder: Path, is_named: bool) -> pd.Series:
+    """Take the column `url`, unless it may well be each photo's page, or its restaurant's."""
+    photos = table["photo"]
+    if "url" not in table:
+        return photos
+    urls, given = table["url"], ~blanks(table["url"])
+    if not is_named:
+        from puelvis.io.images import is_url, photo_file  # It loads the decoders.
+
+        sample = photos.iloc[:: len(photos) // 20 + 1]
+        are_addresses = any(is_url(photo) or photo_file(folder, photo) for photo in sample)
+        if are_addresses or 2 * urls[given].nunique() <= photos[given].nunique():
+            return photos
+    return urls.where(given, photos)
+
+
+def _drop_lists(table: pd.DataFrame, source: str) -> pd.DataFrame:
     """Leave out a cell of several URLs, for which a host may well give the first one's picture."""
     # pandas runs a pattern with \s in Python, so a plain one narrows the rows down first.
     addresses = table["address"][table["address"].str.contains(r"[\t ,;|\[{]")]
@@ -128,7 +197,7 @@ def _read_parts(table: pd.DataFrame, source: str) -> pd.DataFrame:
 def check_repeats(table: pd.DataFrame, source: object) -> None:
     """Refuse a photo whose rows disagree on its user, item or part."""
     repeated = table[table["photo"].duplicated(keep=False)]
-    for column in table.columns.intersection(["user", "item", "split"]):
+    for column in [name for name in ("user", "item", "split") if name in table]:
         versions = repeated.drop_duplicates(["photo", column])
         if len(clash := versions[versions["photo"].duplicated(keep=False)]):
             photo = clash["photo"].iloc[0]
@@ -138,3 +207,80 @@ def check_repeats(table: pd.DataFrame, source: object) -> None:
                 f"({some(rows[column])}; {rows.index.name or 'row'}s {some(rows.index)}). Keep one "
                 "of those rows."
             )
+
+
+def _check_item_folders(folder: Path) -> None:
+    """Refuse a folder that is more likely meant otherwise, since its items would be wrong."""
+    wanted = Wanted(["item", "photo"], [], TableOptions())
+    for file in sorted(folder.iterdir()):
+        if file.name.lower().endswith(SUFFIXES) and file.name.partition(".")[0] not in _NO_TRIADS:
+            try:
+                header = open_table(file, wanted, None).header
+            except InputError:
+                continue
+            if not wanted.count_missing(header):
+                raise InputError(
+                    f"{folder} holds no triads.csv, but the table {file.name}. Name it so, or give "
+                    "its own path. To take each folder for an item, move the table away."
+                )
+    items = [each.name for each in _item_folders(folder) if next(_pictures(each), None)]
+    if not items:
+        raise InputError(
+            f"{folder} holds no triads.csv (or .tsv, .parquet, .xlsx, .jsonl), and no folder of "
+            "photos. Put each item's photos into a folder named after it, or give a table's path."
+        )
+    if len(items) == 1 and items[0].lower() in ("photos", "images", "img", "pictures"):
+        raise InputError(
+            f"{folder} holds no triads.csv, and {items[0]!r} is hardly an item. If it holds a "
+            f"folder for each item, name {folder / items[0]}."
+        )
+
+
+def _list_photos(folder: Path) -> pd.DataFrame:
+    """Return `item` and `photo`, which is the path from the folder, spelt alike on any system."""
+    rows, unusable = [], [path.name for path in folder.iterdir() if _is_picture(path.name)]
+    for item in _item_folders(folder):
+        for path in _pictures(item):
+            photo = unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
+            if re.search(r"[\\\r\n\ud800-\udfff]|^\s", photo):
+                unusable.append(photo)
+            else:
+                rows.append((photo.partition("/")[0].strip(), photo))
+    if unusable:
+        log.warning(
+            f"{folder}: left out {len(unusable):,} photos that lie in no item's folder, or whose "
+            f"names are no plain Unicode text ({some(unusable)})."
+        )
+    return pd.DataFrame(sorted(rows), columns=["item", "photo"], dtype="str").rename_axis("row")
+
+
+def _item_folders(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if path.is_dir() and _is_searched(path)]
+
+
+def _pictures(folder: Path) -> Iterator[Path]:
+    for home, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if _is_searched(Path(home, name))]
+        yield from (Path(home, name) for name in names if _is_picture(name))
+
+
+def _is_searched(folder: Path) -> bool:
+    """Systems keep thumbnails in hidden folders, and `export` may have written among the photos."""
+    is_hidden = folder.name.startswith((".", "__MACOSX", "@eaDir"))
+    return not (is_hidden or os.path.exists(folder / "export.json"))  # noqa: PTH110 (never raises)
+
+
+def _is_picture(name: str) -> bool:
+    return bool(re.fullmatch(rf"(?is)[^.].*{_PICTURE}", name))
+
+
+def read_item_names(folder: Path, encoding: str | None) -> pd.Series:
+    """Return the names in a dataset's items.csv, by item. A bad file gives a warning, and none."""
+    try:
+        if file := find_table(folder, "items"):
+            table = read_table(file, ["item", "name"], [], TableOptions(encoding=encoding))
+            table = table[table["name"] != ""].drop_duplicates("item", keep="last")
+            return visible(table["name"]).set_axis(table["item"])
+    except (InputError, OSError) as error:
+        log.warning(f"Items go by their ids, and not by their names: {error}")
+    return pd.Series(dtype="str")

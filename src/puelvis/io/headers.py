@@ -17,6 +17,15 @@ SYNONYMS: dict[str, Sequence[str]] = {
     "date": ["date", "timestamp", "datetime", "time", "createdat", "reviewdate", "uploadedat"],
     "url": ["url", "path", "file", "filename", "filepath", "src"],
     "split": ["split"],
+    "name": [
+        "name",
+        "title",
+        "itemname",
+        "restaurantname",
+        "hotelname",
+        "productname",
+        "placename",
+    ],
     "author": ["credit", "author", "photographer"],
     "source": ["source"],
     "licence": ["licence", "license"],
@@ -31,7 +40,11 @@ SYNONYMS: dict[str, Sequence[str]] = {
 """Any other column has only its own name, in any case and spacing."""
 VISITOR = ["user", "visitor", "viewer", "rater", "editor", "customer", "member", "username"]
 """The synonyms of `user` where that is who saw a photo, and not who took it."""
-_NEAR_MISSES = {"propensity": "propens|prob(?!lem)"}
+_NEAR_MISSES = {
+    "propensity": "propens|prob(?!lem)",
+    "user": r"^(member|owner|creator|contributor|account|person|uid|(creat|upload|post)edby)(id)?$"
+    r"|^(user|author|customer|reviewer)(key|no|number|uuid|ref|hash|email)$",
+}
 """Optional columns that change the result so much that no header like theirs is passed over."""
 _LENIENT = ["date", "time", "url", "author"]
 """Optional columns for which a table may well have two candidates, such as two kinds of date."""
@@ -56,6 +69,9 @@ class Wanted:
         names = [*chain(*self.choices), *optional]
         self.flags = {name: getattr(table_options, f"{name}_column", None) for name in names}
         words = {**SYNONYMS, **(synonyms or {})}
+        self.guarded = [name for name in _NEAR_MISSES if name in optional]
+        if "user" in (synonyms or ()) and "user" in self.guarded:  # It wants no uploader.
+            self.guarded.remove("user")
         self.spellings = {name: _spellings(name, words.get(name), names) for name in names}
 
     def count_missing(self, header: list[str]) -> int:
@@ -77,12 +93,12 @@ class Wanted:
                 if name in needed or name not in _LENIENT or _plain(header[places[0]]) == name:
                     raise InputError(problem)
                 log.warning(f"{problem} Until then, none of them is.")
-        for name, pattern in _NEAR_MISSES.items():
-            near = [cell for cell in header if re.search(pattern, _plain(cell))]
-            if near and fits.get(name) == []:
+        for name in self.guarded:
+            near = [cell for cell in header if re.search(_NEAR_MISSES[name], _plain(cell))]
+            if near and not fits[name]:
                 raise InputError(
-                    f"{source}: {some(near)} may be the {name} column. Rename it to {name!r} if it "
-                    "is, and to something unlike that if it is not."
+                    f"{source}: {some(near)} may be the {name} column. If it is, rename it to "
+                    f"{name!r}{_or_flag(name)}. If it is not, give it a name less like that."
                 )
         return {name: places[0] for name, places in fits.items() if len(places) == 1}
 

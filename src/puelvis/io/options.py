@@ -16,6 +16,9 @@ class TableOptions(Config):
     url_column: str | None = Field(
         None, description="Header of the photos' URLs or paths, where they are not their ids."
     )
+    photo_path: str | None = Field(
+        None, description="Makes a photo's path or URL from its ids, such as 'photos/{photo}.jpg'."
+    )
     date_column: str | None = Field(None, description="Header of the dates' column.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
         None, description="How to read a date such as 01/02/2024 or 24-12-31."

@@ -75,8 +75,8 @@ def read_table(
 
 
 def read_other_columns(source: Table, table_options: TableOptions) -> pd.DataFrame:
-    """Return every column but the three ids, as text under its own header, indexed by photo."""
-    wanted, name = Wanted(IDS, [], table_options), name_of(source)
+    """Return every column but the ids, as text under its own header, indexed by photo."""
+    wanted, name = Wanted(["item", "photo"], ["user"], table_options), name_of(source)
     raw = open_table(source, wanted, table_options.encoding)
     places = wanted.places(raw.header, name)
     others = [n for n, cell in enumerate(raw.header) if cell.strip() and n not in places.values()]

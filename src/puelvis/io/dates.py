@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pyarrow
+from pyarrow.compute import extract_regex
 
 from puelvis.core.errors import InputError
 from puelvis.io.values import blanks
@@ -24,9 +25,9 @@ _YEAR_FIRST = "%Y %m %d"
 _CLEAR_FORMATS = [_YEAR_FIRST, "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y"]
 _SPANISH_MONTHS = {"ene": "jan", "abr": "apr", "ago": "aug", "dic": "dec"}
 _FILLERS = r"\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|del?|of)\b|(?<=\d)(?:st|nd|rd|th)\b"
-_CLOCK = re.compile(
+_CLOCK = (
     r"[ T-](?P<hour>\d\d?)[:.](?P<minute>\d\d)"
-    r"(?:[:.](?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?(?![.\d])\s*(?P<half>[AaPp][Mm]\b)?\s*"
+    r"(?:[:.](?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?\s*(?P<half>[AaPp][Mm]\b)?\s*"
     # JavaScript, Go and Java add the zone's name to its offset.
     r"(?:(?:GMT|UTC)? ?(?P<offset>[+-]\d\d?(?::?\d\d)?|Z)(?: ?[(\[].*| [A-Z]{3,5}$| [+-]\d+$)?"
     r"|(?P<zone>[A-Z][\w/-]+))?"
@@ -45,7 +46,7 @@ def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") 
         return iso
     place, lines = f"{source}, {texts.index.name or 'line'}", texts.index
     texts = texts.astype("str").reset_index(drop=True)
-    spelt = texts[~blanks(texts) & (texts != "0")].str.slice(0, 100)
+    spelt = texts[~blanks(texts) & (texts != "0")].str.slice(0, 100).str.normalize("NFKC")
     if spelt.empty:
         raise InputError(f"{source} has no date in its date column. Fill it in.")
     codes, values = pd.factorize(spelt)
@@ -126,10 +127,13 @@ def _read_words(texts: pd.Series, order: str | None) -> tuple[pd.Series, np.ndar
     iso = pd.to_datetime(texts.where(is_iso), format="ISO8601", utc=True, errors="coerce")
     dates = iso.dt.tz_localize(None).dt.as_unit("us")
     rest = texts[dates.isna()]
-    days = _day_words(rest)
+    codes, spellings = pd.factorize(rest.str.replace(_CLOCK, " ", regex=True))
+    days = _day_words(pd.Series(spellings))
     orders = [_ORDERS[order]] if order else _ORDERS.values()
     formats = [*_CLEAR_FORMATS, *(each for pair in orders for each in pair)]
     readings = pd.DataFrame({f: pd.to_datetime(days, format=f, errors="coerce") for f in formats})
+    is_impossible = days.str.fullmatch(r"\d+ \d+ \d+") & readings.isna().all(axis="columns")
+    readings = readings.take(codes).set_axis(rest.index)
     counts = readings.count()
     counts[_YEAR_FIRST] += dates.count()
     best = readings[counts.index[counts == counts.max()]]
@@ -138,16 +142,13 @@ def _read_words(texts: pd.Series, order: str | None) -> tuple[pd.Series, np.ndar
     if dates.count() and best.columns[0] != _YEAR_FIRST:
         dates[:] = pd.NaT
     dates[rest.index] = _add_clock(best.iloc[:, 0].dt.as_unit("us"), rest)
-
-    is_impossible = days.str.fullmatch(r"\d+ \d+ \d+") & readings.isna().all(axis="columns")
-    is_junk = is_impossible | ~rest.str.contains(_LIKE_A_DATE)
+    is_junk = ~rest.str.contains(_LIKE_A_DATE) | is_impossible.to_numpy()[codes]
     return dates, is_junk.reindex(texts.index, fill_value=False).to_numpy()
 
 
 def _day_words(texts: pd.Series) -> pd.Series:
-    """Reduce "Monday, 25th March 2024 10:00" to "25 mar 2024"."""
-    words = texts.str.replace(_CLOCK, " ", regex=True).str.lower()
-    words = words.str.replace(_FILLERS, " ", regex=True)
+    """Reduce "Monday, 25th March 2024" to "25 mar 2024"."""
+    words = texts.str.lower().str.replace(_FILLERS, " ", regex=True)
     words = words.str.replace(r"([a-z]{3})[a-z]+", r"\1", regex=True)
     words = words.str.replace(r"[\s,./:年月日-]+", " ", regex=True).str.strip()
     return words.replace(_SPANISH_MONTHS, regex=True)
@@ -155,15 +156,16 @@ def _day_words(texts: pd.Series) -> pd.Series:
 
 def _add_clock(days: pd.Series, texts: pd.Series) -> pd.Series:
     """Add the time of day that each text gives, and turn its zone into UTC."""
-    clock = texts.str.extract(_CLOCK).astype("str")
-    hour, minute, second = (clock[n].astype(float).fillna(0) for n in ("hour", "minute", "second"))
+    clock = pd.Series(pd.arrays.ArrowExtensionArray(extract_regex(pyarrow.array(texts), _CLOCK)))
+    clock = clock.struct.explode().astype("str").fillna("").set_axis(texts.index)
+    hour, minute = (("0" + clock[name]).astype(float) for name in ("hour", "minute"))
+    second = ("0" + clock["second"] + "." + clock["fraction"]).astype(float)
     half = clock["half"].str.lower()
-    hour = hour.where(half.isna(), hour % 12 + 12 * (half == "pm"))
-    fraction = ("0." + clock["fraction"].fillna("0")).astype(float)
-    seconds = 3600 * hour + 60 * minute + second + fraction
+    hour = hour.where(half == "", hour % 12 + 12 * (half == "pm"))
+    seconds, zones = 3600 * hour + 60 * minute + second, clock["offset"] + clock["zone"]
     is_valid = (hour < 24) & (minute < 60) & (second < 61)
     times = days + pd.to_timedelta(seconds.where(is_valid), unit="s").dt.as_unit("us")
-    for name, local in times.groupby(clock["offset"].fillna(clock["zone"])):
+    for name, local in times.groupby(zones.mask(zones == "")):
         if zone := _find_zone(str(name)):
             is_summer = [True] * len(local)  # Of the hour that comes twice.
             zoned = local.dt.tz_localize(zone, is_summer, "shift_forward")

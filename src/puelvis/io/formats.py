@@ -125,7 +125,8 @@ def _open_text(path: Path, text: str, wanted: Wanted) -> RawTable:
     if '\\"' in text:
         text = "\n".join(map(_double_quotes, text.split("\n")))
     top = text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]
-    found = {mark: _find_header(_split(top, mark), wanted) for mark in ",;\t|"}
+    marks = [",", *(mark for mark in ";\t|" if any(mark in line for line in top))]
+    found = {mark: _find_header(_split(top, mark), wanted) for mark in marks}
     delimiter = min(found, key=lambda mark: found[mark].rank)
     _, first_line, header = found[delimiter]
     data = text[sum(len(line) + 1 for line in top[: first_line - 1]) :].encode()
@@ -141,8 +142,9 @@ def _open_text(path: Path, text: str, wanted: Wanted) -> RawTable:
             for block in pd.read_csv(io.BytesIO(data), names=names, chunksize=rows, **options):
                 cells = block.to_numpy()
                 heights = np.ones(len(cells), int)
-                if has_quotes:  # A quoted value may run over several lines.
-                    heights += ["".join(row).count("\n") for row in cells.tolist()]
+                for column in cells.T if has_quotes else ():  # A value may span several lines.
+                    if "\n" in "".join(column):
+                        heights += [cell.count("\n") for cell in column]
                 lines = pd.Index(line + heights.cumsum() - heights, name="line")
                 line += heights.sum()
                 yield _data_rows(cells, lines, header, places, path)

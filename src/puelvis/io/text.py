@@ -69,7 +69,9 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise InputError(f"{path}, line {line}: the text is not {encoding}.") from error
-    return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").rstrip("\x1a\0"))
+    for line_end in ("\r\r\n", "\r\n", "\r") if "\r" in text else ():
+        text = text.replace(line_end, "\n")
+    return text.replace("\ufeff", "").rstrip("\x1a\0")
 
 
 def _decode(data: bytes, path: Path) -> str:

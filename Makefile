@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 QUICK := --dim 64 --max-epochs 30
-AGAINST_LIBRARIES := tests/encoders/test_timm.py tests/encoders/test_siglip.py
+AGAINST_LIBRARIES := $(wildcard tests/encoders/test_timm.py tests/encoders/test_siglip*.py)
 WITH_OLDEST := tests/api tests/compat tests/io tests/site/serving/test_serving.py
 
 .PHONY: install photos demo test test-slow test-photos test-oldest lint smoke
@@ -33,7 +33,7 @@ photos: .venv-photos/.installed
 	$(PYTHON) -m venv --clear .venv-oldest
 	sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > .venv-oldest/oldest.txt
 	.venv-oldest/bin/pip install --quiet --no-compile --constraint .venv-oldest/oldest.txt \
-		--editable ".[serve]" duckdb httpx2 hypothesis polars pytest pytest-xdist zstandard
+		--editable ".[serve,heic]" duckdb httpx2 hypothesis polars pytest pytest-xdist zstandard
 	touch $@
 
 # Always on the small synthetic cities, whatever lies under data/.

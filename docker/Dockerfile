@@ -15,7 +15,7 @@ COPY docker/start.sh /usr/local/bin/start.sh
 RUN useradd --create-home --uid 1000 elvis && install --directory --owner elvis /project
 USER elvis
 WORKDIR /project
-# The default encoder's weights, so that embedding and uploads need no model hub.
+# The weights of the encoder `fast`. The default one's are 1.5 GB, and are fetched on first use.
 RUN python -c "from puelvis.encoders.weights import RESNET18; RESNET18.load()"
 ENTRYPOINT ["start.sh"]
 CMD ["puelvis", "--help"]

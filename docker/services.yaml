@@ -58,7 +58,8 @@ services:
     <<: *app
     profiles: [serve]
     # /review's choices, and the log of SERVE_FLAGS="--log clicks", lie in the volume `served`.
-    command: serve /model --photos /photos --host 0.0.0.0 --choices choices.parquet ${SERVE_FLAGS:-}
+    command: serve /model --photos /photos --host 0.0.0.0 --allow-host localhost
+      --choices choices.parquet ${SERVE_FLAGS:-}
     environment:
       PUELVIS_TOKEN: ${PUELVIS_TOKEN:-}
     ports: ["127.0.0.1:8000:8000"]

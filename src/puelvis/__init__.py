@@ -40,12 +40,13 @@ if TYPE_CHECKING:
     from puelvis.models.losses import Loss as Loss
     from puelvis.report.report import Benchmark as Benchmark
     from puelvis.sampling.base import Sampler as Sampler
+    from puelvis.sampling.pu import PU as PU
     from puelvis.site.explainer import Explainer as Explainer
     from puelvis.site.explainer import Pick as Pick
     from puelvis.site.pages.diff import Diff as Diff
     from puelvis.site.picks.stage import Signal as Signal
     from puelvis.studies.compare import Comparison as Comparison
-    from puelvis.studies.findings import SearchResult as SearchResult
+    from puelvis.studies.search import SearchResult as SearchResult
     from puelvis.training.datamodule import PhotoDataModule as PhotoDataModule
     from puelvis.training.result import Result as Result
 
@@ -72,8 +73,9 @@ _NAMES = {
     "site.picks.stage": "Signal",
     "report.report": "Benchmark",
     "sampling.base": "Sampler",
+    "sampling.pu": "PU",
     "studies.compare": "Comparison",
-    "studies.findings": "SearchResult",
+    "studies.search": "SearchResult",
     "training.datamodule": "PhotoDataModule",
     "api.lightning": "RankingModule",
     "training.result": "Result",

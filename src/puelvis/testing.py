@@ -19,8 +19,8 @@ from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.evaluation.cases import Cases
 from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.models.losses import loss_class
-from puelvis.sampling.pools import Pools
+from puelvis.models.losses import make_loss
+from puelvis.sampling.batchers import Pools
 from puelvis.site.explainer import Explainer
 from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
@@ -146,7 +146,7 @@ class LossContract(_Contract):
 
     def _loss(self, positive: Tensor, negative: Tensor, weights: Tensor) -> Tensor:
         settings = Settings.of({"loss": self.plug_in, **self.settings})
-        return loss_class(str(settings.loss))(**settings.own("loss"))(positive, negative, weights)
+        return make_loss(settings)(positive, negative, weights)
 
     def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
         scores = torch.randn(32, 7, generator=torch.Generator().manual_seed(0))

@@ -6,8 +6,9 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
-from builders import dataset_of, random_triads, write_dataset
+from builders import dataset_of, random_triads, random_vectors, write_dataset
 from pydantic import Field
 from runs import train
 
@@ -294,3 +295,127 @@ def test_a_new_setting_leaves_the_keys_of_the_second_release_alone():
     ]
     assert job(model="elvis", precision="32-true").key == job(model="elvis").key
     assert job(model="elvis", precision="bf16-mixed").key != job(model="elvis").key
+
+
+def test_finished_runs_by_style_are_not_passed_off_as_the_papers_rule():
+    """The keys are those of the third release, whose default was style."""
+    staged = puelvis.Dataset.from_frame(random_triads(0), random_vectors(240), stages=(4, 8))
+
+    def pu(dataset, **asked):
+        asked = Settings.of({"preset": "paper", "sampler": "pu", **asked})
+        return Job(dataset, make_split(dataset, Protocol()), asked, Protocol())
+
+    default, style = pu(staged), pu(staged, **{"sampler.space": "style"})
+    assert default.key != style.key == "3451f7febe63eff8"
+    assert pu(DATASET).key == "d04f6f9f1e0bcae5"
+    assert default.tags["departures_from_paper"] == "none"
+    assert style.tags["departures_from_paper"] == "sampler.space style (published: plain)"
+
+
+@pytest.mark.parametrize("default", [10.0, None])
+def test_a_samplers_own_percentile_is_the_setting(default):
+    class ByNumber(puelvis.Sampler):
+        percentile: float | None = default
+
+        def admits(self, users, photos):
+            return photos % 100 >= self.percentile
+
+    for percentile in (20, 90):
+        found = train(sampler=ByNumber, percentile=percentile).diagnostics["rejected"]
+        assert found == pytest.approx(percentile / 100, abs=0.06)
+    with pytest.raises(InputError, match="is spelt percentile"):
+        train(sampler=ByNumber, set={"sampler.percentile": 90})
+
+
+def test_a_models_own_dim_is_the_setting():
+    class Narrow(MFElvis):
+        dim: int = 2
+
+    assert train(model=Narrow, dim=5).fitted.scorer.dim == 5
+    assert train(model=Narrow, dim=None).fitted.scorer.dim == 2
+
+
+def test_a_value_that_would_be_lost_is_refused():
+    class Deaf(Hinge):
+        def __init__(self, **settings):
+            pass
+
+    class ByArgument(Hinge):
+        def __init__(self, power=1, **settings):
+            super().__init__(**settings)
+            self.power = power
+
+    with pytest.raises(InputError, match=r"margin was set to 3\.0, but is 1\.0"):
+        train(loss=Deaf, set={"loss.margin": 3})
+    with pytest.raises(InputError, match="power is no setting"):
+        train(loss=ByArgument(power=2))
+    assert train(loss=ByArgument()).losses
+
+
+@pytest.mark.parametrize(
+    ("asked", "name"),
+    [
+        ({"percentile": 50}, "percentile"),
+        ({"sampler": "pu", "set": {"sampler.space": "style"}}, "sampler.space"),
+        ({"batching": "paper", "block_size": 4}, "block_size"),
+        ({"model": "taste", "user_pace": 3}, "user_pace"),
+    ],
+)
+def test_a_setting_that_a_run_cannot_use_is_named(asked, name, caplog):
+    train(**asked)
+    assert f"makes no use of {name}." in caplog.text
+
+
+class Tempered(puelvis.Loss):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.temperature = torch.nn.Parameter(torch.ones(()))
+
+    def __call__(self, positive, negative, weights):
+        return LOSSES["bpr"]()(self.temperature * positive, self.temperature * negative, weights)
+
+
+class TemperedInItsBody(puelvis.Loss):
+    temperature = torch.nn.Parameter(torch.ones(()))
+    __call__ = Tempered.__call__
+
+
+@pytest.mark.parametrize("loss", [Tempered, TemperedInItsBody])
+def test_a_losss_parameter_is_trained_and_saved(loss):
+    first, again = (train(loss=loss, epochs=2, out="m") for _ in range(2))
+    learnt = first.fitted.weights["loss.temperature"]
+    assert 1 != learnt == again.fitted.weights["loss.temperature"]
+    assert job(model="elvis", loss=loss).corrections == ["loss parameters"]
+
+
+class Watching(puelvis.Sampler):
+    seen: ClassVar = []
+
+    def observe(self, model):
+        self.model = model
+        self.seen.append(model)
+
+    def admits(self, users, photos):
+        return photos % 2 == self.model.epoch % 2
+
+
+@pytest.mark.parametrize(("model", "batching"), [("elvis", "paper"), ("taste", "blocked")])
+def test_a_sampler_sees_the_model_before_each_epochs_draws(model, batching):
+    class Parities(pl.Callback):
+        def on_train_batch_start(self, trainer, module, batch, number):
+            vectors = batch.vectors[batch.candidates[:, 1:][batch.mask[:, 1:]]].numpy()
+            of_epoch = module.data.train.features[:][trainer.current_epoch % 2 :: 2]
+            assert np.isin(vectors[:, 0], of_epoch[:, 0]).all()
+
+    Watching.seen.clear()
+    result = train(
+        model=model, sampler=Watching, batching=batching, epochs=2, callbacks=[Parities()]
+    )
+    assert [each.epoch for each in Watching.seen] == [0, 1, 2]
+    first, *_, last = (each.score(np.array([3, 0]), np.array([7, 9])) for each in Watching.seen)
+    assert (first != last).all()
+    train_ = result.fitted.train
+    user = DATASET.user_ids[train_.dataset_users[3]]
+    assert last[0] == pytest.approx(result.explainer.score(user, train_.features[7:8])[0], abs=1e-3)
+    with pytest.raises(InputError, match="observes a model"):
+        puelvis.negatives(DATASET, out="n.csv", sampler=Watching)

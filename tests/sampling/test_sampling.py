@@ -8,7 +8,7 @@ from builders import all_of, dataset_of, random_triads, random_vectors, triads
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puelvis import Dataset, PhotoDataModule, Sampler
+from puelvis import PU, Dataset, PhotoDataModule, Sampler
 from puelvis.core.arrays import Groups, unit
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
@@ -75,13 +75,34 @@ def test_pu_is_the_papers_rule(percentile):
     assert 0.1 < found.mean() < 0.9
 
 
-def test_by_subject_pu_is_the_papers_rule_on_the_last_stage():
+def test_pu_compares_staged_vectors_as_they_are_unless_told():
     table, vectors = random_triads(0), random_vectors(240)
     staged = all_of(Dataset.from_frame(table, vectors, stages=(4, 8)))
-    last = all_of(Dataset.from_frame(table, vectors[:, 4:]))
-    by_subject = verdicts(fitted("pu", staged, **{"sampler.space": "subject"}), staged)
-    assert (by_subject == verdicts(fitted("pu", last), last)).all()
-    assert (by_subject != verdicts(fitted("pu", staged), staged)).any()
+    plain, subject, style = (
+        verdicts(fitted("pu", staged, **asked), staged)
+        for asked in ({}, {"sampler.space": "subject"}, {"sampler.space": "style"})
+    )
+    for found, columns in (plain, vectors), (subject, vectors[:, 4:]):
+        without_stages = all_of(Dataset.from_frame(table, columns))
+        assert (found == verdicts(fitted("pu", without_stages), without_stages)).all()
+    assert (style != plain).any()
+
+
+@pytest.mark.parametrize("method", ["admits", "cosine"])
+def test_a_subclass_of_pu_is_obeyed_by_the_fast_form(method):
+    class ByAdmits(PU):
+        def admits(self, users, photos):
+            return super().admits(users, photos) & (photos % 2 == 0)
+
+    class ByCosine(PU):
+        def cosine(self, users, photos):
+            return np.where(photos % 2, 1, super().cosine(users, photos))
+
+    train = all_of(dataset_of(random_triads(0)))
+    sampler = (ByAdmits if method == "admits" else ByCosine)(Settings())
+    sampler.fit(train)
+    negatives = epoch_of(BlockedBatcher(train, sampler, Settings()))
+    assert set(negatives[negatives >= 0] % 2) == {0}
 
 
 def test_pu_never_admits_a_copy_of_a_users_only_photo():
@@ -91,13 +112,14 @@ def test_pu_never_admits_a_copy_of_a_users_only_photo():
 
 
 @pytest.mark.parametrize("sampler", ["pu", "pu-calibrated"])
-def test_the_scale_of_a_stage_decides_nothing(sampler):
+def test_by_style_the_scale_of_a_stage_decides_nothing(sampler):
+    asked = {"sampler.space": "style"} if sampler == "pu" else {}
     table, vectors = random_triads(0), random_vectors(240)
     trains = [
         all_of(Dataset.from_frame(table, vectors * np.repeat([1, scale], 6), stages=(6, 6)))
         for scale in (1, 256)
     ]
-    first, second = (verdicts(fitted(sampler, train), train) for train in trains)
+    first, second = (verdicts(fitted(sampler, train, **asked), train) for train in trains)
     assert (first == second).mean() > 0.99
     assert 0.05 < first.mean() < 0.95
 

@@ -56,6 +56,8 @@ def test_a_run_holds_everything(cli, store, city_folder, city):
         "0",
         "blocked",
     ]
+    for name in ("train_seconds", "peak_memory_mb"):
+        assert metrics[name] == result["metrics"][name] > 0
     assert metrics["test_auc"] == result["metrics"]["auc"]
     assert {
         "validation_ndcg_at_10",
@@ -76,7 +78,7 @@ def test_a_run_holds_everything(cli, store, city_folder, city):
 def test_the_seed_decides_the_metrics_and_they_come_with_intervals(cli, toy):
     flags = ("train", toy, *QUICK, "--epochs", 2, "--no-track")
     first, again, other = (cli(*flags, "--seed", seed, "--json").json for seed in (0, 0, 1))
-    assert first["metrics"] == again["metrics"] != other["metrics"]
+    assert first["intervals"] == again["intervals"] != other["intervals"]
     assert (
         "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**first["intervals"]["auc"]) in cli(*flags).out
     )

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import pytorch_lightning as pl
@@ -13,7 +15,9 @@ from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, Mode
 from pytorch_lightning.loggers import CSVLogger
 from runs import train
 
+import puelvis
 from puelvis import InputError, PhotoDataModule, RankingModule
+from puelvis.sampling.uniform import Uniform
 
 DATASET = dataset_of(random_triads(0))
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False}
@@ -146,3 +150,53 @@ def test_a_large_dataset_is_validated_a_few_items_at_a_time_with_the_same_result
     for name in ("LARGE", "_PHOTOS_AT_ONCE"):
         monkeypatch.setattr(f"puelvis.training.resources.{name}", 50)
     assert train(epochs=None, max_epochs=2).validation == pytest.approx(whole.validation)
+
+
+def test_a_runs_cost_includes_its_sampler_and_no_earlier_run():
+    class Dear(Uniform):
+        def fit(self, train):
+            held, until = np.ones(300_000_000, np.uint8), time.process_time() + 0.5
+            while time.process_time() < until:
+                time.sleep(held[0] * 1e-5)
+
+    dear, cheap = train(sampler=Dear).metrics, train().metrics
+    assert dear["train_seconds"] > 0.5
+    assert dear["peak_memory_mb"] > cheap["peak_memory_mb"] + 250
+
+
+def test_the_module_holds_no_float64_which_apples_gpus_lack():
+    module, types = RankingModule("taste", dim=8), set()
+    pl.Trainer(max_epochs=1, **BARE).fit(module, PhotoDataModule(DATASET))
+    module._apply(lambda tensor: types.add(tensor.dtype) or tensor)
+    assert types == {torch.float32}
+
+
+def test_data_without_repeat_users_trains_at_once_without_lightning():
+    code = """
+import sys, numpy, pandas, puelvis
+frame = pandas.DataFrame({"user": range(60), "item": [*"abc"] * 20, "photo": range(60)})
+dataset = puelvis.Dataset.from_frame(frame, numpy.random.rand(60, 8))
+result = puelvis.train(dataset, out="m", track=False)
+assert "fewer than 20 users" in str(result) and result.metrics == {}
+assert result.explainer.explain("new", "a", vectors=dataset.features[:1])[0].personalised
+assert not {"pytorch_lightning", "torchmetrics", "mlflow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_model_is_saved_although_the_filters_leave_no_case(caplog):
+    sparse = dataset_of(random_triads(0, users=100))
+    with pytest.raises(InputError, match="--min-user-photos"):
+        puelvis.train(sparse, epochs=1, track=False)
+    assert puelvis.train(sparse, epochs=1, track=False, out="m").metrics == {}
+    assert "there is no test" in caplog.text
+
+
+def test_a_model_of_too_few_users_starts_afresh_once_there_are_enough():
+    puelvis.train(DATASET.subset(DATASET.user < 5), track=False, all_data=True, out="m")
+    assert puelvis.train(DATASET, track=False, all_data=True, from_="m").losses["select_loss"]
+
+
+def test_a_result_says_why_it_ran_no_epoch():
+    assert "no epoch did better" in str(train(model="taste", epochs=None, max_epochs=1, lr=1e-20))
+    assert "needs no training" in str(train(model="centroid", epochs=None))

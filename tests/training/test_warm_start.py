@@ -67,7 +67,7 @@ def test_without_new_photos_nothing_changes():
     newer = train(BEFORE, from_="old")
     shutil.rmtree("old")
     torch.testing.assert_close(newer.fitted.scorer.state_dict(), older.fitted.scorer.state_dict())
-    assert newer.metrics == older.metrics
+    assert newer.cases.equals(older.cases)
 
 
 def test_no_photo_that_the_older_model_read_is_tested(caplog):

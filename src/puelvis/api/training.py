@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from os import PathLike
 from pathlib import Path
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from pytorch_lightning import Callback
 
     from puelvis.site.model.model import SavedModel
-    from puelvis.site.model.record import Record
+    from puelvis.site.registry.versions import Registry
     from puelvis.tracking.run import Upload
     from puelvis.tracking.store import Store
     from puelvis.training.job import Job
@@ -70,10 +71,8 @@ def train(
     from puelvis.site.edits.trained import make_saved_model
     from puelvis.site.explainer import Explainer
     from puelvis.studies.tracked import Workspace, failure_recorded, run_job, with_original_recipe
-    from puelvis.training.fit import Hooks
-    from puelvis.training.job import Job
+    from puelvis.training.job import Hooks, Job
     from puelvis.training.resolve import with_model
-    from puelvis.training.run import run
 
     asked, protocol, hardware, table_options, policy = sort_keywords(
         settings, Settings, Protocol, Hardware, TableOptions, Policy
@@ -85,7 +84,8 @@ def train(
     if out:
         check_target(as_path(out))
     older = local_model(str(from_)) if from_ else None
-    named = _record_of(register) if register else None
+    registry = _open_registry() if register else None
+    named = registry.record(registry.check(register)) if registry and register else None
     moderation = Moderation(optional_path(out), older, policy, restore, named)
     if hardware.is_follower:
         logging.getLogger("puelvis").setLevel(logging.ERROR)
@@ -97,14 +97,15 @@ def train(
         split = make_split(data, protocol)
         job = Job(data, split, asked, protocol, "all-data" if all_data else "test", hardware)
         if older:
-            job = _go_on_from(older, job)
+            job = _go_on_from(older, job, afresh=getattr(moderation, "starts_afresh", False))
         elif track:
             job = with_original_recipe(job)
-        log.info(f"Training {job.name}. Settings: {job.settings.summary()}.")
-        log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
+        job = _within_what_the_data_teaches(job, saves=bool(out or register))
+        _announce(job)
         tags = {"identical_vectors": count_leaks(data, job.split)}
     if hardware.is_follower:
-        return run(job, Hooks(Workspace.of(job).folder if track else None, callbacks=callbacks))
+        folder = Workspace.of(job).folder if track else None
+        return run_job(job, None, hooks=Hooks(folder, callbacks=callbacks))
 
     @cache
     def saved_model(result: "Result") -> "SavedModel":
@@ -122,8 +123,9 @@ def train(
     result = run_job(job, store, tags=tags, hooks=Hooks(callbacks=callbacks), log_model=log_model)
     if out or older:  # The older model is read now, while it is sure to be there.
         saved_model(result)
-    if register:
-        result.registered = _register(result, register, saved_model(result).record)
+    if registry and register:
+        version = registry.register(result.run_id or "", register, saved_model(result).record)
+        result.registered = version.uri
     for doubt in result.doubts():
         log.warning(doubt)
     result.saved = str(out) if out else None
@@ -137,21 +139,48 @@ def _open_store(*, may_be_down: bool = False) -> "Store":
     return Store(may_be_down=may_be_down)
 
 
-def _record_of(target: str) -> "Record":
+def _open_registry() -> "Registry":
     from puelvis.site.registry.versions import Registry
 
-    registry = Registry(_open_store())
-    return registry.record(registry.check(target))
+    return Registry(_open_store())
 
 
-def _register(result: "Result", target: str, record: "Record") -> str:
-    from puelvis.site.registry.versions import Registry
+def _within_what_the_data_teaches(job: "Job", *, saves: bool) -> "Job":
+    """Skip a test for which the data has no case, unless a test is all that the user wants."""
+    name, filters = job.dataset.name, {"min_user_photos", "min_candidates"}
+    if not getattr(job.dataset, "has_users", True) and job.plug_ins["model"].reads == "id":
+        raise InputError(
+            f"{job.settings.model} learns a vector for each user, and {name} names no users. "
+            "Leave out --model."
+        )
+    may_skip = job.has_few_repeat_users or (saves and not filters & job.protocol.given().keys())
+    is_usual = job.goal == "test" and job.protocol.scenario == "in-matrix"
+    if not (may_skip and is_usual) or job.has_test_cases():
+        return job
+    if job.has_few_repeat_users:
+        log.info(f"{name} has too few users of several items for a test, so all photos are used.")
+    else:
+        log.warning(
+            f"No test case of {name} passes the filters, so there is no test, as with --all-data. "
+            "To have one, lower --min-user-photos or --min-candidates."
+        )
+    return replace(job, goal="all-data")
 
-    return Registry(_open_store()).register(result.run_id or "", target, record).uri
+
+def _announce(job: "Job") -> None:
+    from puelvis.training.resolve import unused
+
+    log.info(f"Training {job.name}. Settings: {job.settings.summary()}.")
+    log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
+    if names := unused(job.asked, job.settings):
+        log.warning(f"This run makes no use of {', '.join(names)}.")
 
 
-def _go_on_from(folder: Path, job: "Job") -> "Job":
+def _go_on_from(folder: Path, job: "Job", *, afresh: bool) -> "Job":
     from puelvis.site.edits.trained import warm_start, with_settings_of
 
     older = storage.load(folder)
-    return warm_start(older, with_settings_of(older, job))
+    job = with_settings_of(older, job)
+    # Going on from a model that had too few users would never run an epoch.
+    has_outgrown = older.about.get("had_few_users") and not job.has_few_repeat_users
+    return job if afresh or has_outgrown else warm_start(older, job)

@@ -81,7 +81,8 @@ def first_key(job: "Job") -> str | None:
     before = job.values_before_settings | {"loss": classes["model"].loss}
     newer = settings.model_dump(exclude=_SETTINGS) | protocol.model_dump(exclude=_PROTOCOL)
     is_revised = any(is_ours(plug_in) and plug_in.revision > 1 for plug_in in classes.values())
-    if job.start or is_revised or any(value != before.get(name) for name, value in newer.items()):
+    is_newer = any(value != before.get(name) for name, value in newer.items())
+    if job.start or job.corrections or is_revised or is_newer:
         return None
     classes.pop("loss", None)
     try:

@@ -90,6 +90,23 @@ def own_defaults(plug_in: type) -> dict[str, Any]:
     return {name: getattr(plug_in, name) for name in _validators(plug_in)}
 
 
+def settings_of(instance: object) -> dict[str, Any]:
+    """Return the settings that an instance was given, from which each run makes its own."""
+    kind = type(instance)
+    given = {name: getattr(instance, name) for name in own_defaults(kind).keys() & vars(instance)}
+    try:
+        rebuilt = vars(kind(**given))
+    except TypeError:
+        rebuilt = {}
+    for name, value in vars(instance).items():
+        if isinstance(value, _PLAIN) and name not in given and rebuilt.get(name, ...) != value:
+            raise InputError(
+                f"{kind.__name__}.{name} is no setting, so its value {value} would be lost. "
+                f"Declare it in the class, as in `{name}: {type(value).__name__} = {value!r}`."
+            )
+    return given
+
+
 def check_settings(kind: str, plug_in: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Return all of a class's settings, with `values` converted to their types and put in."""
     settings, validators = own_defaults(plug_in), _validators(plug_in)
@@ -115,6 +132,19 @@ def configure(plug_in: object, kind: str, values: Mapping[str, Any]) -> None:
     """Give an instance the values that were asked for."""
     settings = check_settings(kind, type(plug_in), values)
     vars(plug_in).update({name: settings[name] for name in values})
+
+
+def check_configured(plug_in: object, values: Mapping[str, Any]) -> None:
+    """Refuse an instance that has its default where another value was asked for."""
+    kind = type(plug_in)
+    for name, value in values.items():
+        held, default = getattr(plug_in, name), getattr(kind, name)
+        asked = _validators(kind)[name].validate_python(value) if name != "percentile" else value
+        if isinstance(held, _PLAIN) and held == default != asked:
+            raise InputError(
+                f"{kind.__name__}.{name} was set to {asked}, but is {held}. Its __init__ must pass "
+                "its arguments on to super().__init__, and nothing may overwrite the setting."
+            )
 
 
 @cache
@@ -211,6 +241,3 @@ def _outline(value: object, module: str, seen: set[int]) -> object:
     else:
         return type(value).__name__
     return [_outline(part, module, seen) for part in parts]
-
-
-checked = check_settings

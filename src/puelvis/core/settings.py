@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.plugins import KINDS, PlugIn, name_of, own_defaults
+from puelvis.core.plugins import KINDS, PlugIn, name_of, settings_of
 
 
 class Protocol(Config):
@@ -119,8 +119,7 @@ class Settings(Config):
             if isinstance(given := values.get(kind), type):
                 values[kind] = name_of(given)
             elif isinstance(given, PlugIn) and kind == "loss":
-                names = own_defaults(type(given)).keys() & vars(given)
-                values = {f"loss.{name}": getattr(given, name) for name in names} | values
+                values = {f"loss.{n}": v for n, v in settings_of(given).items()} | values
                 values[kind] = name_of(type(given))
             elif isinstance(given, PlugIn):
                 raise InputError(f"Pass the {kind}'s class, {type(given).__name__}, itself.")
@@ -129,6 +128,8 @@ class Settings(Config):
     @model_validator(mode="after")
     def _refuse_unknown(self) -> Self:
         for name in self.model_extra or ():
+            if name == "sampler.percentile":
+                raise InputError("sampler.percentile: that setting is spelt percentile.")
             if not self.takes(name):
                 raise unknown_name("setting", name, type(self).model_fields)
         return self

@@ -32,11 +32,8 @@ class Scorer(nn.Module, PlugIn, ABC):
     """The settings in which it differs from the general defaults."""
     published: ClassVar[Mapping[str, Any] | None] = None
     """The settings of --preset paper, for a model that has a published recipe."""
-    space: ClassVar[Mapping[str, Sequence[Any]]] = {
-        "lr": (1e-3, 5e-4, 1e-4, 5e-5, 1e-5),
-        "dim": (64, 128, 256, 512, 1024),
-    }
-    """What `tune` searches. This one is the paper's."""
+    space: ClassVar[Mapping[str, Sequence[Any]] | None] = None
+    """What `tune` searches, in place of the paper's grid."""
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         """`users` is the number of user ids to learn, and `features` the vectors' width."""

@@ -25,6 +25,7 @@ from puelvis.core.arrays import (
     take_rows,
 )
 from puelvis.data.features import Features
+from puelvis.data.split import Train
 from puelvis.models.fitted import FittedScorer
 from puelvis.models.formulas import Users
 
@@ -78,6 +79,11 @@ class People:
     item: IntArray
     seen: IntArray
     """The photos from which what is usual for an item may be learnt."""
+
+    @classmethod
+    def of(cls, train: Train) -> Self:
+        users = np.arange(len(train.by_user))
+        return cls(users, train.by_user, users[:0], train.user, train.item, train.photos)
 
 
 @dataclass(frozen=True)
@@ -191,6 +197,15 @@ class BatchScorer:
         scores[self.asarray(~direct)] = total / max(len(crowd), 1)
         if direct.any():
             scores[self.asarray(direct)] = self.score(users[direct], *part(direct))
+        return scores
+
+    def score_pairs(self, users: IntArray, photos: IntArray) -> np.ndarray:
+        """Score each photo for its user, as the only candidate of a list."""
+        scores, lengths = np.empty(len(users), np.float32), np.ones(len(users), int)
+        for chunk in self.chunks(users, lengths):
+            mask = self.asarray(np.ones((len(chunk), 1), bool))
+            found = self.score(users[chunk], self.gather(photos[chunk, None]), mask)
+            scores[chunk] = as_numpy(found)[:, 0]
         return scores
 
     def users(self, users: IntArray, items: IntArray | None = None) -> Users:

@@ -61,13 +61,12 @@ class FittedScorer:
         object.__setattr__(self, "settings", Settings.of({**values, **self.settings.given()}))
 
     @classmethod
-    def of(cls, scorer: "Scorer | Self", loss: Any = None) -> Self:
-        """Take over a torch scorer's weights, and those of its loss."""
+    def of(cls, scorer: "Scorer | Self", weights: Mapping[str, Any] | None = None) -> Self:
+        """Take over a torch scorer, with its own `weights` unless others are given."""
         if isinstance(scorer, cls):
             return scorer
         module: Any = scorer
-        tensors = module.state_dict() | (loss.state_dict(prefix=LOSS_PREFIX) if loss else {})
-        weights = {name: as_numpy(tensor) for name, tensor in tensors.items()}
+        weights = {n: as_numpy(tensor) for n, tensor in (weights or module.state_dict()).items()}
         plug_in = None if is_ours(type(module)) else module.cpu().eval()
         return cls(module.settings, *module.built_for, weights, plug_in)
 

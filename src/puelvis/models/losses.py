@@ -1,18 +1,21 @@
 """What a loss is, and those that come with the package."""
 
+import copy
+import inspect
 from abc import ABC, abstractmethod
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from puelvis.core.plugins import PlugIn, configure, find
+from puelvis.core.plugins import PlugIn, check_configured, configure, find
+from puelvis.core.settings import Settings
 
 
-class Loss(PlugIn, ABC):
-    """Turns a batch's scores into the number that training lowers."""
+class Loss(nn.Module, PlugIn, ABC):
+    """Turns a batch's scores into the number that training lowers. Its parameters are learnt."""
 
     listwise: ClassVar[bool] = False
     """Whether it needs distinct negatives of the positive's own item alone, like a test case.
@@ -21,6 +24,16 @@ class Loss(PlugIn, ABC):
     """
     gives_logits: ClassVar[bool] = False
     """Whether it makes a score the logit of authorship, which then has a mean squared error."""
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        """Register parameters wherever they are made, in the class's body too."""
+        loss = super().__new__(cls)
+        nn.Module.__init__(loss)
+        for name, part in inspect.getmembers_static(cls):
+            if isinstance(part, nn.Parameter | nn.Module):
+                own = vars(loss)[name] = copy.deepcopy(part)  # No two runs may share it.
+                (loss._modules if isinstance(part, nn.Module) else loss._parameters)[name] = own
+        return loss
 
     def __init__(self, **settings: Any) -> None:
         configure(self, "loss", settings)
@@ -92,3 +105,9 @@ LOSSES: dict[str, type[Loss]] = {
 
 def loss_class(loss: str | type[Loss]) -> type[Loss]:
     return find("loss", loss, LOSSES, Loss) if isinstance(loss, str) else loss
+
+
+def make_loss(settings: Settings) -> Loss:
+    loss = loss_class(str(settings.loss))(**settings.own("loss"))
+    check_configured(loss, settings.own("loss"))
+    return loss

@@ -1,7 +1,8 @@
 """What a negative sampler is."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,17 @@ from puelvis.core.errors import InputError
 from puelvis.core.plugins import PlugIn, configure
 from puelvis.core.settings import Settings
 from puelvis.data.split import Train
+
+
+class Snapshot(NamedTuple):
+    """The model as it stands before an epoch. It does not change as the training goes on."""
+
+    epoch: int
+    """The number of epochs that it has been trained for."""
+    score: Callable[[IntArray, IntArray], FloatArray]
+    """Maps users and photos, pair by pair, to their scores."""
+    encoded: FloatArray
+    """Each training photo as the model encodes it."""
 
 
 class Sampler(PlugIn, ABC):
@@ -24,7 +36,7 @@ class Sampler(PlugIn, ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         configure(self, "sampler", settings.own("sampler"))
-        if self.percentile is not None and settings.percentile is not None:
+        if settings.percentile is not None:
             self.percentile = settings.percentile
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -37,6 +49,9 @@ class Sampler(PlugIn, ABC):
 
     def fit(self, train: Train) -> None:
         """Learn what `admits` needs. Users and photos are numbered as in `train`."""
+
+    def observe(self, model: Snapshot) -> None:
+        """Look at the model before each epoch, whose negatives are then drawn anew."""
 
     @abstractmethod
     def admits(self, users: IntArray, photos: IntArray) -> BoolArray:
@@ -66,6 +81,14 @@ def admit_all(self: Sampler, users: IntArray, photos: IntArray) -> BoolArray:
 
 def is_weighting(sampler: type[Sampler]) -> bool:
     return sampler.weights is not Sampler.weights
+
+
+def is_observing(sampler: type[Sampler]) -> bool:
+    return sampler.observe is not Sampler.observe
+
+
+def uses_percentile(sampler: type[Sampler]) -> bool:
+    return any("percentile" in vars(each) for each in sampler.__mro__ if each is not Sampler)
 
 
 def as_verdicts(sampler: Sampler, answer: Any, shape: tuple[int, ...]) -> BoolArray:

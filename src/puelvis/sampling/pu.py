@@ -26,8 +26,9 @@ class PU(Sampler):
     """Admits a photo that is further from the user's centroid than most of their own."""
 
     percentile: float = 10.0
-    space: Literal["style", "subject"] = "style"
-    """Where vectors have stages: compare all of them whitened, or the last alone, as it is."""
+    space: Literal["plain", "subject", "style"] = "plain"
+    """The paper compares the vectors as they are. Where they have stages, "subject" compares the
+    last stage alone, and "style" all of them whitened."""
 
     def fit(self, train: Train) -> None:
         self.features = self._features_in_space(train)
@@ -63,7 +64,7 @@ class PU(Sampler):
 
     def _features_in_space(self, train: Train) -> Features:
         features = train.features
-        if not features.stages:
+        if self.space == "plain" or not features.stages:
             return features
         if self.space == "subject":
             return Features(features.matrix[:, features.content], features.rows)

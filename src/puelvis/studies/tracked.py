@@ -10,13 +10,11 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
-from pytorch_lightning.loggers import Logger
 
 from puelvis.compat.runs_0_1 import all_keys, as_first_released, first_key
 from puelvis.core.errors import InputError
@@ -24,10 +22,9 @@ from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, home, read_json, write_json
 from puelvis.tracking import Abandoned
 from puelvis.training.checkpoint import save_tensors
-from puelvis.training.fit import Hooks
-from puelvis.training.job import Job
-from puelvis.training.result import Result
-from puelvis.training.run import run
+from puelvis.training.job import Hooks, Job
+from puelvis.training.resources import COST
+from puelvis.training.result import Result, fit_in_closed_form
 
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun, Upload
@@ -54,6 +51,7 @@ def run_job(
     The run keeps its cases and its scorer's weights. With `log_model`, which gets the result and an
     empty folder before anything that the store could refuse, it keeps figures and that model.
     """
+    run = _runner(job)
     if store is None:
         return run(job, hooks)
     with _open_run(job, store, name or job.title, tags or {}) as (record, workspace):
@@ -61,7 +59,7 @@ def run_job(
             hooks or Hooks(),
             folder=workspace.folder,
             best_weights=workspace.folder / _WEIGHTS if job.goal == "trial" else None,
-            logger=partial(RunLogger, record),
+            log_curves=record.log_curves,
         )
         result = run(job, hooks)
         result.run_id = record.id or None
@@ -70,10 +68,10 @@ def run_job(
         for curve, losses in result.losses.items():
             record.complete_curve(curve, losses)
         metrics = _add_prefix("validation_", result.validation) | {"epochs": result.epochs}
-        record.log(metrics=metrics | _add_prefix("sampler_", result.diagnostics))
+        record.log(metrics=metrics | _add_prefix("sampler_", result.diagnostics) | result.cost)
         record.log_folder(_write_artifacts(result, workspace, has_model=bool(log_model)))
-        if result.metrics or upload:
-            record.log_outcome(_add_prefix("test_", result.metrics), upload)
+        tested = {name: value for name, value in result.metrics.items() if name not in COST}
+        record.log_outcome(_add_prefix("test_", tested), upload)
     return result
 
 
@@ -91,7 +89,8 @@ def finished_result(job: Job, store: Store | None) -> Result | None:
         return {n.removeprefix(prefix): v for n, v in logged.items() if n.startswith(prefix)}
 
     epochs, run_id = int(logged["epochs"]), found.info.run_id
-    return Result(job, epochs, cases, named("validation_"), named("sampler_"), run_id=run_id)
+    validation, cost = named("validation_"), {n: logged[n] for n in COST if n in logged}
+    return Result(job, epochs, cases, validation, named("sampler_"), run_id=run_id, cost=cost)
 
 
 def with_original_defaults(jobs: Sequence[Job], store: Store | None) -> list[Job]:
@@ -104,14 +103,6 @@ def with_original_defaults(jobs: Sequence[Job], store: Store | None) -> list[Job
         return Workspace.of(job).is_begun or any(map(store.finished, all_keys(job)))
 
     return earlier if any(map(is_begun, earlier)) and not any(map(is_begun, jobs)) else list(jobs)
-
-
-as_begun = with_original_defaults
-
-
-def run_trial(job: Job, store: Store, parent: str, observer: Any, name: str) -> dict[str, float]:
-    tags = {"mlflow.parentRunId": parent}
-    return run_job(job, store, name=name, tags=tags, hooks=Hooks(observer=observer)).validation
 
 
 def with_original_recipe(job: Job) -> Job:
@@ -135,6 +126,15 @@ def failure_recorded(store: Store | None, city: str, *, unless: bool = False) ->
 
         with tracked(store, city, {"kind": "test", "city": city}):
             raise
+
+
+def _runner(job: Job) -> Callable[[Job, Hooks | None], Result]:
+    """Importing Lightning takes longer than all of a job that needs none."""
+    if job.goal == "all-data" and job.skips_epochs:
+        return lambda job, hooks: fit_in_closed_form(job)
+    from puelvis.training.run import run
+
+    return run
 
 
 @contextmanager
@@ -173,7 +173,7 @@ def _write_artifacts(result: Result, workspace: Workspace, *, has_model: bool) -
     if result.fitted is None:
         shutil.copy(workspace.folder / _WEIGHTS, folder)
     elif not has_model:
-        save_tensors(folder / _WEIGHTS, result.fitted.scorer.state_dict())
+        save_tensors(folder / _WEIGHTS, result.fitted.weights)
     if result.cases is not None:
         result.cases.to_parquet(folder / CASES, index=False)
     if result.cases is not None and has_model:
@@ -247,32 +247,3 @@ def _claim_workspace(job: Job) -> Iterator[Workspace]:
         yield workspace
     finally:
         lock.release()
-
-
-class RunLogger(Logger):
-    """Writes one phase's curves to a run. Unlike MLFlowLogger, it outlives an outage."""
-
-    def __init__(self, run: TrackedRun, phase: str) -> None:
-        super().__init__()
-        self._run, self._loss = run, "select_loss" if phase == "select" else "train_loss"
-
-    @property
-    def name(self) -> str:
-        return "pu-elvis"
-
-    @property
-    def version(self) -> str:
-        return "run"
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The run has them already, together with the protocol."""
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Log by epoch, counted from 1. Epoch 0 is the untrained model."""
-        named = {self._name(name): value for name, value in metrics.items() if name != "epoch"}
-        self._run.log(metrics=named, step=int(metrics.get("epoch", -1)) + 1)
-
-    def _name(self, name: str) -> str:
-        if name.startswith("val_"):
-            return f"epoch_validation_{name.removeprefix('val_')}"
-        return self._loss if name == "train_loss" else name

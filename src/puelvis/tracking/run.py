@@ -71,6 +71,11 @@ class TrackedRun:
 
         self._send(send)
 
+    def log_curves(self, points: Sequence[tuple[str, float, int]]) -> None:
+        """Log each name, value and step."""
+        measured = [_metric(*point) for point in points]
+        self._send(lambda: self._client.log_batch(self.id, measured))
+
     def complete_curve(self, name: str, values: Sequence[float]) -> None:
         """Log those steps of a curve, counted from 1, that an interruption kept from the store."""
 

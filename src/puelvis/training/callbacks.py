@@ -1,8 +1,9 @@
-"""What our own runs add to a Trainer: choosing the epoch, resuming, and a warm start."""
+"""What our own runs add to a Trainer: choosing the epoch, resuming, a warm start, and curves."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ import numpy as np
 import pandas as pd
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.loggers import Logger
 
 from puelvis.core.errors import InputError
 from puelvis.training.checkpoint import Checkpoint, FitState, save_tensors
 from puelvis.training.job import WarmStart
 from puelvis.training.module import ScorerModule
+from puelvis.training.resources import CostMeter
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,7 @@ BLOCKED_HINT = "This uses the paper's batching. --batching blocked is several ti
 _VALIDATIONS = 15
 _PATIENCE = 5
 _MUCH_NEW = 0.5
+_LOG_EVERY = 5
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,13 @@ class SelectEpoch(pl.Callback):
     """Notes the best epoch on validation, and stops the training once that lies far back.
 
     It validates about 15 times, or after `every_epoch`. Where the settings fix the epochs, the last
-    one counts as the best. Nothing else writes to the `state`.
+    one counts as the best.
     """
 
-    def __init__(self, state: FitState, best_weights: Path | None, every_epoch: bool) -> None:
+    def __init__(
+        self, state: FitState, meter: CostMeter, best_weights: Path | None, every_epoch: bool
+    ) -> None:
+        self.meter = meter
         self.state, self.best_weights, self.every_epoch = state, best_weights, every_epoch
         self.validation: dict[str, float] = {}
         """The metrics of this epoch, if it was validated."""
@@ -74,7 +81,7 @@ class SelectEpoch(pl.Callback):
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         state, settings = self.state, module.settings
         state.losses.append(module.epoch_loss())
-        state.epochs += 1
+        state.epochs, state.cost = state.epochs + 1, self.meter.read()
         is_stale = state.epochs - state.best_epoch > max(settings.max_epochs / 2, _PATIENCE)
         may_stop = settings.epochs is None and self.validation and self.is_past_plateau(module)
         if is_stale and may_stop:
@@ -166,3 +173,35 @@ class StartWarm(pl.Callback):
                 gradient._values().mul_(self._may_move[gradient._indices()[0]])
             else:
                 gradient.mul_(self._may_move)
+
+
+class CurveLogger(Logger):
+    """Hands a phase's curves on every few seconds, since a store is slower than a small epoch."""
+
+    name, version = "pu-elvis", "run"
+
+    def __init__(self, log_curves: Callable[[Any], None], phase: str) -> None:
+        super().__init__()
+        self._log_curves, self._sent_at = log_curves, time.monotonic()
+        self._loss = "select_loss" if phase == "select" else "train_loss"
+        self._points: list[tuple[str, float, int]] = []
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run has them already, together with the protocol."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Log by epoch, counted from 1. Epoch 0 is the untrained model."""
+        epoch = int(metrics.get("epoch", -1)) + 1
+        self._points += [(self._curve(n), v, epoch) for n, v in metrics.items() if n != "epoch"]
+        if time.monotonic() > self._sent_at + _LOG_EVERY:
+            self.finalize("running")
+
+    def finalize(self, status: str) -> None:
+        points, self._points, self._sent_at = self._points, [], time.monotonic()
+        if points:
+            self._log_curves(points)
+
+    def _curve(self, name: str) -> str:
+        if name.startswith("val_"):
+            return f"epoch_validation_{name.removeprefix('val_')}"
+        return self._loss if name == "train_loss" else name

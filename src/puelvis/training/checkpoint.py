@@ -31,6 +31,8 @@ class FitState:
     best_epoch: int = 0
     best: dict[str, float] = field(default_factory=dict)
     """The validation metrics of the best epoch."""
+    cost: dict[str, float] = field(default_factory=dict, compare=False)
+    """The time and the memory so far. The checkpoints of earlier releases lack it."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,10 @@ class Checkpoint:
         tensors = {f"weights/{name}": tensor for name, tensor in self.weights.items()}
         for number, slots in self.optimiser.items():
             tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in slots.items()}
-        state = json.dumps(asdict(self.state))
-        metadata = {"format": str(FORMAT), _STATE: state, "crc32": _checksum(tensors, state)}
+        fields = asdict(self.state)
+        cost, state = json.dumps(fields.pop("cost")), json.dumps(fields)
+        checksum = _checksum(tensors, state)
+        metadata = {"format": str(FORMAT), _STATE: state, "cost": cost, "crc32": checksum}
         save_tensors(path, tensors, metadata)
 
     @classmethod
@@ -58,13 +62,14 @@ class Checkpoint:
                 metadata = file.metadata() or {}
                 check_format(metadata, FORMAT, path)
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            cost = json.loads(metadata.get("cost", "{}"))
             whole = metadata["crc32"] == _checksum(tensors, metadata[_STATE])
-        except (SafetensorError, KeyError):
+        except (SafetensorError, KeyError, json.JSONDecodeError):
             whole = False
         if not whole:
             log.warning(f"{path} is damaged, so this phase starts again from its first epoch.")
             return None
-        checkpoint = cls(FitState(**json.loads(metadata[_STATE])), {}, {})
+        checkpoint = cls(FitState(**json.loads(metadata[_STATE]), cost=cost), {}, {})
         for name, tensor in tensors.items():
             kind, _, name = name.partition("/")
             if kind == "weights":

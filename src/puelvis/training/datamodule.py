@@ -132,7 +132,7 @@ class PhotoDataModule(pl.LightningDataModule):
     @cached_property
     def batcher(self) -> Batcher:
         settings, world_size = self.needs.settings, self.trainer.world_size if self.trainer else 1
-        sampler = fit_sampler(settings, self.train)
+        sampler = fit_sampler(settings, self.train, in_training=True)
         batcher = BATCHERS[settings.batching](
             self.train, sampler, settings, listwise=self.needs.listwise, world_size=world_size
         )

@@ -3,16 +3,14 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
+import torch._dynamo  # Lightning would import it within the first run, and so add to its cost.
 from pytorch_lightning import callbacks as stock
-from pytorch_lightning.loggers import Logger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
@@ -22,29 +20,19 @@ from puelvis.core.devices import check_precision, device_for
 from puelvis.core.settings import Hardware, Settings
 from puelvis.training.callbacks import (
     BLOCKED_HINT,
+    CurveLogger,
     Observer,
     ReportEpoch,
     SelectEpoch,
     StartWarm,
 )
 from puelvis.training.checkpoint import Checkpoint, FitState
-from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.job import WarmStart
+from puelvis.training.datamodule import PhotoDataModule
+from puelvis.training.job import Hooks, WarmStart
 from puelvis.training.module import ScorerModule
+from puelvis.training.resources import CostMeter
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Hooks:
-    """Whoever follows a run from outside. With none, it leaves no trace."""
-
-    folder: Path | None = None
-    """Holds each phase's checkpoint, from which it resumes."""
-    best_weights: Path | None = None
-    logger: Callable[[Phase], Logger] | None = None
-    observer: Observer | None = None
-    callbacks: Sequence[pl.Callback] = ()
 
 
 def fit(
@@ -56,14 +44,15 @@ def fit(
     start: WarmStart | None = None,
 ) -> tuple[ScorerModule, FitState]:
     """Train for `epochs`, unless validation stops it sooner. An older model may `start` it."""
-    hooks = hooks or Hooks()
+    hooks, hardware = hooks or Hooks(), hardware or Hardware()
     path = hooks.folder and hooks.folder / f"{data.phase}.safetensors"
     resumed = Checkpoint.load(path) if path else None
     state = resumed.state if resumed else FitState()
     if resumed:
         log.info(f"Resuming {data.phase} after epoch {state.epochs}.")
 
-    with _quietly(), torch.random.fork_rng(devices=[]):
+    meter = CostMeter(device_for(hardware.accelerator), state.cost)
+    with _quietly(), torch.random.fork_rng(devices=[]), meter:
         module = ScorerModule(settings)
         module.build(data, prepare=not (resumed or start))
         warm = [StartWarm(start, module)] if start else []
@@ -72,18 +61,19 @@ def fit(
 
         validates = data.validation_cases is not None
         theirs = _for_phase(hooks.callbacks, validates)
-        selection = SelectEpoch(state, hooks.best_weights, any(map(_monitors, theirs)))
+        selection = SelectEpoch(state, meter, hooks.best_weights, any(map(_monitors, theirs)))
         observers = [_progress(data, settings, epochs, state.epochs), hooks.observer]
         report = ReportEpoch(selection, [*filter(None, observers)], path, resumed)
+        curves = hooks.log_curves and CurveLogger(hooks.log_curves, data.phase)
         del resumed
         # A model that reads the user's photos is of use untrained, and training may harm it.
         tries_untrained = validates and settings.epochs is None and module.scorer.reads_history
         trainer = _trainer(
-            hardware or Hardware(),
+            hardware,
             max_epochs=epochs,
             precision=settings.precision,
             callbacks=[selection, report, *warm, *theirs],
-            logger=hooks.logger(data.phase) if hooks.logger else bool(theirs) and DummyLogger(),
+            logger=curves or (bool(theirs) and DummyLogger()),
             num_sanity_val_steps=int(tries_untrained and not state.best),
         )
         # All randomness derives from (seed, epoch), so the number is all that the loop needs.
@@ -95,6 +85,8 @@ def fit(
             trainer.fit(module, data)
         elif validates and not state.best:
             trainer.validate(module, data, verbose=False)
+        if not state.finished:
+            state.cost = meter.read()
     # The trainer and the optimiser refer to each other, and would hold their memory for long.
     for optimiser in trainer.optimizers:
         optimiser.state.clear()

@@ -1,21 +1,25 @@
 """What one run is asked to do, and the names under which it is found again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 
 from puelvis.compat.runs_0_1 import Release, original_values
 from puelvis.core.arrays import BoolArray
 from puelvis.core.hashing import digest
-from puelvis.core.plugins import KINDS, code_digest
+from puelvis.core.plugins import KINDS, code_digest, is_ours
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split, Train
 from puelvis.evaluation.cases import Cases
+from puelvis.models.losses import make_loss
+from puelvis.sampling.pu import PU
 from puelvis.training.resolve import (
     Overrides,
     Resolved,
@@ -25,6 +29,13 @@ from puelvis.training.resolve import (
     resolve,
 )
 
+if TYPE_CHECKING:
+    from pytorch_lightning import Callback
+
+    from puelvis.training.callbacks import Observer
+
+MIN_REPEAT_USERS = 20
+"""With fewer users of two or more reviews, validation cannot tell whether an epoch helps."""
 KEY_VERSION = 2
 """Raise it when a change outside the plug-ins changes the result of every run."""
 _FILTERS = {"min_user_photos", "min_candidates", "average"}
@@ -43,6 +54,19 @@ class WarmStart:
     """For each photo of the job's dataset, whether the older model was trained on it."""
     trained_photos: int | None
     """Format 2 of saved models noted only this number, and not which photos they were."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Whoever follows a run from outside. With none, it leaves no trace."""
+
+    folder: Path | None = None
+    """Holds each phase's checkpoint, from which it resumes."""
+    best_weights: Path | None = None
+    log_curves: Callable[[Sequence[tuple[str, float, int]]], None] | None = None
+    """Takes points of the curves, each as a name, a value and an epoch."""
+    observer: "Observer | None" = None
+    callbacks: "Sequence[Callback]" = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +95,18 @@ class Job:
     def plug_ins(self) -> dict[str, Any]:
         return plug_ins(self.settings)
 
+    @cached_property
+    def has_few_repeat_users(self) -> bool:
+        firsts = np.unique(self.dataset.review, return_index=True)[1]
+        return bool((np.bincount(self.dataset.user[firsts]) > 1).sum() < MIN_REPEAT_USERS)
+
+    @property
+    def skips_epochs(self) -> bool:
+        """Whether `taste` has too little to learn from, and is only fitted in closed form."""
+        is_open = self.settings.epochs is None and "max_epochs" not in self.asked.given()
+        is_fresh_taste = self.settings.model == "taste" and not self.start
+        return is_open and is_fresh_taste and self.goal != "trial" and self.has_few_repeat_users
+
     def has_test_cases(self) -> bool:
         fold = self.split.refit
         cases = Cases.of(self.dataset, fold, Train.of(self.dataset, fold.train))
@@ -80,7 +116,22 @@ class Job:
     def values_before_settings(self) -> dict[str, Any]:
         """For each setting, what runs did before it existed."""
         values = Settings().model_dump() | Protocol().model_dump() | class_values(self.plug_ins)
+        if issubclass(self.plug_ins.get("sampler", object), PU):
+            # "style" was the default, and without stages it has always meant "plain".
+            is_style = self.settings.stages or self.settings.own("sampler")["space"] == "style"
+            values["sampler.space"] = "style" if is_style else "plain"
         return values | original_values(self.plug_ins["model"])
+
+    @property
+    def corrections(self) -> list[str]:
+        """Name what earlier releases ignored in a user's plug-ins. Their runs do not count."""
+        sampler, loss, found = self.plug_ins.get("sampler"), self.plug_ins.get("loss"), []
+        if sampler and not is_ours(sampler) and self.settings.percentile != sampler.percentile:
+            found.append("percentile")
+        with torch.random.fork_rng(devices=[]):
+            if loss and not is_ours(loss) and list(make_loss(self.settings).parameters()):
+                found.append("loss parameters")
+        return found
 
     @property
     def is_trained(self) -> bool:
@@ -102,6 +153,7 @@ class Job:
             {name: value for name, value in values.items() if value != usual.get(name)},
             [self.goal, self.study, self.hardware.processes, self.start and self.start.id],
             [(plug_in.revision, code_digest(plug_in)) for plug_in in self.plug_ins.values()],
+            *self.corrections,
         )
 
     @property

@@ -22,8 +22,10 @@ from puelvis.evaluation.expected import Ranks
 from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
 from puelvis.io.files import check_format
 from puelvis.models.base import Scorer, Users
-from puelvis.models.batch_scorer import BatchScorer, Histories, encode_all
-from puelvis.models.losses import loss_class
+from puelvis.models.batch_scorer import BatchScorer, Histories, People, encode_all
+from puelvis.models.fitted import LOSS_PREFIX, FittedScorer
+from puelvis.models.losses import loss_class, make_loss
+from puelvis.sampling.base import Snapshot, is_observing
 from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch
 from puelvis.training.optimiser import Decay, LazyAdam, clip_gradients, cosine
 from puelvis.training.resolve import learnt_users, make_scorer
@@ -44,9 +46,9 @@ class ScorerModule(pl.LightningModule):
         super().__init__()
         self.settings = settings
         self.train_loss = _MeanLoss()
-        self.validation = nn.ModuleDict(
-            {"auc": AUC(), "ndcg_at_10": NDCGAtK(10), "recall_at_10": RecallAtK(10)}
-        )
+        metrics = {"auc": AUC(), "ndcg_at_10": NDCGAtK(10), "recall_at_10": RecallAtK(10)}
+        # Apple's GPUs have no float64.
+        self.validation = nn.ModuleDict({n: m.set_dtype(torch.float32) for n, m in metrics.items()})
         self.shared_multiplier = 1.0
         """A factor on the learning rate of all but the tables of users."""
         self.encoded: Tensor | None = None
@@ -132,7 +134,7 @@ class ScorerModule(pl.LightningModule):
     def _make_parts(self, shape: dict[str, Any]) -> None:
         settings, self.shape = self.settings, shape
         self.scorer = make_scorer(settings, shape["users"], shape["features"])
-        self.loss: Any = settings.loss and loss_class(settings.loss)(**settings.own("loss"))
+        self.loss: Any = settings.loss and make_loss(settings)
 
     def on_fit_start(self) -> None:
         self.data.move_features(self.device)
@@ -143,8 +145,20 @@ class ScorerModule(pl.LightningModule):
     def on_train_start(self) -> None:
         free_memory(self.data.dataset)
         self._batches_done = None
+        if self.trainer.fit_loop.restarted_mid_epoch:
+            self.show_sampler_the_model(self.current_epoch)
 
     # Around each epoch.
+
+    def on_train_epoch_start(self) -> None:
+        self.show_sampler_the_model(self.current_epoch)
+
+    def show_sampler_the_model(self, epoch: int) -> None:
+        sampler, train = self.data.batcher.pools.sampler, self.data.train
+        if is_observing(type(sampler)):
+            scorer = FittedScorer.of(copy.deepcopy(self.scorer).float())
+            frozen = BatchScorer(scorer, encode_all(scorer, train.features), People.of(train))
+            sampler.observe(Snapshot(epoch, frozen.score_pairs, frozen.encoded))
 
     def on_train_batch_start(self, batch: TrainingBatch, batch_idx: int) -> None:
         check_interrupted()
@@ -223,10 +237,15 @@ class ScorerModule(pl.LightningModule):
     # Checkpoints and copies.
 
     def weights(self) -> dict[str, Tensor]:
-        return self.scorer.state_dict()
+        """Return the scorer's, and those that its loss has learnt."""
+        of_loss = self.loss.state_dict(prefix=LOSS_PREFIX) if self.loss else {}
+        return self.scorer.state_dict() | of_loss
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
-        self.scorer.load_state_dict(weights)
+        """The loss keeps its own where these come from a training under another loss."""
+        of_loss = {n: weight for n, weight in weights.items() if n.startswith(LOSS_PREFIX)}
+        self.scorer.load_state_dict({n: w for n, w in weights.items() if n not in of_loss})
+        self.load_state_dict(of_loss, strict=False)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["puelvis"] = {

@@ -8,7 +8,14 @@ from pydantic import PrivateAttr
 
 from puelvis.compat.runs_0_1 import Release
 from puelvis.core.errors import InputError
-from puelvis.core.plugins import KINDS, check_settings, name_of, own_defaults
+from puelvis.core.plugins import (
+    KINDS,
+    check_configured,
+    check_settings,
+    is_ours,
+    name_of,
+    own_defaults,
+)
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Train
@@ -16,7 +23,8 @@ from puelvis.models import model_class
 from puelvis.models.base import Scorer
 from puelvis.models.losses import loss_class
 from puelvis.sampling import sampler_class
-from puelvis.sampling.base import DrawingSampler
+from puelvis.sampling.base import DrawingSampler, Sampler, is_observing, uses_percentile
+from puelvis.sampling.pu import PU
 
 PAPER = {
     "batch_size": 820,  # 32,768 rows, at 40 rows a positive.
@@ -108,7 +116,22 @@ def applies(name: str, asked: Settings) -> bool:
     if "loss" not in classes:
         model = model_class(asked.model)
         return name in ("model", "seed", *(model.space or ()), *model.defaults)
-    return name != "percentile" or sampler_class(asked.sampler).percentile is not None
+    return name != "percentile" or uses_percentile(classes["sampler"])
+
+
+def unused(asked: Settings, settings: Settings) -> list[str]:
+    """Name the settings that were asked for, and make no difference to a run with `settings`."""
+    classes = plug_ins(settings)
+    model, idle = classes["model"], set[str]()
+    if "loss" in classes:
+        is_listwise = classes["loss"].listwise or loss_class(model.loss).listwise
+        idle = {"block_size"} if settings.batching == "paper" else {"redraw"}
+        idle |= {"negatives"} if is_listwise and settings.batching == "blocked" else set()
+        if is_ours(model) and model.reads != "id":
+            idle |= {"standardise", "user_pace", "user_start", "sparse_updates"}
+        if issubclass(classes["sampler"], PU) and not settings.stages:
+            idle.add("sampler.space")
+    return [name for name in asked.given() if name in idle or not applies(name, settings)]
 
 
 def resolve(
@@ -128,6 +151,7 @@ def resolve(
     recipe, recipe_name = _recipe(chosen, dataset, release or Release())
 
     own = class_values(classes)
+    suggested, given = _share_with_model(suggested, own), _share_with_model(given, own)
     layers: list[Overrides] = [(own | recipe, recipe_name), (suggested, suggester), (given, GIVEN)]
     # What does not apply would only tell equal runs apart. A misspelt plug-in setting is an error.
     layers = [
@@ -180,6 +204,12 @@ def _scale_to_data(name: str, defaults: Mapping[str, Any], photos: int) -> dict[
     return recipe.given()
 
 
+def _share_with_model(values: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A model that declares its own `dim` or `dropout` gets the value of that general setting."""
+    shared = {f"model.{name}": value for name, value in values.items() if f"model.{name}" in own}
+    return shared | dict(values)
+
+
 def _is_kept(name: str, classes: Mapping[str, type], source: str) -> bool:
     return source == GIVEN and name.partition(".")[0] in classes
 
@@ -199,6 +229,8 @@ def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> 
     needed: list[Overrides] = []
     if issubclass(classes.get("sampler", object), DrawingSampler) and settings.batching != "paper":
         needed.append(({"batching": "paper"}, f"needed by the sampler {settings.sampler}"))
+    if is_observing(classes.get("sampler", Sampler)):
+        needed.append(({"redraw": True}, f"needed by the sampler {settings.sampler}"))
     if processes > 1 and "loss" in classes:  # NCCL cannot average sparse gradients.
         needed.append(({"sparse_updates": False}, "needed by several processes"))
     return needed
@@ -213,8 +245,9 @@ def departures(settings: Settings, protocol: Protocol) -> list[str]:
         published |= PAPER | dict(model.published) | {"loss": model.loss}
     elif settings.model != "random":
         notes.append(f"the model {settings.model}")
-    if settings.sampler == "pu":
-        published["percentile"] = sampler_class("pu").percentile
+    if settings.sampler in ("pu", name_of(PU)):
+        published["percentile"] = PU.percentile
+        published |= {"sampler.space": PU.space} if settings.stages else {}
     elif settings.sampler not in ("uniform", "published", "none"):
         notes.append(f"the sampler {settings.sampler}")
     ours = settings.model_dump() | protocol.model_dump()
@@ -234,4 +267,6 @@ def learnt_users(settings: Settings, dataset: Dataset, train: Train) -> list[str
 def make_scorer(settings: Settings, users: int, features: int) -> Scorer:
     """Build the model with the initial weights of its seed."""
     torch.manual_seed(settings.seed)
-    return model_class(settings.model)(users, features, settings)
+    scorer = model_class(settings.model)(users, features, settings)
+    check_configured(scorer, settings.own("model"))
+    return scorer

@@ -1,12 +1,17 @@
-"""What keeps the training of a large dataset within little more memory than its features."""
+"""Measures a training's time and memory, and keeps the memory close to that of the features."""
 
 import ctypes
 import gc
 import platform
+import threading
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -21,6 +26,52 @@ from puelvis.models.batch_scorer import HALVED_FROM, BatchScorer, encode_all
 
 LARGE = 100_000
 _PHOTOS_AT_ONCE = 20_000
+_SAMPLE_EVERY = 0.02
+SECONDS, MEMORY = COST = ("train_seconds", "peak_memory_mb")
+
+
+class CostMeter:
+    """Measures a block, on top of the cost `before` it.
+
+    On a CPU that is CPU seconds, and the resident memory of the process, mapped features included.
+    On a GPU it is seconds by the clock, and the memory that torch has allocated there.
+    """
+
+    def __init__(self, device: str, before: Mapping[str, float] | None = None) -> None:
+        self._is_gpu, self._before = device == "cuda", before or {}
+        self._clock = time.perf_counter if self._is_gpu else time.process_time
+        self._process, self._peak, self._ended = psutil.Process(), 0, threading.Event()
+
+    def __enter__(self) -> Self:
+        _trim_heap()  # What an earlier run has freed is not this one's.
+        if self._is_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        # The system's own peak is that of the whole process, and so of all its earlier runs too.
+        threading.Thread(target=self._watch, daemon=True).start()
+        self._started = self._clock()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._ended.set()
+
+    def read(self) -> dict[str, float]:
+        peak = torch.cuda.max_memory_allocated() if self._is_gpu else self._sample()
+        return add_costs(self._before, {SECONDS: self._clock() - self._started, MEMORY: peak / 1e6})
+
+    def _sample(self) -> int:
+        self._peak = max(self._peak, self._process.memory_info().rss)
+        return self._peak
+
+    def _watch(self) -> None:
+        while not self._ended.wait(_SAMPLE_EVERY):
+            self._sample()
+
+
+def add_costs(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    return {
+        SECONDS: first.get(SECONDS, 0) + second.get(SECONDS, 0),
+        MEMORY: max(first.get(MEMORY, 0), second.get(MEMORY, 0)),
+    }
 
 
 def free_memory(dataset: Dataset) -> None:
@@ -28,8 +79,12 @@ def free_memory(dataset: Dataset) -> None:
     if len(dataset) >= LARGE:
         gc.collect()  # A module and its Trainer keep each other alive.
         pa.default_memory_pool().release_unused()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        _trim_heap()
+
+
+def _trim_heap() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""What a run gives."""
+"""What a run gives. It imports no Lightning, which data that teaches no epoch never needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,16 +6,18 @@ from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from puelvis.core.errors import InputError
 from puelvis.core.results import as_lines
 from puelvis.data.split import Fold, Train
-from puelvis.evaluation import paired
-from puelvis.evaluation.metrics import summarise
 from puelvis.models.base import Scorer
-from puelvis.training.job import Job
+from puelvis.training.job import MIN_REPEAT_USERS, Job
+from puelvis.training.resolve import make_scorer
+from puelvis.training.resources import CostMeter
 
 if TYPE_CHECKING:
     from puelvis.site.explainer import Explainer
@@ -28,6 +30,8 @@ class Fitted(NamedTuple):
     """A trained scorer, and what it was trained on."""
 
     scorer: Scorer
+    weights: dict[str, Tensor]
+    """The scorer's, and those of its loss."""
     train: Train
     fold: Fold
     encoded: Tensor | None = None
@@ -55,6 +59,8 @@ class Result:
     """Its place in MLflow's registry, such as "models:/site/3"."""
     saved: str | None = None
     """The folder in which the model was saved."""
+    cost: dict[str, float] = field(default_factory=dict)
+    """`train_seconds` and `peak_memory_mb` of both phases: with the sampler, without the test."""
     fitted: Fitted | None = None
     make_explainer: "Callable[[], Explainer] | None" = None
     """`puelvis.train` sets it. A study never needs one."""
@@ -70,12 +76,15 @@ class Result:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """The test metrics, such as "auc" and "ndcg_at_10". Empty where there was no test."""
+        """The test metrics, such as "auc", and the `cost`. Empty where there was no test."""
         if self.cases is None:
             return {}
+        from puelvis.evaluation.metrics import summarise
+
         dropped = len(self.job.split.refit.held_out) - len(self.cases)
         counted = self.cases[self.cases["counted"]]
-        return summarise(counted, self.job.protocol.average) | {"dropped_cases": dropped}
+        tested = summarise(counted, self.job.protocol.average)
+        return tested | {"dropped_cases": dropped} | self.cost
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
@@ -85,12 +94,28 @@ class Result:
         """
         if self.cases is None:
             return pd.DataFrame(columns=["mean", "low", "high"])
+        from puelvis.evaluation import paired
+
         side = paired.Side([self.cases[self.cases["counted"]]])
         names = [*_HEADLINE, paired.PERSONAL]
         found = [paired.interval(side, name, self.job.protocol.average) for name in names]
         return pd.DataFrame(
             [(f.mean, f.low, f.high) for f in found], names, ["mean", "low", "high"]
         )
+
+    def _epochs_in_words(self) -> str:
+        """Where no epoch was run, say why, and what was fitted all the same."""
+        job = self.job
+        if self.epochs or "epochs" in job.asked.given():
+            return str(self.epochs)
+        if not job.is_trained:
+            return f"0 ({job.settings.model} needs no training)"
+        if job.start:
+            return "0 (as many as the older model ran)"
+        why = "no epoch did better on validation"
+        if job.skips_epochs:
+            why = f"fewer than {MIN_REPEAT_USERS} users have photos of two or more items"
+        return f"0 ({why}, so the model keeps only what is fitted in closed form)"
 
     def doubts(self) -> list[str]:
         """Say where the test gives no reason to trust the model."""
@@ -135,7 +160,7 @@ class Result:
             for name, row in self.intervals.to_dict("index").items():
                 details[name] = "{mean:.4f} [{low:.4f}, {high:.4f}]".format(**row)
             details["wrong_user_auc"] = self.metrics["wrong_user_auc"]
-        return as_lines(self._describe(details))
+        return as_lines(self._describe(details | self.cost) | {"epochs": self._epochs_in_words()})
 
     def _describe(self, details: dict[str, Any]) -> dict[str, Any]:
         places = {"saved": self.saved, "registered": self.registered}
@@ -153,3 +178,14 @@ class Result:
     def _repr_html_(self) -> str:
         table = self.intervals.round(4).to_html() if self.metrics else ""
         return f"<p><b>{escape(self._heading())}</b></p>{table}"
+
+
+def fit_in_closed_form(job: Job) -> Result:
+    """Do a job that has neither an epoch nor a test."""
+    fold = Fold.in_matrix(np.arange(len(job.dataset)), np.arange(0))
+    train = Train.of(job.dataset, fold.train)
+    with torch.random.fork_rng(devices=[]), CostMeter("cpu") as meter:
+        scorer = make_scorer(job.settings, 0, train.features.width).eval()
+        scorer.prepare(train)
+        fitted = Fitted(scorer, scorer.state_dict(), train, fold)
+        return Result(job, 0, losses={"train_loss": []}, cost=meter.read(), fitted=fitted)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from puelvis.core.errors import InputError
 from puelvis.sampling.diagnostics import diagnose
 from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.fit import Hooks, fit, test
-from puelvis.training.job import Job
-from puelvis.training.resources import free_memory
+from puelvis.training.fit import fit, test
+from puelvis.training.job import Hooks, Job
+from puelvis.training.module import ScorerModule
+from puelvis.training.resources import add_costs, free_memory
 from puelvis.training.result import Fitted, Result
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
     module, state = fit(job.settings, data, chosen.epochs, job.hardware, hooks, job.start)
     if job.hardware.is_follower:
         return chosen
-    diagnostics = _diagnose(job, data)
+    diagnostics = _diagnose(job, module, state.epochs)
     free_memory(job.dataset)
     if job.goal == "test":
         test(module, job.hardware)
@@ -35,8 +36,9 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
         chosen,
         cases=module.test_cases if job.goal == "test" else None,
         diagnostics=diagnostics,
+        cost=add_costs(chosen.cost, state.cost),
         losses=chosen.losses | {"train_loss": state.losses},
-        fitted=Fitted(module.scorer, data.train, data.fold, module.encoded),
+        fitted=Fitted(module.scorer, module.weights(), data.train, data.fold, module.encoded),
     )
 
 
@@ -49,6 +51,8 @@ def _choose_epochs(job: Job, hooks: Hooks | None) -> Result:
         return Result(job, job.settings.epochs)
     if job.start:  # The older model has read the validation photos.
         return Result(job, job.start.epochs)
+    if job.skips_epochs:
+        return Result(job, 0)
     if data_for(job, "select").validation_cases:
         return _select(job, hooks)
     epochs = job.settings.max_epochs
@@ -61,14 +65,17 @@ def _select(job: Job, hooks: Hooks | None) -> Result:
     if not data.validation_cases:
         raise InputError(f"{job.dataset.name} has no validation case to judge settings on.")
     epochs = settings.max_epochs if settings.epochs is None else settings.epochs
-    state = fit(settings, data, epochs, job.hardware, hooks)[1]
-    diagnostics = _diagnose(job, data) if job.goal == "trial" else {}
+    module, state = fit(settings, data, epochs, job.hardware, hooks)
+    diagnostics = _diagnose(job, module, state.epochs) if job.goal == "trial" else {}
     data.release()
     losses = {"select_loss": state.losses}
-    return Result(job, state.best_epoch, None, state.best, diagnostics, losses)
+    return Result(job, state.best_epoch, None, state.best, diagnostics, losses, cost=state.cost)
 
 
-def _diagnose(job: Job, data: PhotoDataModule) -> dict[str, float]:
-    diagnostics = diagnose(job.dataset, data.batcher) if job.is_trained else {}
-    data.release()
+def _diagnose(job: Job, module: ScorerModule, epochs: int) -> dict[str, float]:
+    if not job.is_trained:
+        return {}
+    module.show_sampler_the_model(epochs)
+    diagnostics = diagnose(job.dataset, module.data.batcher)
+    module.data.release()
     return diagnostics

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def make_saved_model(result: Result, moderation: Moderation) -> SavedModel:
     """Give a run's scorer the dataset's photos as its catalogue, and the site's decisions."""
     assert result.fitted
-    dataset, (scorer, train, fold, encoded) = result.job.dataset, result.fitted
+    dataset, (scorer, _, train, fold, encoded) = result.job.dataset, result.fitted
     free_memory(dataset)
     if encoded is None:
         device = device_for(result.job.hardware.accelerator)
@@ -34,6 +34,8 @@ def make_saved_model(result: Result, moderation: Moderation) -> SavedModel:
     run_id, projection = result.run_id or "", moderation.projection
     model = assemble(scorer.cpu(), encoded, train, dataset, fold, run_id, projection)
     about = model.about | {"epochs": result.epochs, "trained_photos": len(train)}
+    if not result.epochs and result.job.has_few_repeat_users:
+        about["had_few_users"] = True
     return moderation.apply(replace(model, about=about), dataset)
 
 

@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from puelvis.evaluation import paired
-from puelvis.evaluation.paired import JUDGED, Estimate, Side
+from puelvis.evaluation.paired import JUDGED, TITLES, Estimate, Side
 from puelvis.io.text_table import Table
 from puelvis.report.figures import COLOURS, GREY, panels, save_figure
-from puelvis.report.summaries import TITLES, interval, number
+from puelvis.report.summaries import interval, number
 from puelvis.sampling.diagnostics import history_band
 
 LOOKS = {

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from puelvis import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
+from puelvis.evaluation import paired
 from puelvis.evaluation.metrics import summarise
 from puelvis.evaluation.paired import Estimate
 from puelvis.io.text_table import Table
@@ -51,7 +52,7 @@ def city(name, worst, seeds=5, users=80):
 
 
 def report(*cities, baseline=None, varied=()):
-    return Benchmark(cities, Protocol(), baseline, varied=varied)
+    return Benchmark(cities, Protocol(), baseline, keywords={"vary": {name: [] for name in varied}})
 
 
 def svg_texts(page):
@@ -71,11 +72,12 @@ def saved(tmp_path_factory):
 
 def test_the_report_leads_with_its_answer(saved):
     page = (saved / "index.html").read_text()
-    assert re.findall("<h2>(.*?)</h2>", page)[:3] == [
+    assert re.findall("<h2>(.*?)</h2>", page)[:2] == [
         "PU beat non-PU in 1 of 2 cities",
-        "PU beat the published negatives in 1 of 1 city",
-        "Non-PU beat the published negatives in 0 of 1 city",
+        "PU against non-PU",
     ]
+    assert "PU beat the published negatives in 1 of 1 city" in page
+    assert "Non-PU beat the published negatives in 0 of 1 city" in page
     for words in ("It lost in 1.", "<b>uniform</b> is non-PU", "is pu against published"):
         assert words in page
     assert "a<b>" not in page
@@ -134,8 +136,8 @@ def test_the_papers_table_has_the_best_in_bold_and_marks():
 
 def test_the_papers_table_has_each_interval_below_its_mean():
     found = report(city("c", {UNIFORM: 20, PU: 8}))
-    shown = re.findall(r"\[(\.\d+),\\,(\.\d+)\]", found.latex())
-    ends = [found.summary[[f"{name}_low", f"{name}_high"]] for name in ("auc", "ndcg_at_10")]
+    shown = re.findall(r"\[([\d.]+),\\,([\d.]+)\]", found.latex())
+    ends = [found.summary[[f"{name}_low", f"{name}_high"]] for name in paired.MEASURES]
     assert np.array(shown, float) == pytest.approx(np.vstack(ends), abs=5e-4)
 
 
@@ -145,12 +147,60 @@ def test_where_nothing_beats_chance_nothing_wins(worst):
     assert found.summary.query("city == 'flat'")["auc"].between(0.45, 0.56).all()
     (warning,) = found.as_dict()["warnings"]
     assert warning.startswith("Nothing beat chance in flat")
-    assert not re.search(r"textbf.*&", found.latex())
-    assert found.latex().count("textbf") == 2
+    assert not re.search(r"textbf\{\d.*&", found.latex())
+    assert len(re.findall(r"textbf\{\d", found.latex())) == 3
     folder = found.save("out").parent
     files = (folder / name for name in ("index.html", "table.md", "table.tex", "paper.tex"))
     for text in (str(found), found._repr_html_(), *(path.read_text() for path in files)):
         assert "Nothing beat chance in flat" in text
+
+
+def test_one_notice_names_every_city_and_asks_for_seeds():
+    found = report(*(city(name, {UNIFORM: 40, PU: 39}, seeds=2) for name in ("one", "two")))
+    (warning,) = found.warnings
+    assert "in one, two" in warning
+    assert "--seeds 5" in warning
+    assert found.save("out").read_text().count('class="notice') == 1
+
+
+def test_every_verdict_agrees_with_its_interval():
+    ranks = {RANDOM: 40, PUBLISHED: 35, UNIFORM: 34, PU: 31, Method("elvis", "soft"): 28}
+    cities = [
+        city(f"{seeds}, {users}", ranks, seeds, users)
+        for seeds in (2, 5)
+        for users in (25, 60, 150)
+    ]
+    found = report(*cities)
+    pairs = found.differences
+    assert ((pairs["p"] < 0.05) & (pairs["verdict"] == "inconclusive")).any()
+    assert (pairs["verdict"] == "better").equals(pairs["low"] > 0)
+    assert (pairs["verdict"] == "worse").equals(pairs["high"] < 0)
+    lows = found.summary.query("method != 'random'").groupby("city")["auc_low"].max()
+    assert 0 < (lows > 0.5).sum() < len(lows)
+    assert [name in found.warnings[0] for name in lows.index] == (lows <= 0.5).tolist()
+
+
+def test_a_broken_city_is_marked_in_every_file():
+    broken = DatasetResults("wreck", failures=[FailedRun("It has no table.")])
+    folder = report(city("fine", {UNIFORM: 20, PU: 8}), broken).save("out").parent
+    for path in folder.glob("*.*"):
+        assert "wreck" in path.read_text(), path
+    tables = (folder / "paper.tex").read_text().split(r"\begin{table}")[1:]
+    assert all("wreck has no results" in table for table in tables)
+    assert all(
+        "Incomplete: wreck has no results." in texts for texts in svg_texts(folder / "index.html")
+    )
+
+
+def test_the_cost_stands_beside_the_accuracy():
+    town = city("c", {UNIFORM: 20, PU: 8}, seeds=2)
+    for n, seed in enumerate(town.results[PU]):
+        seed.metrics.update(train_seconds=10 + n, peak_memory_mb=1200)
+    found = report(town)
+    assert found.summary.loc[1, ["train_seconds", "peak_memory_mb"]].tolist() == [10.5, 1200]
+    for text in (str(found), found.latex()):
+        assert "10.5" in text
+        assert "1,200" in text
 
 
 def test_being_ahead_of_what_is_worse_than_chance_is_no_win():
@@ -219,7 +269,7 @@ def test_a_varied_loss_is_plotted_too():
 @pytest.mark.parametrize("name", ["table.md", "table.tex", "paper.tex"])
 def test_each_table_carries_its_note(saved, name):
     text = (saved / name).read_text()
-    assert text.count("10 or more photos") == 2
+    assert text.count("10 or more photos") >= 2
     assert "Holm" in text
 
 
@@ -227,12 +277,18 @@ def test_each_table_carries_its_note(saved, name):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_tables_and_figures_compile(saved):
     shutil.copytree(saved, "r")
+    six = report(*(city(name, {RANDOM: 40, PUBLISHED: 30, UNIFORM: 30, PU: 10}) for name in CITIES))
+    Path("six.tex").write_text(six.latex())
     Path("main.tex").write_text(
         r"\documentclass{article}\usepackage{graphicx}\begin{document}"
         r"\input{r/paper}\input{r/table}\includegraphics{r/figures/ndcg}\end{document}"
     )
     ran = subprocess.run(["pdflatex", "-interaction=nonstopmode", "main"], capture_output=True)
     assert ran.returncode == 0, ran.stdout.decode()
+    Path("main.tex").write_text(r"\documentclass{article}\begin{document}\input{six}\end{document}")
+    ran = subprocess.run(["pdflatex", "-interaction=nonstopmode", "main"], capture_output=True)
+    assert ran.returncode == 0
+    assert not re.search(b"Overfull|too large|multiply", ran.stdout)
 
 
 def test_each_figure_is_a_pdf_too_and_names_its_methods(saved):

@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
-from builders import dataset_of, random_triads, write_dataset
+from builders import dataset_of, random_triads, ranked_cases, write_dataset
 from scipy.stats import kstest
 
 import puelvis
 from puelvis import InputError
 from puelvis.api.search import tune
 from puelvis.core.settings import Settings
+from puelvis.evaluation import paired
+from puelvis.evaluation.expected import BY_CHANCE
 from puelvis.models.losses import loss_class
 from puelvis.studies.queue import SharedStudies, Studies, WorkQueue
 from puelvis.studies.search import PAPER_GRID, PRUNERS, pruning_observer
@@ -42,8 +44,8 @@ class Hinge(puelvis.Loss):
         return ((self.margin - positive[:, None] + negative).relu() ** self.power * weights).mean()
 
 
-def cells_for(queue, *arguments):
-    return lambda: CellSampler(*arguments).cells(queue.latest())
+def cells_for(queue, *arguments, defaults=None):
+    return lambda: CellSampler(*arguments, defaults or {}).cells(queue.latest())
 
 
 def explore(space, trials, by="random", studies=None, value=lambda cell: 0.5, seed=0):
@@ -296,7 +298,7 @@ def test_a_report_passes_one_rung_at_most(pruner, plateau_ends):
     passed = set()
     for number in range(12):  # Each trial is the best so far, so none is pruned.
         trial = study.ask()
-        observe = pruning_observer(trial, pruner, 30)
+        observe = pruning_observer(trial, pruner, "ndcg_at_10", 30)
         for epoch in range(1, 31):
             before = len(study.trials[-1].system_attrs)
             observe(callbacks.Epoch(epoch, {"ndcg_at_10": number}, epoch >= plateau_ends))
@@ -304,3 +306,48 @@ def test_a_report_passes_one_rung_at_most(pruner, plateau_ends):
         study.tell(trial, number)
         passed.add(len(study.trials[-1].system_attrs))
     assert passed == ({2} if pruner == "halving" else {1, 2})
+
+
+@pytest.mark.parametrize(
+    ("space", "first"),
+    [
+        (None, {"lr": 1e-3, "dim": 64}),
+        ({"lr": {"low": 1e-5, "high": 1e-1, "log": True}, "dim": [4]}, {"lr": 1e-3, "dim": 4}),
+    ],
+)
+def test_the_defaults_are_tried_first(space, first):
+    found = tune(dataset_of(random_triads(0)), space=space, trials=1, epochs=1, track=False)
+    assert [cell for cell, _ in found.cells] == [first]
+
+
+def test_the_default_cell_is_not_tried_twice():
+    space = Space.of(PAPER_GRID, ELVIS)
+    queue = WorkQueue("study", Studies(), space)
+    queue.work(cells_for(queue, space, 25, 0, "random", defaults={"lr": 5e-4}), lambda trial: 0)
+    cells = [(cell["lr"], cell["dim"]) for cell, _ in queue.values()]
+    assert (cells[0][0], sorted(cells)) == (5e-4, sorted(product(*PAPER_GRID.values())))
+
+
+def test_a_search_can_maximise_auc(store, barcelona):
+    asked = {"space": {"dim": [4, 8]}, "epochs": 1}
+    by_ndcg, by_auc = tune(barcelona, **asked), tune(barcelona, metric="auc", **asked)
+    trials = store.find(**{"mlflow.parentRunId": by_auc.run_id})
+    assert by_auc.value == max(run.data.metrics["validation_auc"] for run in trials)
+    assert (by_auc.chance, by_auc.run_id == by_ndcg.run_id) == (0.5, False)
+    assert "validation_auc" in by_auc.trials
+    assert "NDCG" not in str(by_auc) + repr(by_auc)
+
+
+@pytest.mark.parametrize("metric", ["auc", "ndcg_at_10"])
+def test_chance_is_what_random_ranks_give(metric):
+    sizes = np.arange(2, 42)
+    ranks = np.random.default_rng(0).integers(sizes, size=(4000, 40))
+    cases = ranked_cases(ranks.ravel(), np.tile(sizes, 4000))
+    means = paired.values([cases], metric).reshape(4000, 40).mean(1)
+    chance, error = BY_CHANCE[metric](sizes, np.arange(40))
+    assert chance == pytest.approx(means.mean(), abs=0.003)
+    assert error == pytest.approx(means.std(), rel=0.05)
+
+
+def test_a_setting_that_does_nothing_is_not_searched():
+    assert list(Space.of({"lr": [0.1, 1], "percentile": [10, 90]}, ELVIS).axes) == ["lr"]

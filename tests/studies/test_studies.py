@@ -4,19 +4,22 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from builders import dataset_of, random_triads, write_dataset
+from processes import ROOT
 from runs import TOY
 
 import puelvis
 from puelvis import InputError
 from puelvis.core.settings import Settings
 from puelvis.studies.discovery import find_cities, find_sources
-from puelvis.studies.methods import asked_for, choose_methods
+from puelvis.studies.methods import Listing, asked_for
 
 QUICK = ("--epochs", 1, "--min-user-photos", 1, "--dim", 8)
 UNTRACKED = {"epochs": 1, "min_user_photos": 1, "dim": 8, "track": False}
@@ -56,6 +59,8 @@ def test_the_benchmark_reports_skips_and_survives_bad_cities(cli, store, toys):
     assert ran.refused("gaps in broken, raw")
     assert last_count(ran.err) == ("12", "12")
     results = pd.read_csv("reports/results.csv")
+    assert results.dropna(subset="error")["city"].tolist() == ["broken", "raw"]
+    results = results[results["error"].isna()].assign(error=np.nan)
     runs = results.drop_duplicates("run_id")
     assert len(runs) == len(store.find(kind="test")) == 2 * 3
     assert set(runs["model"] + runs["sampler"]) == {"randomnone", "elvisuniform", "elvispu"}
@@ -72,7 +77,7 @@ def test_the_benchmark_reports_skips_and_survives_bad_cities(cli, store, toys):
     again = cli("benchmark", *QUICK, "--cities", "barcelona", "a<b>&c", "--json")
     assert "skipping 3 runs" in again.err
     assert {run["run_id"] for run in again.json["runs"]} == set(runs["run_id"])
-    pd.testing.assert_frame_equal(pd.read_csv("reports/results.csv"), results)
+    pd.testing.assert_frame_equal(pd.read_csv("reports/results.csv"), results, check_dtype=False)
 
     before = {path: path.read_bytes() for path in Path("reports").rglob("*.*")}
     assert cli("benchmark", *QUICK, "--cities", "broken").refused("left as it was")
@@ -112,6 +117,7 @@ def test_lost_cases_and_changed_data_are_run_again(store, toys):
 def test_each_setting_has_its_source_and_a_search_is_passed_over_aloud(cli, store, toys):
     search = ("tune", *QUICK, "--trials", 1, "--json")
     used, unused = cli(*search).json["run_id"], cli(*search, "--split-seed", 1).json["run_id"]
+    store.client.set_tag(used, "beats_chance", "true")  # The toy has nothing to learn.
     ran = cli(
         "benchmark", *QUICK, "--models", "elvis+pu", "--percentile", 50, "--cities", "barcelona"
     )
@@ -174,9 +180,8 @@ def test_an_ablation_from_python_matches_its_own_trainings():
         for own in ({"loss": Hinge(margin=0.01)}, {"sampler": "pu"})
     )
     auc, row = puelvis.compare(mine, theirs).metrics["auc"], found.differences.iloc[0]
-    assert row[["difference", "low", "p"]].tolist() == pytest.approx(
-        [auc["difference"], auc["low"], auc["p"]]
-    )
+    assert row[["difference", "p"]].tolist() == pytest.approx([auc["difference"], auc["p"]])
+    assert row["low"] < auc["low"]  # The benchmark's family of pairs is larger.
     assert not list(Path().iterdir())
 
 
@@ -201,7 +206,8 @@ def test_the_count_ends_full_with_two_workers(store, toys, start):
 
 
 def methods(models=None, samplers=None, vary=None, baseline=None, **settings):
-    return choose_methods(models, samplers, vary or {}, baseline, Settings.of(settings))
+    asked = Settings.of(settings)
+    return Listing.of(models, samplers, vary, baseline, asked).methods(asked)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +230,19 @@ def methods(models=None, samplers=None, vary=None, baseline=None, **settings):
         (
             {"models": "B=brie+pu", "vary": {"loss": [Hinge(margin=2), "bce"]}},
             f"B + {__name__}:Hinge, loss.margin=2.0; B + bce",
+        ),
+        (
+            {"models": ["elvis+uniform,lr=0.01", "P=elvis+pu,lr=1e-3,percentile=20"]},
+            "elvis + uniform, lr=0.01; P",
+        ),
+        ({"models": "elvis,percentile=20"}, "elvis + uniform; elvis + pu, percentile=20.0"),
+        (
+            {"models": ["elvis+pu,lr=1", "brie+pu"], "vary": ["lr=2,3"], "baseline": "elvis+pu"},
+            "elvis + pu, lr=1.0; brie + pu, lr=2.0; brie + pu, lr=3.0",
+        ),
+        (
+            {"models": [{"model": "elvis", "sampler": "pu", "max-epochs": 3}]},
+            "elvis + pu, max_epochs=3",
         ),
         ({"models": "brie+pu", "baseline": "centroid"}, "brie + pu; centroid"),
         (
@@ -255,6 +274,11 @@ def test_a_plug_ins_setting_goes_only_to_those_that_have_it():
         ({"loss": "nnpu", "loss.prior": 5}, "loss.prior=5"),
         ({"models": ["A=elvis+pu", "A=brie+pu"]}, "Two methods"),
         ({"models": ["elvis+pu+bce+x"]}, "A method is"),
+        ({"models": "elvis+uniform,percentile=20"}, "no setting percentile"),
+        ({"models": "elvis+pu,rl=1"}, "Unknown setting"),
+        ({"models": "elvis+pu,lr=fast"}, "--lr fast"),
+        ({"models": "elvis+pu,seed=1"}, "--seeds"),
+        ({"models": [{"lr": 1}]}, "names no model"),
         ({"baseline": "elvis+pi"}, "Did you mean 'elvis.pu'"),
     ],
 )
@@ -277,3 +301,108 @@ def test_cities_are_found_by_name_or_path(toys):
         find("barcelona", "paris")
     with pytest.raises(InputError, match="no dataset folder"):
         find_cities(Path("typo"))
+
+
+def trained_with(found):
+    """Return each method's settings, as the study file has them."""
+    (city,) = tomllib.loads(found.study())["resolved"].values()
+    return city["methods"]
+
+
+def figures(found):
+    return found.summary.drop(columns=["train_seconds", "peak_memory_mb"])
+
+
+def test_methods_with_settings_of_their_own_are_still_rivals():
+    models = ["elvis+uniform,lr=0.01", "elvis+pu,lr=0.002,percentile=20"]
+    found = puelvis.benchmark(TOY, models=models, lr=0.5, **UNTRACKED)
+    assert [settings["lr"] for settings in trained_with(found).values()] == [0.01, 0.002]
+    assert found.answer[0].startswith("PU beat non-PU in")
+
+
+def test_the_rivals_of_the_published_negatives_get_their_batching():
+    found = puelvis.benchmark(TOY, models="elvis", samplers=["published", "pu"], **UNTRACKED)
+    assert {settings["batching"] for settings in trained_with(found).values()} == {"paper"}
+
+
+def test_each_method_is_given_a_search_of_its_own(city):
+    asked = {"model": "brie", "epochs": 3, "dim": 16, "min_user_photos": 1, "track": False}
+    space = {"lr": [1e-7, 1e-2], "percentile": [5, 60]}
+    found = puelvis.benchmark(city, tune=4, metric="auc", space=space, **asked)
+    for sampler in ("uniform", "pu"):
+        alone = puelvis.tune(city, sampler=sampler, metric="auc", space=space, **asked)
+        settings = trained_with(found)[f"brie + {sampler}"]
+        assert alone.cells[0][0].items() <= settings.items()
+        assert (
+            f"its own search of {len(alone.cells)} cells by validation AUC"
+            in settings["settings_from"]
+        )
+    with pytest.raises(InputError, match=r"sampler\.typo"):
+        puelvis.benchmark(city, tune=1, space={"sampler.typo": [1]}, **asked)
+    with pytest.raises(InputError, match="--tune"):
+        puelvis.benchmark(city, metric="auc", **asked)
+
+
+def test_the_study_file_gives_the_same_figures_whatever_was_searched(store, toys, monkeypatch):
+    def search(lr):
+        found = puelvis.tune(data, space={"lr": [lr]}, epochs=1)
+        type(store)().client.set_tag(found.run_id, "beats_chance", "true")
+
+    data, study = Path("data/barcelona").absolute(), Path("reports/study.toml").absolute()
+    search(0.03)
+    first = puelvis.benchmark(
+        "barcelona",
+        models={"Mine": ("elvis", "uniform", Hinge(margin=2)), "P": "elvis+pu", "R": "random"},
+        vary={"percentile": np.array([5.0, 50.0])},
+        baseline="Mine",
+        out="reports",
+        **UNTRACKED | {"track": True, "seed": 3},
+    )
+    assert trained_with(first)["Mine"]["lr"] == 0.03
+
+    (parent,) = store.find(kind="benchmark")
+    children = store.find(**{"mlflow.parentRunId": parent.info.run_id})
+    assert {run.data.tags["method"] for run in children} == set(first.summary["method"])
+    assert "P, percentile=50.0 on barcelona, seed 3" in {run.info.run_name for run in children}
+    assert [file.path for file in store.client.list_artifacts(parent.info.run_id)] == ["study.toml"]
+    assert set(puelvis.benchmark(config=study).results["run_id"]) == set(first.results["run_id"])
+
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    search(0.0001)
+    again = puelvis.benchmark(config=study)
+    assert not set(again.results["run_id"]) & set(first.results["run_id"])
+    pd.testing.assert_frame_equal(figures(again), figures(first))
+    pd.testing.assert_frame_equal(again.differences, first.differences)
+
+
+def test_a_study_file_knows_its_data_and_its_split(toys):
+    puelvis.benchmark("barcelona", models="brie+pu", out="r", **UNTRACKED)
+    study = Path("r/study.toml")
+    study.write_text(study.read_text().replace("lr = 0.001", "lr = 0.07"))
+
+    def rate(**flags):
+        return trained_with(puelvis.benchmark(config=study, track=False, **flags))["brie + pu"][
+            "lr"
+        ]
+
+    assert [rate(), rate(lr=0.2), rate(split_seed=1)] == [0.07, 0.2, 0.001]
+    write_dataset("data/barcelona", random_triads(9))
+    (gap,) = puelvis.benchmark(config=study, track=False).gaps["barcelona"]
+    assert "not the data that the study ran on" in gap
+
+
+def test_the_papers_study_file_runs():
+    quick = {"epochs": 1, "dim": 4, "seeds": 1, "min_user_photos": 1, "track": False}
+    found = puelvis.benchmark(TOY, config=ROOT / "experiments/paper.toml", **quick)
+    assert found.summary["sampler"].tolist() == ["none", "published", "uniform", "pu"]
+
+
+def test_a_published_split_is_called_so():
+    parts = np.random.default_rng(0).choice(3, len(TOY), p=[0.6, 0.2, 0.2])
+    published = replace(TOY, origin="published", part=parts)
+    found = puelvis.benchmark(published, models="centroid", min_user_photos=1, track=False)
+    assert set(found.results["protocol"]) == {"published"}
+    for text in (str(found), found.latex()):
+        assert "Split: published." in text
+        assert "split seed" not in text

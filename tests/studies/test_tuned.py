@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,19 +22,49 @@ def city(name, seed):
     return replace(dataset_of(random_triads(seed)), name=name)
 
 
-def searched(store, dataset, lr, cells=25, epochs=30, protocol=None):
+def searched(store, dataset, lr, cells=25, epochs=30, protocol=None, sampler="uniform", **tags):
     """Log a search that found `lr` best, without training."""
-    protocol = protocol or Protocol()
-    job = Job(dataset, make_split(dataset, protocol), ELVIS.but(max_epochs=epochs), protocol)
+    protocol, asked = protocol or Protocol(), ELVIS.but(max_epochs=epochs, sampler=sampler)
+    job = Job(dataset, make_split(dataset, protocol), asked, protocol)
     ranked = [({"lr": lr, "dim": n + 1}, 1 / (n + 2)) for n in range(cells)]
     found = findings_tags(dataset, ranked) | {"kind": "search", "beats_chance": True}
-    with tracked(store, "search", job.tags | found) as run:
+    with tracked(store, "search", job.tags | found | tags) as run:
         run.log(params=job.params)
     return run.id
 
 
 def tuned(store, dataset, asked=ELVIS):
-    return tuned_settings(store, asked, dataset, make_split(dataset, Protocol()))
+    (overrides,), notes = tuned_settings(store, [asked], dataset, make_split(dataset, Protocol()))
+    values, source = overrides or ({}, "")
+    return SimpleNamespace(values=values, source=source, passed_over=notes)
+
+
+def rates(store, dataset, *samplers):
+    methods = [ELVIS.but(sampler=sampler) for sampler in samplers]
+    found = tuned_settings(store, methods, dataset, make_split(dataset, Protocol()))
+    return [overrides and overrides[0]["lr"] for overrides in found.overrides]
+
+
+def test_each_method_has_its_own_search_or_all_share_one_that_favours_none(store):
+    town = city("town", 0)
+    searched(store, town, 0.1, sampler="pu")
+    searched(store, town, 0.2, sampler="soft")
+    assert rates(store, town, "pu", "soft") == [0.1, 0.2]
+    assert rates(store, town, "uniform", "pu", "soft") == [None] * 3
+    assert "--tune" in tuned(store, town).passed_over[0]
+    searched(store, town, 0.3, cells=6)
+    assert rates(store, town, "uniform", "pu", "soft") == [0.3] * 3
+    searched(store, town, 0.4, cells=50, loss="nnpu")
+    searched(store, town, 0.5)
+    assert rates(store, town, "uniform", "pu", "soft") == [0.5, 0.1, 0.2]
+    assert rates(store, town, "published", "uniform", "pu") == [0.5] * 3
+
+
+def test_a_search_that_did_not_beat_chance_is_not_used(store):
+    searched(store, city("snacks", 0), 1e-5, beats_chance=False)
+    found = tuned(store, city("omniglot", 1))
+    assert not found.values
+    assert "no better than chance" in found.passed_over[0]
 
 
 def test_the_nearest_search_wins_unless_it_is_a_smoke_test(store):
@@ -91,7 +123,9 @@ def test_the_benchmark_trains_with_what_tune_found(cli, store):
     for seed, name in enumerate(("barcelona", "town")):
         write_dataset(f"data/{name}", random_triads(seed))
     quick = ("--epochs", 1, "--min-user-photos", 1, "--dim", 4)
-    found = cli("tune", *quick, "--trials", 1, "--json").json
+    Path("space.toml").write_text("lr = [0.02]")
+    found = cli("tune", *quick, "--space", "space.toml", "--json").json
+    store.client.set_tag(found["run_id"], "beats_chance", "true")  # The toy has nothing to learn.
     command = ("benchmark", *quick, "--models", "elvis+uniform", "--cities")
     assert found["run_id"] in cli(*command, "town").err
     (run,) = store.find(kind="test")

@@ -155,3 +155,15 @@ def test_the_ui_creates_nothing_where_there_are_no_runs(cli, monkeypatch):
 def test_passwords_are_hidden(url):
     assert "s3c" not in redact(f"cannot reach {url} today")
     assert "3t" not in redact(url)
+
+
+def test_the_experiment_may_be_named_and_follows_a_move(store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "mine's")
+    Path("note.txt").write_text("kept")
+    with tracked(named := Store(), "run", {"kind": "test"}) as run:
+        named.client.log_artifact(run.id, "note.txt")
+    assert named.client.get_experiment(named.experiment_id).name == "mine's"
+    assert (len(named.find(kind="test")), store.find(kind="test")) == (1, [])
+    shutil.copytree("mlruns", "moved/mlruns")
+    monkeypatch.chdir("moved")
+    assert "/moved/" in Store().client.get_run(run.id).info.artifact_uri

@@ -2,16 +2,17 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from puelvis.api.command import Flag, with_options
+from puelvis.api.command import PYTHON_ONLY, Flag, with_options
 from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, unknown_name
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
@@ -21,7 +22,7 @@ from puelvis.studies.discovery import Source, find_sources
 if TYPE_CHECKING:
     from puelvis.report.report import Benchmark
     from puelvis.studies.compare import Comparison, ScoredRun
-    from puelvis.studies.methods import Entry, Models
+    from puelvis.studies.methods import Entry, Models, Vary
     from puelvis.training.result import Result
 
     Runs = Result | str | Sequence[Result | str]
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 UPLOADS = (1, 2, 5, 10, 20)
-Vary = Mapping[str, Sequence[Any]] | Sequence[str]
-"""Lists of values by setting, or texts such as "lr=0.001,0.01"."""
 
 
 @with_options(Settings, Protocol, TableOptions, Device)
@@ -39,13 +38,17 @@ def benchmark(
     *,
     models: Annotated["Models | None", Flag(is_list=True)] = None,
     samplers: str | type | Sequence[str | type] | None = None,
-    vary: Vary | None = None,
+    vary: Annotated["Vary | None", Flag(is_list=True)] = None,
     baseline: "Entry | None" = None,
     seeds: int = 1,
     out: Annotated[str | Path | None, Flag(default="reports")] = None,
     data_dir: str | Path | None = None,
     samples: bool = False,
+    tune: int = 0,
+    metric: Literal["ndcg_at_10", "auc"] = "ndcg_at_10",
+    space: Mapping[str, Any] | str | Path | None = None,
     tuned: bool = True,
+    resolved: Annotated[Mapping[str, Any] | None, PYTHON_ONLY] = None,
     storage: str | None = None,
     workers: int = 1,
     track: bool = True,
@@ -60,7 +63,8 @@ def benchmark(
         cities: Folders, or names of folders under `data_dir`. By default all of those, or else
             small synthetic cities. From Python, also datasets.
         models: Each a model, model+sampler or model+sampler+loss; random and elvis by default.
-            NAME=elvis+pu names one. From Python, also classes, tuples of them, or a mapping.
+            NAME=elvis+pu,lr=0.01 gives one a name and a setting of its own. From Python, also
+            classes, tuples of them, or a mapping from names.
         samplers: For each model that has none. By default uniform and pu, and on a published city
             its published negatives too.
         vary: SETTING=a,b,c makes a method of each value. From Python, also lists by setting.
@@ -69,7 +73,11 @@ def benchmark(
         out: A folder for the report. Where no run finishes, an older one there is left alone.
         data_dir: The folder that holds the cities; data by default.
         samples: Use the small synthetic cities.
-        tuned: Use the settings that `tune` found.
+        tune: Give each method a search of its own, of so many trials, on each city's validation.
+        metric: What those searches maximise. AUC is far less noisy on small data.
+        space: What they try, as for `puelvis tune`; each model's own space by default.
+        tuned: Use the settings that `puelvis tune` found earlier.
+        resolved: The settings and fingerprints in a report's study.toml, which `config` reads.
         storage: The database that workers share; PUELVIS_STORAGE or mlruns/optuna.db by default.
         workers: Processes that share the work on this machine.
         track: Keep runs in MLflow, and skip those that it has. Otherwise only `out` is written.
@@ -79,40 +87,50 @@ def benchmark(
         The tables and the answer. A run or a city that fails stops no other, and is in `gaps`.
     """
     from puelvis.core.devices import device_for
+    from puelvis.evaluation.paired import JUDGED
     from puelvis.report.folder import check_folder
-    from puelvis.report.report import Benchmark
-    from puelvis.studies.benchmark import BenchmarkPlan, run_benchmark
-    from puelvis.studies.methods import choose_methods
+    from puelvis.report.study_file import read_resolved
+    from puelvis.studies.benchmark import BenchmarkPlan, Tuning, run_benchmark
+    from puelvis.studies.methods import Listing
     from puelvis.studies.queue import Backend
 
     asked, protocol, table_options, device = sort_keywords(
         settings, Settings, Protocol, TableOptions, Device
     )
-    vary = _parse_vary(vary)
-    if seeds < 1:
-        raise InputError("seeds must be 1 or more.")
+    if seeds < 1 or tune < 0:
+        raise InputError("seeds must be 1 or more, and tune 0 or more.")
+    if metric not in JUDGED:
+        raise unknown_name("metric", metric, JUDGED)
+    if not tune and (space is not None or metric != "ndcg_at_10"):
+        raise InputError("--metric and --space are for the searches of --tune N. Give that too.")
     backend = Backend(track, storage, workers)
     device_for(device.accelerator)
-    methods, on_published, reference = choose_methods(models, samplers, vary, baseline, asked)
+    listing = Listing.of(models, samplers, vary, baseline, asked)
+    methods = listing.methods(asked)
+    tuning = Tuning.of(tune, metric, space, methods, asked) if tune else None
     if out is not None:
-        check_folder(as_path(out), vary)
+        check_folder(as_path(out), listing.vary)
 
-    folder = optional_path(data_dir)
     sources = [cities] if isinstance(cities, Source) else list(cities)
-    with TemporaryDirectory() as scratch:
-        named, unused = find_sources(
-            sources, folder, samples=samples, scratch=None if track else Path(scratch)
-        )
-        hardware = Hardware.of(device.given())
+    with TemporaryDirectory() as temporary:
+        scratch = None if track else Path(temporary)
         plan = BenchmarkPlan(
-            named, methods, on_published, seeds, asked, protocol, table_options, hardware, tuned
+            cities=find_sources(sources, optional_path(data_dir), samples=samples, scratch=scratch),
+            listing=listing,
+            methods=methods,
+            seeds=seeds,
+            settings=asked,
+            protocol=protocol,
+            table_options=table_options,
+            hardware=Hardware.of(device.given()),
+            tuning=tuning,
+            resolved=read_resolved(resolved),
+            tuned=tuned,
         )
-        done = run_benchmark(plan, backend)
-
-    found = Benchmark(done, protocol, reference, unused, list(vary))
+        found = run_benchmark(plan, backend)
     for warning in found.warnings:
         log.warning(warning)
-    if out is not None and any(city.results for city in done):
+    if out is not None and len(found.summary):
         found.save(out)
     return found
 
@@ -141,7 +159,7 @@ def check_samplers(
     samplers: str | type | Sequence[str | type] | None = None,
     uploads: int | Sequence[int] = UPLOADS,
     favourites: float = 0.3,
-    vary: Vary | None = None,
+    vary: Annotated["Vary | None", Flag(is_list=True)] = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """Measure whether samplers keep the photos that a person likes out of their negatives.
@@ -171,38 +189,23 @@ def check_samplers(
         over people from `low` to `high`: 0 for a blind rule, and 1 for a perfect one. A photo
         with a weight counts as accepted by that much.
     """
-    from puelvis.studies.methods import asked_for, choose_methods
+    from puelvis.studies.methods import Listing, asked_for
     from puelvis.studies.premise import measure_premise, read_ratings
 
     asked, table_options = sort_keywords(settings, Settings, TableOptions)
-    vary = _parse_vary(vary)
     lengths = sorted(set(np.ravel(uploads).tolist()))
     if not lengths or not all(isinstance(length, int) and length > 0 for length in lengths):
         raise InputError(f"uploads must be whole numbers of 1 or more, not {uploads}.")
     if not 0 < favourites < 1:
         raise InputError(f"favourites is a share between 0 and 1, such as 0.3, not {favourites}.")
-    if not samplers and "sampler" not in {*asked.given(), *vary}:
-        samplers = "pu"
     # Any trained model would do: it only carries the sampler's settings.
-    methods, _, _ = choose_methods("elvis", samplers, vary, None, asked)
+    listing = Listing.of("elvis", samplers, vary, None, asked)
+    methods = replace(listing, samplers=listing.samplers or ["pu"]).methods(asked).usual
     named = {", ".join([m.sampler, *m.variation]): asked_for(m, asked) for m in methods}
     photos = dataset if isinstance(dataset, Dataset) else Dataset.load(dataset)
     source = as_path(ratings) if isinstance(ratings, str | Path) else ratings
     rated = read_ratings(source, photos, favourites, table_options)
     return measure_premise(photos, rated, named, lengths, asked.seed)
-
-
-def _parse_vary(vary: Vary | None) -> Mapping[str, Sequence[Any]]:
-    if isinstance(vary, Mapping):
-        return vary
-    varied: dict[str, list[str]] = {}
-    for text in [vary] if isinstance(vary, str) else vary or ():
-        name, _, listed = text.partition("=")
-        values = [value.strip() for value in listed.split(",")]
-        if not all(values):
-            raise InputError(f"--vary {text}: write SETTING=a,b,c, such as lr=0.001,0.01.")
-        varied.setdefault(name.strip().replace("-", "_"), []).extend(values)
-    return varied
 
 
 def _scored_runs(side: "Runs") -> list["ScoredRun"]:

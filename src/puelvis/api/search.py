@@ -30,6 +30,9 @@ class Searching(Config):
     pruner: Literal["median", "halving", "hyperband"] | None = Field(
         None, description="Stop hopeless trials early, with this pruner of Optuna's."
     )
+    metric: Literal["ndcg_at_10", "auc"] = Field(
+        "ndcg_at_10", description="What to maximise. AUC is far less noisy on small data."
+    )
 
 
 @with_options(Searching, Settings, Protocol, TableOptions, Device)
@@ -69,6 +72,7 @@ def tune(
     from puelvis.core.devices import device_for
     from puelvis.studies.queue import Backend
     from puelvis.studies.search import SearchPlan, choose_space, run_search
+    from puelvis.studies.space import Space
     from puelvis.training.resolve import with_model
 
     asked, protocol, table_options, device, options = sort_keywords(
@@ -85,7 +89,7 @@ def tune(
         protocol,
         table_options,
         Hardware.of(device.given()),
-        choose_space(space, asked),
+        Space.of(choose_space(space, asked.model), asked),
         **options.given(),
     )
     return run_search(plan, backend)

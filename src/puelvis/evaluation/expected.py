@@ -1,61 +1,80 @@
 """Each case's value of each metric. A tie scores its expectation over a random order."""
 
-from typing import NamedTuple, Self
+from math import log2
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 TOP = 10
 KS = range(1, TOP + 1)
+Array = Any
+"""Of NumPy or of torch. Each formula takes either."""
 
 
 class Ranks(NamedTuple):
     """The case's photo is equally likely to stand anywhere from above + 1 to above + tied + 1."""
 
-    above: Tensor
-    tied: Tensor
-    candidates: Tensor
+    above: Array
+    tied: Array
+    candidates: Array
+
+    @classmethod
+    def arrays(cls, cases: pd.DataFrame, prefix: str = "") -> Self:
+        columns = (prefix + "above", prefix + "tied", "candidates")
+        return cls(*(cases[column].to_numpy(np.float64) for column in columns))
 
     @classmethod
     def of(cls, cases: pd.DataFrame, prefix: str = "") -> Self:
-        columns = (prefix + "above", prefix + "tied", "candidates")
-        return cls(*(torch.tensor(cases[column].to_numpy(np.float64)) for column in columns))
+        """Return tensors, as torchmetrics takes them."""
+        import torch
+
+        return cls(*map(torch.tensor, cls.arrays(cases, prefix)))
 
 
-def recall(ranks: Ranks, k: int) -> Tensor:
-    return ((k - ranks.above) / (ranks.tied + 1)).clamp(0, 1)
+def recall(ranks: Ranks, k: int) -> Array:
+    return ((k - ranks.above) / (ranks.tied + 1)).clip(0, 1)
 
 
-def precision(ranks: Ranks, k: int) -> Tensor:
+def precision(ranks: Ranks, k: int) -> Array:
     return recall(ranks, k) / k
 
 
-def ndcg(ranks: Ranks, k: int) -> Tensor:
-    rank = torch.arange(1, k + 1, dtype=torch.float64, device=ranks.above.device)
-    possible = (rank > ranks.above[:, None]) & (rank <= (ranks.above + ranks.tied + 1)[:, None])
-    return (possible / torch.log2(rank + 1)).sum(1) / (ranks.tied + 1)
+def ndcg(ranks: Ranks, k: int) -> Array:
+    places = ranks.tied + 1
+    return sum(
+        ((ranks.above < rank) & (rank <= ranks.above + places)) / places / log2(rank + 1)
+        for rank in range(1, k + 1)
+    )
 
 
-def auc(ranks: Ranks) -> Tensor:
+def auc(ranks: Ranks) -> Array:
     return 1 - (ranks.above + ranks.tied / 2) / (ranks.candidates - 1)
 
 
-def percentile(ranks: Ranks) -> Tensor:
+def percentile(ranks: Ranks) -> Array:
     return (ranks.above + ranks.tied / 2) / ranks.candidates
 
 
 def ndcg_by_chance(candidates: np.ndarray, reviews: np.ndarray) -> tuple[float, float]:
-    """Return the mean NDCG@10 of a random order, and a cautious standard error of that mean.
-
-    Cautious, since it lets the cases of one review rise and fall together.
-    """
+    """Return the mean NDCG@10 of a random order, and its standard error."""
     rank = np.arange(1, TOP + 1)
     gains = (rank <= candidates[:, None]) / np.log2(rank + 1)
     means = gains.sum(1) / candidates
-    deviations = np.sqrt(np.square(gains).sum(1) / candidates - np.square(means))
-    return float(means.mean()), float(np.linalg.norm(np.bincount(reviews, deviations)) / len(means))
+    variances = np.square(gains).sum(1) / candidates - np.square(means)
+    return float(means.mean()), _standard_error(variances, reviews)
+
+
+def auc_by_chance(candidates: np.ndarray, reviews: np.ndarray) -> tuple[float, float]:
+    return 0.5, _standard_error((candidates + 1) / (candidates - 1) / 12, reviews)
+
+
+BY_CHANCE = {"ndcg_at_10": ndcg_by_chance, "auc": auc_by_chance}
+
+
+def _standard_error(variances: np.ndarray, reviews: np.ndarray) -> float:
+    """Cautious, since it lets the cases of one review rise and fall together."""
+    return float(np.linalg.norm(np.bincount(reviews, np.sqrt(variances))) / len(variances))
 
 
 def weights(cases: pd.DataFrame, average: str) -> np.ndarray:
@@ -67,7 +86,7 @@ def weights(cases: pd.DataFrame, average: str) -> np.ndarray:
 
 def roc(cases: pd.DataFrame, average: str, points: int = 201) -> tuple[np.ndarray, np.ndarray]:
     """Return the false and the true positive rate as the list grows. Its area is the mean AUC."""
-    above, tied, candidates = (part.numpy() for part in Ranks.of(cases))
+    above, tied, candidates = Ranks.arrays(cases)
     start, width = above / (candidates - 1), tied / (candidates - 1)
     weight, rates = weights(cases, average), np.linspace(0, 1, points)
     found = [

@@ -11,19 +11,21 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
-from torch import Tensor
 
 from puelvis.core.arrays import FloatArray
 from puelvis.evaluation import expected
-from puelvis.evaluation.expected import Ranks
+from puelvis.evaluation.expected import KS, Ranks
 
 LEVEL = 0.05
 FEWEST_USERS = 10
-MEASURES: dict[str, Callable[[Ranks], Tensor]] = {
+_PER_CASE: dict[str, Callable[[Ranks], FloatArray]] = {
     "auc": expected.auc,
-    "ndcg_at_10": partial(expected.ndcg, k=10),
-    "recall_at_10": partial(expected.recall, k=10),
+    **{f"ndcg_at_{k}": partial(expected.ndcg, k=k) for k in KS},
+    **{f"recall_at_{k}": partial(expected.recall, k=k) for k in KS},
 }
+MEASURES = ("auc", "ndcg_at_10", "recall_at_10")
+"""The headline measures."""
+TITLES = {"auc": "AUC", "ndcg_at_10": "NDCG@10", "recall_at_10": "Recall@10"}
 JUDGED = ("auc", "ndcg_at_10")
 """The measures that get a verdict."""
 PERSONAL = "personal_gap"
@@ -32,7 +34,7 @@ PERSONAL = "personal_gap"
 # A floor on the standard error, since a small sample without a hit in the top 10 looks certain.
 # With no hit observed, the 97.5% Poisson bound is 3.7 hits, and a verdict takes 2.24 standard
 # errors. `_HIT` is the mean value of one hit.
-_HIT = {"ndcg_at_10": 0.45, "recall_at_10": 1.0}
+_HIT = {"ndcg": 0.45, "recall": 1.0}
 _UNSEEN_HITS = 3.7 / 2.24
 
 Verdict = Literal["better", "worse", "inconclusive"]
@@ -61,6 +63,8 @@ class Difference:
     adjusted_p: float
     doubt: Doubt | None = None
     """Why there can be no verdict on the methods, whatever the p-value."""
+    level: float = LEVEL
+    """The level at which it was tested, and at which its interval is drawn."""
 
     @property
     def on_runs(self) -> Verdict:
@@ -101,26 +105,31 @@ class Side(NamedTuple):
 
 def values(runs: Sequence[pd.DataFrame], measure: str, prefix: str = "") -> FloatArray:
     """Return shape (seeds, cases), for runs that ranked the same cases."""
-    return np.stack([MEASURES[measure](Ranks.of(run, prefix)).numpy() for run in runs])
+    return np.stack([_PER_CASE[measure](Ranks.arrays(run, prefix)) for run in runs])
 
 
 def interval(side: Side, measure: str, average: str = "case") -> Estimate:
-    """Estimate one method's mean in one of MEASURES, or in PERSONAL."""
+    """Estimate one method's mean AUC, its Recall or NDCG at some k, or PERSONAL."""
     if measure == PERSONAL:
         gap = side.values("auc") - side.values("auc", "wrong_")
         return estimates([gap], side.runs[0], average)[0].within(-1, 1)
     return estimates([side.values(measure)], side.runs[0], average, measure)[0].within(0, 1)
 
 
-def beat_chance(sides: Sequence[Side], average: str = "case") -> list[bool]:
-    """Say for each method whether its AUC is above 0.5, allowing for how many were tried."""
-    found = [estimates([side.values("auc") - 0.5], side.runs[0], average)[0] for side in sides]
-    adjusted = holm([estimate.p for estimate in found])
-    return [e.mean > 0 and p < LEVEL for e, p in zip(found, adjusted, strict=True)]
+def difference(
+    first: Side, second: Side, measure: str, average: str = "case", level: float = LEVEL
+) -> Estimate:
+    """Estimate the first's mean minus the second's, paired by case and by seed."""
+    gaps = first.values(measure) - second.values(measure)
+    return estimates([gaps], first.runs[0], average, measure, level)[0].within(-1, 1)
 
 
 def estimates(
-    series: Sequence[FloatArray], cases: pd.DataFrame, average: str = "case", measure: str = ""
+    series: Sequence[FloatArray],
+    cases: pd.DataFrame,
+    average: str = "case",
+    measure: str = "",
+    level: float = LEVEL,
 ) -> list[Estimate]:
     """Estimate the mean of each (seeds, cases) array. To compare in pairs, pass differences.
 
@@ -131,14 +140,12 @@ def estimates(
     weights = expected.weights(cases, average)
     weights = weights / weights.sum()
     shares = np.bincount(user, weights).astype(float)
-    unseen = _UNSEEN_HITS * _HIT.get(measure, 1e-12)
-    return [
-        _estimate(np.stack([np.bincount(user, weights * row) for row in by_seed]), shares, unseen)
-        for by_seed in series
-    ]
+    unseen = _UNSEEN_HITS * _HIT.get(measure.partition("_at_")[0], 1e-12)
+    by_user = ([np.bincount(user, weights * row) for row in by_seed] for by_seed in series)
+    return [_estimate(np.stack(parts), shares, unseen, level) for parts in by_user]
 
 
-def _estimate(parts: FloatArray, shares: FloatArray, unseen: float) -> Estimate:
+def _estimate(parts: FloatArray, shares: FloatArray, unseen: float, level: float) -> Estimate:
     """`parts` (seeds, users) add up to each seed's mean, in which the users have these `shares`."""
     seeds, users = parts.shape
     means = parts.sum(1)
@@ -162,7 +169,7 @@ def _estimate(parts: FloatArray, shares: FloatArray, unseen: float) -> Estimate:
         tests = [(total, satterthwaite), (between_seeds, seeds - 1)]
 
     variances, freedoms = np.transpose(tests)
-    margin = float((stdtrit(freedoms, 1 - LEVEL / 2) * np.sqrt(variances)).max())
+    margin = float((stdtrit(freedoms, 1 - level / 2) * np.sqrt(variances)).max())
     p = float(2 * stdtr(freedoms, -abs(mean) / np.sqrt(variances)).max())
     return Estimate(mean, mean - margin, mean + margin, p)
 
@@ -175,24 +182,33 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.clip(max=1).tolist()
 
 
+def holm_levels(p_values: Sequence[float]) -> list[float]:
+    """Return the level at which Holm's procedure tests each p-value.
+
+    An interval at that level excludes zero exactly where the adjusted p-value is significant.
+    """
+    retained = sum(adjusted >= LEVEL for adjusted in holm(p_values))
+    remaining = len(p_values) - np.argsort(np.argsort(p_values))
+    return (LEVEL / np.maximum(remaining, retained)).tolist()
+
+
 def compare_pairs(
     pairs: Sequence[tuple[Side, Side]], average: str = "case"
 ) -> list[dict[str, Difference]]:
     """Test a family of pairs together. All ranked the same cases, a pair's seeds in one order."""
-    if not pairs:
-        return []
-    cases = pairs[0][0].runs[0]
-    found = [
-        estimates([a.values(name) - b.values(name)], cases, average, name)[0].within(-1, 1)
-        for a, b in pairs
-        for name in JUDGED
-    ]
-    judged = zip(found, holm([estimate.p for estimate in found]), strict=True)
-    doubts = (_doubt(pair, cases["user"].nunique()) for pair in pairs)
-    return [{name: Difference(*next(judged), doubt) for name in JUDGED} for doubt in doubts]
+    p_values = [difference(*pair, name, average).p for pair in pairs for name in JUDGED]
+    corrections = zip(holm(p_values), holm_levels(p_values), strict=True)
+
+    def test(pair: tuple[Side, Side], measure: str) -> Difference:
+        adjusted_p, level = next(corrections)
+        return Difference(
+            difference(*pair, measure, average, level), adjusted_p, _doubt(pair), level
+        )
+
+    return [{name: test(pair, name) for name in JUDGED} for pair in pairs]
 
 
-def _doubt(pair: tuple[Side, Side], users: int) -> Doubt | None:
-    if users < FEWEST_USERS:
+def _doubt(pair: tuple[Side, Side]) -> Doubt | None:
+    if pair[0].runs[0]["user"].nunique() < FEWEST_USERS:
         return "too few users"
     return "one seed" if any(len(s.runs) == 1 and not s.is_deterministic for s in pair) else None

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import combinations, compress, permutations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation import paired
+from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import JUDGED, MEASURES, PERSONAL, Difference, Estimate, Side
 from puelvis.report.results import DatasetResults, Method, Pair
 from puelvis.sampling.diagnostics import history_band
@@ -21,6 +21,7 @@ QUESTIONS = {
 }
 """The samplers that the paper's study sets against each other, and what the report calls them."""
 
+ENOUGH_SEEDS = 5
 _PLAINNESS = {"none": 0, "published": 1, "uniform": 2}
 
 
@@ -85,76 +86,94 @@ Intervals = dict[Method, dict[str, Estimate]]
 Differences = dict[Pair, dict[str, Difference]]
 
 
-@dataclass(frozen=True)
 class Analysis:
-    city: DatasetResults
-    users: int
-    """Those with a case that counts."""
-    intervals: Intervals
-    """Each of MEASURES, and PERSONAL."""
-    above_chance: set[Method]
-    """The methods whose AUC is significantly above 0.5."""
-    on_paper: Differences
-    """The pairs that answer the paper's questions, whatever the baseline."""
-    differences: Differences
-    by_history: dict[str, tuple[int, Intervals]]
-    """For each band of history length, its number of cases and each method's intervals."""
+    """The intervals and the paired differences of one city."""
 
-    @property
-    def warning(self) -> str | None:
-        if self.above_chance or all(method.model == "random" for method in self.intervals):
-            return None
-        return (
-            f"Nothing beat chance in {self.city.label}: no method's AUC is significantly above "
-            "0.5, so none is a winner. More epochs or more test cases may change that."
-        )
+    def __init__(
+        self, city: DatasetResults, protocol: Protocol, baseline: Method | None = None
+    ) -> None:
+        self.city, self._protocol = city, protocol
+        self.users = city.cases["user"][city.cases["counted"]].nunique()
+        """Those with a case that counts."""
+        self.intervals = self._intervals([*MEASURES, PERSONAL])
+        self.on_paper = self._compare(paper_pairs(city.results))
+        """The pairs that answer the paper's questions, whatever the baseline."""
+        self.differences = self._compare(chosen_pairs(city.results, baseline))
 
+    def beats_chance(self, method: Method) -> bool:
+        """Whether the interval of its AUC lies above 0.5."""
+        return method.model != "random" and self.intervals[method]["auc"].low > 0.5
 
-def analyse(city: DatasetResults, protocol: Protocol, baseline: Method | None = None) -> Analysis:
-    cases, methods = city.cases, list(city.results)
-    counted = cases["counted"]
-
-    def side(rows: pd.Series, method: Method, *beside: Method) -> Side:
-        return Side(
-            [run.cases[rows] for run in city.runs(method, *beside)], method.is_deterministic
-        )
-
-    def intervals(rows: pd.Series, measures: Sequence[str]) -> Intervals:
-        sides = {method: side(rows, method) for method in methods}
+    def by_history(self) -> dict[str, tuple[int, Intervals]]:
+        """For each band of history length, return its number of cases and the intervals."""
+        cases = self.city.cases
+        # The filter on history is lifted here, or every band but the last would be empty.
+        eligible = cases["candidates"] >= self._protocol.min_candidates
+        bands = history_band(cases["history"].to_numpy())
         return {
-            method: {name: paired.interval(runs, name, protocol.average) for name in measures}
-            for method, runs in sides.items()
-        }
-
-    def judge(pairs: list[Pair]) -> Differences:
-        pairs = [pair for pair in pairs if city.runs(*pair)]
-        found: Differences = {}
-        for family in families(pairs):
-            sides = [(side(counted, a, b), side(counted, b, a)) for a, b in family]
-            found |= dict(zip(family, paired.compare_pairs(sides, protocol.average), strict=True))
-        return {pair: found[pair] for pair in pairs}
-
-    # The filter on history is lifted here, or every band but the last would be empty.
-    eligible = cases["candidates"] >= protocol.min_candidates
-    bands = history_band(cases["history"].to_numpy())
-    tried = [method for method in methods if method.model != "random"]
-    beat_chance = paired.beat_chance([side(counted, m) for m in tried], protocol.average)
-    return Analysis(
-        city,
-        cases["user"][counted].nunique(),
-        intervals(counted, [*MEASURES, PERSONAL]),
-        set(compress(tried, beat_chance)),
-        judge(paper_pairs(methods)),
-        judge(chosen_pairs(methods, baseline)),
-        {
-            band: (int(rows.sum()), intervals(rows, JUDGED))
+            band: (int(rows.sum()), self._intervals(JUDGED, rows))
             for band in bands.categories
             if (rows := eligible & (bands == band)).any()
-        },
+        }
+
+    def curve(self, metric: str, method: Method) -> list[Estimate]:
+        """Return Recall or NDCG at each k."""
+        side = self._side(method, self.city.siblings(method))
+        return [paired.interval(side, f"{metric}_at_{k}", self._protocol.average) for k in KS]
+
+    def gain(self, metric: str, pair: Pair) -> list[Estimate]:
+        """Return a pair's difference at each k, with intervals as wide as the tables'."""
+        first, second = (self._side(method, self.city.siblings(method)) for method in pair)
+        tested = (self.differences | self.on_paper).get(pair)
+        level = tested["ndcg_at_10"].level if tested else paired.LEVEL
+        average = self._protocol.average
+        return [paired.difference(first, second, f"{metric}_at_{k}", average, level) for k in KS]
+
+    def _side(
+        self, method: Method, beside: Sequence[Method] = (), rows: pd.Series | None = None
+    ) -> Side:
+        rows = self.city.cases["counted"] if rows is None else rows
+        runs = [run.cases[rows] for run in self.city.runs(method, *beside)]
+        return Side(runs, method.is_deterministic)
+
+    def _intervals(self, measures: Sequence[str], rows: pd.Series | None = None) -> Intervals:
+        sides = {method: self._side(method, rows=rows) for method in self.city.results}
+        return {
+            method: {name: paired.interval(side, name, self._protocol.average) for name in measures}
+            for method, side in sides.items()
+        }
+
+    def _compare(self, pairs: list[Pair]) -> Differences:
+        pairs = [pair for pair in pairs if self.city.runs(*pair)]
+        found: Differences = {}
+        for family in families(pairs):
+            sides = [(self._side(a, [b]), self._side(b, [a])) for a, b in family]
+            tested = paired.compare_pairs(sides, self._protocol.average)
+            found |= dict(zip(family, tested, strict=True))
+        return {pair: found[pair] for pair in pairs}
+
+
+def chance_warning(analyses: Sequence[Analysis]) -> str | None:
+    """Name the cities in which no method was shown to beat chance, and say what would help."""
+    flat = [
+        analysis.city
+        for analysis in analyses
+        if any(method.model != "random" for method in analysis.intervals)
+        and not any(map(analysis.beats_chance, analysis.intervals))
+    ]
+    if not flat:
+        return None
+    seeds = min(len(runs) for city in flat for runs in city.results.values())
+    advice = "More epochs or more test cases may change that."
+    if seeds < ENOUGH_SEEDS:
+        advice = f"Use more seeds (--seeds {ENOUGH_SEEDS}) before you conclude that nothing learnt."
+    return (
+        f"Nothing beat chance in {', '.join(city.label for city in flat)}: no interval of AUC "
+        f"there lies wholly above 0.5. {advice}"
     )
 
 
-Findings = list[tuple[Analysis, dict[str, Difference]]]
+Findings = list[tuple[Analysis, Pair, dict[str, Difference]]]
 
 
 class Conclusion(NamedTuple):
@@ -166,21 +185,25 @@ class Conclusion(NamedTuple):
 
 
 def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) -> list[Conclusion]:
-    """Say where PU won, and where each method beat the baseline, of so many cities in all."""
+    """Say where PU won, and where each method beat its rival, of so many cities in all.
+
+    Without a baseline, the other pairs are told only where the paper's question was not asked.
+    """
     on_paper: dict[Pair, Findings] = defaultdict(list)
-    on_baseline: dict[Pair, Findings] = defaultdict(list)
+    others: dict[Pair, Findings] = defaultdict(list)
     for analysis in analyses:
         for pair, found in analysis.on_paper.items():
-            on_paper[pair].append((analysis, found))
+            on_paper[pair].append((analysis, pair, found))
         for pair, found in analysis.differences.items():
-            if baseline and not paper_pairs(pair):
-                on_baseline[pair].append((analysis, found))
+            is_asked = baseline or not (analysis.on_paper or pair[1].model == "random")
+            if is_asked and not paper_pairs(pair):
+                others[pair].append((analysis, pair, found))
     return [
         *(
             _answer(*_in_the_papers_words(a, b), findings, cities, f"{a} against {b}")
             for (a, b), findings in on_paper.items()
         ),
-        *(_answer(str(a), str(b), findings, cities) for (a, b), findings in on_baseline.items()),
+        *(_answer(str(a), str(b), findings, cities) for (a, b), findings in others.items()),
     ]
 
 
@@ -195,9 +218,9 @@ def _answer(
     outcomes = Counter(_outcome(*finding) for finding in findings)
     headline = f"{first} beat {second} in {outcomes.pop('won', 0)} of {_cities(len(findings))}"
     remarks = [f"It {outcome} in {count}." for outcome, count in sorted(outcomes.items())]
-    if synthetic := sum(analysis.city.synthetic for analysis, _ in findings):
+    if synthetic := sum(analysis.city.synthetic for analysis, *_ in findings):
         headline += " (synthetic)" if synthetic == len(findings) else f" ({synthetic} synthetic)"
-    if any(d.doubt == "one seed" for _, found in findings for d in found.values()):
+    if any(d.doubt == "one seed" for *_, found in findings for d in found.values()):
         headline += ", in these runs"
         remarks.append("One seed gives no verdict on the method.")
     if missing := cities - len(findings):
@@ -205,12 +228,13 @@ def _answer(
     return Conclusion(headline, " ".join([f"That is {which}.", *remarks] if which else remarks))
 
 
-def _outcome(analysis: Analysis, found: dict[str, Difference]) -> str:
+def _outcome(analysis: Analysis, pair: Pair, found: dict[str, Difference]) -> str:
     verdicts = {difference.on_runs for difference in found.values()} - {"inconclusive"}
     if any(difference.doubt == "too few users" for difference in found.values()):
         return "had too few users"
-    if verdicts and not analysis.above_chance:
-        return "differed, with neither above chance,"
+    is_below_chance = analysis.intervals[pair[1]]["auc"].high < 0.5
+    if "better" in verdicts and is_below_chance and not analysis.beats_chance(pair[0]):
+        return "was ahead only because its rival was worse than chance"
     if len(verdicts) == 1:
         return "won" if "better" in verdicts else "lost"
     return "won one measure and lost the other" if verdicts else "was inconclusive"

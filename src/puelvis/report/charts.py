@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,18 +16,17 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from puelvis.evaluation.expected import KS
-from puelvis.evaluation.paired import JUDGED
+from puelvis.evaluation.paired import JUDGED, TITLES, Estimate
 from puelvis.report.analysis import Analysis, sampler_pairs
 from puelvis.report.figures import COLOURS, GREY, METRICS, literal, panels, typeset
 from puelvis.report.folder import PLOTTED, SIGNATURE
 from puelvis.report.results import Method
-from puelvis.report.summaries import TITLES
 
 _LOOK = {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "pu-elvis", "pdf.fonttype": 42}
 _MARKERS = "os^DvP*Xh"
 _LINES = ("-", "--", ":", "-.")
 _MAX_TICKS = 7
-_HATCHES = ("", "////", "....", "xxxx")
+_TICK_LETTERS = 24
 
 
 class Chart(NamedTuple):
@@ -34,24 +34,28 @@ class Chart(NamedTuple):
     pdf: bytes
 
 
-def charts(analyses: Sequence[Analysis]) -> Iterator[tuple[str, Chart]]:
-    """Yield each figure along k that these results allow, under its name."""
+def charts(analyses: Sequence[Analysis], note: str) -> Iterator[tuple[str, Chart]]:
+    """Yield the paper's Figures 3 and 4 for each metric, under their names."""
     methods = dict.fromkeys(method for analysis in analyses for method in analysis.intervals)
     places = {method: n for n, method in enumerate(m for m in methods if m.model != "random")}
     paired = [analysis for analysis in analyses if sampler_pairs(analysis.intervals)]
     for metric, label in METRICS.items():
-        yield metric, _chart(analyses, label, partial(_curves, metric, places))
+        yield metric, _chart(analyses, label, partial(_curves, metric, places), note)
         if paired:
             draw = partial(_gains, metric, places)
-            yield f"{metric}-gain", _chart(paired, f"{label} minus uniform", draw)
+            yield f"{metric}-gain", _chart(paired, f"{label} minus uniform", draw, note)
 
 
-def charts_against(setting: str, analyses: Sequence[Analysis]) -> Iterator[tuple[str, Chart]]:
+def charts_against(
+    setting: str, analyses: Sequence[Analysis], note: str
+) -> Iterator[tuple[str, Chart]]:
     """Yield the figures along a varied setting. The rejected share has one if it moves."""
     runs = [(analysis.city, method) for analysis in analyses for method in analysis.intervals]
     values = [v for v in dict.fromkeys(m.value_of(setting) for _, m in runs) if v is not None]
     if len(values) < 2:
         return
+    if _are_numbers(values):
+        values.sort()
     lines = dict.fromkeys(_line_of(m, setting) for _, m in runs if m.model != "random")
     places = {line: n for n, line in enumerate(lines)}
     shares = {
@@ -61,7 +65,7 @@ def charts_against(setting: str, analyses: Sequence[Analysis]) -> Iterator[tuple
     for measure in PLOTTED if moves else JUDGED:
         draw = partial(_against, setting, values, measure, places)
         label = TITLES.get(measure, "share of draws rejected")
-        yield f"{measure}-by-{setting}", _chart(analyses, label, draw)
+        yield f"{measure}-by-{setting}", _chart(analyses, label, draw, note)
 
 
 def style(place: int) -> dict[str, str]:
@@ -72,29 +76,32 @@ def style(place: int) -> dict[str, str]:
 
 
 def _curves(metric: str, places: dict[Method, int], axis: Axes, analysis: Analysis) -> None:
-    city = analysis.city
-    for method in city.results:
+    for method in analysis.city.results:
         look: Any = style(places[method]) if method in places else {"color": GREY, "dashes": (3, 2)}
-        curve = city.curve(method, metric)
-        axis.plot(KS, curve, label=literal(method), markersize=3, linewidth=1.2, **look)
-    axis.set(xlabel="k", xticks=KS[1::2], ylim=(0, None))
+        mean, low, high = _columns(analysis.curve(metric, method))
+        axis.plot(KS, mean, label=literal(method), markersize=3, linewidth=1.2, **look)
+        axis.fill_between(KS, low, high, color=look["color"], alpha=0.15, linewidth=0)
+    axis.update_datalim([(1, 0)])
+    axis.set(xlabel="k", xticks=KS[1::2])
 
 
 def _gains(metric: str, places: dict[Method, int], axis: Axes, analysis: Analysis) -> None:
-    city = analysis.city
-    pairs = sampler_pairs(city.results)
-    width = 0.8 / len(pairs)
-    for n, (method, plain) in enumerate(pairs):
-        axis.bar(
-            np.array(KS) - 0.4 + width * (n + 0.5),
-            city.curve(method, metric) - city.curve(plain, metric),
-            width,
-            label=literal(method),
-            color=style(places[method])["color"],
-            hatch=_HATCHES[places[method] // len(COLOURS) % len(_HATCHES)],
-        )
+    pairs = [pair for pair in sampler_pairs(analysis.city.results) if analysis.city.runs(*pair)]
+    for n, pair in enumerate(pairs):
+        mean, low, high = _columns(analysis.gain(metric, pair))
+        along = np.array(KS) + 0.6 * ((n + 0.5) / len(pairs) - 0.5)
+        look: Any = style(places[pair[0]]) | {"linestyle": "none", "markersize": 3, "lw": 0.9}
+        axis.errorbar(along, mean, [mean - low, high - mean], label=literal(pair[0]), **look)
     axis.axhline(0, color="k", linewidth=0.8)
     axis.set(xlabel="k", xticks=KS[1::2])
+
+
+def _columns(estimates: Sequence[Estimate]) -> np.ndarray:
+    return np.transpose([(each.mean, each.low, each.high) for each in estimates])
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)
 
 
 def _line_of(method: Method, setting: str) -> Method:
@@ -109,9 +116,12 @@ def _against(
     axis: Axes,
     analysis: Analysis,
 ) -> None:
-    """Draw a line with intervals for each method, or a level where it lacks the setting."""
-    is_number = all(type(value) in (int, float) for value in values)
-    along = dict(zip(values, values if is_number else range(len(values)), strict=True))
+    """Draw a line with intervals for each method, or a level where it lacks the setting.
+
+    The values are evenly spaced, whatever their scale, so that their labels never overlap.
+    """
+    is_number = _are_numbers(values)
+    along = {value: place for place, value in enumerate(values)}
     lines: dict[Method, list[tuple[float, ...]]] = defaultdict(list)
     for method, intervals in analysis.intervals.items():
         share = analysis.city.mean(method, "rejected")
@@ -125,14 +135,11 @@ def _against(
         x, y, *errors = np.transpose(sorted(points))
         look: Any = style(places[line]) | ({} if is_number else {"linestyle": "none"})
         axis.errorbar(x, y, errors, label=literal(line), markersize=4, lw=1.2, capsize=2, **look)
-    if is_number and 0 < 8 * min(values) <= max(values):
-        axis.set_xscale("log")
-    if not is_number or len(values) <= _MAX_TICKS:
-        labels = [f"{value:g}" if is_number else literal(value) for value in values]
-        axis.set_xticks(list(along.values()), labels)
-        axis.minorticks_off()
-    axis.set_xlabel(literal(setting))
-    axis.set_xmargin(0.05 if is_number else 0.3)
+    labelled = values[:: math.ceil(len(values) / _MAX_TICKS)] if is_number else values
+    labels = [f"{value:g}" if is_number else literal(value) for value in labelled]
+    is_crowded = len(labels) * max(map(len, labels)) > _TICK_LETTERS
+    axis.set_xticks([along[value] for value in labelled], labels, rotation=45 * is_crowded)
+    axis.set(xlabel=literal(setting), xlim=(-0.4, len(values) - 0.6))
 
 
 def _is_named(drawn: Artist) -> bool:
@@ -142,18 +149,26 @@ def _is_named(drawn: Artist) -> bool:
 
 @matplotlib.rc_context(_LOOK)  # type: ignore[arg-type]
 def _chart(
-    analyses: Sequence[Analysis], label: str, draw: Callable[[Axes, Analysis], None]
+    analyses: Sequence[Analysis], label: str, draw: Callable[[Axes, Analysis], None], note: str
 ) -> Chart:
     # Two columns, at the width of a paper's text, can still be read on a phone.
     figure, axes = panels(len(analyses), (2.7, 2.1) if len(analyses) > 1 else (5.4, 3), columns=2)
     entries: dict[str, Any] = {}
     for axis, analysis in zip(axes, analyses, strict=True):
+        if axis is not axes[0]:
+            axis.sharey(axes[0])
         draw(axis, analysis)
-        axis.set(title=literal(analysis.city.label), ylabel=label)
+        axis.set_title(literal(analysis.city.label))
         axis.locator_params("y", nbins=4)
         series: list[Any] = [*axis.containers, *axis.lines]
         entries |= {drawn.get_label(): drawn for drawn in series if _is_named(drawn)}
-    columns = max(66 // (max(map(len, entries)) + 7), 1)
+    for axis in axes[::2]:
+        axis.set_ylabel(label)
+    for axis in axes[1::2]:
+        axis.tick_params(labelleft=False)
+    if note:
+        figure.suptitle(literal(note), fontsize=8, color=COLOURS[1], wrap=True)
+    columns = max(66 // (max(map(len, entries), default=0) + 7), 1)
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
     figure.legend(
         entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False

@@ -114,15 +114,17 @@ Cells = Sequence[tuple[Mapping[str, Any], float | None]]
 """Best first. A pruned cell has no value."""
 
 
-def search_figure(title: str, space: Mapping[str, Any], cells: Cells, chance: float) -> Figure:
+def search_figure(
+    title: str, label: str, space: Mapping[str, Any], cells: Cells, chance: float
+) -> Figure:
     """`space` holds each setting's list of values, or its range as a dictionary."""
     has_ranges = any(isinstance(axis, Mapping) for axis in space.values())
-    figure = (_slices if has_ranges else _heat_map)(space, cells, chance)
+    figure = (_slices if has_ranges else _heat_map)(label, space, cells, chance)
     figure.suptitle(literal(title))
     return figure
 
 
-def _slices(space: Mapping[str, Any], cells: Cells, chance: float) -> Figure:
+def _slices(label: str, space: Mapping[str, Any], cells: Cells, chance: float) -> Figure:
     """Draw every finished trial against each setting that varies."""
     names = [name for name, axis in space.items() if len(axis) > 1]
     finished = [(cell, value) for cell, value in cells if value is not None]
@@ -144,12 +146,12 @@ def _slices(space: Mapping[str, Any], cells: Cells, chance: float) -> Figure:
         axis.set_xticks(ticks, labels)
         axis.minorticks_off()
         axis.axhline(chance, color="grey", linestyle="--", label="chance")
-        axis.set(xlabel=name, ylabel="validation NDCG@10")
+        axis.set(xlabel=name, ylabel=label)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
-def _heat_map(space: Mapping[str, list[Any]], cells: Cells, chance: float) -> Figure:
+def _heat_map(label: str, space: Mapping[str, list[Any]], cells: Cells, chance: float) -> Figure:
     """Draw the two longest axes of the space. A square holds the best over any others."""
     names = sorted(space, key=lambda name: -len(space[name]))[:2]
     ticks = [space[name] for name in names] + [[""]] * (2 - len(names))
@@ -170,5 +172,5 @@ def _heat_map(space: Mapping[str, list[Any]], cells: Cells, chance: float) -> Fi
     axis.set_xticks(range(len(ticks[1])), map(literal, ticks[1]))
     axis.set(ylabel=names[0], xlabel="".join(names[1:]))
     axis.grid(False)
-    figure.colorbar(image, label=f"validation NDCG@10 (chance: {chance:.4f})")
+    figure.colorbar(image, label=f"{label} (chance: {chance:.4f})")
     return figure

@@ -21,6 +21,7 @@ _MARKS = {
     "results.csv": r"\Acity,synthetic,model,sampler,protocol,batching,split_seed,seed,metric,k,",
     **{name: f"{SIGNATURE}|{start}" for name, start in UNSIGNED.items()},
     "paper.tex": SIGNATURE,
+    "study.toml": SIGNATURE,
     **{f"figures/{name}.pdf": _FIGURE for name in FIGURES},
 }
 

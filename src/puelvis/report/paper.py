@@ -1,6 +1,6 @@
 """The paper's tables: its published figures, and ours in its form and in LaTeX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from itertools import count, product
 from string import ascii_lowercase
@@ -11,18 +11,21 @@ import pandas as pd
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
 from puelvis.evaluation.expected import KS
-from puelvis.evaluation.paired import JUDGED
+from puelvis.evaluation.paired import JUDGED, TITLES
 from puelvis.io.text_table import Table, latex_text
-from puelvis.report.analysis import Analysis, paper_pairs, sampler_pairs
+from puelvis.report.analysis import Analysis, chance_warning, paper_pairs, sampler_pairs
 from puelvis.report.results import DatasetResults, Method
 from puelvis.report.summaries import (
-    CORRECTION,
-    TITLES,
+    cost_cells,
     doubts_note,
+    gaps_note,
     number,
     protocol_note,
-    warnings_note,
 )
+
+CURVES = {"recall": "Recall", "ndcg": "NDCG"}
+_IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
+_ROWS_A_PAGE = 40
 
 
 def table3() -> pd.DataFrame:
@@ -44,9 +47,6 @@ def published_for(city: DatasetResults, protocol: Protocol) -> pd.DataFrame | No
     return table3().query("city == @name") if name else None
 
 
-_IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
-
-
 def curves_table(city: DatasetResults, metric: str, in_the_paper: pd.DataFrame | None) -> Table:
     """The paper's Table III for one city and metric, with its own figures where they compare."""
     curves = {str(method): city.curve(method, metric) for method in city.results}
@@ -64,7 +64,7 @@ def curves_table(city: DatasetResults, metric: str, in_the_paper: pd.DataFrame |
         return number(average_improvement(curves[name], curves[rival]), "+.2f") if rival else ""
 
     return Table(
-        [TITLES[metric], *(f"@{k}" for k in KS), *(f"% over {sampler}" for sampler in samplers)],
+        [CURVES[metric], *(f"@{k}" for k in KS), *(f"% over {sampler}" for sampler in samplers)],
         [
             [name, *map(number, curve), *(gain(name, sampler) for sampler in samplers)]
             for name, curve in curves.items()
@@ -72,67 +72,163 @@ def curves_table(city: DatasetResults, metric: str, in_the_paper: pd.DataFrame |
     )
 
 
-def paper_tables(analyses: Sequence[Analysis], protocol: Protocol, baseline: Method | None) -> str:
-    """Return a `table` environment for each judged measure. They need no LaTeX package."""
-    methods = dict.fromkeys(method for analysis in analyses for method in analysis.intervals)
-    names = ("".join(name) for n in count(1) for name in product(ascii_lowercase, repeat=n))
-    letters = dict(zip(methods, names, strict=False))
-    cities = [analysis.city for analysis in analyses]
-    header = [latex_text(city.name) + r"$^\dagger$" * city.synthetic for city in cities]
+class LatexTables:
+    """The tables of paper.tex. They need no LaTeX package."""
 
-    seeds = sorted({len(runs) for city in cities for runs in city.results.values()})
-    compared = [
-        d for each in analyses for found in each.differences.values() for d in found.values()
-    ]
-    scope = (
-        f"Only pairs with {baseline} are tested"
-        if baseline
-        else "Pairs are tested within each model, and between the models' plain methods"
-    )
-    note = latex_text(
-        f"Seeds: {' or '.join(map(str, seeds))}. Below each mean is its 95% interval. The best is "
-        "in bold, if its AUC is significantly above chance. Superscripts name the rows that a "
-        f"method beats. {scope}. {CORRECTION}{doubts_note(compared)} "
-        f"{protocol_note(protocol)}{warnings_note(analyses)}"
-    )
-    note += r" $^\dagger$Synthetic data." * any(city.synthetic for city in cities)
+    def __init__(
+        self,
+        cities: Sequence[DatasetResults],
+        analyses: Sequence[Analysis],
+        protocol: Protocol,
+        baseline: Method | None,
+    ) -> None:
+        self._cities, self._protocol, self._baseline = cities, protocol, baseline
+        self._analyses = {analysis.city.name: analysis for analysis in analyses}
+        methods = dict.fromkeys(method for city in cities for method in city.results)
+        names = ("".join(name) for n in count(1) for name in product(ascii_lowercase, repeat=n))
+        self._letters = dict(zip(methods, names, strict=False))
 
-    tables = []
-    for measure in JUDGED:
+    def __str__(self) -> str:
+        """The paper's Tables I to III, and then each headline measure and the cost by dataset."""
+        tables = [
+            self._counts("datasets", "The datasets.", ["users", "items", "photos"]),
+            self._counts(
+                "splits",
+                "The split of each dataset.",
+                ["train_photos", "validation_photos", "test_photos", "test_users"],
+            ),
+            *(table for metric in CURVES for table in self._curves(metric)),
+            *(self._means(measure) for measure in TITLES),
+            self._cost(),
+        ]
+        return "\n".join(tables)
+
+    def _counts(self, label: str, caption: str, names: list[str]) -> str:
+        rows = [
+            [
+                _heading(city),
+                *(f"{city.statistics[n]:,}" if city.statistics else "--" for n in names),
+            ]
+            for city in self._cities
+        ]
+        header = ["dataset", *(name.replace("_", " ") for name in names)]
+        return self._float(label, caption, _tabular(header, rows, 1))
+
+    def _curves(self, metric: str) -> Iterator[str]:
+        """Yield the paper's Table III for one metric, in as many parts as it needs pages."""
+        blocks = [
+            (city, curves_table(city, metric, published_for(city, self._protocol)))
+            for city in self._cities
+        ]
+        header = list(dict.fromkeys(name for _, table in blocks for name in table.header[1:]))
+        per_page = max(_ROWS_A_PAGE // (1 + max(len(table.rows) for _, table in blocks)), 1)
+        for part, start in enumerate(range(0, len(blocks), per_page), 1):
+            rows = []
+            for city, table in blocks[start : start + per_page]:
+                rows.append(
+                    [rf"\textbf{{{_heading(city)}}}", *["" if table.rows else "--"] * len(header)]
+                )
+                for name, *cells in table.rows:
+                    by_column = dict(zip(table.header[1:], cells, strict=True))
+                    rows.append([latex_text(name), *(_short(by_column.get(h, "")) for h in header)])
+            # A heading such as "% over uniform" takes two lines, so that the table fits the page.
+            stacked = [latex_text(name).replace(" over ", r" over\\") for name in header]
+            shown = ["", *(rf"\shortstack[r]{{{name}}}" for name in stacked)]
+            yield self._float(
+                metric if part == 1 else f"{metric}-{part}",
+                f"Test {CURVES[metric]} at each $k$" + ("." if part == 1 else ", continued."),
+                _tabular(shown, rows, 1),
+                "The last columns are a method's sum over k against its rival's, in per cent."
+                if len(header) > len(KS)
+                else "",
+                size=r"\scriptsize",
+            )
+
+    def _means(self, measure: str) -> str:
+        analyses = [self._analyses.get(city.name) for city in self._cities]
         rows = []
-        for method, letter in letters.items():
-            means = (_cell(analysis, method, measure, letters) for analysis in analyses)
-            rows.append([letter, latex_text(str(method)), *means])
-            rows.append(["", "", *(_interval(analysis, method, measure) for analysis in analyses)])
+        for method, letter in self._letters.items():
+            cells = [
+                self._mean_cells(each, method, measure)
+                if each and method in each.intervals
+                else ("--", "")
+                for each in analyses
+            ]
+            rows.append([letter, latex_text(str(method)), *(mean for mean, _ in cells)])
+            rows.append(["", "", *(interval for _, interval in cells)])
+        header = ["", "method", *map(_heading, self._cities)]
         # Marks follow the digits, which line up only on the left.
-        tabular = Table(["", "method", *header], rows, len(header) + 2).render("latex_raw", str)
-        tables.append(
-            f"\\begin{{table}}\n\\centering\\small\\setlength{{\\tabcolsep}}{{3pt}}\n{tabular}\n"
-            f"\\caption{{Mean test {TITLES[measure]}. {note}}}\n\\end{{table}}\n"
-        )
-    return "\n".join(tables)
+        tabular = _tabular(header, rows, len(header))
+        caption = f"Mean test {TITLES[measure]}, with 95\\% intervals."
+        return self._float(measure.replace("_", "-"), caption, tabular, self._means_note(measure))
+
+    def _mean_cells(self, analysis: Analysis, method: Method, measure: str) -> tuple[str, str]:
+        found = analysis.intervals[method][measure]
+        best = max(round(each[measure].mean, 3) for each in analysis.intervals.values())
+        mean = f"{found.mean:.3f}"
+        if round(found.mean, 3) == best and analysis.beats_chance(method):
+            mean = rf"\textbf{{{mean}}}"
+        if beaten := sorted(
+            self._letters[loser]
+            for pair, tested in analysis.differences.items()
+            for verdict, (winner, loser) in (("better", pair), ("worse", pair[::-1]))
+            if winner == method and measure in tested and tested[measure].verdict == verdict
+        ):
+            mean += rf"\textsuperscript{{{','.join(beaten)}}}"
+        low, high = (_short(number(end)) for end in (found.low, found.high))
+        return mean, rf"{{\scriptsize[{low},\,{high}]}}"
+
+    def _means_note(self, measure: str) -> str:
+        analyses = list(self._analyses.values())
+        seeds = sorted({len(runs) for city in self._cities for runs in city.results.values()})
+        notes = [f"Seeds: {' or '.join(map(str, seeds))}. Bold: the best, if it beats chance."]
+        if measure in JUDGED:
+            scope = f"pairs with {self._baseline}" if self._baseline else "paired tests"
+            tested = (d for a in analyses for each in a.differences.values() for d in each.values())
+            notes.append(
+                f"Superscripts: the rows that it beats in {scope}, at 5% after Holm's correction."
+                + doubts_note(tested)
+            )
+        notes += [protocol_note(self._protocol, self._cities), chance_warning(analyses) or ""]
+        return " ".join(notes)
+
+    def _cost(self) -> str:
+        rows = []
+        for method in self._letters:
+            costs = [
+                cost_cells(city, method) if method in city.results else ["--", "--"]
+                for city in self._cities
+            ]
+            rows.append([latex_text(str(method)), "s", *(seconds for seconds, _ in costs)])
+            rows.append(["", "MB", *(megabytes for _, megabytes in costs)])
+        header = ["method", "", *map(_heading, self._cities)]
+        caption = "Training time and peak memory of a run."
+        return self._float("cost", caption, _tabular(header, rows, 2))
+
+    def _float(
+        self, label: str, caption: str, tabular: str, note: str = "", size: str = r"\small"
+    ) -> str:
+        note = latex_text(f"{note} {gaps_note(self._cities)}".strip())
+        note += r" $^\dagger$Synthetic data." * any(city.synthetic for city in self._cities)
+        lines = [
+            r"\begin{table}",
+            rf"\caption{{{caption}}}\label{{tab:{label}}}",
+            rf"\medskip\centering{size}\setlength{{\tabcolsep}}{{3pt}}",
+            tabular,
+            *([rf"\par\smallskip{{\footnotesize {note.strip()}\par}}"] if note else []),
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
 
 
-def _cell(analysis: Analysis, method: Method, measure: str, letters: dict[Method, str]) -> str:
-    if method not in analysis.intervals:
-        return "--"
-    means = {each: round(found[measure].mean, 3) for each, found in analysis.intervals.items()}
-    shown = f"{means[method]:.3f}"
-    beaten = sorted(
-        letters[loser]
-        for pair, found in analysis.differences.items()
-        for verdict, (winner, loser) in (("better", pair), ("worse", pair[::-1]))
-        if winner == method and found[measure].verdict == verdict
-    )
-    marks = f"\\textsuperscript{{{','.join(beaten)}}}" if beaten else ""
-    is_best = means[method] == max(means.values()) and method in analysis.above_chance
-    return (f"\\textbf{{{shown}}}" if is_best else shown) + marks
+def _tabular(header: list[str], rows: list[list[str]], text_columns: int) -> str:
+    return Table(header, rows, text_columns).render("latex_raw", str)
 
 
-def _interval(analysis: Analysis, method: Method, measure: str) -> str:
-    if method not in analysis.intervals:
-        return ""
-    found = analysis.intervals[method][measure]
-    # Without the leading zeros, six datasets fit the width of a page.
-    low, high = (number(end).removeprefix("0") for end in (found.low, found.high))
-    return f"{{\\scriptsize[{low},\\,{high}]}}"
+def _heading(city: DatasetResults) -> str:
+    return latex_text(city.name) + r"$^\dagger$" * city.synthetic
+
+
+def _short(figure: str) -> str:
+    """Without leading zeros, six datasets fit the width of a page."""
+    return figure.removeprefix("0").replace("-", "$-$")

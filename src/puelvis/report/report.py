@@ -1,6 +1,6 @@
 """A benchmark's outcome: its tables, its answer, and the report that holds them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,21 +13,29 @@ from puelvis.core.results import UI_HINT, Failure
 from puelvis.core.settings import Protocol
 from puelvis.core.version import __version__
 from puelvis.data.cities import WHERE_TO_GET
-from puelvis.evaluation.paired import JUDGED, MEASURES
+from puelvis.evaluation.paired import MEASURES
 from puelvis.io.export import to_csv
 from puelvis.io.files import as_path
 from puelvis.io.html import load_templates
 from puelvis.io.text_table import Table, html_prose, one_line
 from puelvis.report import summaries
-from puelvis.report.analysis import Analysis, Differences, analyse, answers
+from puelvis.report.analysis import (
+    ENOUGH_SEEDS,
+    Analysis,
+    Differences,
+    answers,
+    chance_warning,
+)
 from puelvis.report.folder import SIGNATURE, write_folder
-from puelvis.report.paper import curves_table, paper_tables, published_for
+from puelvis.report.paper import CURVES, LatexTables, curves_table, published_for
 from puelvis.report.results import DatasetResults, Method
+from puelvis.report.study_file import study_toml
 
 RESULT_COLUMNS = [
     *("city", "synthetic", "model", "sampler", "protocol", "batching", "split_seed", "seed"),
     *("metric", "k", "value", "run_id", "method", "loss", "varied", "error"),
 ]
+_SIGNED = f"{SIGNATURE} {__version__}"
 _OF_SAMPLER = ("rejected", "weight")
 
 
@@ -40,12 +48,13 @@ class Benchmark:
         protocol: Protocol,
         baseline: Method | None = None,
         left_out: Sequence[str] = (),
-        varied: Sequence[str] = (),
+        keywords: Mapping[str, Any] | None = None,
     ) -> None:
-        self._left_out, self._varied = left_out, varied
         self._cities, self._protocol, self._baseline = cities, protocol, baseline
-        self._analyses = [analyse(city, protocol, baseline) for city in cities if city.results]
+        self._left_out, self._keywords = left_out, keywords or {}
+        self._analyses = [Analysis(city, protocol, baseline) for city in cities if city.results]
         self._answers = answers(self._analyses, len(cities), baseline)
+        self._incomplete = summaries.gaps_note(cities)
         self.report: Path | None = None
         """The page, once it is saved."""
 
@@ -56,12 +65,12 @@ class Benchmark:
 
     @property
     def warnings(self) -> list[str]:
-        """A sentence for each city in which nothing beat chance."""
-        return [analysis.warning for analysis in self._analyses if analysis.warning]
+        """A sentence that names the cities in which nothing beat chance, if there are any."""
+        return [warning] if (warning := chance_warning(self._analyses)) else []
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row per city and method: the test means, their 95% intervals, and `rejected`."""
+        """A row per city and method: test means, their 95% intervals, `rejected` and the cost."""
         return _summary(self._analyses)
 
     @cached_property
@@ -91,8 +100,12 @@ class Benchmark:
         return Failure(f"The report has {where}.", 2) if self.gaps else None
 
     def latex(self) -> str:
-        """Return the tables of methods by datasets, as in paper.tex."""
-        return paper_tables(self._analyses, self._protocol, self._baseline)
+        """Return the tables of paper.tex."""
+        return str(LatexTables(self._cities, self._analyses, self._protocol, self._baseline))
+
+    def study(self) -> str:
+        """Return study.toml, from which `benchmark(config=...)` gives these figures again."""
+        return study_toml(self._keywords, self._cities, [_SIGNED, self._incomplete])
 
     def as_dict(self) -> dict[str, Any]:
         """Return what `--json` prints."""
@@ -120,21 +133,22 @@ class Benchmark:
 
         if not self._analyses:
             raise InputError("No run has finished, so there is nothing to report.")
-        along_k = dict(charts(self._analyses))
-        plots = {name: dict(charts_against(name, self._analyses)) for name in self._varied}
+        along_k = dict(charts(self._analyses, self._incomplete))
+        plots = {
+            name: dict(charts_against(name, self._analyses, self._incomplete))
+            for name in self._keywords.get("vary", ())
+        }
         drawn = along_k | {name: chart for each in plots.values() for name, chart in each.items()}
-        tables, signed = self._tables(), f"{SIGNATURE} {__version__}"
-        tables[0] = replace(
-            tables[0], note=tables[0].note + summaries.warnings_note(self._analyses)
-        )
+        main, *tables = self._tables()
+        notes = filter(None, [main.note, *self.warnings, self._incomplete])
+        tables.insert(0, replace(main, note=" ".join(notes)))
         texts = {
             "index.html": self._page(charts=along_k, plots=plots),
             "results.csv": to_csv(self.results),
-            "table.md": "\n".join(
-                [*(table.markdown() for table in tables), f"<!-- {signed} -->\n"]
-            ),
-            "table.tex": "\n".join([f"% {signed}", *(table.latex() for table in tables)]),
-            "paper.tex": f"% {signed}\n{self.latex()}",
+            "study.toml": self.study(),
+            "table.md": "\n".join([*(t.markdown() for t in tables), f"<!-- {_SIGNED} -->\n"]),
+            "table.tex": "\n".join([f"% {_SIGNED}", *(table.latex() for table in tables)]),
+            "paper.tex": f"% {_SIGNED}\n{self.latex()}",
         }
         files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
         write_folder(as_path(out), files | {f"figures/{n}.pdf": c.pdf for n, c in drawn.items()})
@@ -184,13 +198,19 @@ class Benchmark:
             load_templates("puelvis.report")
             .get_template("report.html")
             .render(
-                signed=f"{SIGNATURE} {__version__}",
+                signed=_SIGNED,
                 cities=self._cities,
                 left_out=self._left_out,
                 answers=self._answers,
                 warnings=self.warnings,
                 prose=html_prose,
                 samplers={method.sampler for method, _ in results},
+                compares_style=any(
+                    method.sampler == "pu" and settings.get("sampler.space") == "style"
+                    for city in self._cities
+                    for method, settings in city.settings.items()
+                ),
+                enough_seeds=ENOUGH_SEEDS,
                 seeds=max(len(runs) for _, runs in results),
                 where_to_get=WHERE_TO_GET if any(city.synthetic for city in self._cities) else None,
                 on_paper=self._table_of([analysis.on_paper for analysis in self._analyses]),
@@ -209,8 +229,8 @@ class Benchmark:
         return {
             "city": city,
             "is_in_the_paper": in_the_paper is not None,
-            "table3": [curves_table(city, name, in_the_paper) for name in ("recall", "ndcg")],
-            "by_history": [summaries.by_history(analysis, measure) for measure in JUDGED],
+            "table3": [curves_table(city, name, in_the_paper) for name in CURVES],
+            "by_history": summaries.by_history(analysis),
             "controls": summaries.controls(analysis),
             "dropped": city.statistics["test_photos"] - len(city.cases),
         }
@@ -227,10 +247,11 @@ def _identity(city: DatasetResults, method: Method) -> dict[str, Any]:
 
 
 def _results(cities: Sequence[DatasetResults], protocol: Protocol) -> pd.DataFrame:
-    """One row per run, metric and k, and one with an `error` for each run that failed."""
+    """One row per run, metric and k, and one with an `error` for each run or city that failed."""
 
     def about(city: DatasetResults, method: Method) -> dict[str, Any]:
-        split = {"protocol": protocol.name, "split_seed": protocol.split_seed}
+        split: dict[str, Any] = {"protocol": city.given_split or protocol.name}
+        split["split_seed"] = None if city.given_split else protocol.split_seed
         return _identity(city, method) | split | {"varied": ",".join(method.variation) or None}
 
     rows = []
@@ -245,12 +266,12 @@ def _results(cities: Sequence[DatasetResults], protocol: Protocol) -> pd.DataFra
                     rows.append(
                         row | {"metric": metric, "k": int(k) if k else None, "value": value}
                     )
-        rows += [
-            about(city, failure.method) | {"seed": failure.seed, "error": failure.reason}
-            for failure in city.failures
-            if failure.method
-        ]
-    return pd.DataFrame(rows, columns=RESULT_COLUMNS).astype({"k": "Int64"})
+        for reason, failed, seed in city.failures:
+            row = about(city, failed) if failed else {"city": city.name}
+            rows.append(row | {"seed": seed, "error": reason})
+    return pd.DataFrame(rows, columns=RESULT_COLUMNS).astype(
+        dict.fromkeys(["split_seed", "seed", "k"], "Int64")
+    )
 
 
 def _summary(analyses: Sequence[Analysis]) -> pd.DataFrame:
@@ -262,7 +283,7 @@ def _summary(analyses: Sequence[Analysis]) -> pd.DataFrame:
             for name in MEASURES
             for suffix, part in (("", "mean"), ("_low", "low"), ("_high", "high"))
         }
-        | {"rejected": analysis.city.mean(method, "rejected")}
+        | {name: analysis.city.mean(method, name) for name in ("rejected", *summaries.COSTS)}
         for analysis in analyses
         for method, found in analysis.intervals.items()
     )

@@ -1,5 +1,6 @@
 """What a benchmark hands to its report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ class Method:
     loss: str | None = None
     varied: tuple[tuple[str, Any], ...] = ()
     title: str | None = field(default=None, compare=False)
-    """A display name, which stands for the model, the sampler and the loss."""
+    """A display name, which stands for all but `varied`."""
+    own: tuple[tuple[str, Any], ...] = ()
+    """The settings that were listed with it. Unlike `varied`, they do not decide its rivals."""
 
     @property
     def is_trained(self) -> bool:
@@ -36,12 +39,12 @@ class Method:
 
     @property
     def variation(self) -> list[str]:
-        return [f"{name}={value}" for name, value in self.varied]
+        return _assignments(self.varied)
 
     @property
     def spec(self) -> str:
         """As --baseline takes it."""
-        return ",".join(["+".join(self.parts), *self.variation])
+        return ",".join(["+".join(self.parts), *_assignments(self.own + self.varied)])
 
     def value_of(self, setting: str) -> Any:
         """Return its value of a varied setting, or None where that does not apply to it."""
@@ -57,7 +60,12 @@ class Method:
         return replace(self, varied=tuple(pair for pair in self.varied if pair[0] != setting))
 
     def __str__(self) -> str:
-        return ", ".join([self.title or " + ".join(self.parts), *self.variation])
+        named = [self.title] if self.title else [" + ".join(self.parts), *_assignments(self.own)]
+        return ", ".join([*named, *self.variation])
+
+
+def _assignments(settings: Iterable[tuple[str, Any]]) -> list[str]:
+    return [f"{name}={value}" for name, value in settings]
 
 
 Pair = tuple[Method, Method]
@@ -89,7 +97,8 @@ class FailedRun(NamedTuple):
         return str(self._replace(reason=self.reason.strip().rpartition("\n")[2]))
 
     def __str__(self) -> str:
-        return f"{self.method}, seed {self.seed}: {self.reason}" if self.method else self.reason
+        seed = "" if self.seed is None else f", seed {self.seed}"
+        return f"{self.method}{seed}: {self.reason}" if self.method else self.reason
 
 
 @dataclass
@@ -105,6 +114,12 @@ class DatasetResults:
     """What was left unused and why, such as a search on another split."""
     results: dict[Method, list[Run]] = field(default_factory=dict)
     failures: list[FailedRun] = field(default_factory=list)
+    settings: dict[Method, dict[str, Any]] = field(default_factory=dict)
+    """The value of every setting that each method has."""
+    data_fingerprint: str | None = None
+    split_fingerprint: str | None = None
+    given_split: str | None = None
+    """For data that came with its split: "published", or else "given"."""
 
     @property
     def label(self) -> str:
@@ -131,7 +146,9 @@ class DatasetResults:
         found = [(run.metrics | run.diagnostics).get(metric, np.nan) for run in runs]
         return float(np.mean(found or np.nan))
 
+    def siblings(self, method: Method) -> list[Method]:
+        return [other for other in self.results if other.model == method.model]
+
     def curve(self, method: Method, metric: str) -> np.ndarray:
         """Return a metric at each k. A seed that is missing is left out for all of that model."""
-        siblings = [other for other in self.results if other.model == method.model]
-        return np.array([self.mean(method, f"{metric}_at_{k}", *siblings) for k in KS])
+        return np.array([self.mean(method, f"{metric}_at_{k}", *self.siblings(method)) for k in KS])

@@ -1,27 +1,29 @@
 """The benchmark's tables, for people."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from puelvis.core.settings import Protocol
-from puelvis.evaluation.paired import FEWEST_USERS, JUDGED, MEASURES, PERSONAL, Difference, Estimate
+from puelvis.evaluation.paired import (
+    FEWEST_USERS,
+    JUDGED,
+    MEASURES,
+    PERSONAL,
+    TITLES,
+    Difference,
+    Estimate,
+)
 from puelvis.io.text_table import Table
 from puelvis.report.analysis import Analysis, Differences
-from puelvis.report.results import DatasetResults
+from puelvis.report.results import DatasetResults, Method
 
-TITLES = {
-    "auc": "AUC",
-    "ndcg_at_10": "NDCG@10",
-    "recall_at_10": "Recall@10",
-    "recall": "Recall",
-    "ndcg": "NDCG",
-}
+COSTS = {"train_seconds": "train s", "peak_memory_mb": "peak MB"}
 CORRECTION = (
-    "Verdicts are at the 5% level, after Holm's correction over both measures of a family of "
-    "pairs in one city. Each pair of one model's pu, uniform and published negatives is a family, "
-    "that model's other pairs are one, and the pairs of different models are one."
+    "The 95% intervals are widened by Holm's correction over a family of pairs and measures, so a "
+    "verdict is given exactly where its interval excludes zero."
 )
 _STATISTICS = (
     "users",
@@ -38,7 +40,7 @@ _OF_ONE_RUN = {"better": "this run is ahead", "worse": "this run is behind"}
 
 def number(value: float, layout: str = ".3f") -> str:
     """Format a value. One that rounds to zero has no minus sign."""
-    return "n/a" if math.isnan(value) else format(value, layout.replace(".", "z."))
+    return "n/a" if math.isnan(value) else format(value, re.sub(r",?\.", r"z\g<0>", layout))
 
 
 def interval(estimate: Estimate, layout: str = ".3f") -> str:
@@ -50,17 +52,31 @@ def difference_cells(difference: Difference) -> list[str]:
     """Return the cells of a difference: its interval, its adjusted p-value and its verdict."""
     shown, p = interval(difference.estimate, "+.3f"), difference.adjusted_p
     if difference.doubt == "too few users":
-        return [shown, "n/a", "too few users"]
+        return [number(difference.estimate.mean, "+.3f"), "n/a", "too few users"]
     of_one_run = difference.doubt and _OF_ONE_RUN.get(difference.on_runs)
     return [shown, "<0.001" if p < 0.001 else f"{p:.3f}", of_one_run or difference.verdict]
 
 
-def protocol_note(protocol: Protocol) -> str:
+def protocol_note(protocol: Protocol, cities: Sequence[DatasetResults]) -> str:
+    drawn = f"{protocol.name}, split seed {protocol.split_seed}"
+    splits = {city.label: city.given_split or drawn for city in cities if city.statistics}
+    if len(kinds := set(splits.values())) > 1:
+        kinds = {f"{split} in {label}" for label, split in splits.items()}
     return (
-        f"Protocol {protocol.name}, split seed {protocol.split_seed}, averaged per "
-        f"{protocol.average}. A case counts when its user has {protocol.min_user_photos} or more "
-        f"photos and it has {protocol.min_candidates} or more candidates."
+        f"Split: {'; '.join(sorted(kinds))}. Averaged per {protocol.average}. A case counts when "
+        f"its user has {protocol.min_user_photos} or more photos and it has "
+        f"{protocol.min_candidates} or more candidates."
     )
+
+
+def gaps_note(cities: Sequence[DatasetResults]) -> str:
+    """Say what is missing, so that no file passes for a whole study."""
+    gaps = [
+        f"some runs of {city.label} failed" if city.results else f"{city.label} has no results"
+        for city in cities
+        if city.failures
+    ]
+    return f"Incomplete: {'; '.join(gaps)}." if gaps else ""
 
 
 def doubts_note(differences: Iterable[Difference]) -> str:
@@ -72,26 +88,30 @@ def doubts_note(differences: Iterable[Difference]) -> str:
     return "".join(note for doubt, note in notes.items() if doubt in doubts)
 
 
-def warnings_note(analyses: Iterable[Analysis]) -> str:
-    return "".join(f" {analysis.warning}" for analysis in analyses if analysis.warning)
-
-
 def main_table(
     cities: Sequence[DatasetResults], analyses: Sequence[Analysis], protocol: Protocol
 ) -> Table:
+    header = ["city", "method", "cases", "users", "seeds", *TITLES.values(), *COSTS.values()]
     rows, by_name = [], {analysis.city.name: analysis for analysis in analyses}
     for city in cities:
         for method, runs in city.results.items():
             analysis = by_name[city.name]
             counts = (f"{n:,}" for n in (runs[0].metrics["cases"], analysis.users, len(runs)))
             found = (interval(analysis.intervals[method][name]) for name in MEASURES)
-            rows.append([city.label, str(method), *counts, *found])
+            rows.append([city.label, str(method), *counts, *found, *cost_cells(city, method)])
         for missing in dict.fromkeys(failure.method for failure in city.failures):
             name = f"MISSING RUNS of {missing}" if missing else "MISSING RUNS"
-            rows.append([city.label, name, *["-"] * (3 + len(MEASURES))])
-    header = ["city", "method", "cases", "users", "seeds", *(TITLES[name] for name in MEASURES)]
-    note = "Test means with 95% intervals over users and, where there are several, seeds. "
-    return Table(header, rows, 2, note + protocol_note(protocol))
+            rows.append([city.label, name, *["-"] * (len(header) - 2)])
+    note = (
+        "Test means with 95% intervals over users and, where there are several, seeds. Time and "
+        "memory are those of one run, on average. "
+    )
+    return Table(header, rows, 2, note + protocol_note(protocol, cities))
+
+
+def cost_cells(city: DatasetResults, method: Method) -> list[str]:
+    seconds, megabytes = (city.mean(method, name) for name in COSTS)
+    return [number(seconds, ",.1f"), number(megabytes, ",.0f")]
 
 
 def differences(found: Sequence[tuple[DatasetResults, Differences]], protocol: Protocol) -> Table:
@@ -106,11 +126,12 @@ def differences(found: Sequence[tuple[DatasetResults, Differences]], protocol: P
     ]
     measures = (cell for name in JUDGED for cell in (TITLES[name], "adjusted p", "verdict"))
     note = (
-        "The method minus its rival, on the same cases and seeds, with 95% intervals that are not "
-        f"corrected. {CORRECTION}"
+        "The method minus its rival, on the same cases and seeds. "
+        f"{CORRECTION}"
         f"{doubts_note(d for *_, judged in listed for d in judged.values())} "
     )
-    return Table(["city", "method", "against", *measures], rows, 3, note + protocol_note(protocol))
+    note += protocol_note(protocol, [city for city, _ in found])
+    return Table(["city", "method", "against", *measures], rows, 3, note)
 
 
 def statistics(cities: Sequence[DatasetResults]) -> Table:
@@ -123,18 +144,19 @@ def statistics(cities: Sequence[DatasetResults]) -> Table:
     return Table(["city", *(name.replace("_", " ") for name in _STATISTICS)], rows, note=note)
 
 
-def by_history(analysis: Analysis, measure: str) -> Table:
-    bands = analysis.by_history
-    return Table(
-        [
-            f"{TITLES[measure]}, by user's photos",
-            *(f"{band} ({cases:,} cases)" for band, (cases, _) in bands.items()),
-        ],
-        [
-            [str(method), *(interval(found[method][measure]) for _, found in bands.values())]
-            for method in analysis.city.results
-        ],
-    )
+def by_history(analysis: Analysis) -> list[Table]:
+    bands = analysis.by_history()
+    header = [f"{band} ({cases:,} cases)" for band, (cases, _) in bands.items()]
+    return [
+        Table(
+            [f"{TITLES[measure]}, by user's photos", *header],
+            [
+                [str(method), *(interval(found[method][measure]) for _, found in bands.values())]
+                for method in analysis.city.results
+            ],
+        )
+        for measure in JUDGED
+    ]
 
 
 def controls(analysis: Analysis) -> Table:

@@ -4,25 +4,33 @@ Runs that are finished are skipped, and any number of workers share the rest thr
 """
 
 import logging
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
 
 import optuna
 
 from puelvis.core.console import Progress
 from puelvis.core.errors import InputError
+from puelvis.core.hashing import digest
+from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
-from puelvis.data.split import Split, count_leaks, describe, make_split
+from puelvis.data.split import count_leaks, describe, make_split
 from puelvis.io.options import TableOptions
+from puelvis.report.report import Benchmark
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
-from puelvis.studies.methods import asked_for
+from puelvis.report.study_file import CityRecord, recorded_settings
+from puelvis.studies.discovery import Cities
+from puelvis.studies.methods import Listing, Methods, asked_for, unused_setting
 from puelvis.studies.queue import Backend, WorkQueue, explain_failure, extra_workers
-from puelvis.studies.space import cell_of
+from puelvis.studies.search import Search, SearchPlan, SearchResult, choose_space
+from puelvis.studies.space import Space, cell_of, flatten
 from puelvis.studies.tracked import (
     failure_recorded,
     finished_result,
@@ -31,9 +39,13 @@ from puelvis.studies.tracked import (
 )
 from puelvis.training.callbacks import BLOCKED_HINT
 from puelvis.training.job import Job
-from puelvis.training.resolve import Overrides
+from puelvis.training.resolve import Overrides, applies
 from puelvis.training.result import Result
 from puelvis.training.run import data_for
+
+if TYPE_CHECKING:
+    from puelvis.tracking.run import TrackedRun
+    from puelvis.tracking.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -41,85 +53,139 @@ Jobs = list[tuple[Method, Job]]
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """The same search for each method: so many trials of its model's space."""
+
+    trials: int
+    metric: str
+    spaces: dict[Method, Space]
+
+    @classmethod
+    def of(cls, trials: int, metric: str, space: Any, methods: Methods, settings: Settings) -> Self:
+        """Each method searches those settings of the space that it has."""
+        spaces, listed = {}, set()
+        for method in filter(lambda method: method.is_trained, methods.on_published):
+            asked, written = asked_for(method, settings), choose_space(space, method.model)
+            listed |= {name for name, _ in flatten(written)}
+            if own := {name: axis for name, axis in flatten(written) if applies(name, asked)}:
+                spaces[method] = Space.of(own, asked)
+        if unused := listed.difference(*(each.axes for each in spaces.values())):
+            raise unused_setting(min(unused))
+        return cls(trials, metric, spaces)
+
+
+@dataclass(frozen=True)
 class BenchmarkPlan:
     """What to compare. Each worker gets a copy."""
 
-    cities: dict[str, Dataset | Path]
-    methods: list[Method]
-    on_published: list[Method]
-    """The methods for a city in the published layout."""
+    cities: Cities
+    listing: Listing
+    methods: Methods
     seeds: int
     settings: Settings
     protocol: Protocol
-    table_options: TableOptions = field(default_factory=TableOptions)
-    hardware: Hardware = field(default_factory=Hardware)
-    tuned: bool = True
-    """Whether to use what earlier searches found."""
+    table_options: TableOptions
+    hardware: Hardware
+    tuning: Tuning | None
+    """The search that each method is given, if any."""
+    resolved: dict[str, CityRecord]
+    """Otherwise, the settings of a study file."""
+    tuned: bool
+    """Otherwise, whether to use what earlier searches found."""
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The keywords of `puelvis.benchmark` that decide its figures, the searches aside."""
+        listed = {name: value for name, value in vars(self.listing).items() if value}
+        chosen = {"seeds": self.seeds, "seed": self.settings.seed} | self.settings.given()
+        chosen |= self.protocol.model_dump() | self.table_options.given()
+        return self.cities.keywords | listed | chosen
 
 
-def run_benchmark(plan: BenchmarkPlan, backend: Backend) -> list[DatasetResults]:
+def run_benchmark(plan: BenchmarkPlan, backend: Backend) -> Benchmark:
     with extra_workers(backend.workers - 1, partial(_help, plan, backend)):
         return Runner(plan, backend).run()
 
 
 def _help(plan: BenchmarkPlan, backend: Backend) -> None:
     runner = Runner(plan, backend, is_helper=True)
-    for name in plan.cities:
-        with suppress(InputError):  # The first worker meets it too, and reports it.
-            runner.work(*runner.open(name), wait=False)
+    with runner.parent:
+        for name in plan.cities.sources:
+            with suppress(InputError):  # The first worker meets it too, and reports it.
+                runner.work(*runner.open(name), wait=False)
 
 
 class Runner:
     """One worker's part in a benchmark."""
 
     def __init__(self, plan: BenchmarkPlan, backend: Backend, *, is_helper: bool = False) -> None:
-        self.plan, self.is_helper, self.count = plan, is_helper, _RunCounter(plan)
+        self.plan, self.backend, self.is_helper = plan, backend, is_helper
         self.store, self.queue = backend.store(), WorkQueue("benchmark", backend.studies())
+        self.count, self.parent = _RunCounter(plan), _ParentRun(plan, self.store, self.queue)
         self.results: dict[str, Result] = {}
         """By job key, for the city at hand, since a result holds on to its dataset."""
+        self._searches: dict[tuple[str, Method], SearchResult] = {}
 
-    def run(self) -> list[DatasetResults]:
-        # A first pass never waits for another worker, so that all of them stay busy.
-        cities = {name: self._run_city(name, wait=False) for name in self.plan.cities}
-        finished = [city or self._run_city(name, wait=True) for name, city in cities.items()]
-        return [city for city in finished if city]
+    def run(self) -> Benchmark:
+        plan = self.plan
+        with self.parent:
+            # A first pass never waits for another worker, so that all of them stay busy.
+            first = {name: self._run_city(name, wait=False) for name in plan.cities.sources}
+            cities = [city or self._run_city(name, wait=True) for name, city in first.items()]
+            found = Benchmark(
+                [city for city in cities if city],
+                plan.protocol,
+                plan.methods.baseline,
+                plan.cities.left_out,
+                plan.keywords,
+            )
+            self.parent.record(found)
+        return found
 
     def open(self, name: str) -> tuple[DatasetResults, Jobs]:
         """Load a city, and return it with a job for each method and seed."""
-        plan, source, self.results = self.plan, self.plan.cities[name], {}
+        plan, source, self.results = self.plan, self.plan.cities.sources[name], {}
         with failure_recorded(None if self.is_helper else self.store, name):
-            is_path = isinstance(source, Path)
-            dataset = load_dataset(source, plan.table_options) if is_path else source
+            dataset = (
+                load_dataset(source, plan.table_options) if isinstance(source, Path) else source
+            )
             split = make_split(dataset, plan.protocol)
-            leaks = {"identical_vectors": count_leaks(dataset, split)}
-            city = DatasetResults(name, dataset.synthetic, describe(dataset, split) | leaks)
-            planned: Jobs = []
-            for method in plan.on_published if dataset.origin == "published" else plan.methods:
-                asked = asked_for(method, plan.settings)
-                tuned = self._tuned(method, city, dataset, split)
-                job = Job(dataset, split, asked, plan.protocol, "test", plan.hardware)
-                for seed in range(plan.settings.seed, plan.settings.seed + plan.seeds):
-                    seeded = replace(job, asked=asked.but(seed=seed), overrides=tuned)
-                    planned.append((method, seeded))
-            data_for(planned[0][1], "refit").test_cases.counted(plan.protocol)
-        city.notes += _unequal_batching(planned)
-        jobs: Jobs = []
-        for _, of_model in groupby(planned, lambda entry: entry[0].model):
-            methods, theirs = zip(*of_model, strict=True)
-            jobs += zip(methods, with_original_defaults(theirs, self.store), strict=True)
+            base = Job(dataset, split, plan.settings, plan.protocol, "test", plan.hardware)
+            data_for(base, "refit").test_cases.counted(plan.protocol)
+        city, jobs = _describe_city(name, base), []
+        methods = plan.methods.on_published if dataset.origin == "published" else plan.methods.usual
+        seeds = range(plan.settings.seed, plan.settings.seed + plan.seeds)
+        for asked in _by_model(methods, plan.settings):
+            planned = [
+                (method, replace(base, asked=asked[method].but(seed=seed), overrides=overrides))
+                for method, overrides in self._choose_settings(asked, city, base).items()
+                for seed in seeds
+            ]
+            begun = (
+                with_original_defaults([job for _, job in planned], self.store) if planned else []
+            )
+            jobs += [(method, job) for (method, _), job in zip(planned, begun, strict=True)]
+        jobs.sort(key=lambda entry: methods.index(entry[0]))
+        for method, job in jobs:
+            city.sources[method], city.settings[method] = job.settings.summary(), _settings_of(job)
+        city.notes = list(dict.fromkeys(city.notes + _unequal_batching(jobs)))
         return city, jobs
 
     def work(self, city: DatasetResults, jobs: Jobs, *, wait: bool) -> bool:
         """Do the jobs that lack a result. Return False while another worker has one of them."""
-        pending = {job.key: job for _, job in jobs if not self._result(job)}
+        pending = {job.key: (method, job) for method, job in jobs if not self._result(job)}
+        parent_id = self.parent.open() if pending else None
 
         def objective(trial: optuna.Trial) -> float:
-            job = pending[cell_of(trial)["job"]]
+            method, job = pending[cell_of(trial)["job"]]
             # A worker may have died between finishing its run and telling the queue.
             if not (result := self._result(job)):
-                tags = {"identical_vectors": city.statistics["identical_vectors"]}
-                result = self.results[job.key] = run_job(job, self.store, tags=tags).without_model()
-                log.info(f"{job.name}: test AUC {result.metrics['auc']:.3f}")
+                name = f"{method} on {city.label}, seed {job.settings.seed}"
+                tags = {"mlflow.parentRunId": parent_id, "method": str(method)}
+                tags["identical_vectors"] = str(city.statistics["identical_vectors"])
+                result = run_job(job, self.store, name=name, tags=tags).without_model()
+                self.results[job.key] = result
+                log.info(f"{name}: test AUC {result.metrics['auc']:.3f}")
             return result.metrics["auc"]
 
         def count(runs: int) -> None:
@@ -128,6 +194,53 @@ class Runner:
 
         cells = [{"job": key} for key in pending]
         return self.queue.work(cells, objective, wait=wait, on_settled=count)
+
+    def _choose_settings(
+        self, asked: dict[Method, Settings], city: DatasetResults, base: Job
+    ) -> dict[Method, Overrides | None]:
+        """Return what one model's methods take in place of their defaults."""
+        plan, chosen = self.plan, dict[Method, Overrides | None].fromkeys(asked)
+        recorded = recorded_settings(plan.resolved, city) if plan.resolved else {}
+        if plan.tuning:
+            for method in filter(plan.tuning.spaces.__contains__, asked):
+                try:
+                    chosen[method] = self._search(method, asked[method], city, base.dataset)
+                except InputError as error:
+                    city.failures.append(FailedRun(f"Its search failed. {error}", method))
+                    del chosen[method]
+        elif plan.resolved:
+            chosen |= {method: recorded.get(str(method)) for method in asked}
+        elif plan.tuned and self.store:
+            chosen |= _from_earlier_searches(self.store, list(asked), plan.settings, city, base)
+        return chosen
+
+    def _search(
+        self, method: Method, asked: Settings, city: DatasetResults, dataset: Dataset
+    ) -> Overrides | None:
+        """Give a method the search of its own, and return the best cell."""
+        plan, tuning, key = self.plan, self.plan.tuning, (city.name, method)
+        assert tuning
+        if key not in self._searches:
+            log.info(f"{city.label}: searching the settings of {method}.")
+            search = SearchPlan(
+                dataset,
+                asked,
+                plan.protocol,
+                plan.table_options,
+                plan.hardware,
+                tuning.spaces[method],
+                tuning.trials,
+                metric=tuning.metric,
+            )
+            self._searches[key] = Search(search, self.backend).run()
+        found = self._searches[key]
+        name = f"search of {len(found.cells)} cells by {found.label}"
+        name += f", run {found.run_id}" if found.run_id else ""
+        city.failures += [FailedRun(f"In its search: {why}", method) for _, why in found.failures]
+        if not found.beats_chance:
+            city.notes.append(f"{method} keeps its defaults: its {name} did not beat chance.")
+            return None
+        return found.cells[0][0], f"from its own {name}"
 
     def _run_city(self, name: str, *, wait: bool) -> DatasetResults | None:
         try:
@@ -158,20 +271,6 @@ class Runner:
                 log.warning(f"{job.name} is run again. {error}")
         return self.results.get(job.key)
 
-    def _tuned(
-        self, method: Method, city: DatasetResults, dataset: Dataset, split: Split
-    ) -> Overrides | None:
-        # All values of a varied setting share a search, so that nothing else differs.
-        asked = asked_for(replace(method, varied=()), self.plan.settings)
-        # An explicit --preset paper is the published recipe, whatever a search found.
-        if not (self.store and self.plan.tuned and method.is_trained) or asked.preset == "paper":
-            return None
-        from puelvis.studies.tuned import tuned_settings
-
-        tuned = tuned_settings(self.store, asked, dataset, split)
-        city.notes += [note for note in tuned.passed_over if note not in city.notes]
-        return tuned.values, tuned.source
-
     def _announce(self, city: DatasetResults, jobs: Jobs) -> None:
         for note in city.notes:
             log.warning(f"{city.label}: {note}")
@@ -184,14 +283,46 @@ class Runner:
             self.count.progress.if_long = BLOCKED_HINT
 
 
+class _ParentRun(ExitStack):
+    """The MLflow run whose children are the benchmark's runs. The same study reopens it."""
+
+    def __init__(self, plan: BenchmarkPlan, store: "Store | None", queue: WorkQueue) -> None:
+        super().__init__()
+        self._plan, self._store, self._queue = plan, store, queue
+        self._run: TrackedRun | None = None
+
+    def open(self) -> str | None:
+        """Return its id. It is opened only where something is left to train."""
+        if self._store and not self._run:
+            from puelvis.tracking.run import tracked
+
+            plan = self._plan
+            key = digest(
+                repr(plan.keywords), plan.tuning and plan.tuning.trials, list(plan.resolved)
+            )
+            name = f"benchmark on {', '.join(plan.cities.sources)}"
+            tags = {"kind": "benchmark", "job": key}
+            with self._queue.lock():
+                earlier = next((run.info.run_id for run in self._store.find(None, job=key)), None)
+                self._run = self.enter_context(tracked(self._store, name, tags, earlier))
+        return self._run.id if self._run else None
+
+    def record(self, found: Benchmark) -> None:
+        if self._run:
+            self._run.log(tags={"mlflow.note.content": "\n\n".join(found.answer)})
+            with TemporaryDirectory() as folder:
+                Path(folder, "study.toml").write_bytes(found.study().encode(errors="replace"))
+                self._run.log_folder(Path(folder))
+
+
 class _RunCounter:
     """The count of settled runs. It ends full, whoever did them, and whether or not they failed."""
 
     def __init__(self, plan: BenchmarkPlan) -> None:
-        usual = len(plan.methods) * plan.seeds
-        self._sizes = dict.fromkeys(plan.cities, usual)
-        self._settled = dict.fromkeys(plan.cities, 0)
-        self.progress = Progress("Runs", usual * len(plan.cities), every=0)
+        usual = len(plan.methods.usual) * plan.seeds
+        self._sizes = dict.fromkeys(plan.cities.sources, usual)
+        self._settled = dict.fromkeys(plan.cities.sources, 0)
+        self.progress = Progress("Runs", usual * len(plan.cities.sources), every=0)
 
     def start(self, name: str, runs: int, finished: int) -> None:
         self.progress.total += runs - self._sizes[name]
@@ -207,11 +338,55 @@ class _RunCounter:
         self.advance(name, self._sizes[name])
 
 
+def _by_model(methods: list[Method], settings: Settings) -> Iterator[dict[Method, Settings]]:
+    """Yield what is asked of each model's methods."""
+    for model in dict.fromkeys(method.model for method in methods):
+        asked = {method: asked_for(method, settings) for method in methods if method.model == model}
+        # The published negatives need the paper's batching, so their rivals get it too.
+        if any(method.sampler == "published" for method in asked):
+            asked = {m: Settings.of({"batching": "paper"} | a.given()) for m, a in asked.items()}
+        yield asked
+
+
+def _from_earlier_searches(
+    store: "Store", methods: list[Method], settings: Settings, city: DatasetResults, base: Job
+) -> dict[Method, Overrides | None]:
+    from puelvis.studies.tuned import tuned_settings
+
+    # All values of a varied setting share a search, so that nothing else differs.
+    asked = {m: asked_for(replace(m, varied=()), settings) for m in methods if m.is_trained}
+    # An explicit --preset paper is the published recipe, whatever a search found.
+    if not (asked := {method: own for method, own in asked.items() if own.preset != "paper"}):
+        return {}
+    tuned = tuned_settings(store, list(asked.values()), base.dataset, base.split)
+    city.notes += tuned.passed_over
+    return dict(zip(asked, tuned.overrides, strict=True))
+
+
+def _describe_city(name: str, job: Job) -> DatasetResults:
+    dataset, split = job.dataset, job.split
+    given_split = None
+    if dataset.part is not None and job.protocol.is_papers:
+        given_split = "published" if dataset.origin == "published" else "given"
+    return DatasetResults(
+        name,
+        dataset.synthetic,
+        describe(dataset, split) | {"identical_vectors": count_leaks(dataset, split)},
+        data_fingerprint=dataset.fingerprint,
+        split_fingerprint=split.fingerprint,
+        given_split=given_split,
+    )
+
+
+def _settings_of(job: Job) -> dict[str, Any]:
+    values = job.settings.model_dump(exclude={*KINDS, "seed", "stages"})
+    return {name: value for name, value in values.items() if applies(name, job.settings)}
+
+
 def _add(city: DatasetResults, method: Method, result: Result) -> None:
     """Keep what the report needs of a result, and let its dataset go."""
     job, tags = result.job, result.job.tags
     assert result.cases is not None
-    city.sources[method] = job.settings.summary()
     city.results.setdefault(method, []).append(
         Run(
             run_id=result.run_id,
@@ -232,7 +407,7 @@ def _unequal_batching(jobs: Jobs) -> list[str]:
     forced = {m.model for m, job in jobs if m.sampler == "published"}
     return [
         f"{model} has the paper's batching with published negatives, and blocked batching with "
-        "others. Add --batching paper to compare the negatives alone."
+        "others. Leave out --batching to compare the negatives alone."
         for model in sorted(forced)
         if any(m.model == model and job.settings.batching != "paper" for m, job in jobs)
     ]

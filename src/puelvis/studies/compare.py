@@ -11,10 +11,10 @@ import pandas as pd
 from puelvis.core.errors import InputError
 from puelvis.evaluation import paired
 from puelvis.evaluation.expected import weights
-from puelvis.evaluation.paired import Difference, Side
+from puelvis.evaluation.paired import TITLES, Difference, Side
 from puelvis.io.text_table import Table, one_line
 from puelvis.report.results import Method
-from puelvis.report.summaries import TITLES, difference_cells, doubts_note
+from puelvis.report.summaries import CORRECTION, difference_cells, doubts_note
 from puelvis.training.result import Result
 
 _MAY_DIFFER = {"seed", "min_user_photos", "min_candidates", "average"}
@@ -97,8 +97,7 @@ class Comparison:
             for name, difference in self._differences.items()
         ]
         header = ["", "first", "second", "difference [95%]", "adjusted p", "verdict on the first"]
-        note = "Verdicts are at the 5% level, after Holm's correction over both measures."
-        return Table(header, rows, note=note + doubts_note(self._differences.values()))
+        return Table(header, rows, note=CORRECTION + doubts_note(self._differences.values()))
 
 
 def compare_runs(first: Sequence[ScoredRun], second: Sequence[ScoredRun]) -> Comparison:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
@@ -20,6 +20,14 @@ DEFAULT_FOLDER = Path("data")
 Source = Dataset | str | Path
 """A dataset, its folder or table, or the name of a city."""
 Found = TypeVar("Found", bound=Dataset | Path)
+
+
+class Cities(NamedTuple):
+    sources: dict[str, Dataset | Path]
+    left_out: list[str]
+    """Why some entries of a folder of cities were not used."""
+    keywords: dict[str, Any]
+    """What finds the same cities from any working folder."""
 
 
 def find_cities(
@@ -62,11 +70,8 @@ def find_cities(
 
 def find_sources(
     sources: Sequence[Source], data_dir: Path | None, *, samples: bool, scratch: Path | None
-) -> tuple[dict[str, Dataset | Path], list[str]]:
-    """Name each dataset and path, and look the other entries up as cities. No entry means all.
-
-    Also say what was left out of a folder of cities.
-    """
+) -> Cities:
+    """Name each dataset and path, and look the other entries up as cities. No entry means all."""
     folder = data_dir or DEFAULT_FOLDER
     known = CITIES if samples else _cities_in(folder)
     unused = [] if sources or samples else _left_out(folder)
@@ -93,7 +98,23 @@ def find_sources(
             unused += _left_out(path)
         else:
             named.append((city_name(path), path))
-    return _by_name(named), unused
+
+    found = _by_name(named)
+    keywords: dict[str, Any] = {
+        "cities": [n if n in cities else _place(s) for n, s in found.items()]
+    }
+    if cities:
+        keywords |= (
+            {"data_dir": str(folder.absolute())} if known and not samples else {"samples": True}
+        )
+    return Cities(found, unused, keywords)
+
+
+def _place(source: Dataset | Path) -> str:
+    """A dataset that lies only in memory has just its name."""
+    if isinstance(source, Dataset):
+        return str(source.folder.absolute()) if source.folder else source.name
+    return str(source.absolute())
 
 
 def _left_out(folder: Path, names: Sequence[str] = ()) -> list[str]:

@@ -31,7 +31,8 @@ from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
-from puelvis.evaluation.expected import ndcg_by_chance
+from puelvis.evaluation.expected import BY_CHANCE
+from puelvis.evaluation.paired import TITLES
 from puelvis.io.files import as_path
 from puelvis.io.options import TableOptions
 from puelvis.io.text_table import Table
@@ -55,8 +56,6 @@ PAPER_GRID = {
     "dim": (64, 128, 256, 512, 1024),
 }
 """What is searched, unless the model or the user gives another space."""
-METRIC = "ndcg_at_10"
-OBJECTIVE = f"validation_{METRIC}"
 PRUNERS: dict[str | None, Callable[[], BasePruner]] = {
     "median": partial(MedianPruner, n_startup_trials=3),
     # These two count in thirds of a trial's epochs, and keep half of the trials after each.
@@ -78,6 +77,7 @@ class SearchPlan:
     trials: int = 25
     search: Literal["random", "tpe"] = "random"
     pruner: str | None = None
+    metric: str = "ndcg_at_10"
 
     def first_job(self) -> Job:
         """Load the data, and return the job of the space's first cell."""
@@ -91,12 +91,14 @@ class SearchPlan:
         return job
 
 
-def choose_space(given: Mapping[str, Any] | str | PathLike[str] | None, asked: Settings) -> Space:
+def choose_space(
+    given: Mapping[str, Any] | str | PathLike[str] | None, model: str
+) -> Mapping[str, Any]:
     """Return the user's space, else the model's own, else the paper's."""
     if isinstance(given, str | PathLike):
-        given = read_space(as_path(given), asked.model)
-    own = model_class(asked.model).space
-    return Space.of(next(space for space in (given, own, PAPER_GRID) if space is not None), asked)
+        return read_space(as_path(given), model)
+    spaces = (given, model_class(model).space, PAPER_GRID)
+    return next(space for space in spaces if space is not None)
 
 
 def run_search(plan: SearchPlan, backend: Backend) -> "SearchResult":
@@ -119,7 +121,8 @@ class Search:
             self.base, name = self._study_to_resume(plan.first_job(), studies)
         pruner = PRUNERS[plan.pruner]() if plan.pruner else None
         self.queue = WorkQueue(name, studies, plan.space, pruner)
-        self.sampler = CellSampler(plan.space, plan.trials, plan.asked.seed, plan.search)
+        defaults = replace(self.base, asked=plan.asked).settings.model_dump(mode="json")
+        self.sampler = CellSampler(plan.space, plan.trials, plan.asked.seed, plan.search, defaults)
         self.done_before = [cell for cell, _ in self.queue.values()]
 
     def objective(self, trial: optuna.Trial) -> float:
@@ -133,10 +136,12 @@ class Search:
             self.store,
             name=f"{describe(cell)} ({job.method})",
             tags={"mlflow.parentRunId": self.queue.run_id},
-            hooks=Hooks(observer=pruning_observer(trial, self.plan.pruner, epochs)),
+            hooks=Hooks(
+                observer=pruning_observer(trial, self.plan.pruner, self.plan.metric, epochs)
+            ),
         )
-        value = result.validation[METRIC]
-        log.info(f"{describe(cell)}: validation NDCG@10 {value:.4f}")
+        value = result.validation[self.plan.metric]
+        log.info(f"{describe(cell)}: validation {TITLES[self.plan.metric]} {value:.4f}")
         return value
 
     def run(self) -> "SearchResult":
@@ -171,13 +176,13 @@ class Search:
 
         cases, dataset = data_for(self.base, "select").validation_cases, self.base.dataset
         assert cases is not None
-        chance, error = ndcg_by_chance(cases.sizes, dataset.review[cases.targets])
+        chance, error = BY_CHANCE[plan.metric](cases.sizes, dataset.review[cases.targets])
         # The best of many cells beats chance by luck alone, so the bar rises with their number.
         beats_chance = bool(best > chance + error * NormalDist().inv_cdf(1 - 0.05 / len(ranked)))
         if not beats_chance:
             log.warning(
                 f"The best cell ({best:.4f}) is no better than chance ({chance:.4f}, standard "
-                f"error {error:.4f}). Its settings may be noise: try more --epochs, or more data."
+                f"error {error:.4f}). No benchmark will use it. Try more epochs, or --metric auc."
             )
         return SearchResult(
             city=dataset.name,
@@ -186,6 +191,7 @@ class Search:
             given=plan.asked.given() | plan.protocol.given(),
             cells=ranked,
             failures=failures,
+            metric=plan.metric,
             chance=chance,
             beats_chance=beats_chance,
             run_id=queue.run_id,
@@ -219,13 +225,16 @@ class Search:
 
         space = self.plan.space
         tags = findings_tags(self.base.dataset, result.cells)
-        tags |= {"beats_chance": result.beats_chance, "mlflow.note.content": result.heading}
+        tags |= {"metric": result.metric, "beats_chance": result.beats_chance}
+        tags |= {"mlflow.note.content": result.heading}
         tags |= {f"best_{name}": value for name, value in result.cells[0][0].items()}
         # Under its trials' name too, so that it shows in their column.
-        best = dict.fromkeys([OBJECTIVE, f"best_{OBJECTIVE}"], result.value)
+        best = dict.fromkeys([result.objective, f"best_{result.objective}"], result.value)
         run.log(tags=tags, metrics=best | {"chance": result.chance})
         with TemporaryDirectory() as folder:
-            figure = search_figure(self._title, space.as_json(), result.cells, result.chance)
+            figure = search_figure(
+                self._title, result.label, space.as_json(), result.cells, result.chance
+            )
             save_figure(figure, Path(folder, "trials.png" if space.has_ranges else "heat_map.png"))
             run.log_folder(Path(folder))
 
@@ -234,7 +243,10 @@ class Search:
 
         def name(key: str) -> str:
             pruner, by = self.plan.pruner, self.plan.search
-            how = [bool(pruner)] if by == "random" and pruner in (None, "median") else [pruner, by]
+            how: list[Any] = (
+                [bool(pruner)] if by == "random" and pruner in (None, "median") else [pruner, by]
+            )
+            how += [] if self.plan.metric == "ndcg_at_10" else [self.plan.metric]
             named = digest(key, self.plan.space.as_json(), *how)
             return f"tune-{base.dataset.name}-{base.settings.model}-{named}"
 
@@ -250,7 +262,7 @@ class Search:
         return base, next(study for study in fresh if not is_deleted(study))
 
 
-def pruning_observer(trial: optuna.Trial, pruner: str | None, epochs: int) -> Observer:
+def pruning_observer(trial: optuna.Trial, pruner: str | None, metric: str, epochs: int) -> Observer:
     """Return what reports a trial's epochs to the pruner, and ends the trial if it is hopeless."""
     rung = 0
 
@@ -261,10 +273,10 @@ def pruning_observer(trial: optuna.Trial, pruner: str | None, epochs: int) -> Ob
         if not (pruner and epoch.validation and epoch.past_plateau and 0 < thirds < 3):
             return
         if pruner == "median":
-            trial.report(epoch.validation[METRIC], epoch.number)
+            trial.report(epoch.validation[metric], epoch.number)
         elif thirds > rung:  # Optuna would compare one value at every rung up to the step.
             rung += 1
-            trial.report(epoch.validation[METRIC], rung)
+            trial.report(epoch.validation[metric], rung)
         else:
             return
         if trial.should_prune():
@@ -286,8 +298,10 @@ class SearchResult:
     """Best first. A pruned cell has no value."""
     failures: list[tuple[Cell, str]]
     """Each cell that failed, with its message or traceback."""
+    metric: str
+    """What was maximised: "ndcg_at_10" or "auc"."""
     chance: float
-    """The validation NDCG@10 of a random order."""
+    """Its value for a random order."""
     beats_chance: bool
     """Whether the best cell is above chance, allowing for the number of cells."""
     run_id: str | None = None
@@ -300,17 +314,25 @@ class SearchResult:
 
     @property
     def value(self) -> float:
-        """The best cell's validation NDCG@10."""
+        """The best cell's value on validation."""
         return self.cells[0][1] or 0.0
 
     @property
     def trials(self) -> pd.DataFrame:
-        """One row per cell, best first: its settings, `validation_ndcg_at_10` and `state`."""
+        """One row per cell, best first: its settings, `validation_METRIC` and `state`."""
         rows = [
-            {**cell, OBJECTIVE: value, "state": "pruned" if value is None else "complete"}
+            {**cell, self.objective: value, "state": "pruned" if value is None else "complete"}
             for cell, value in self.cells
         ]
         return pd.DataFrame([*rows, *({**cell, "state": "failed"} for cell, _ in self.failures)])
+
+    @property
+    def objective(self) -> str:
+        return f"validation_{self.metric}"
+
+    @property
+    def label(self) -> str:
+        return f"validation {TITLES[self.metric]}"
 
     @property
     def name(self) -> str:
@@ -320,7 +342,7 @@ class SearchResult:
     def heading(self) -> str:
         rival = "against" if self.beats_chance else "within the noise of"
         return (
-            f"Best of {self.name}: {describe(self.cells[0][0])}. Validation NDCG@10 "
+            f"Best of {self.name}: {describe(self.cells[0][0])}. Validation {TITLES[self.metric]} "
             f"{self.value:.4f}, {rival} {self.chance:.4f} by chance."
         )
 
@@ -336,6 +358,7 @@ class SearchResult:
             "synthetic": self.synthetic,
             "model": self.model,
             "best": self.cells[0][0],
+            "metric": self.metric,
             "value": self.value,
             "chance": self.chance,
             "beats_chance": self.beats_chance,
@@ -347,9 +370,11 @@ class SearchResult:
             [describe(cell), "pruned" if value is None else f"{value:.4f}"]
             for cell, value in self.cells
         ]
-        table = Table([self.name, "validation NDCG@10"], [*rows, ["chance", f"{self.chance:.4f}"]])
+        table = Table([self.name, self.label], [*rows, ["chance", f"{self.chance:.4f}"]])
         text = f"{table.plain()}\n\nBest: {describe(self.cells[0][0])}."
-        advice = "The benchmark will use it, unless it finds a more thorough search."
+        advice = "The benchmark says whether it uses this search."
+        if not self.beats_chance:
+            advice = "That is within the noise of chance, so no benchmark will use it."
         return f"{text} {advice}\n{UI_HINT}" if self.run_id else text
 
     def __repr__(self) -> str:

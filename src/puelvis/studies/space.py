@@ -4,9 +4,10 @@ import json
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -47,15 +48,17 @@ class Space:
     def of(cls, written: Mapping[str, Any], asked: Settings) -> Self:
         """Check each value against its setting. One that the user gave has that value alone."""
         axes: dict[str, list[Any] | Range] = {}
-        for name, values in _flatten(written):
+        for name, values in flatten(written):
             if name in ("model", "sampler", "seed", "stages") or name in axes:
                 raise InputError(f"The space names {name!r} twice, or it cannot be searched.")
             typed = partial(_convert, asked, name)
-            axes[name] = _axis(name, values, typed)
+            axis = _axis(name, values, typed)
             if name in asked.given():
                 axes[name] = [typed(asked.given()[name])]
-            elif not applies(name, asked):
-                log.warning(f"The space has {name}, which this model and sampler do not use.")
+            elif applies(name, asked):
+                axes[name] = axis
+            else:
+                log.warning(f"{name} is not searched, since this model and sampler do not use it.")
         if not axes:
             raise InputError(f"The model {asked.model} has no setting to search. Give a --space.")
         return cls(axes)
@@ -79,6 +82,13 @@ class Space:
         order = np.random.default_rng(seed).permutation(int(self.size))[:count]
         places = np.transpose(np.unravel_index(order, [len(axis) for axis in lists.values()]))
         return [{n: lists[n][at] for n, at in zip(lists, row, strict=True)} for row in places]
+
+    def holds(self, name: str, value: Any) -> bool:
+        if isinstance(axis := self.axes[name], list):
+            return value in axis
+        if value is None or not axis.low <= value <= axis.high:
+            return False
+        return not axis.step or round((value - axis.low) / axis.step, 9).is_integer()
 
     def in_order(self, cell: Cell) -> Cell:
         """A stored cell has its settings in the order of the alphabet."""
@@ -113,23 +123,34 @@ class Space:
 
 
 class CellSampler:
-    """Chooses the cells of a search, without repeats, so that a resumed one draws the same."""
+    """Chooses the cells of a search, without repeats, so that a resumed one draws the same.
 
-    def __init__(self, space: Space, trials: int, seed: int, by: Literal["random", "tpe"]) -> None:
+    The first cell has the `defaults`, wherever the space holds them, so that a short search cannot
+    end with less than it began.
+    """
+
+    def __init__(
+        self, space: Space, trials: int, seed: int, by: Literal["random", "tpe"], defaults: Cell
+    ) -> None:
         self._space, self._seed, self._by = space, seed, by
+        self._defaults = {
+            n: v for n, v in defaults.items() if n in space.axes and space.holds(n, v)
+        }
         self.count = int(min(trials, space.size))
         is_grid = by == "random" and not space.has_ranges and space.size <= _MAX_SHUFFLED
         self._grid = space.shuffled(seed, trials) if is_grid else None
 
     def cells(self, begun: Sequence[FrozenTrial]) -> list[Cell]:
         """Return the cells begun so far, by any worker, and the next one while more are due."""
-        if self._grid:
-            return self._grid
-        cells = [self._space.in_order(cell_of(trial)) for trial in begun][: self.count]
-        return cells + (self._draw(begun) if len(cells) < self.count else [])
+        cells = [self._space.in_order(cell_of(trial)) for trial in begun]
+        if len(cells) >= self.count:
+            return cells[: self.count]
+        drawn = (cell for cell in self._grid or self._draw(begun) if cell not in cells)
+        if not cells:
+            return [{**next(drawn), **self._defaults}]
+        return cells + list(islice(drawn, 1))
 
-    def _draw(self, begun: Sequence[FrozenTrial]) -> list[Cell]:
-        taken = [cell_of(trial) for trial in begun]
+    def _draw(self, begun: Sequence[FrozenTrial]) -> Iterator[Cell]:
         for attempt in range(_TRIES):
             entropy = [self._seed, len(begun), attempt]
             seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
@@ -139,10 +160,7 @@ class CellSampler:
             study = optuna.create_study(sampler=sampler, direction="maximize")
             if learns:
                 study.add_trials([self._for_tpe(trial) for trial in begun])
-            cell = self._space.cell(study.ask(self._space.distributions).params)
-            if cell not in taken:
-                return [cell]
-        return []
+            yield self._space.cell(study.ask(self._space.distributions).params)
 
     def _for_tpe(self, trial: FrozenTrial) -> FrozenTrial:
         """TPE would overlook a failed cell, and come back to it. It keeps away from pruned ones."""
@@ -180,7 +198,7 @@ def describe(cell: Cell) -> str:
     return ", ".join(f"{name} {value}" for name, value in zip(cell, shown, strict=True))
 
 
-def _flatten(written: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+def flatten(written: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
     """TOML reads loss.margin, without quotes, as a table inside a table."""
     for name, values in written.items():
         if name in KINDS and isinstance(values, Mapping):

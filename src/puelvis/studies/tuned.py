@@ -1,20 +1,24 @@
-"""Finds the settings that a search chose, for the benchmark."""
+"""Chooses which of the searches in MLflow give a benchmark its settings.
+
+The methods of one model are treated alike. Either each takes a search of its own, all of the same
+size; or all take one that favours none of them, as in the paper; or none takes any.
+"""
 
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from puelvis.compat.runs_0_1 import ranked_cells
+from puelvis.compat.reports_0_1 import ranked_cells
 from puelvis.core.settings import Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
 from puelvis.studies.space import Cell
 from puelvis.tracking.store import Run, Store, check_run_format
-from puelvis.training.resolve import applies
+from puelvis.training.resolve import Overrides, applies, resolve
 
 _LONGEST_TAG = 8000
 _KEPT_CELLS = 50
@@ -23,12 +27,10 @@ _QUICK = 2
 """A search of at most this many cells, or epochs, is a smoke test."""
 
 
-@dataclass(frozen=True)
-class Tuned:
-    values: dict[str, Any] = field(default_factory=dict)
-    """Empty where no search suits."""
-    source: str = ""
-    passed_over: list[str] = field(default_factory=list)
+class Tuned(NamedTuple):
+    overrides: list[Overrides | None]
+    """For each method, the values and the search that they came from."""
+    passed_over: list[str]
     """A sentence for each search that one might have expected to be used."""
 
 
@@ -41,52 +43,89 @@ def findings_tags(dataset: Dataset, ranked: list[tuple[Cell, float | None]]) -> 
     return {"cells": json.dumps(kept), "trials": len(ranked), "data_sketch": json.dumps(sketch)}
 
 
-def tuned_settings(store: Store, asked: Settings, dataset: Dataset, split: Split) -> Tuned:
-    """Return the best cell of the search that suits the city best.
-
-    That is the city's own, else Barcelona's, else any; among equals the most thorough, and a smoke
-    test only where there is no other. Synthetic and real data never exchange settings.
-    """
-    usable, passed_over = [], []
-    # One that was reopened for more trials keeps its earlier findings, however that ends.
+def tuned_settings(
+    store: Store, methods: Sequence[Settings], dataset: Dataset, split: Split
+) -> Tuned:
+    """Return the settings that searches found for the methods of one model."""
+    model, usable, reasons = methods[0].model, [], []
+    # Any status: one that was reopened for more trials keeps its earlier findings. Synthetic and
+    # real data never exchange settings.
     for run in store.find(None, kind="search", synthetic=str(dataset.synthetic).lower()):
-        if run.data.tags["model"] != asked.model or "cells" not in run.data.tags:
+        if run.data.tags["model"] != model or "cells" not in run.data.tags:
             continue
         check_run_format(run)
-        if why := _leak(run, dataset, split):
-            passed_over.append(
-                f"Passed over {_describe(run)}: {why}, so it may have read test photos."
-            )
+        if leak := _leak(run, dataset, split):
+            reasons.append((run, f"{leak}, so it may have read test photos"))
+        elif run.data.tags["beats_chance"] != "true":
+            reasons.append((run, "its best cell was no better than chance"))
         elif _cells(run):
             usable.append(run)
-    if not usable:
-        return Tuned(passed_over=passed_over)
 
-    def distance(run: Run) -> tuple[bool, bool]:
-        tags = run.data.tags
-        return tags["data_fingerprint"] != dataset.fingerprint, tags["city"] != SEARCH_CITY
-
-    full_searches = [run for run in usable if min(_effort(run)) > _QUICK]
-    nearest = [run for run in full_searches if distance(run) == min(map(distance, full_searches))]
-    best = min(nearest or usable, key=lambda run: (-np.prod(_effort(run)), distance(run)))
+    usable.sort(key=lambda run: _preference(run, dataset))
+    chosen = _choose_fairly(usable, methods, dataset)
+    farthest = _distance(chosen[0], dataset) if chosen else (True, True)
     for run in usable:
-        if run is not best and distance(run) <= distance(best):
-            size = "cells: {}, epochs: {}".format(*_effort(run))
-            passed_over.append(f"Passed over {_describe(run)}: it is no more thorough ({size}).")
+        if not any(run is used for used in chosen) and _distance(run, dataset) <= farthest:
+            reasons.append((run, _why_not(run, chosen)))
+    passed_over = [f"Passed over {_describe(run)}: {why}." for run, why in reasons]
+    if not chosen:
+        return Tuned([None] * len(methods), passed_over)
+    return Tuned([_best_cell(*pair) for pair in zip(chosen, methods, strict=True)], passed_over)
 
-    values = _choose(best, asked)
-    doubt = "" if best.data.tags["beats_chance"] == "true" else ", which was no better than chance"
-    return Tuned(values, f"from {_describe(best)}{doubt}" if values else "", passed_over)
+
+def _choose_fairly(searches: list[Run], methods: Sequence[Settings], dataset: Dataset) -> list[Run]:
+    """Return a search for each method, or none at all. The searches come best first."""
+    plain_loss = resolve(Settings(model=methods[0].model), dataset).loss
+    wanted = [(method.sampler, method.loss or plain_loss) for method in methods]
+    searched = [
+        (run.data.tags["sampler"], run.data.tags.get("loss", plain_loss)) for run in searches
+    ]
+
+    def favours_none(sampler: str, loss: str | None) -> bool:
+        samplers, losses = map(set, zip(*wanted, strict=True))
+        return (sampler == "uniform" or samplers == {sampler}) and (
+            loss == plain_loss or losses == {loss}
+        )
+
+    own = [searches[searched.index(pair)] for pair in wanted if pair in searched]
+    sizes = {(run.data.tags["data_fingerprint"], *_effort(run)) for run in own}
+    shared = next(
+        (run for run, pair in zip(searches, searched, strict=True) if favours_none(*pair)), None
+    )
+    choices = [own] if len(own) == len(methods) and len(sizes) == 1 else []
+    choices += [[shared] * len(methods)] if shared else []
+    return min(choices, key=lambda runs: _preference(runs[0], dataset), default=[])
 
 
-def _choose(run: Run, asked: Settings) -> dict[str, Any]:
+def _preference(run: Run, dataset: Dataset) -> tuple[Any, ...]:
+    """Sort smoke tests last, and the others by nearness and then by cells times epochs."""
+    cells, epochs = _effort(run)
+    if min(cells, epochs) <= _QUICK:
+        return True, -cells * epochs, _distance(run, dataset)
+    return False, _distance(run, dataset), -cells * epochs
+
+
+def _distance(run: Run, dataset: Dataset) -> tuple[bool, bool]:
+    """The city's own search is the nearest, and then Barcelona's."""
+    tags = run.data.tags
+    return tags["data_fingerprint"] != dataset.fingerprint, tags["city"] != SEARCH_CITY
+
+
+def _why_not(run: Run, chosen: list[Run]) -> str:
+    if any(used.data.tags["sampler"] == run.data.tags["sampler"] for used in chosen):
+        return "it is no more thorough (cells: {}, epochs: {})".format(*_effort(run))
+    return "not every method has a search of its own of this size, as `--tune N` would give them"
+
+
+def _best_cell(run: Run, asked: Settings) -> Overrides:
     """Return the best cell that agrees with what the user gave, less that."""
     given, cells = asked.given(), _cells(run)
     agreeing = (c for c in cells if all(given.get(name, c[name]) == c[name] for name in c))
     cell = next(agreeing, cells[0])
     # The search may have had another sampler or loss, with other settings of its own.
     chosen = Settings.of({**cell, **given})
-    return {name: v for name, v in cell.items() if name not in given and applies(name, chosen)}
+    values = {name: v for name, v in cell.items() if name not in given and applies(name, chosen)}
+    return values, f"from {_describe(run)}"
 
 
 def _leak(run: Run, dataset: Dataset, split: Split) -> str | None:

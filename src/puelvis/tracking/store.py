@@ -33,6 +33,7 @@ FORMAT = 1
 """Of the tags, metrics and artifacts that later commands read back from a run."""
 CASES = "cases.parquet"
 OWNER = "puelvis.owner"
+_OURS = "puelvis.experiment"
 STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
 _STORED_PATHS = (
     ("experiments", "artifact_location"),
@@ -44,7 +45,10 @@ _STORED_PATHS = (
 
 
 class Store:
-    """The runs of the experiment `pu-elvis`, which is created where it is absent or deleted."""
+    """The runs of the experiment MLFLOW_EXPERIMENT_NAME, or else of `pu-elvis`.
+
+    The experiment is created where it is absent or deleted.
+    """
 
     def __init__(self, *, may_be_down: bool = False) -> None:
         """With `may_be_down`, a server that does not answer is asked again by the first run."""
@@ -131,25 +135,24 @@ class Store:
 
     @cached_property
     def _experiment(self) -> Experiment:
-        found = self.client.get_experiment_by_name(EXPERIMENT)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        found = self.client.get_experiment_by_name(name)
         if found and found.lifecycle_stage == "active":
             return found
         if found:  # It holds on to its name, and only an active experiment can be renamed.
             self.client.restore_experiment(number := found.experiment_id)
             try:
-                self.client.rename_experiment(number, f"{EXPERIMENT} (deleted, {number})")
+                self.client.rename_experiment(number, f"{name} (deleted, {number})")
             finally:
                 self.client.delete_experiment(number)
         beside = None if self.is_remote else self._database.parent if self._database else home()
         location = (beside / "artifacts").as_uri() if beside else None
         # Without this tag the UI opens on its GenAI view, where no run shows.
-        tags = {"mlflow.experimentKind": "custom_model_development"}
+        tags = {"mlflow.experimentKind": "custom_model_development", _OURS: "true"}
         try:
-            return self.client.get_experiment(
-                self.client.create_experiment(EXPERIMENT, location, tags)
-            )
+            return self.client.get_experiment(self.client.create_experiment(name, location, tags))
         except MlflowException:  # A worker on another machine may have been quicker.
-            if found := self.client.get_experiment_by_name(EXPERIMENT):
+            if found := self.client.get_experiment_by_name(name):
                 return found
             raise
 
@@ -198,9 +201,10 @@ def _follow_move(path: Path) -> None:
     with closing(sqlite3.connect(path, timeout=60)) as database, database:
         stale = database.execute(
             "SELECT DISTINCT artifact_location FROM experiments WHERE (name = :name OR name LIKE "
-            ":name || ' (deleted%') AND artifact_location LIKE 'file:%/artifacts' "
-            "AND artifact_location != :new",
-            {"name": EXPERIMENT, "new": artifacts.as_uri()},
+            ":name || ' (deleted%' OR experiment_id IN "
+            "(SELECT experiment_id FROM experiment_tags WHERE key = :ours)) "
+            "AND artifact_location LIKE 'file:%/artifacts' AND artifact_location != :new",
+            {"name": EXPERIMENT, "ours": _OURS, "new": artifacts.as_uri()},
         ).fetchall()
         for (old,) in stale:
             for table, column in _STORED_PATHS:

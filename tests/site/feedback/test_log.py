@@ -1,15 +1,17 @@
 """The log of impressions and clicks, as files."""
 
 import errno
-import gzip
 import json
+import lzma
 import os
 import shutil
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from puelvis.core.errors import InputError
@@ -27,6 +29,7 @@ from puelvis.site.feedback.log import (
 
 FOLDER = Path("log")
 EVERYTHING = COLUMNS + MORE_COLUMNS
+PACKINGS = [".gz", ".bz2", ".xz", ".zst"]
 
 
 def shown(name, user="ann", position=1, **options):
@@ -52,6 +55,17 @@ def text():
 def the_file(table="impressions"):
     (path,) = (FOLDER / table).iterdir()
     return path
+
+
+def pack(path, packing):
+    packed = path.with_name(path.name + packing)
+    with lzma.open(packed, "wb") if packing == ".xz" else pa.output_stream(packed) as file:
+        file.write(path.read_bytes())
+    return packed
+
+
+def is_ann(users):
+    return (users == "ann").to_numpy()
 
 
 @pytest.mark.parametrize("block", [100, 2**20])
@@ -140,13 +154,76 @@ def test_rows_wait_for_a_full_disk_up_to_a_limit(log, monkeypatch):
     assert read_log(FOLDER, ["impression"])["impression"].tolist() == list("abcdefg")
 
 
-@pytest.mark.parametrize("is_compressed", [False, True])
-def test_a_forgotten_user_leaves_nothing_and_the_others_keep_all(log, is_compressed):
-    if is_compressed:
-        plain = the_file()
-        plain.with_name(f"{plain.name}.gz").write_bytes(gzip.compress(plain.read_bytes()))
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_an_hour_that_is_there_plain_and_packed_counts_once(log, packing):
+    once = read_log(FOLDER, EVERYTHING)
+    for table in ("impressions", "requests", "events"):
+        pack(the_file(table), packing)
+    pd.testing.assert_frame_equal(read_log(FOLDER, EVERYTHING), once)
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_truncated_file_is_named(log, packing):
+    packed = pack(the_file(), packing)
+    packed.write_bytes(packed.read_bytes()[:-20])
+    with pytest.raises(InputError, match=packed.name):
+        read_log(FOLDER)
+
+
+def test_among_many_files_the_damaged_one_is_named(log):
+    for n in range(3):
+        (FOLDER / f"impressions/{n}.jsonl").write_text('{"user": "a", "impression": "x"}\n')
+    (FOLDER / "impressions/1.jsonl").write_text('{"user": ["a"]}\n')
+    with pytest.raises(InputError, match=r"/1\.jsonl is damaged"):
+        read_log(FOLDER)
+
+
+def test_erasing_names_what_may_still_hold_rows_and_cleans_the_rest(log):
+    plain = the_file()
+    cut = pack(plain, ".gz")
+    cut.write_bytes(cut.read_bytes()[:-20])
+    others = [plain.with_suffix(".jsonl.zip"), FOLDER / "old.tar", FOLDER / "other/a.jsonl"]
+    for path in [*others, FOLDER / "README.txt"]:
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(b"PK")
+    with pytest.raises(InputError, match="may still hold") as raised:
+        forget_in_log(FOLDER, is_ann)
+    named = {line.split(":")[0].strip() for line in str(raised.value).splitlines()[1:]}
+    assert named == set(map(str, [cut, *others]))
+    assert '"ann"' not in plain.read_text()
+
+
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_a_line_that_was_cut_off_is_erased_too(log, end):
+    whole = the_file().read_bytes().splitlines(keepends=True)
+    the_file().write_bytes(whole[-1] + whole[0][:-30] + end)
+    assert forget_in_log(FOLDER, is_ann) == 0
+    assert the_file().read_bytes() == whole[-1]
+
+
+def test_a_file_that_was_copied_in_with_its_old_time_is_erased(log):
+    plain, copy = the_file(), FOLDER / "impressions/other machine/old.jsonl"
+    copy.parent.mkdir()
+    plain.rename(copy)
+    os.utime(copy, (0, 0))
+    assert forget_in_log(FOLDER, is_ann, since=time.time() - 60) == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "getuid") or os.getuid(), reason="Only root has other owners.")
+def test_erasing_as_root_leaves_the_log_writable_for_its_owner(log):
+    (FOLDER / ".lock").unlink(missing_ok=True)
+    for path in [FOLDER, *FOLDER.rglob("*")]:
+        os.chown(path, 4321, 4321)
+    forget_in_log(FOLDER, is_ann)
+    assert all(p.stat().st_uid == 4321 or p.stat().st_mode & 0o002 for p in FOLDER.rglob("*"))
+
+
+@pytest.mark.parametrize("packing", ["", *PACKINGS])
+def test_a_forgotten_user_leaves_nothing_and_the_others_keep_all(log, packing):
+    if packing:
+        pack(plain := the_file(), packing)
         plain.unlink()
-    assert forget_in_log(FOLDER, lambda users: (users == "ann").to_numpy()) == 3
+    assert forget_in_log(FOLDER, is_ann) == 3
     log.served([shown("f", "bob")], "g3")
     log.flush()
     table = read_log(FOLDER, EVERYTHING).set_index("impression").sort_index()
@@ -164,7 +241,7 @@ def test_files_expire_by_their_hour(log):
             shutil.copy(newest, newest.with_name(f"{hour:%Y-%m-%dT%H}-0.jsonl"))
     (FOLDER / "events/0 notes.txt").touch()
     expire_log(FOLDER, 2)
-    assert (len(list(FOLDER.glob("*/*"))), len(read_log(FOLDER))) == (7, 10)
+    assert (len(list(FOLDER.glob("*/*"))), len(read_log(FOLDER))) == (7, 5)
 
 
 def test_a_newer_format_is_refused(log):

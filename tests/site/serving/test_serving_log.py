@@ -6,16 +6,16 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import duckdb
 import pandas as pd
 import pytest
-from fastapi.testclient import TestClient
-from servers import ask, base64_of, encode_by_colour, png, sample, started, until
+from servers import ask, base64_of, client_of, encode_by_colour, png, sample, started, until
 
 from puelvis.api.edit import forget_user
 from puelvis.site.feedback.log import COLUMNS, MORE_COLUMNS, read_log
-from puelvis.site.serving.app import create_app
+from puelvis.site.serving.impressions import Impressions
 
 LOG = Path("log")
 TOKEN = {"Authorization": "Bearer sesame"}
@@ -46,7 +46,7 @@ def text():
 def test_the_log_holds_what_was_answered_and_can_replay_it(model, page, city):
     page["pairs"][1:1] = [{"item": "nowhere"}, {"item": city.item_ids[5], "position": 40, "k": 1}]
     page |= {"explore": 0.5, "seed": "s", "history": [{"item": city.item_ids[4], "weight": 2}]}
-    with TestClient(create_app(model, log=LOG)) as client:
+    with client_of(model, log=LOG) as client:
         answer = client.post("/explain/batch", json=page).json()
         one = client.get("/explain", params={"item": f" {city.item_ids[0]}"}).json()
         previews = [
@@ -74,7 +74,7 @@ def test_the_log_holds_what_was_answered_and_can_replay_it(model, page, city):
 
 
 def test_a_browser_reports_its_own_click_and_no_other(model, page):
-    with TestClient(create_app(model, token="sesame", log=LOG)) as client:
+    with client_of(model, token="sesame", log=LOG) as client:
         rows = client.post("/explain/batch", json=page, headers=TOKEN).json()["results"]
         first, second, third = (row["impression"] for row in rows)
         beacon = {"Content-Type": "text/plain", "Origin": "https://shop.example"}
@@ -88,15 +88,36 @@ def test_a_browser_reports_its_own_click_and_no_other(model, page):
         assert client.post("/events", json=[click(first)] * 20_000).status_code == 413
         counts = client.get("/metrics", headers=TOKEN).text
         assert [sample(counts, f"puelvis_{n}_total") for n in ("impressions", "clicks")] == [3, 1]
-    with TestClient(create_app(model, token="sesame", log=LOG)) as restarted:
+    with client_of(model, token="sesame", log=LOG) as restarted:
         restarted.post("/events", json=click(second))
     assert logged()["clicked"].tolist() == [True, True, False]
     assert text().count('"event"') == 2
 
 
+def test_without_a_token_no_id_can_be_made_up_and_a_click_outlives_a_restart(model, page):
+    def first_id(client):
+        return client.post("/explain/batch", json=page).json()["results"][0]["impression"]
+
+    with client_of(model) as bare, client_of(model, log=Path("other")) as other:
+        made_up = [click(first_id(bare)), click(first_id(other))]
+    with client_of(model, log=LOG) as client:
+        ours = first_id(client)
+    with client_of(model, log=LOG) as restarted:
+        answer = restarted.post("/events", json=[*made_up, click(ours)]).json()
+    assert (answer["accepted"], answer["ignored"]) == (1, 2)
+
+
+def test_any_number_of_replayed_clicks_is_logged_once():
+    impressions = Impressions(Mock(), Mock(), "sesame", None, None)
+    impressions.log, ids = Mock(), impressions.new_ids(120_000)
+    for _ in range(2):
+        impressions.clicked(ids)
+    assert [len(call.args[0]) for call in impressions.log.clicked.mock_calls] == [120_000, 0]
+
+
 def test_nothing_is_written_without_the_flag(model, page):
     before = set(Path().rglob("*"))
-    with TestClient(create_app(model)) as client:
+    with client_of(model) as client:
         row = client.post("/explain/batch", json=page).json()["results"][0]
         assert "--log" in client.post("/events", json=click(row["impression"])).text
         assert client.get("/health").json()["log"] == "off"
@@ -105,7 +126,7 @@ def test_nothing_is_written_without_the_flag(model, page):
 
 def test_uploads_never_enter_the_log(model, city, monkeypatch):
     encode_by_colour(monkeypatch, city.features[:1])
-    with TestClient(create_app(model, log=LOG)) as client:
+    with client_of(model, log=LOG) as client:
         for own in ({"images": [base64_of(png())]}, {"vectors": city.features[:1].tolist()}):
             assert client.post("/explain", json={"item": city.item_ids[0]} | own).is_success
     assert logged()[["uploads", "options"]].to_numpy().tolist() == [[True, "{}"]] * 2
@@ -116,7 +137,7 @@ def test_a_full_disk_fails_no_request_and_loses_no_row(model, page, monkeypatch)
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with TestClient(create_app(model, log=LOG)) as client:
+    with client_of(model, log=LOG) as client:
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", full)
             row = client.post("/explain/batch", json=page).json()["results"][0]
@@ -131,7 +152,7 @@ def test_a_full_disk_fails_no_request_and_loses_no_row(model, page, monkeypatch)
 @pytest.mark.parametrize("is_running", [True, False])
 def test_a_forgotten_visitor_leaves_the_log_and_stays_out(model, page, is_running):
     visit = page | {"user": " a visitor", "history": ["their secret"]}
-    with TestClient(create_app(model, log=LOG)) as client:
+    with client_of(model, log=LOG) as client:
         for body in (visit, page):
             client.post("/explain/batch", json=body)
         until(lambda: "a visitor" in text())
@@ -140,7 +161,7 @@ def test_a_forgotten_visitor_leaves_the_log_and_stays_out(model, page, is_runnin
             until(lambda: "a visitor" not in text())
     if not is_running:
         forget_user(model, ["a visitor"])
-    with TestClient(create_app(model, log=LOG)) as client:
+    with client_of(model, log=LOG) as client:
         until(lambda: "a visitor" not in text())
         assert client.post("/explain/batch", json=visit).is_success
     assert (logged()["user"].tolist(), "secret" in text()) == ([page["user"]] * 3, False)
@@ -149,7 +170,7 @@ def test_a_forgotten_visitor_leaves_the_log_and_stays_out(model, page, is_runnin
 def test_the_server_keeps_the_age_limit(model):
     (old := LOG / "impressions/2020-01-01T00-0.jsonl").parent.mkdir(parents=True)
     old.write_text("{}\n")
-    with TestClient(create_app(model, log=LOG, log_days=30)):
+    with client_of(model, log=LOG, log_days=30):
         until(lambda: not old.exists())
 
 

@@ -6,18 +6,21 @@
 
 A writer has one file an hour in each, such as `2027-01-31T09-5f0c2a1b.jsonl`, and only appends
 to it. Whoever writes, rewrites or deletes a file holds the folder's lock. Readers need none.
+A site may pack old files, and copy in those of other machines.
 """
 
 import json
 import logging
+import lzma
 import os
 import secrets
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,8 +34,8 @@ from filelock import FileLock
 from pydantic_core import to_json
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError, brief, unknown_name
-from puelvis.io.files import atomic, check_format
+from puelvis.core.errors import InputError, brief, some, unknown_name
+from puelvis.io.files import atomic, check_format, sweep
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,8 @@ _TYPES = {
     "uploads": pa.bool_(),
 }
 _BLOCK_BYTES = 32 * 2**20
+_ENDINGS = (".jsonl", ".jsonl.gz", ".jsonl.bz2", ".jsonl.xz", ".jsonl.zst")
+_ARCHIVES = (".jsonl", ".tar", ".tgz", ".zip", ".7z", ".gz", ".bz2", ".xz", ".zst")
 _HOUR = "%Y-%m-%dT%H"
 
 IsForgotten = Callable[[pd.Series], BoolArray]
@@ -152,7 +157,7 @@ def _now() -> str:
 
 
 def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / ".lock")
+    return FileLock(folder / ".lock", mode=0o666)  # Root's must not shut the server out.
 
 
 def _append(path: Path, lines: bytes) -> None:
@@ -174,10 +179,20 @@ def prepare_log(folder: Path) -> None:
     (folder / "impressions").mkdir(parents=True, exist_ok=True)
     with _lock(folder):
         for table in _TABLES:
-            for scratch in (folder / table).glob(".*.partial.*"):
-                scratch.unlink()
+            sweep(folder / table)
             for path in (folder / table).glob("????-??-??T??-*.jsonl"):
                 _mend_end(path)
+
+
+def read_secret(folder: Path) -> str:
+    """Return a random text that all who write this log share. The first to ask makes it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _lock(folder):
+        if not (path := folder / ".secret").exists():
+            with atomic(path) as scratch:
+                scratch.touch(0o600)
+                scratch.write_text(secrets.token_hex())
+        return path.read_text()
 
 
 def _mend_end(path: Path) -> None:
@@ -204,54 +219,85 @@ def expire_log(folder: Path, days: float) -> None:
 
 
 def forget_in_log(folder: Path, is_forgotten: IsForgotten, since: float = 0) -> int:
-    """Remove some users' impressions, with their requests and clicks. Return how many there were.
+    """Erase some users' impressions, with their requests and clicks, and return how many.
 
-    Files that have not changed `since` that time are passed over.
+    Files that have been here unchanged `since` that time are passed over. Those that cannot be
+    read or rewritten are named in an error, after all the others are clean.
     """
+    failures = dict.fromkeys(_foreign_files(folder), "It is no file of the log.")
+
+    def for_each(paths: Iterable[Path], step: Callable[[Path], None]) -> None:
+        for path in paths:
+            try:
+                step(path)
+            except (OSError, InputError) as error:
+                failures[path] = brief(error.__cause__ or error)
+
     impressions: set[str] = set()
-    theirs: Counter[str] = Counter()
-    sizes: dict[str, int] = {}
-    files = []
-    for path in _files(folder, "impressions", since):
-        for _, rows in _blocks(path, ["user", "impression", "request"]):
+    requests: set[str] = set()
+    affected: set[Path] = set()
+
+    def search(path: Path) -> None:
+        for lines in _read_blocks(path):
+            rows = _parse([(path, lines)], ["user", "impression", "request"])
             users = rows["user"].combine_chunks().dictionary_encode(null_encoding="encode")
             is_theirs = is_forgotten(users.dictionary.to_pandas())[users.indices.to_numpy()]
-            if len(found := rows.filter(is_theirs)):
-                files.append(path)
-                impressions.update(found["impression"].to_pylist())
-                theirs.update(found["request"].to_pylist())
-                calls = rows["request"].filter(pc.is_in(rows["request"], found["request"]))
-                for call, size in Counter(calls.to_pylist()).items():
-                    sizes[call] = sizes.get(call, 0) + size
-    if not impressions:
-        return 0
-    # What a call asked for several users at once is nobody's own, and the others still need it.
-    requests = {call for call, size in sizes.items() if theirs[call] == size}
+            if is_theirs.any() or len(rows) < max(
+                lines.count(b"\n"), 1
+            ):  # A damaged line may be theirs.
+                affected.add(path)
+                theirs, others = rows.filter(is_theirs), rows.filter(~is_theirs)
+                impressions.update(theirs["impression"].to_pylist())
+                # What a call asked for several users at once is kept for the others.
+                requests.update({*theirs["request"].to_pylist()} - {*others["request"].to_pylist()})
+
+    for_each(_files(folder, "impressions", since), search)
     # Impressions go last: they alone tell whose the other rows are, should this be interrupted.
     for paths, column, values in [
-        (_files(folder, "requests"), "request", requests),
-        (_files(folder, "events"), "impression", impressions),
-        (dict.fromkeys(files), "impression", impressions),
+        (_files(folder, "requests") if requests else [], "request", requests),
+        (_files(folder, "events") if impressions else [], "impression", impressions),
+        (sorted(affected), "impression", impressions),
     ]:
-        for path in paths:
-            _remove_rows(path, column, pa.array(values, pa.string()))
+        for_each(paths, partial(_remove_rows, folder, column, pa.array(values, pa.string())))
+    if failures:
+        raise InputError(
+            "These files may still hold rows of a forgotten user. Mend, unpack or delete them, and "
+            "run forget-user again." + "".join(f"\n  {p}: {why}" for p, why in failures.items())
+        )
     return len(impressions)
 
 
-def _remove_rows(path: Path, column: str, values: pa.Array) -> None:
-    def mark_rows() -> Iterator[tuple[bytes, BoolArray]]:
-        for lines, rows in _blocks(path, [column]):
-            yield lines, pc.is_in(rows[column], values).to_numpy()
+def _foreign_files(folder: Path) -> list[Path]:
+    """Find what may hold rows and is no table's file, such as an archive of old hours."""
+    found = []
+    for parent, _, names in os.walk(folder):
+        is_table = Path(parent).relative_to(folder).parts[:1] in [(table,) for table in _TABLES]
+        found += [
+            Path(parent, name)
+            for name in names
+            if not name.startswith(".")
+            and (not name.endswith(_ENDINGS) if is_table else name.endswith(_ARCHIVES))
+        ]
+    return found
 
-    if not any(is_removed.any() for _, is_removed in mark_rows()):
+
+def _remove_rows(folder: Path, column: str, values: pa.Array, path: Path) -> None:
+    """Rewrite a file without the rows that hold one of the values, and without damaged lines."""
+
+    def filter_blocks() -> Iterator[tuple[bytes, bytes]]:
+        for lines in _read_blocks(path):
+            rows = _parse([(path, lines)], [column])
+            is_kept = ~pc.is_in(rows[column], values).to_numpy()
+            each = lines.splitlines(keepends=True)
+            whole = each if len(each) == len(rows) else filter(_is_row, each)
+            yield lines, b"".join(compress(whole, is_kept))
+
+    if all(old == new for old, new in filter_blocks()):
         return
-    with _lock(path.parents[1]):
-        kept = 0
-        with atomic(path) as scratch, pa.output_stream(scratch) as file:
-            for lines, is_removed in mark_rows():
-                rows = filter(bytes.strip, lines.splitlines(keepends=True))
-                kept += file.write(b"".join(compress(rows, ~is_removed)))
-        if not kept:
+    with _lock(folder):
+        with atomic(path) as scratch, _open(scratch, "wb") as file:
+            size = sum(file.write(new) for _, new in filter_blocks())
+        if not size:
             path.unlink()
 
 
@@ -260,7 +306,7 @@ def is_log(path: Path) -> bool:
 
 
 def read_log(folder: Path, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
-    """Return one row for each first pick, with `clicked`. A call's rows keep their order.
+    """Return one row for each impression's id, with `clicked`. A call's rows keep their order.
 
     Text comes as categories. Of `MORE_COLUMNS`, `options` is the JSON of all the keywords that
     held for the pair, and `uploads` says that the request brought photos, which are not logged.
@@ -269,29 +315,36 @@ def read_log(folder: Path, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
         raise InputError(f"{folder} is no log of `serve --log`: it has no folder `impressions`.")
     for name in set(columns) - {*COLUMNS, *MORE_COLUMNS}:
         raise unknown_name("column", name, COLUMNS + MORE_COLUMNS)
-    events = _table(folder, "events", ["impression", "event"])
-    clicks = events["impression"].filter(pc.equal(events["event"], "click")).unique()
-    stored = {*columns, "impression"} - {"clicked"}
-    if "options" in stored:
-        stored.add("request")
-    wanted = [*columns, *(stored - {*columns, "impression"})]
+    if foreign := _foreign_files(folder):
+        log.warning(
+            f"Passed over {some(map(str, foreign))}. A log's files end in {some(_ENDINGS, 5)}."
+        )
+    stored = {*columns, *["request"] * ("options" in columns)} - {"clicked"}
 
     def compact(rows: pa.Table) -> pa.Table:
-        rows = rows.append_column("clicked", pc.is_in(rows["impression"], clicks)).select(wanted)
-        return pa.table(
-            {
-                name: values.combine_chunks().dictionary_encode()
-                if values.type == pa.string() and name != "impression"
-                else values
-                for name, values in zip(wanted, rows.columns, strict=True)
-            }
-        )
+        kept = {name: rows[name].combine_chunks() for name in stored}
+        for name in stored - {"impression", *_TYPES}:
+            kept[name] = kept[name].dictionary_encode()
+        return pa.table(kept | {"key": _hash(rows["impression"])})
 
-    table = _table(folder, "impressions", sorted(stored), compact)
-    frame = table.to_pandas(types_mapper={pa.int32(): pd.Int32Dtype()}.get, split_blocks=True)
+    blocks = map(compact, _read_table(folder, "impressions", [*stored | {"impression"}]))
+    types = {pa.int32(): pd.Int32Dtype()}
+    frame = pa.concat_tables(blocks).to_pandas(types_mapper=types.get, split_blocks=True)
+    if (is_repeat := frame["key"].duplicated()).any():  # An hour may be there plain and packed.
+        frame = frame[~is_repeat].reset_index(drop=True)
+
+    events = pa.concat_tables(_read_table(folder, "events", ["impression", "event"]))
+    clicked = events["impression"].filter(pc.equal(events["event"], "click"))
+    frame["clicked"] = frame["key"].isin(_hash(clicked))
     if "options" in stored:
-        frame["options"] = _all_options(frame, _table(folder, "requests", ["request", "options"]))
+        requests = pa.concat_tables(_read_table(folder, "requests", ["request", "options"]))
+        frame["options"] = _all_options(frame, requests)
     return frame[list(columns)]
+
+
+def _hash(ids: pa.ChunkedArray) -> np.ndarray:
+    """Hashes take a quarter of the ids' memory."""
+    return pd.util.hash_array(ids.to_numpy(), categorize=False)
 
 
 def _all_options(frame: pd.DataFrame, requests: pa.Table) -> pd.Categorical:
@@ -309,52 +362,75 @@ def _all_options(frame: pd.DataFrame, requests: pa.Table) -> pd.Categorical:
     return pd.Categorical.from_codes(codes[rows], texts)
 
 
-def _table(
-    folder: Path, table: str, names: list[str], step: Callable[[pa.Table], pa.Table] = lambda t: t
-) -> pa.Table:
-    parts = [step(rows) for path in _files(folder, table) for _, rows in _blocks(path, names)]
-    return pa.concat_tables(parts or [step(_schema(names).empty_table())])
+def _files(folder: Path, table: str, since: float = 0) -> list[Path]:
+    def has_changed(path: Path) -> bool:
+        with suppress(FileNotFoundError):  # A copy may keep an old mtime, but not its ctime.
+            return max((status := path.stat()).st_mtime, status.st_ctime) >= since
+        return False
+
+    paths = sorted(
+        (p for p in (folder / table).rglob("[!.]*") if p.name.endswith(_ENDINGS)), key=str
+    )
+    return [*filter(has_changed, paths)] if since else paths
 
 
-def _schema(names: Iterable[str]) -> pa.Schema:
-    return pa.schema({name: _TYPES.get(name, pa.string()) for name in ("format", *names)})
+def _read_table(folder: Path, table: str, names: list[str]) -> Iterator[pa.Table]:
+    """Small files are parsed together, since a call to the parser costs as much as 500 rows."""
+    blocks, size = [], 0
+    for path in _files(folder, table):
+        for lines in _read_blocks(path):
+            if lines.endswith(b"\n"):  # Otherwise it is still being written.
+                blocks.append((path, lines))
+            if (size := size + len(lines)) >= _BLOCK_BYTES:
+                yield _parse(blocks, names)
+                blocks, size = [], 0
+    yield _parse(blocks, names)
 
 
-def _files(folder: Path, table: str, since: float = 0) -> Iterator[Path]:
-    """A file may have been compressed since, as .gz or .zst."""
-    for path in sorted((folder / table).glob("[!.]*.jsonl*")):
-        with suppress(FileNotFoundError):
-            if path.stat().st_mtime >= since:
-                yield path
+def _open(path: Path, mode: str) -> Any:
+    """Arrow unpacks .gz, .bz2 and .zst by itself."""
+    if path.suffix == ".xz":
+        return lzma.open(path, mode)
+    return pa.input_stream(path) if mode == "rb" else pa.output_stream(path)
 
 
-def _blocks(path: Path, names: list[str]) -> Iterator[tuple[bytes, pa.Table]]:
-    """Yield whole lines with their rows. A last line that is cut off is still being written."""
-    with suppress(FileNotFoundError), pa.input_stream(path) as file:  # It may expire meanwhile.
-        rest = b""
-        while more := file.read(_BLOCK_BYTES):
-            lines, end, rest = (rest + more).rpartition(b"\n")
-            if end:
-                yield _parse(path, lines + end, names)
-        if _is_row(rest):
-            yield _parse(path, rest + b"\n", names)
+def _read_blocks(path: Path) -> Iterator[bytes]:
+    """Yield blocks of whole lines. A last line that is cut off comes alone, with no newline."""
+    rest = b""
+    try:
+        with suppress(FileNotFoundError), _open(path, "rb") as file:  # It may expire meanwhile.
+            while more := file.read(_BLOCK_BYTES):
+                lines, end, rest = (rest + more).rpartition(b"\n")
+                if end:
+                    yield lines + end
+    except (OSError, EOFError, lzma.LZMAError) as error:
+        raise InputError(f"Cannot read {path}: {brief(error)} Mend or remove it.") from error
+    if rest:
+        yield rest + b"\n" * _is_row(rest)
 
 
-def _parse(path: Path, lines: bytes, names: list[str]) -> tuple[bytes, pa.Table]:
-    schema = _schema(names)
+def _parse(blocks: Sequence[tuple[Path, bytes]], names: list[str]) -> pa.Table:
+    """Parse blocks as one. Where that fails, parse each, to name the file at fault."""
+    schema = pa.schema({name: _TYPES.get(name, pa.string()) for name in ("format", *names)})
+    if not (lines := b"".join(lines for _, lines in blocks)):
+        return schema.empty_table()
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
     try:
         rows = pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing)
-    except pa.ArrowInvalid as error:
-        whole = list(filter(_is_row, every := lines.splitlines(keepends=True)))
-        if len(whole) == len(every):
-            check_format(json.loads(whole[0]), FORMAT, path)
+        check_format({"format": pc.max(rows["format"]).as_py() or FORMAT}, FORMAT, blocks[0][0])
+        return rows
+    except (pa.ArrowInvalid, InputError) as error:
+        if len(blocks) > 1:
+            return pa.concat_tables(_parse([block], names) for block in blocks)
+        path, each = blocks[0][0], lines.splitlines(keepends=True)
+        whole = [*filter(_is_row, each)]
+        for line in whole:
+            check_format(json.loads(line), FORMAT, path)
+        if len(whole) == len(each):
             raise InputError(f"{path} is damaged: {brief(error)}") from error
-        log.warning(f"Passed over {len(every) - len(whole):,} damaged lines of {path}.")
-        return _parse(path, b"".join(whole), names) if whole else (b"", schema.empty_table())
-    check_format({"format": pc.max(rows["format"]).as_py() or FORMAT}, FORMAT, path)
-    return lines, rows
+        log.warning(f"Passed over {len(each) - len(whole):,} damaged lines of {path}.")
+        return _parse([(path, b"".join(whole))], names)
 
 
 def _is_row(line: bytes) -> bool:

@@ -3,10 +3,11 @@
 import hashlib
 import hmac
 import logging
-import random
+import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,27 @@ import pandas as pd
 from puelvis.core.errors import InputError, brief
 from puelvis.core.repeat import repeated
 from puelvis.io.files import read_json, write_json
-from puelvis.site.feedback.log import Impression, Log, expire_log, forget_in_log, prepare_log
+from puelvis.site.feedback.log import (
+    Impression,
+    Log,
+    expire_log,
+    forget_in_log,
+    prepare_log,
+    read_secret,
+)
 from puelvis.site.serving.live import LiveModel
 from puelvis.site.serving.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 0.5
-_EXPIRE_SECONDS = 60
-_REMEMBERED_CLICKS = 100_000
-_RANDOM_DIGITS = 16
+_EXPIRE_SECONDS, _FORGET_SECONDS = 60, 3600
+_SERIAL_DIGITS = 16
+_BITS_A_BLOCK = 4096
 
 
 class Impressions:
-    """An id is signed, so a browser can report its own click and nobody can make one up."""
+    """An id is a serial number and its signature, so that nobody can make one up."""
 
     def __init__(
         self,
@@ -39,23 +47,30 @@ class Impressions:
         days: float | None,
     ) -> None:
         self._live, self._metrics, self._days = live, metrics, days
-        key = hashlib.sha256(f"impressions {token or ''}".encode()).digest()
+        secret = token or secrets.token_hex()
+        if folder and not token:
+            with suppress(OSError):  # The first flush will say what is wrong.
+                secret = read_secret(folder)
+        elif not token:  # Nothing is kept, and the workers must know each other's ids.
+            secret = ""
+        key = hashlib.sha256(f"impressions {secret}".encode()).digest()
         self._signer = hashlib.blake2s(key=key, digest_size=7)
-        self._random = random.Random()  # Ids need only differ: the signature is the secret part.
-        self._clicked: dict[str, None] = {}
-        self._forgotten, self._expired_at = b"", -float("inf")
+        self._serials = count(secrets.randbits(63))
+        self._clicked: dict[int, int] = {}
+        """A bit for each serial number, in blocks, so that no click need ever be forgotten."""
+        self._forgotten, self._forgot_at, self._expired_at = b"", -float("inf"), -float("inf")
         self.log = Log(folder) if folder else None
         self.problem: str | None = None
         """Why the log cannot be written at present."""
 
-    def new_ids(self, count: int) -> list[str]:
-        self._metrics.impressions.inc(count)
-        return [self._signed(f"{self._random.getrandbits(64):016x}") for _ in range(count)]
+    def new_ids(self, number: int) -> list[str]:
+        self._metrics.impressions.inc(number)
+        return [self._sign(f"{next(self._serials):016x}") for _ in range(number)]
 
-    def _signed(self, start: str) -> str:
+    def _sign(self, serial: str) -> str:
         signer = self._signer.copy()
-        signer.update(start.encode())
-        return start + signer.hexdigest()
+        signer.update(serial.encode())
+        return serial + signer.hexdigest()
 
     def served(
         self, shown: list[Impression], generation: str, options: Mapping[str, Any], *, uploads: bool
@@ -68,15 +83,17 @@ class Impressions:
             self.log.served(shown, generation, options, uploads=uploads)
 
     def is_ours(self, impression: str) -> bool:
-        expected = self._signed(impression[:_RANDOM_DIGITS])
+        expected = self._sign(impression[:_SERIAL_DIGITS])
         return hmac.compare_digest(impression.encode(), expected.encode())
 
     def clicked(self, impressions: Iterable[str]) -> None:
-        """A repeat that this worker does not remember is dropped when the log is read."""
-        new = dict.fromkeys(name for name in impressions if name not in self._clicked)
-        if len(self._clicked) > _REMEMBERED_CLICKS:
-            self._clicked = dict.fromkeys(list(self._clicked)[_REMEMBERED_CLICKS // 2 :])
-        self._clicked |= new
+        """Count each of our ids once. A repeat at another worker is dropped on reading."""
+        new = []
+        for impression in impressions:
+            block, bit = divmod(int(impression[:_SERIAL_DIGITS], 16), _BITS_A_BLOCK)
+            if not (bits := self._clicked.get(block, 0)) >> bit & 1:
+                self._clicked[block] = bits | 1 << bit
+                new.append(impression)
         self._metrics.clicks.inc(len(new))
         if self.log:
             self.log.clicked(new)
@@ -117,14 +134,21 @@ class Impressions:
             expire_log(ours.folder, self._days)
             self._expired_at = time.monotonic()
         record = self._live.current.model.record
-        if (forgotten := record.forgotten.tobytes()) != self._forgotten:
+        forgotten, is_due = (
+            record.forgotten.tobytes(),
+            time.monotonic() > self._forgot_at + _FORGET_SECONDS,
+        )
+        if forgotten and (forgotten != self._forgotten or is_due):  # Files may have been copied in.
             # The note spares each other worker, and each restart, the files that are clean.
             note, started = ours.folder / ".forgotten.json", time.time()
             users, done = hashlib.sha256(forgotten).hexdigest(), {}
             with suppress(OSError, InputError):
                 done = read_json(note)
             ours.flush()
-            forget_in_log(ours.folder, record.forgets, since=done.get(users, 0))
-            write_json(note, {users: started - 60})
-            self._forgotten = forgotten
+            try:
+                forget_in_log(ours.folder, record.forgets, since=done.get(users, 0))
+                write_json(note, {users: started - 60})
+            except InputError as error:
+                log.warning(str(error))
+            self._forgotten, self._forgot_at = forgotten, time.monotonic()
         return True

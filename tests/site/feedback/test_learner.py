@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +6,6 @@ from scipy.stats import multivariate_normal
 from tastes import taste_site, taught
 
 from puelvis import Explainer
-from puelvis.compat.saved_models import old_stages
 from puelvis.site.feedback import regression, tastes
 from puelvis.site.feedback.learner import axis_weights
 from puelvis.site.feedback.pairs import next_pair
@@ -223,8 +220,55 @@ def test_chosen_pairs_leave_less_open_than_random_ones(model):
     assert left_open(made) < min(left_open(choices(SITE.merit, 20, seed)) for seed in range(20))
 
 
-def test_a_model_without_embeddings_learns_each_photos_own_record(model):
-    bare = replace(model, projection=None, embeddings=None, stages=old_stages(False))
-    marks = pd.concat([SITE.marks(user=user) for user in ("ann", "bob")])
-    assert SITE.way(taught(bare, marks=marks)) > 0.9
-    assert next_pair(bare, [])
+def crowd_log(rates, seed):
+    visitors = np.random.default_rng(seed).integers(3000, size=7500).astype(str)
+    return SITE.log(rates, 7500, seed).assign(user=visitors).drop(columns="time")
+
+
+def reloads(user, clicks=25):
+    """One card is shown 1,500 times, and one of its photos is clicked."""
+    photos = np.tile(SITE.table["photo"][::60], 300)
+    return pd.DataFrame({"photo": photos, "user": user}).assign(
+        clicked=(np.arange(1500) % 5 == 2) & (np.arange(1500) < 5 * clicks)
+    )
+
+
+@pytest.mark.parametrize(("user", "clicks"), [("bot", 25), ("", 25), ("", 250)])
+def test_one_visitor_or_one_photo_moves_no_other_item(model, user, clicks):
+    moved = []
+    for seed in range(3):
+        honest = crowd_log(np.full(COUNT, 0.05), seed)
+        logs = honest, pd.concat([honest, reloads(user, clicks)])
+        before, after = (SITE.covers(taught(model, clicks=log)) for log in logs)
+        moved.append((before != after)[1:].mean())
+    assert np.mean(moved) < 0.02
+
+
+def test_a_visitor_who_clicks_one_kind_of_photo_everywhere_moves_few_items(model):
+    honest = crowd_log(np.full(COUNT, 0.05), 0)
+    bot = SITE.table[["photo"]].assign(user="bot", clicked=SITE.merit > 0.5)
+    logs = honest, pd.concat([honest, bot, bot])
+    before, after = (SITE.covers(taught(model, clicks=log)) for log in logs)
+    assert (before != after).mean() < 0.1
+
+
+def test_one_photo_that_many_click_becomes_the_cover_of_its_item_alone(model):
+    totals, last = SITE.totals(0.05, 400), APPEAL[::60].argmin() * 60
+    totals.loc[last, "clicks"] = 100
+    after, before = SITE.covers(taught(model, clicks=totals)), SITE.covers(model)
+    assert after[0] == last != before[0]
+    assert (after[1:] != before[1:]).mean() < 0.05
+
+
+def test_one_mistyped_or_repeated_mark_does_not_drown_the_others(model):
+    marks, worst = SITE.marks(user=np.arange(COUNT) % 7), SITE.merit.argmin()
+    typo = marks.iloc[[worst]].assign(rating=5000)
+    repeats = marks.iloc[[worst] * 2000].assign(rating=2)
+    for more in typo, repeats:
+        assert SITE.way(taught(model, marks=pd.concat([marks, more]))) > 0.85
+
+
+def test_a_high_click_rate_does_not_hide_the_photos_own_effects(model):
+    hidden = np.random.default_rng(3).normal(size=COUNT)
+    totals = SITE.totals((0.45 + 0.08 * hidden).clip(0, 1), 30)
+    assert SITE.way(taught(model, clicks=totals), hidden) > 0.45

@@ -16,9 +16,9 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.site.feedback.summary import kind_of, photo_numbers
 from puelvis.site.model.model import SavedModel
-from puelvis.site.picks.index import shown
-from puelvis.site.picks.prior import photos_of
-from puelvis.site.picks.signals.feedback import REWEIGHED, reweighed_parts
+from puelvis.site.picks.attributes import REWEIGHTED, reweighted_parts
+from puelvis.site.picks.index import shown_mask
+from puelvis.site.picks.stages import signal_table
 
 _BLOCK = 2**14
 _COLUMNS = ["feedback", "uncertainty"]
@@ -48,11 +48,10 @@ def score_new_photos(model: SavedModel) -> SavedModel:
     entry = pd.Index(learnt["keys"]).get_indexer(catalogue["key"].to_numpy()[new])
     score[new] = learnt["own"][entry] + learnt["colour"] * _colour(catalogue)[new]
     variance, rows = learnt["own_variance"][entry] + 1e-12, catalogue["row"].to_numpy()[new]
-    if model.embeddings is not None:
-        for span in spans(len(new), _BLOCK):
-            embeddings = model.embeddings[rows[span]]
-            score[new[span]] += embeddings @ learnt["looks"]
-            variance[span] += embeddings**2 @ learnt["looks_variance"]
+    for span in spans(len(new), _BLOCK):
+        embeddings = model.embeddings[rows[span]]
+        score[new[span]] += embeddings @ learnt["looks"]
+        variance[span] += embeddings**2 @ learnt["looks_variance"]
     spread[new] = np.sqrt(variance)
     return replace(model, catalogue=catalogue.assign(feedback=score, uncertainty=spread))
 
@@ -80,13 +79,13 @@ class Learner:
 
     def __init__(self, model: SavedModel) -> None:
         # A signal may scale itself by whether the model has learnt anything.
-        self._model = model = replace(model, learnt={"signals": np.ones(len(REWEIGHED))})
-        photos = photos_of(model)
+        self._model = model = replace(model, learnt={"signals": np.ones(len(REWEIGHTED))})
+        photos = signal_table(model)
         self._rows, self._axes = photos["row"].to_numpy(), axis_weights(model)
         self.item: IntArray = photos["item_number"].to_numpy()
-        self.signals = np.column_stack([reweighed_parts(model, photos), _colour(photos)])
+        self.signals = np.column_stack([reweighted_parts(model, photos), _colour(photos)])
 
-        weights, zeros = np.append(np.ones(len(REWEIGHED)), 0), np.zeros(len(self._axes))
+        weights, zeros = np.append(np.ones(len(REWEIGHTED)), 0), np.zeros(len(self._axes))
         effects, variances = np.zeros(len(photos)), np.ones(len(photos) + 1)
         tastes = pd.DataFrame(np.zeros((0, len(zeros))))
         self.built_in = Fit(
@@ -94,8 +93,6 @@ class Learner:
         )
 
     def embeddings(self, photos: IntArray) -> FloatArray:
-        if self._model.embeddings is None:
-            return np.zeros((len(photos), 0))
         return self._model.embeddings[self._rows[photos]] * self._axes
 
     def spread(self, values: FloatArray) -> float:
@@ -117,7 +114,8 @@ class Learner:
         numbers = {name: photo_numbers(self._model, summary[name].to_numpy()) for name in names}
         if not (is_known := np.min([*numbers.values()], 0) >= 0).any():
             return old
-        rows = tastes.to_responses(summary.assign(**numbers)[is_known], kind_of(summary), self.item)
+        summary, kind = summary.assign(**numbers)[is_known], kind_of(summary)
+        rows = tastes.to_responses(tastes.cap_users(summary, kind, self.item), kind, self.item)
         if not rows.value.any():
             return old
 
@@ -131,13 +129,14 @@ class Learner:
         scale = wanted / spread if (spread := self.spread(score)) > 1e-6 else 1.0
         users = old.tastes
         if personal:
+            rows = tastes.to_responses(summary, kind, self.item)
             users = users.add(scale * tastes.fit_personal(self, score, rows), fill_value=0)
         return Fit(
-            scale * score,
+            scale * (score + new.outlier_effects),
             scale * (new.base * old.signal_weights + new.signal_weights),
             scale * (new.base * old.embedding_weights + new.embedding_weights),
             scale**2 * new.embedding_variances,
-            scale * (new.base * old.effects + new.effects),
+            scale * (new.base * old.effects + new.effects + new.outlier_effects),
             scale**2 * new.effect_variances,
             users,
         )
@@ -172,8 +171,6 @@ def axis_weights(model: SavedModel) -> FloatArray:
     The embeddings are whitened. A taste is likelier to lie along the leading axes, so a hundred
     choices go much further if those count for more.
     """
-    if model.projection is None or model.embeddings is None:
-        return np.zeros(0, np.float32)
     width, content = model.embeddings.shape[1], model.projection.content_width
     ranks = np.append(np.arange(content), np.arange(width - content))
     shares = np.where(np.arange(width) < content, 1, _DETAIL_SHARE) / (ranks + _LEADING_AXES)
@@ -183,7 +180,7 @@ def axis_weights(model: SavedModel) -> FloatArray:
 
 def is_showable(model: SavedModel) -> BoolArray:
     """Mark the photos that moderation allows and that have no flaw."""
-    return shown(model.catalogue) & (model.catalogue["flaw"] == "").to_numpy()
+    return shown_mask(model.catalogue) & (model.catalogue["flaw"] == "").to_numpy()
 
 
 def _colour(catalogue: pd.DataFrame) -> FloatArray:

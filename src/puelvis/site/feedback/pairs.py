@@ -47,12 +47,10 @@ def next_pair(
         return None
     made = asked[: len(choices)]
     made = made[(made >= 0).all(1)][-_REMEMBERED:]
-    best = pairs[0]
-    if model.embeddings is not None:
-        rows = catalogue["row"].to_numpy()[np.vstack([pairs, made])]
-        embeddings = axis_weights(model) * model.embeddings[rows]
-        gaps = _TASTE_SCALE * (embeddings[:, 0] - embeddings[:, 1])
-        best = pairs[_information(gaps[: len(pairs)], gaps[len(pairs) :]).argmax()]
+    rows = catalogue["row"].to_numpy()[np.vstack([pairs, made])]
+    embeddings = axis_weights(model) * model.embeddings[rows]
+    gaps = _TASTE_SCALE * (embeddings[:, 0] - embeddings[:, 1])
+    best = pairs[_information(gaps[: len(pairs)], gaps[len(pairs) :]).argmax()]
     return Question(
         catalogue["item"].iloc[best[0]], *catalogue["photo"].iloc[rng.permutation(best)]
     )

@@ -21,7 +21,7 @@ from scipy.special import gammaln, log_ndtr, softmax
 from puelvis.core.arrays import FloatArray, IntArray
 
 # Prior standard deviations, in units of one observation's noise.
-WEIGHT_SCALES = np.array([0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0])
+WEIGHT_SCALES = np.array([0.008, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0, 2.0])
 EFFECT_SCALES = np.array([0.02, 0.07, 0.16, 0.35, 0.8, 2.0])
 BASE = 0.25
 """The prior mean, and standard deviation, of the weight of the model's present order."""

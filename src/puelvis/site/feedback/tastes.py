@@ -1,6 +1,7 @@
 """Fits one table of feedback: the taste that everybody shares, and then each user's own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray
-from puelvis.site.feedback.regression import Observations, fit_posterior
+from puelvis.site.feedback.regression import EffectEquations, Observations, fit_posterior
 
 if TYPE_CHECKING:
     from puelvis.site.feedback.learner import Learner
@@ -19,6 +20,10 @@ _SIGNAL_SCALE = 0.4
 """The prior scale of a built-in signal's weight, where all of the embedding has 1."""
 _PRIOR_MARKS = 2
 """So many average marks are added to a rater's own, to estimate how strict they are."""
+_MIN_CAP = 3
+"""So many of a visitor's clicks, or repeats of a mark or choice, always count in full."""
+_OUTLIER_EFFECT = 0.35
+"""The prior scale of the effects in an item whose clicks are far from all the others'."""
 
 MIN_FEEDBACK = 5
 """A user needs so many marks, choices or clicks for a taste of their own."""
@@ -61,9 +66,37 @@ def to_responses(summary: pd.DataFrame, kind: str, item: IntArray) -> Responses:
         return Responses(kind, first, second, user, np.where(photo == first, 1.0, -1.0), count)
     clicks, exposure = summary["value"].to_numpy(), summary["exposure"].to_numpy()
     group = item[photo]
-    expected = exposure * np.bincount(group, clicks)[group] / np.bincount(group, exposure)[group]
+    item_clicks, item_exposure, item_count = (
+        np.bincount(group, values)[group] for values in (clicks, exposure, count)
+    )
+    expected = exposure * item_clicks / item_exposure
     excess = clicks / np.maximum(expected, 1e-300) - 1
-    return Responses(kind, photo, None, user, excess, expected).where(expected > 0)
+    # An impression has one click at most, so clicks vary less than the Poisson counts of the fit.
+    dispersion = (1 - (item_clicks - 1) / item_count).clip(0.5, 1)
+    return Responses(kind, photo, None, user, excess, expected / dispersion).where(expected > 0)
+
+
+def cap_users(summary: pd.DataFrame, kind: str, item: IntArray) -> pd.DataFrame:
+    """Scale down a user who repeats themselves, or clicks, far more than the others do."""
+    user, names = pd.factorize(summary["user"])
+    is_named, photo = (names != "")[user], summary["photo"].to_numpy()
+    subject = item[photo] if kind == "clicks" else photo
+    cell = pd.factorize(user * len(item) + subject)[0]
+    amount = is_named * summary["value" if kind == "clicks" else "count"].to_numpy()
+
+    def cap(group: IntArray, amount: FloatArray, quantile: float) -> np.ndarray:
+        totals = np.bincount(group, amount)
+        # Rows without a user stand for people with one click each.
+        usual = np.append(totals[totals > 0], [1] * int(not is_named.all() or not totals.any()))
+        limit = max(2 * np.quantile(usual, quantile, method="lower"), _MIN_CAP)
+        return (limit / totals.clip(limit))[group]
+
+    factor = cap(cell, amount, 0.99)
+    if kind != "clicks":  # One editor may well give most of the marks.
+        return summary.assign(count=factor * summary["count"])
+    factor **= 2  # Clicking one card again and again is no honest interest, so it counts for less.
+    factor *= cap(user, factor * amount, 0.999)
+    return summary.assign(value=factor * summary["value"], exposure=factor * summary["exposure"])
 
 
 def _standardise(marks: pd.DataFrame) -> FloatArray:
@@ -72,7 +105,11 @@ def _standardise(marks: pd.DataFrame) -> FloatArray:
     def shrunk_means(group: IntArray, values: FloatArray) -> np.ndarray:
         return (np.bincount(group, values) / (np.bincount(group) + _PRIOR_MARKS))[group]
 
-    value = marks["value"].to_numpy() - marks["value"].mean()
+    value = marks["value"].to_numpy()
+    low, high = np.quantile(value, 0.01, method="higher"), np.quantile(value, 0.99, method="lower")
+    if low < high:  # A 55 among marks from 1 to 5 would make all the others look equal.
+        value = value.clip(2 * low - high, 2 * high - low)
+    value = value - value.mean()
     (user, _), (photo, _) = pd.factorize(marks["user"]), pd.factorize(marks["photo"])
     quality = np.zeros(len(value))
     for _ in range(3):
@@ -107,6 +144,7 @@ class SharedTaste(NamedTuple):
     embedding_weights: FloatArray
     embedding_variances: FloatArray
     effects: FloatArray
+    outlier_effects: FloatArray
     effect_variances: FloatArray
     """For each photo, and last for one without feedback."""
     confidence: float
@@ -123,7 +161,8 @@ def fit_shared(photos: "Learner", score: FloatArray, rows: Responses) -> SharedT
         known = np.column_stack([score[numbers], photos.signals[numbers]]) / units
         return np.hstack([known, photos.embeddings(numbers)])
 
-    sample, numbers = data.subset(_best_measured(data))
+    trust, weight = _bound_influence(data) if rows.kind == "clicks" else (np.ones(1), data.weight)
+    sample, numbers = replace(data, weight=weight).subset(_best_measured(data))
     centred = features(numbers)
     centred -= (mean := centred.mean(0))
     posterior = fit_posterior(sample, centred)
@@ -131,8 +170,11 @@ def fit_shared(photos: "Learner", score: FloatArray, rows: Responses) -> SharedT
     data, numbers = data.subset(np.arange(len(data.value)))
     parts = np.array_split(numbers, len(numbers) // MAX_PHOTOS + 1)
     predicted = np.vstack([(features(part) - mean) @ posterior.weights.T for part in parts])
-    effects, weight = np.zeros(len(score)), np.zeros(len(score) + 1)
+    (effects, outliers), weight = np.zeros((2, len(score))), np.zeros(len(score) + 1)
     effects[numbers] = posterior.effects(data, predicted)
+    if trust.min() < 1:  # Their clicks still count for their own item.
+        explained = predicted @ posterior.shares + effects[numbers]
+        outliers[numbers] = (1 - trust) * EffectEquations(data, _OUTLIER_EFFECT).solve(explained)
     weight[numbers] = data.weight @ abs(data.design)
 
     weights = posterior.shares @ posterior.weights
@@ -144,9 +186,28 @@ def fit_shared(photos: "Learner", score: FloatArray, rows: Responses) -> SharedT
         embedding_weights=weights[len(units) :],
         embedding_variances=posterior.variances[len(units) :] * (1 - posterior.null),
         effects=effects,
+        outlier_effects=outliers,
         effect_variances=posterior.effect_variances(weight),
         confidence=1 - posterior.null,
     )
+
+
+def _bound_influence(clicks: Observations) -> tuple[FloatArray, FloatArray]:
+    """Return how far each photo's item is trusted, and weights under which no item dominates.
+
+    An item with an outlier among its photos counts for little, and the busiest items are capped.
+    Otherwise one photo could make the noise in all other items look like an effect.
+    """
+    assert clicks.group is not None
+    item, expected = clicks.group, clicks.weight
+    # Anscombe's residuals of Poisson counts are nearly standard normal.
+    z = 2 * abs(np.sqrt((clicks.value + 1) * expected + 3 / 8) - np.sqrt(expected + 3 / 8))
+    dispersion = max(np.quantile(z, 0.95, method="lower") / 1.96, 1)
+    limit = dispersion * max(np.sqrt(2 * np.log(len(z))), 3.4)  # About the largest by chance.
+    trust = (limit / pd.Series(z).groupby(item).transform("max").to_numpy().clip(limit)) ** 8
+    totals = np.bincount(item, trust * expected)
+    most = 2 * np.quantile(totals[totals > 0], 0.99, method="lower")
+    return trust, trust * expected * (most / totals.clip(most))[item]
 
 
 def _best_measured(data: Observations) -> IntArray:
@@ -210,13 +271,16 @@ def _user_problem(
 
 def _user_scale(users: list[Problem]) -> float:
     """Choose the ridge's prior scale by marginal likelihood, each user with noise of their own."""
-    log_odds = np.zeros(len(_USER_SCALES))
-    for x, residuals in users:
+    each = np.zeros((len(users), len(_USER_SCALES)))
+    for n, (x, residuals) in enumerate(users):
         variances, axes = np.linalg.eigh(x @ x.T)
         signal = variances.clip(0)[:, None] * _USER_SCALES**2
         explained = (residuals @ axes) ** 2 @ (signal / (1 + signal))
         explained /= residuals @ residuals + 1e-9
-        log_odds -= ((len(residuals) - 1) * np.log1p(-explained) + np.log1p(signal).sum(0)) / 2
+        each[n] = -((len(residuals) - 1) * np.log1p(-explained) + np.log1p(signal).sum(0)) / 2
+    log_odds = each.sum(0)
+    if len(users) >= _FEW_USERS:  # One odd visitor must not give all the others a taste.
+        log_odds -= each.max(0).clip(0)
     return float(_USER_SCALES[log_odds.argmax()]) if log_odds.max() > _MIN_LOG_ODDS else 0.0
 
 

@@ -10,7 +10,7 @@ import puelvis
 from puelvis.site.feedback.learner import refit
 from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
 from puelvis.site.model.model import SavedModel
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.stages import precompute
 
 CLICK_RATE = 0.05
 
@@ -29,7 +29,7 @@ def dealt(model: SavedModel, each: int, seed: int) -> SavedModel:
     """Deal the photos at random into invented places, which differ as customers' photos do."""
     catalogue = model.catalogue.sample(frac=1, random_state=seed).reset_index(drop=True)
     places = [f"place {n // each:04}" for n in range(len(catalogue))]
-    return precomputed(replace(model, catalogue=catalogue.assign(item=places)))
+    return precompute(replace(model, catalogue=catalogue.assign(item=places)))
 
 
 def liking(folder: Path) -> pd.Series:

@@ -14,17 +14,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from puelvis.api.command import with_options
-from puelvis.api.inputs import loaded
+from puelvis.api.inputs import as_dataset
 from puelvis.core.arrays import FloatArray
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some, unknown_name
+from puelvis.core.results import Failure
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, check_output, optional_path, write_json, write_text
 from puelvis.io.options import TableOptions
 from puelvis.io.values import numbers
 from puelvis.site.edits.decisions import decide
 from puelvis.site.edits.sources import Model, is_registered, load_model, with_version
-from puelvis.site.evaluation.assessment import RESERVED, Assessment
+from puelvis.site.evaluation.assessment import RESERVED, Assessment, count_of
 from puelvis.site.evaluation.comparison import compare
 from puelvis.site.evaluation.gain import Learnt, held_out_gain
 from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
@@ -45,6 +46,7 @@ def learn(
     *,
     name: str = "feedback",
     undo: bool = False,
+    max_loss: float | None = None,
     **table_options: Any,
 ) -> Learnt:
     """Teach a saved model the site's taste. It holds for later photos, and after retraining.
@@ -56,24 +58,31 @@ def learn(
         feedback: A table of marks, choices, impressions or totals, or the folder of `serve --log`.
         name: Feedback of the same name is reindexed. That of other names stays.
         undo: Forget the feedback of this name.
+        max_loss: Learn only if held-out feedback shows that the model loses at most this share by
+            it, such as 0.05. Otherwise change nothing, and fail with status 3.
         **table_options: The flags for reading a table.
     """
     if undo == (feedback is not None):
         raise InputError("Give either the feedback to learn from, or --undo.")
+    _check_max_loss(max_loss, feedback)
     if undo:
         return Learnt.of(name, *decide(model, lambda m: m.record.with_feedback(name, None)))
     (options,) = sort_keywords(table_options, TableOptions)
     table = read_feedback(feedback, options)
-    # All that is slow and can be done beforehand is, since a takedown has to wait for an edit.
+    # Takedowns wait for an edit, so all that is slow comes before it.
     indexed = IndexedFeedback.of(table, current := load_model(with_version(model)))
     del table
     if missing := indexed.count(~indexed.is_known):
         log.warning(
-            f"{missing:,} {indexed.table.unit} are of photos that the model lacks, such as "
+            f"The model lacks the photos of {count_of(missing, indexed.table.unit)}, such as "
             f"{some(indexed.unknown_photos)}. They count from the next training that has those."
         )
-    summary, gain = indexed.summary(), held_out_gain(current, name, indexed)
+    gain = held_out_gain(current, name, indexed, all_folds=max_loss is not None)
     counted = {indexed.table.unit: indexed.count(indexed.is_known)}
+    if max_loss is not None and not (gain and gain.is_not_worse(max_loss)):
+        why = f"Nothing was learnt: the feedback does not rule out a loss of {100 * max_loss:g}%."
+        return replace(Learnt.of(name, current, current, counted, gain), failure=Failure(why, 3))
+    summary = indexed.summary()
     del indexed, current
     before, after = decide(model, lambda m: m.record.with_feedback(name, summary))
     return Learnt.of(name, before, after, counted, gain)
@@ -115,8 +124,7 @@ def evaluate(
     """
     (options,) = sort_keywords(table_options, TableOptions)
     names = [against] if isinstance(against, str) else list(against)
-    if max_loss is not None and (feedback is None or not 0 <= max_loss <= 1):
-        raise InputError("--max-loss needs --feedback, and is a share from 0 to 1.")
+    _check_max_loss(max_loss, feedback)
     if feedback is None:
         from puelvis.site.evaluation import unseen
 
@@ -126,7 +134,7 @@ def evaluate(
             )
         return unseen.evaluate(
             load_model(model),
-            loaded(dataset, options),
+            as_dataset(dataset, options),
             min_user_photos=min_user_photos,
             min_candidates=min_candidates,
         )
@@ -137,9 +145,9 @@ def evaluate(
             raise InputError(f"--out {out}: the answer is a page, so name an .html file.")
     if names and dataset is None:
         raise InputError(f"--against {names[0]} needs the dataset that has this column. Name it.")
-    table = read_feedback(feedback, options, requests=True)
+    table = read_feedback(feedback, options)
     models = {"model": load_model(model)} | ({"baseline": load_model(baseline)} if baseline else {})
-    data = loaded(dataset, options) if names and dataset is not None else None
+    data = as_dataset(dataset, options) if names and dataset is not None else None
     columns = {name: _column(data, name, models["model"]) for name in names if data is not None}
     found = replace(compare(models, table, columns), max_loss=max_loss)
     about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}
@@ -151,6 +159,11 @@ def evaluate(
     if track:
         _log_to_mlflow(found, about, optional_path(out))
     return found
+
+
+def _check_max_loss(max_loss: float | None, feedback: Any) -> None:
+    if max_loss is not None and (feedback is None or not 0 <= max_loss <= 1):
+        raise InputError("--max-loss needs feedback, and is a share from 0 to 1.")
 
 
 def _column(dataset: Dataset, name: str, model: SavedModel) -> FloatArray:

@@ -208,7 +208,7 @@ def test_a_log_that_is_small_or_never_explored_says_what_it_lacks(folder):
 
     log = SITE.log(RATES, 20_000)
     fixed = judged(folder, log[log["photo"] < "p00060"].assign(propensity=1))
-    assert "no exploration" in str(fixed)
+    assert "always showed its first choice" in str(fixed)
     assert fixed.more_needed > 100_000
     assert np.isnan([fixed.policies[name].value for name in ("model", "random")]).all()
 

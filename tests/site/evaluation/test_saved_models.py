@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from builders import random_triads, random_vectors, save_model, write_dataset
+from builders import random_triads, random_vectors, ranked_cases, save_model, write_dataset
 
 from puelvis import Explainer
 from puelvis.data.folder import load_dataset
 from puelvis.site.edits import decisions as edits
-from puelvis.site.evaluation.unseen import evaluate
+from puelvis.site.evaluation.unseen import Evaluation, evaluate
 from puelvis.site.model import storage
 
 
@@ -100,3 +100,10 @@ def test_evaluate_finds_nothing_in_noise():
     found = evaluate(model, load_dataset(write_dataset("later", table, vectors)))
     assert len(found.cases) > 1000
     assert found.estimates()["auc"].mean == pytest.approx(0.5, abs=0.03)
+
+
+def test_an_interval_of_a_few_unseen_photos_stays_between_0_and_1():
+    cases = ranked_cases([0, 0, 0, 7], 9).assign(wrong_above=[8, 8, 8, 1], wrong_tied=0)
+    intervals = Evaluation("few", cases, {}).as_dict()["intervals"]
+    assert intervals["personal_auc_gain"][1] == intervals["auc"][1] == 1
+    assert intervals["wrong_user_auc"][0] == 0

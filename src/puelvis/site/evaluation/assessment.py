@@ -1,5 +1,6 @@
 """How a model's covers compare with other ways to choose them, and what that means in words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isnan, nan, sqrt
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ RESERVED = {
     "logged": "what the site showed",
 }
 """Any other policy is a column of the dataset."""
+FEW_CLICKS = 100
 
 
 class Interval(NamedTuple):
@@ -56,6 +58,8 @@ class Assessment:
     personal: dict[str, Interval] = field(default_factory=dict)
     """Agreement with each user's feedback: of their `own` order, the `shared`, and the `gain`."""
     max_loss: float | None = None
+    problem: str | None = None
+    """Why this log allows no verdict, however large it is."""
 
     @property
     def failure(self) -> Failure | None:
@@ -87,6 +91,13 @@ class Assessment:
     def answer(self) -> str:
         gap, rival = self.differences[self.rival], self.policies[self.rival]
         name, is_clicks = label(self.rival), self.measure == "click rate"
+        if self.problem:
+            return f"This log allows no verdict: {self.problem}"
+        if is_clicks and self.verdict == "unclear":
+            clicks = self.counted["clicks"]
+            if clicks < FEW_CLICKS or (self.more_needed and not isnan(gap.value)):
+                few = f"{count_of(clicks, 'clicks')} {'is' if clicks == 1 else 'are'} too few"
+                return f"{few} to tell whether the model's covers beat {name}."
         if isnan(gap.value):
             return f"This log cannot tell how the model's covers compare with {name}."
         if self.verdict == "same":
@@ -107,9 +118,8 @@ class Assessment:
 
     @property
     def basis(self) -> str:
-        counted = " and ".join(f"{count:,} {name}" for name, count in self.counted.items())
-        gone = ", ".join(f"{count:,} {why}" for why, count in self.left_out.items() if count)
-        return f"From {counted}, by {self.method}." + (f" Left out: {gone}." if gone else "")
+        gone = f" Left out: {list_counts(self.left_out)}." if any(self.left_out.values()) else ""
+        return f"From {' and '.join(count_of(n, unit) for unit, n in self.counted.items())}.{gone}"
 
     def percent(self, value: float, sign: str = "") -> str:
         """Spell a value, or with the sign "+" a difference in points."""
@@ -147,7 +157,9 @@ class Assessment:
         for name, estimate in self.policies.items():
             lead = self.format(self.differences[name], "+") if name != "model" else ""
             table.append(f"{name:{width}}{self.format(estimate):30}{lead}".rstrip())
-        return "\n".join([self.answer, "", *table, "", *self.remarks, self.basis])
+        return "\n".join(
+            [self.answer, "", *table, "", *self.remarks, self.basis, f"Method: {self.method}."]
+        )
 
     @property
     def remarks(self) -> list[str]:
@@ -162,6 +174,16 @@ class Assessment:
 
 def label(policy: str) -> str:
     return RESERVED.get(policy, f"the top photo by {policy}")
+
+
+def count_of(count: int, plural: str) -> str:
+    """Return "1 mark of hidden photos" for 1 and "marks of hidden photos"."""
+    noun, space, rest = plural.partition(" ")
+    return f"{count:,} {noun.removesuffix('s') if count == 1 else noun}{space}{rest}"
+
+
+def list_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(count_of(count, what) for what, count in counts.items() if count) or "none"
 
 
 def round_roughly(count: float) -> int:

@@ -4,28 +4,33 @@ An impression counts by its importance weight: the chance that the policy shows 
 the chance that the log did.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isnan
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.site.evaluation.assessment import Assessment, Interval, Z, round_roughly
+from puelvis.site.evaluation.assessment import Assessment, Interval, Z, label, round_roughly
+from puelvis.site.feedback.summary import number_days
+from puelvis.site.feedback.tables import FeedbackTable, IndexedFeedback
 
 _ITEM_CLICKS = 5
 """So many clicks at the site's rate are added to an item's, to predict its own."""
 _TIGHTER = 0.9
-_UNSEEN_BY_CHANCE = 3
-"""Standard errors by which the mean weight may fall short of 1."""
+_UNSEEN_ERRORS = 3
+"""Standard errors by which the mean weight may fall short of 1 before covers count as unseen."""
+_BIAS_ERRORS, _BIAS_SHARE = 4, 0.02
+"""A log is biased if a check is off by so many standard errors, and by this share besides."""
 _WORTH_KNOWING = 0.1
 """A log should be able to show a difference of this share of its click rate."""
 _POWER = (Z + 0.84) / Z
 """An interval must be so much narrower than a difference, to show it four times in five."""
 _ADVISED_EXPLORE = 0.2
+_CERTAIN = 1 - 1e-9
 
 
 def best_of_item(values: FloatArray, item: IntArray, is_allowed: BoolArray) -> FloatArray:
@@ -60,8 +65,21 @@ class ClickLog:
     item: IntArray
     count: FloatArray
     clicks: FloatArray
-    visitor: IntArray
-    """Rows with the same number are one person's, and do not count as independent."""
+    clusters: Sequence[IntArray] = ()
+    """Ways to number the rows so that those with one number are not independent. -1 is alone."""
+
+    @classmethod
+    def of(cls, table: FeedbackTable, item: IntArray) -> Self:
+        """A visitor's rows are a cluster, and so are those that one draw of a cover served."""
+        rows, visitor = table.rows, table.visitors
+        clusters = [visitor] if visitor.max() >= 0 else []
+        draw = visitor
+        if "time" in rows:  # A table may not say that anonymous visitors had one seed a day.
+            draw = np.where(visitor < 0, -1 - number_days(rows), visitor)
+        if ("time" in rows or "seed" in rows) and (rows["user"] == "").any():
+            clusters.append(pd.factorize(draw * (item.max() + 1) + item)[0])
+        count, clicks = rows["count"].to_numpy(float), rows["value"].to_numpy(float)
+        return cls(item, count, clicks, [np.where(count == 1, c, -1) for c in clusters])
 
     @cached_property
     def total(self) -> float:
@@ -73,11 +91,47 @@ class ClickLog:
         return (float(self.clicks.sum()) + 0.5) / (self.total + 1)
 
     @cached_property
+    def outcomes(self) -> FloatArray:
+        """Shape (2, rows): the impressions without a click, and those with."""
+        return np.array([self.count - self.clicks, self.clicks])
+
+    @cached_property
     def item_rates(self) -> FloatArray:
-        """Predict each impression from the item's others: (without its click, with its click)."""
+        """Shaped like `outcomes`: the rate of the item's other impressions."""
         clicks, count = (np.bincount(self.item, v)[self.item] for v in (self.clicks, self.count))
         others = count - 1 + _ITEM_CLICKS / self.rate
         return np.array([clicks + _ITEM_CLICKS, clicks - 1 + _ITEM_CLICKS]) / others
+
+    def variances(self, errors: FloatArray) -> tuple[float, float]:
+        """Return the variance of a sum of `errors`: if independent, and the largest by cluster.
+
+        `errors` has one number for each row, or is shaped like `outcomes`.
+        """
+        counts = self.outcomes if errors.ndim == 2 else self.count[None]
+        terms = counts * errors
+        sums, squares = terms.sum(0), (terms * errors).sum(0)
+        variances = [squares.sum()]
+        for cluster in self.clusters:
+            by_cluster = np.bincount(cluster + 1, sums)[1:]
+            variances.append(by_cluster @ by_cluster + squares @ (cluster < 0))
+        return float(variances[0]), float(max(variances))
+
+    def mean(self, values: FloatArray) -> tuple[float, float]:
+        """Return the mean over impressions, and its standard error."""
+        mean = float(self.count @ values) / self.total
+        return mean, self.variances(values - mean)[1] ** 0.5 / self.total
+
+    def click_variance(self, rate: float) -> float:
+        """Return the variance of one click at this rate, or at the log's if that is larger."""
+        return max(rate * (1 - rate), self.rate * (1 - self.rate))
+
+    def variance_with_floor(self, errors: FloatArray, shares: FloatArray, rate: float) -> float:
+        """A few heavy rows without a click look certain, so the expected variance is a floor."""
+        rates = self.item_rates[0].clip(0, 1)
+        expected = float(self.count @ (shares**2 * rates * (1 - rates)))
+        expected *= self.click_variance(rate) / self.click_variance(0)
+        independent, clustered = self.variances(errors)
+        return max(clustered, expected * (clustered / independent if independent else 1), 1e-30)
 
 
 @dataclass(frozen=True)
@@ -86,7 +140,7 @@ class WeightedRate:
 
     value: float
     errors: FloatArray
-    """Shape (2, rows): for an impression without a click, and for one with."""
+    """Shaped like the log's `outcomes`."""
     shares: FloatArray
     """What one impression of each row counts. All add up to 1."""
     unseen: float
@@ -101,49 +155,39 @@ def estimate_rate(
     Weights that fall short of 1 on average mean unseen covers, up to the `untried` share of covers
     that the log never explored.
     """
-    mass = float(log.count @ weights)
-    if not mass:
+    mean, error = log.mean(weights)
+    if not mean:
         return WeightedRate(np.nan, np.zeros((2, len(weights))), weights, 1.0)
-    shares, outcomes = weights / mass, np.array([log.count - log.clicks, log.clicks])
+    shares = weights / (mean * log.total)
     predicted = log.item_rates if doubly_robust else np.zeros((2, 1))
     residuals = np.array([[0.0], [1.0]]) - predicted
-    usual = float((outcomes * predicted).sum()) / log.total
-    lift = float((outcomes * residuals).sum(0) @ shares)
+    usual = float((log.outcomes * predicted).sum()) / log.total
+    lift = float((log.outcomes * residuals).sum(0) @ shares)
     errors = shares * (residuals - lift)
-    if doubly_robust:  # An item's own clicks move its prediction, which this accounts for.
-        errors = errors + (predicted - usual) / log.total
-        errors = errors + _through_items(log, shares) * residuals
-    mean = mass / log.total
-    noise = np.sqrt(_variance(log, np.array([weights - mean] * 2) / log.total))
-    is_short = mean < 1 - _UNSEEN_BY_CHANCE * noise - 1e-9
-    unseen = min(1 - mean, untried) if is_short else 0.0
+    if doubly_robust:  # An impression also counts through the predictions for its item.
+        count = np.bincount(log.item, log.count)
+        missing = count / log.total - np.bincount(log.item, log.count * shares)
+        errors += (missing / (count - 1 + _ITEM_CLICKS / log.rate))[log.item] * residuals
+        errors += (predicted - usual) / log.total
+    unseen = min(1 - mean, untried) if mean < _CERTAIN - _UNSEEN_ERRORS * error else 0.0
     return WeightedRate(float(np.clip(usual + lift, 0, 1)), errors, shares, unseen)
-
-
-def _through_items(log: ClickLog, shares: FloatArray) -> FloatArray:
-    """Return how much each impression counts by way of the predictions for its item."""
-    count = np.bincount(log.item, log.count)
-    missing = count / log.total - np.bincount(log.item, log.count * shares)
-    return (missing / (count - 1 + _ITEM_CLICKS / log.rate))[log.item]
 
 
 def is_tighter_doubly_robust(log: ClickLog, weights: FloatArray, untried: float = 1) -> bool:
     plain, robust = (estimate_rate(log, weights, choice, untried) for choice in (False, True))
-    # With covers unseen, the plain estimate is also over other items than the log's.
-    return plain.unseen > 0 or _variance(log, robust.errors) < _TIGHTER * _variance(
-        log, plain.errors
-    )
+    if plain.unseen > 0:  # The plain estimate is then over other items than the log's.
+        return True
+    return log.variances(robust.errors)[1] < _TIGHTER * log.variances(plain.errors)[1]
 
 
 def rate_interval(log: ClickLog, policy: WeightedRate) -> Interval:
     """Return Wilson's interval at the effective sample size."""
     if policy.unseen > 0.5:
         return Interval()
-    spread = _click_variance(log, policy.value)
-    variance = _variance_with_floor(log, policy.errors, policy.shares, spread)
+    variance = log.variance_with_floor(policy.errors, policy.shares, policy.value)
     # Unseen covers may get no clicks, or twice the others'.
     slack = policy.unseen * max(policy.value, log.rate)
-    return Interval.of_share(policy.value, spread / variance, slack)
+    return Interval.of_share(policy.value, log.click_variance(policy.value) / variance, slack)
 
 
 def difference_interval(
@@ -152,116 +196,176 @@ def difference_interval(
     """Errors cancel where both show one cover. They differ on the share `apart`."""
     if max(policy.unseen, other.unseen) > 0.5:
         return Interval()
-    gap, slack = policy.value - other.value, min(policy.unseen + other.unseen, 2 * apart)
-    width = _margin(log, policy, other) + slack * max(policy.value, other.value, log.rate)
-    return Interval.of_difference(gap, width)
+    slack = min(policy.unseen + other.unseen, 2 * apart) * max(policy.value, other.value, log.rate)
+    return Interval.of_difference(policy.value - other.value, _margin(log, policy, other) + slack)
 
 
 def _margin(log: ClickLog, policy: WeightedRate, other: WeightedRate) -> float:
     """Return the sampling error of a difference, as half of its interval."""
-    spread = max(_click_variance(log, policy.value), _click_variance(log, other.value))
     errors, shares = policy.errors - other.errors, policy.shares - other.shares
-    return Z * _variance_with_floor(log, errors, shares, spread) ** 0.5
-
-
-def _variance(log: ClickLog, errors: FloatArray) -> float:
-    """Return the variance of a sum over impressions, by visitor where that is larger."""
-    outcomes = np.array([log.count - log.clicks, log.clicks])
-    single = log.count == 1
-    by_visitor = np.bincount(log.visitor[single], (outcomes * errors).sum(0)[single])
-    squares = (outcomes * errors**2).sum(0)
-    return float(max(squares[single].sum(), by_visitor @ by_visitor) + squares[~single].sum())
-
-
-def _click_variance(log: ClickLog, rate: float) -> float:
-    """Return the variance of one click at this rate, or at the log's if that is larger."""
-    return max(rate * (1 - rate), log.rate * (1 - log.rate))
-
-
-def _variance_with_floor(
-    log: ClickLog, errors: FloatArray, shares: FloatArray, spread: float
-) -> float:
-    """A few heavy rows without a click look certain, so the expected variance is a floor."""
-    rates = log.item_rates[0].clip(0, 1)
-    expected = log.count @ (shares**2 * rates * (1 - rates)) * spread / _click_variance(log, 0)
-    found = _variance(log, errors)
-    if independent := np.vdot([log.count - log.clicks, log.clicks], errors**2):
-        expected *= found / independent  # Returning visitors widen this as they do the other.
-    return max(found, float(expected), 1e-30)
+    rate = max(policy.value, other.value, key=log.click_variance)
+    return Z * log.variance_with_floor(errors, shares, rate) ** 0.5
 
 
 def compare_clicks(
-    rows: pd.DataFrame, photo: IntArray, items: IntArray, covers: Mapping[str, Covers]
+    feedback: IndexedFeedback, items: IntArray, covers: Mapping[str, Covers], lacking: float = 0
 ) -> Assessment:
-    """The first policy is "model", and the second its rival.
+    """Compare what each policy would have shown. The first is "model", and the second its rival.
 
     Args:
-        rows: Impressions or totals.
-        photo: Each row's number in the catalogue.
-        items: The item of each photo.
-        covers: What each policy would have shown.
+        items: The item of each photo in the catalogue.
+        lacking: The share of the log that was left out because the model lacks its photos.
     """
-    item, chances = items[photo], {name: each.chances(photo) for name, each in covers.items()}
-    count, clicks = rows["count"].to_numpy(float), rows["value"].to_numpy(float)
-    user, names = rows["user"].cat.codes.to_numpy(int), rows["user"].cat.categories
-    visitor = np.where((names == "")[user], len(names) + np.arange(len(rows)), user)
-    log, notes = ClickLog(item, count, clicks, visitor), []
+    rows, photo = feedback.table.rows, feedback.photo
+    log, notes = ClickLog.of(feedback.table, feedback.item), []
     if "propensity" in rows:
         propensity = rows["propensity"].to_numpy(float)
     else:
-        propensity = np.bincount(photo, count)[photo] / np.bincount(item, count)[item]
-        notes.append(
-            "The feedback has no propensities, so each photo's share of its item's impressions "
-            "stands in. That is fair only if covers were rotated at random."
+        propensity = (
+            np.bincount(photo, log.count)[photo] / np.bincount(log.item, log.count)[log.item]
         )
-    weights = {name: chance / propensity for name, chance in chances.items()}
-    is_untried = np.bincount(photo, propensity < 1 - 1e-9, len(items)) == 0
+        notes.append(
+            "The table has no column `propensity`, the chance that each cover had of being shown. "
+            "So these figures are fair only if the site rotated its covers at random."
+        )
+    weights = {name: each.chances(photo) / propensity for name, each in covers.items()}
+    is_untried = np.bincount(photo, propensity < _CERTAIN, len(items)) == 0
     untried = {
-        name: np.average(each.among(is_untried, photo, items), weights=count)
+        name: np.average(each.among(is_untried, photo, items), weights=log.count)
         for name, each in covers.items()
     }
     is_robust = is_tighter_doubly_robust(log, weights["model"], untried["model"])
-    rates = {n: estimate_rate(log, w, is_robust, untried[n]) for n, w in weights.items()}
+    rates = {name: estimate_rate(log, weights[name], is_robust, untried[name]) for name in covers}
     rates["logged"] = estimate_rate(log, np.ones(len(rows)), False)
-    model = rates["model"]
-    policies = {name: rate_interval(log, policy) for name, policy in rates.items()}
+    model, rival, *_ = rates.values()
     apart = {
-        name: np.average(each.by_row != covers["model"].by_row, weights=count)
+        name: np.average(each.by_row != covers["model"].by_row, weights=log.count)
         for name, each in covers.items()
         if each.by_row is not None
     }
+    policies = {name: rate_interval(log, rate) for name, rate in rates.items()}
     gaps = {
-        name: difference_interval(log, model, policy, apart.get(name, 1))
-        for name, policy in rates.items()
+        name: difference_interval(log, model, rate, apart.get(name, 1))
+        for name, rate in rates.items()
         if name != "model"
     }
 
+    if "propensity" in rows:
+        problem = _check_counts(log, feedback, covers, lacking)
+    else:
+        problem = _check_rotation(log, rows, model.shares - rival.shares)
     gap, more = next(iter(gaps.values())), None
-    is_unclear = isnan(gap.value) or gap.low < 0 < gap.high
-    if (propensity > 1 - 1e-9).all():
-        more = _needed_with_exploring(log, chances)
+    if problem:
+        policies |= dict.fromkeys(covers, Interval())
+        gaps = dict.fromkeys(gaps, Interval())
+    elif is_untried.all():
+        more = _needed_with_exploring(log, weights)
         notes.append(
-            "The log has no exploration: each cover was certain, so it says nothing of the other "
-            f"photos. Ask with explore={_ADVISED_EXPLORE}, and log about {more:,} impressions."
+            "The site always showed its first choice, so the log says nothing of the other photos. "
+            f"Let it try them, with explore={_ADVISED_EXPLORE}, and log about {more:,} impressions."
         )
     else:
-        notes += [
-            f"For about {policy.unseen:.0%} of the impressions, the log never shows the cover that "
-            f"{name!r} would choose. So its click rate is "
-            + ("unknown. Explore more." if isnan(policies[name].value) else "less sure.")
-            for name, policy in rates.items()
-            if policy.unseen >= 0.02
-        ]
-        if is_unclear and (more := _more_needed(log, model, rates[next(iter(gaps))])):
+        if not (gap.low >= 0 or gap.high <= 0) and (more := _more_needed(log, model, rival)):
             notes.append(
-                f"The log is too small to tell: it needs about {more:,} more impressions. A larger "
-                "share of exploring would need fewer."
+                f"The log is too small to tell: it needs about {more:,} more impressions, or fewer "
+                "if the site explores more."
             )
-    method = "doubly robust estimates" if is_robust else "self-normalised importance weights"
-    counted = {"impressions": round(log.total), "clicks": round(clicks.sum())}
+        notes += [
+            f"For about {rate.unseen:.0%} of the impressions, the log never shows the cover of "
+            f"{label(name)}, whose click rate is therefore "
+            + ("unknown." if isnan(policies[name].value) else "less sure.")
+            for name, rate in rates.items()
+            if rate.unseen >= 0.02
+        ]
     return Assessment(
-        "click rate", policies, gaps, counted, method, notes=tuple(notes), more_needed=more
+        "click rate",
+        policies,
+        gaps,
+        counted={"impressions": round(log.total), "clicks": round(log.clicks.sum())},
+        method="doubly robust estimates" if is_robust else "self-normalised importance weights",
+        notes=tuple(notes),
+        more_needed=more,
+        problem=problem,
     )
+
+
+class Offers:
+    """Tells how often a policy's covers were shown while they were surely on offer.
+
+    A photo was on offer between its first and its last showing, wherever the site explored.
+    """
+
+    def __init__(self, feedback: IndexedFeedback) -> None:
+        rows = feedback.table.rows
+        is_open = rows["propensity"].to_numpy() < _CERTAIN
+        if "options" in rows:
+            is_open &= ~rows["options"].str.contains('"exclude"|"among"').to_numpy(bool)
+        time = rows["time"].to_numpy() if "time" in rows else np.full(len(rows), np.nan)
+        self._order = np.flatnonzero(is_open)[np.lexsort((time[is_open], feedback.item[is_open]))]
+        photo, item = feedback.photo[self._order], feedback.item[self._order]
+        first = last = np.arange(len(photo))
+        if np.isnan(time).all():  # A photo that was ever shown counts as on offer throughout.
+            first, last = np.searchsorted(item, item) - 1, np.searchsorted(item, item, "right")
+        ends = pd.DataFrame({"first": first, "last": last}).groupby(photo)
+        self._spans = ends.agg({"first": "min", "last": "max"})
+        self._inner = self._order[self._is_on_offer(photo)]
+
+    def _is_on_offer(self, photo: IntArray) -> BoolArray:
+        (first, last), rank = self._spans.reindex(photo).to_numpy().T, np.arange(len(photo))
+        return (first < rank) & (rank < last)
+
+    def count(self, covers: Covers, weights: FloatArray) -> tuple[float, float]:
+        """Return the sum of the policy's weights there, and what it should be."""
+        if covers.by_photo is None:
+            expected = self._is_on_offer(np.asarray(covers.by_row)[self._order]).sum()
+        else:
+            lengths = (self._spans["last"] - self._spans["first"] - 1).clip(0)
+            expected = covers.by_photo[self._spans.index] @ lengths
+        return weights[self._inner].sum(), expected
+
+
+def _check_counts(
+    log: ClickLog, feedback: IndexedFeedback, covers: Mapping[str, Covers], lacking: float
+) -> str | None:
+    """Look for a sample ratio mismatch.
+
+    In a whole log a policy's mean weight is at most 1, and exactly 1 while its cover is on offer.
+    """
+    offers, propensity = Offers(feedback), feedback.table.rows["propensity"].to_numpy(float)
+    for policy in covers.values():
+        weights = policy.chances(feedback.photo) / propensity
+        mean, error = log.mean(weights)
+        found, expected = offers.count(policy, weights)
+        margin = _BIAS_ERRORS * error * np.sqrt(log.total * expected / np.clip(mean, 1e-9, 1))
+        is_short = found + margin < expected * (1 - _BIAS_SHARE)
+        if is_short or (mean - _BIAS_ERRORS * error) * (1 - lacking) > 1 + _BIAS_SHARE:
+            return (
+                "some covers appear in it more or less often than their propensities say. Look for "
+                "rows that were lost, filtered or repeated."
+            )
+    return None
+
+
+def _check_rotation(log: ClickLog, rows: pd.DataFrame, shares: FloatArray) -> str | None:
+    """Without propensities, two policies' covers must have had equally good positions and days.
+
+    `shares` is the difference between what each row counts for the two.
+    """
+    groups = {
+        "positions": rows.get("position"),
+        "days": number_days(rows) if "time" in rows else None,
+    }
+    for name, group in groups.items():
+        if group is not None:
+            clicks, count = (np.bincount(group, v)[group] for v in (log.clicks, log.count))
+            rates = (clicks + _ITEM_CLICKS) / (count + _ITEM_CLICKS / log.rate)
+            bias, error = log.mean(log.total * shares * (rates / log.rate - 1))
+            if abs(bias) > _BIAS_ERRORS * error + _BIAS_SHARE:
+                return (
+                    f"some covers had better {name} than others, and it has no column "
+                    "`propensity` to correct for that."
+                )
+    return None
 
 
 def _more_needed(log: ClickLog, model: WeightedRate, rival: WeightedRate) -> int | None:
@@ -276,9 +380,9 @@ def _more_needed(log: ClickLog, model: WeightedRate, rival: WeightedRate) -> int
     return round_roughly(log.total * max((_POWER * margin / wanted) ** 2 - 1, 0.5))
 
 
-def _needed_with_exploring(log: ClickLog, chances: Mapping[str, FloatArray]) -> int:
+def _needed_with_exploring(log: ClickLog, weights: Mapping[str, FloatArray]) -> int:
     """Each other photo of an item would get an equal part of the exploring."""
-    shares = chances.get("random", np.zeros(0))
+    shares = weights.get("random", np.zeros(0))
     photos = np.mean(1 / shares[shares > 0]) if shares.any() else 1
     variance = log.rate * (1 - log.rate) * (1 + photos / _ADVISED_EXPLORE)
     return round_roughly(variance * (_POWER * Z / (_WORTH_KNOWING * log.rate)) ** 2)

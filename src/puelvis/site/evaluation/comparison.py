@@ -19,22 +19,22 @@ from puelvis.site.evaluation.agreement import (
     pairs_of,
     score_pairs,
 )
-from puelvis.site.evaluation.assessment import Assessment, Interval, label
+from puelvis.site.evaluation.assessment import Assessment, Interval, label, list_counts
 from puelvis.site.evaluation.clicks import Covers, best_of_item, compare_clicks
 from puelvis.site.feedback.learner import refit
 from puelvis.site.feedback.summary import was_learnt
 from puelvis.site.feedback.tables import FOLDS, FeedbackTable, IndexedFeedback
 from puelvis.site.model.model import SavedModel
-from puelvis.site.picks.index import Index, shown
-from puelvis.site.picks.pipeline import Pipeline, answered
+from puelvis.site.picks.attributes import users_with_taste
+from puelvis.site.picks.index import Index, shown_mask
+from puelvis.site.picks.pipeline import Pipeline, answer_pairs
 from puelvis.site.picks.request import Pairs, Request
 from puelvis.site.picks.rerankers import Last
-from puelvis.site.picks.signals.feedback import users_with_taste
 
 _ENOUGH_FRESH = 0.1
 """With a smaller share of feedback that is new to the model, all is judged fold by fold."""
 _STRAY = 0.005
-_NOT_REPLAYED = {"explore", "seed", "page_variety", "k"}
+_NOT_REPLAYED = {"explore", "page_variety", "k"}
 _PERSONAL_WORK = 3e8
 """Ordering a user's list costs the square of its length. This bounds the sum."""
 
@@ -50,68 +50,69 @@ def compare(
     A column has a number for each photo of the model, and puts the largest first.
     """
     model = models["model"]
-    indexed, left_out = IndexedFeedback.of(feedback, model), {}
+    indexed = IndexedFeedback.of(feedback, model)
     tables = {name: each.record.feedback for name, each in models.items()}
-    is_learnt, stale = np.zeros(len(indexed.photo), bool), {name: set[str]() for name in models}
-    for name, held in tables.items():
-        for table, summary in held.items():
+    is_learnt, overlapping = (
+        np.zeros(len(indexed.photo), bool),
+        {name: list[str]() for name in models},
+    )
+    for name in models:
+        for table, summary in tables[name].items():
             if (is_in := was_learnt(indexed.table, summary)).any():
                 is_learnt |= is_in
-                stale[name].add(table)
-    is_usable = np.ones(len(indexed.photo), bool)
-    unusable = _unusable(indexed, model)
+                overlapping[name].append(table)
     by_fold = is_learnt.mean() > 1 - _ENOUGH_FRESH
-    if not by_fold:
-        unusable["that the model has learnt from"] = is_learnt
+
+    unusable = _unusable(indexed, model) | {"that the model has learnt from": is_learnt & ~by_fold}
+    is_usable, left_out = np.ones(len(indexed.photo), bool), {}
     for reason, mask in unusable.items():
         left_out[f"{feedback.unit} {reason}"] = indexed.count(mask & is_usable)
         is_usable &= ~mask
     if not is_usable.any():
-        gone = ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count)
-        raise InputError(f"{feedback.source} has nothing to judge the model on. Left out: {gone}.")
+        raise InputError(
+            f"{feedback.source} has nothing to judge the model on. Left out: "
+            f"{list_counts(left_out)}."
+        )
+    lacking = float(np.mean(~indexed.is_known[by_fold | ~is_learnt]))
     indexed = indexed.where(is_usable)
     indexed, fold = indexed.split() if by_fold else (indexed, np.zeros(len(indexed.photo), int))
 
-    def folds() -> Folds:
-        for number in np.unique(fold):
-            is_held, copies = fold == number, dict(models)
-            for name in filter(stale.get, models if by_fold else ()):
-                kept = {key: t for key, t in tables[name].items() if key not in stale[name]}
-                rest = (
-                    {} if is_held.all() else {min(stale[name]): indexed.where(~is_held).summary()}
-                )
-                copies[name] = refit(models[name], kept | rest)
-            yield is_held, {name: Replay(copy, model.catalogue) for name, copy in copies.items()}
+    def refit_without(name: str, is_held: BoolArray) -> SavedModel:
+        if not by_fold or not overlapping[name]:
+            return models[name]
+        kept = {key: t for key, t in tables[name].items() if key not in overlapping[name]}
+        if not is_held.all():
+            kept[min(overlapping[name])] = indexed.where(~is_held).summary()
+        return refit(models[name], kept)
 
-    found = (_compare_covers if feedback.is_clicks else _compare_lists)(
-        model, indexed, folds(), columns
+    folds = (
+        (is_held, {name: Replay(refit_without(name, is_held), model.catalogue) for name in models})
+        for is_held in (fold == number for number in np.unique(fold))
     )
+    if feedback.is_clicks:
+        found = _compare_covers(model, indexed, folds, columns, lacking)
+    else:
+        found = _compare_lists(model, indexed, folds, columns)
     notes = found.notes
     if by_fold:
+        has = "may have" if feedback.kind == "totals" else "has"
         notes += (
-            f"The model has learnt from these {feedback.unit}. So they were cut into {FOLDS} "
+            f"The model {has} learnt from these {feedback.unit}. So they were cut into {FOLDS} "
             "parts, and each was judged by a copy that had learnt from the others instead.",
         )
-    elif feedback.kind == "totals" and any(map(_has_clicks, tables.values())):
-        notes += ("Totals must not include any impression that the model has learnt from.",)
     return replace(found, left_out=left_out, notes=notes)
 
 
-def _has_clicks(tables: Mapping[str, pd.DataFrame]) -> bool:
-    return any("exposure" in table for table in tables.values())
-
-
 def _unusable(indexed: IndexedFeedback, model: SavedModel) -> dict[str, BoolArray]:
-    rows, is_shown = indexed.table.rows, shown(model.catalogue)
+    rows, is_shown = indexed.table.rows, shown_mask(model.catalogue)
     unusable = {"of photos that the model lacks": ~indexed.is_known}
     if "propensity" in rows:
         unusable["without a propensity"] = rows["propensity"].isna().to_numpy()
     if not indexed.table.is_clicks:
         other = indexed.photo if indexed.loser is None else indexed.loser
         unusable["of hidden photos"] = ~(is_shown[indexed.photo] & is_shown[other])
-        unusable["between two items"] = (
-            pd.factorize(model.catalogue["item"])[0][other] != indexed.item
-        )
+        item = pd.factorize(model.catalogue["item"])[0]
+        unusable["between two items"] = item[other] != indexed.item
     return unusable
 
 
@@ -172,7 +173,7 @@ class Replay:
         return Request(self._index, self._pipeline.options, k, options)
 
     def _logged_request(self, logged: Mapping[str, Any]) -> Request:
-        """Ask what the site asked. A topic that the model no longer knows is left out."""
+        """Ask what the site asked, or if this model has other options, for the plain cover."""
         options = {name: value for name, value in logged.items() if name not in _NOT_REPLAYED}
         if options.get("query") not in self._model.topics:
             options.pop("query", None)
@@ -186,13 +187,17 @@ class Replay:
         """Answer each user's request for the item of a photo."""
         numbers = self._index.user_ids.get_indexer(user.categories)[user.codes]
         pairs = Pairs(numbers, self._items[photo], np.arange(len(photo)), user.tolist())
-        return self._numbers[answered(self._pipeline, requests, pairs).picks["photo"]]
+        return self._numbers[answer_pairs(self._pipeline, requests, pairs).picks["photo"]]
 
 
 def _compare_covers(
-    model: SavedModel, indexed: IndexedFeedback, folds: Folds, columns: Mapping[str, FloatArray]
+    model: SavedModel,
+    indexed: IndexedFeedback,
+    folds: Folds,
+    columns: Mapping[str, FloatArray],
+    lacking: float,
 ) -> Assessment:
-    rows, photo = indexed.table.rows, indexed.photo
+    photo = indexed.photo
     firsts: dict[str, IntArray] = {}
     for is_held, served in folds:
         part = indexed.where(is_held)
@@ -203,13 +208,13 @@ def _compare_covers(
     item = pd.factorize(model.catalogue["item"])[0]
     # Our own server never explores photos that come last, so its log can judge only policies that
     # pass them over too. A site's own rotation may have shown them.
-    is_shown = shown(model.catalogue)
+    is_shown = shown_mask(model.catalogue)
     eligible = best_of_item(1.0 - served["model"].is_last(), item, is_shown) > 0
     if np.mean(~eligible[photo] & is_shown[photo]) > _STRAY:
         eligible = is_shown
     for name, values in {**columns, "random": np.ones(len(item))}.items():
         covers[name] = Covers(by_photo=best_of_item(values, item, eligible))
-    found = compare_clicks(rows, photo, item, covers)
+    found = compare_clicks(indexed, item, covers, lacking)
     notes = [
         f"The log shows no photo that comes last, such as one of a person, so {label(name)} is "
         "taken among the others."

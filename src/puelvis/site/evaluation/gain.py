@@ -1,21 +1,23 @@
 """What a table of feedback gains, measured on parts of it that the fit has not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isnan
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.core.results import Failure
 from puelvis.site.evaluation.agreement import Preferences, compare_orders, pairs_of, score_pairs
-from puelvis.site.evaluation.assessment import Assessment
+from puelvis.site.evaluation.assessment import Assessment, count_of
 from puelvis.site.evaluation.clicks import Covers, compare_clicks
 from puelvis.site.feedback.learner import Learner, fitting_order, is_showable
+from puelvis.site.feedback.summary import was_learnt
 from puelvis.site.feedback.tables import IndexedFeedback
 from puelvis.site.model.model import SavedModel
-from puelvis.site.picks.prior import fixed_parts
-from puelvis.site.picks.signals.feedback import users_with_taste
+from puelvis.site.picks.attributes import users_with_taste
+from puelvis.site.picks.stages import prior_parts
 
 _LARGE = 500_000
 """From so many rows, or a tenth as many photos, one fold says enough."""
@@ -30,13 +32,15 @@ class Learnt:
     counted: dict[str, int]
     """How many marks, choices or impressions it learnt from. Empty after an undo."""
     gain: Assessment | None
-    """On held-out feedback, "model" is with it and "baseline" without. None if it is too small."""
+    """On held-out feedback, "model" is after and "baseline" before. None if it is too small."""
     covers_changed: float
     """The share of items whose best photo for a visitor is another one."""
     users: int
     """How many have a taste of their own."""
     names: list[str]
     """Of all the feedback that the model holds."""
+    failure: Failure | None = None
+    """Why nothing was learnt, where the feedback did not pass `max_loss`."""
 
     @classmethod
     def of(
@@ -60,19 +64,24 @@ class Learnt:
             "gain": self.gain.differences["baseline"]._asdict(),
         }
         counts = {"covers_changed": self.covers_changed, "users": self.users, "names": self.names}
+        counts["learnt"] = not self.failure
         return {"name": self.name, **self.counted, "held_out": held_out, **counts}
 
     def __str__(self) -> str:
+        if self.failure:
+            return self._describe_gain()
         lines = [f"Forgot the feedback {self.name!r}."]
         for unit, count in self.counted.items():
-            lines = [f"Learnt {self.name!r} from {count:,} {unit}.", self._describe_gain()]
+            lines = [f"Learnt {self.name!r} from {count_of(count, unit)}.", self._describe_gain()]
         lines.append(f"The best photo changed for {self.covers_changed:.0%} of the items.")
         if self.users:
-            lines.append(f"{self.users:,} users have a taste of their own.")
+            lines.append(f"Tastes of their own were learnt for {count_of(self.users, 'users')}.")
         return "\n".join(lines)
 
     def _describe_gain(self) -> str:
-        if not (gain := self.gain) or isnan(gain.differences["baseline"].value):
+        if (gain := self.gain) and gain.problem:
+            return f"The gain cannot be measured on this log: {gain.problem}"
+        if not gain or isnan(gain.differences["baseline"].value):
             return "This feedback is too small, or shows too few covers, to measure a gain on."
         if gain.verdict == "same":
             return f"On held-out feedback, the {gain.measure} stays as it was."
@@ -85,48 +94,67 @@ class Learnt:
 
 
 def _best_photos(model: SavedModel) -> pd.Series:
-    catalogue, scores = model.catalogue, fixed_parts(model).sum(axis=1)[is_showable(model)]
+    catalogue, scores = model.catalogue, prior_parts(model).sum(axis=1)[is_showable(model)]
     return catalogue["key"].loc[scores.groupby(catalogue["item"]).idxmax()]
 
 
-def held_out_gain(model: SavedModel, name: str, indexed: IndexedFeedback) -> Assessment | None:
-    """Compare the shared score with the table `name` ("model") and before it ("baseline")."""
+def held_out_gain(
+    model: SavedModel, name: str, feedback: IndexedFeedback, *, all_folds: bool = False
+) -> Assessment | None:
+    """Compare the shared score after learning the table `name` ("model") with that before.
+
+    Where it replaces older clicks, the baseline keeps those, and only new clicks are held out.
+    """
     learner, tables = Learner(model), model.record.feedback
-    turn = indexed.table.is_clicks, name
+    turn = feedback.table.is_clicks, name
     earlier = {key: t for key, t in tables.items() if fitting_order(key, t) < turn and key != name}
-    before = learner.fit(earlier, personal=False)
+    start = baseline = learner.fit(earlier, personal=False)
+    is_old = np.zeros(len(feedback.photo), bool)
+    if feedback.table.is_clicks and name in tables:
+        is_learnt = was_learnt(feedback.table, tables[name])
+        if not is_learnt.all():
+            is_old, baseline = is_learnt, learner.update(start, tables[name], personal=False)
     del tables
-    indexed, fold = indexed.where(indexed.is_known).split()
-    is_large = len(fold) > _LARGE or len(np.unique(indexed.photo)) > _LARGE / 10
-    parts: list[tuple[IndexedFeedback, FloatArray]] = []
-    for number in np.unique(fold)[: 1 if is_large else None]:
-        if not (is_held := fold == number).all():
-            after = learner.update(before, indexed.where(~is_held).summary(), personal=False)
-            parts.append((indexed.where(is_held), after.score))
+
+    rows = feedback.table.rows.assign(is_old=is_old)
+    lacking = float(np.mean(~feedback.is_known[~is_old]))
+    feedback = replace(feedback, table=replace(feedback.table, rows=rows))
+    feedback, fold = feedback.where(feedback.is_known).split()
+    is_new = ~feedback.table.rows["is_old"].to_numpy()
+    is_large = is_new.sum() > _LARGE or len(np.unique(feedback.photo)) > _LARGE / 10
+    parts: list[tuple[BoolArray, FloatArray]] = []
+    for number in np.unique(fold[is_new])[: 1 if is_large and not all_folds else None]:
+        if not (is_held := is_new & (fold == number)).all():
+            after = learner.update(start, feedback.where(~is_held).summary(), personal=False)
+            parts.append((is_held, after.score))
     if not parts:
         return None
-    if indexed.table.is_clicks:
-        return _in_clicks(parts, before.score, learner.item)
-    return _in_pairs(parts, before.score)
+    if feedback.table.is_clicks:
+        return _in_clicks(feedback, parts, baseline.score, learner.item, lacking)
+    return _in_pairs([(feedback.where(held), score) for held, score in parts], baseline.score)
 
 
 def _in_clicks(
-    parts: list[tuple[IndexedFeedback, FloatArray]], before: FloatArray, item: IntArray
-) -> Assessment:
-    """Each score's cover is the best of the photos that the feedback has."""
-    photo = np.concatenate([part.photo for part, _ in parts])
-    shown = np.flatnonzero(np.bincount(photo))
-
-    def covers(score: FloatArray, photos: IntArray) -> IntArray:
-        best = pd.Series(score[shown], shown).groupby(item[shown]).idxmax()
-        return best.reindex(range(item.max() + 1), fill_value=-1).to_numpy()[item[photos]]
-
-    after = np.concatenate([covers(score, part.photo) for part, score in parts])
-    policies = {"model": Covers(after), "baseline": Covers(covers(before, photo))}
-    rows = pd.concat([part.table.rows for part, _ in parts])
-    if "propensity" in rows and rows["propensity"].isna().any():
-        rows = rows.drop(columns="propensity")
-    return compare_clicks(rows, photo, item, policies)
+    feedback: IndexedFeedback,
+    parts: list[tuple[BoolArray, FloatArray]],
+    before: FloatArray,
+    item: IntArray,
+    lacking: float,
+) -> Assessment | None:
+    """A score's cover is the best of the photos that the rows outside the fold have."""
+    covers = {name: np.full(len(feedback.photo), -1) for name in ("model", "baseline")}
+    for is_held, after in parts:
+        shown = np.flatnonzero(np.bincount(feedback.photo[~is_held]))
+        for name, score in ("model", after), ("baseline", before):
+            best = pd.Series(score[shown], shown).groupby(item[shown]).idxmax()
+            covers[name][is_held] = best.reindex(feedback.item[is_held], fill_value=-1)
+    is_judged = covers["model"] >= 0
+    if "propensity" in feedback.table.rows:
+        is_judged &= feedback.table.rows["propensity"].notna().to_numpy()
+    if not is_judged.any():
+        return None
+    policies = {name: Covers(by_row[is_judged]) for name, by_row in covers.items()}
+    return compare_clicks(feedback.where(is_judged), item, policies, lacking)
 
 
 def _in_pairs(

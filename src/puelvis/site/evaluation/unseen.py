@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.spatial import KDTree
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
@@ -16,7 +15,9 @@ from puelvis.data.split import Fold, Train
 from puelvis.evaluation import paired
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.models.batch_scorer import BatchScorer, choose_crowd, encode_all
+from puelvis.models.fitted import FittedScorer
 from puelvis.site.edits.decisions import check_features
+from puelvis.site.evaluation.assessment import list_counts
 from puelvis.site.model.model import SavedModel
 
 _SAME_VECTOR = 2e-3
@@ -31,12 +32,13 @@ class Evaluation:
     """How many of the dataset's photos are no case, by reason."""
 
     def estimates(self) -> dict[str, paired.Estimate]:
-        series = {name: paired.values([self.cases], name) for name in paired.MEASURES}
-        series["wrong_user_auc"] = paired.values([self.cases], "auc", "wrong_")
-        series["personal_auc_gain"] = series["auc"] - series["wrong_user_auc"]
-        return {
-            name: paired.estimates([values], self.cases, measure=name)[0]
-            for name, values in series.items()
+        true = paired.Side([self.cases])
+        wrong = paired.Side(
+            [self.cases.assign(above=self.cases["wrong_above"], tied=self.cases["wrong_tied"])]
+        )
+        return {name: paired.interval(true, name) for name in paired.MEASURES} | {
+            "wrong_user_auc": paired.interval(wrong, "auc"),
+            "personal_auc_gain": paired.interval(true, paired.PERSONAL),
         }
 
     def as_dict(self) -> dict[str, Any]:
@@ -57,7 +59,7 @@ class Evaluation:
             f"{name:18}{e.mean:7.3f}   95% interval {e.low:.3f} to {e.high:.3f}"
             for name, e in self.estimates().items()
         ]
-        return "\n".join([*lines, "", f"Left out: {_in_words(self.left_out)}."])
+        return "\n".join([*lines, "", f"Left out: {list_counts(self.left_out)}."])
 
 
 def evaluate(
@@ -68,14 +70,14 @@ def evaluate(
     catalogue, triads = model.catalogue, dataset.triads()
     left_out: dict[str, int] = {}
 
-    def without(photos: IntArray, unfit: BoolArray, reason: str) -> IntArray:
-        left_out[reason] = int(unfit.sum())
-        if unfit.all():
+    def without(photos: IntArray, is_out: BoolArray, reason: str) -> IntArray:
+        left_out[reason] = int(is_out.sum())
+        if is_out.all():
             raise InputError(
                 f"{dataset.name} has no unseen photo to score the model on. Left out: "
-                f"{_in_words(left_out)}. Give a dataset with newer photos by its users."
+                f"{list_counts(left_out)}. Give a dataset with newer photos by its users."
             )
-        return photos[~unfit]
+        return photos[~is_out]
 
     is_listed = pd.Index(catalogue["photo"]).get_indexer(triads["photo"]) >= 0
     photos = without(np.arange(len(dataset)), is_listed, "in the model")
@@ -87,8 +89,8 @@ def evaluate(
     has_siblings = pd.MultiIndex.from_frame(triads.iloc[photos][["user", "item"]]).isin(reviews)
     photos = without(photos, has_siblings, "of a review that is in the model")
 
-    known = model.encoded.numpy()[catalogue["row"].to_numpy()].astype(np.float32, copy=False)
-    encoded = encode_all(model.scorer, dataset.features.of(photos)).numpy()
+    known = np.asarray(model.encoded)[catalogue["row"].to_numpy()].astype(np.float32, copy=False)
+    encoded = encode_all(FittedScorer.of(model.scorer), dataset.features.of(photos))
     is_copy = _copies(encoded, known) & (model.scorer.reads != "nothing")
     photos = without(photos, is_copy, "copies of a photo in the model")
 
@@ -130,8 +132,4 @@ def _cases(
     index = pd.Series(rows.index, rows).reindex(users, fill_value=-1).to_numpy()
     is_known = cases.people.index >= 0 if model.scorer.reads_history else index >= 0
     people = replace(cases.people, index=index, crowd=choose_crowd(users, is_known))
-    return BatchScorer(model.scorer, torch.from_numpy(vectors[table.index]), people), cases
-
-
-def _in_words(left_out: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count) or "none"
+    return BatchScorer(FittedScorer.of(model.scorer), vectors[table.index], people), cases

@@ -28,6 +28,8 @@ _ROUNDS = 8
 _PHOTO_CLICKS, _OTHER_CLICKS = 8, 4
 """So many clicks at the usual rate are added to a photo's, and to a day's or a user's."""
 _SKETCH = 64
+_NESTED = 0.98
+"""The share of photos whose counts must nest. A site may have corrected the others."""
 
 
 def summarise(feedback: FeedbackTable, item: IntArray) -> pd.DataFrame:
@@ -63,6 +65,10 @@ def photo_numbers(model: SavedModel, keys: IntArray) -> IntArray:
     return numbers[wanted]
 
 
+def number_days(rows: pd.DataFrame) -> IntArray:
+    return pd.factorize(rows["time"] // _DAY, use_na_sentinel=False)[0]
+
+
 def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
     """Fit clicks as a product of rates, and weigh impressions by those of position, day and user.
 
@@ -74,10 +80,7 @@ def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
     if "position" in rows:
         nuisances["position"] = rows["position"].to_numpy(), 0.5
     if "time" in rows:
-        nuisances["day"] = (
-            pd.factorize(rows["time"] // _DAY, use_na_sentinel=False)[0],
-            _OTHER_CLICKS,
-        )
+        nuisances["day"] = number_days(rows), _OTHER_CLICKS
     if len(rows["user"].cat.categories) > 1:
         nuisances["user"] = rows["user"].cat.codes.to_numpy(), _OTHER_CLICKS
     if not nuisances or not clicks.any():
@@ -122,7 +125,11 @@ def was_learnt(feedback: FeedbackTable, summary: pd.DataFrame) -> BoolArray:
     if kind_of(summary) != ("clicks" if feedback.is_clicks else feedback.kind):
         return np.zeros(len(feedback.rows), bool)
     if feedback.is_clicks:
-        return _clicks_learnt(feedback, summary.attrs["rows"])
+        is_learnt = _clicks_learnt(feedback, summary.attrs["rows"])
+        has_totals = (
+            feedback.kind == "totals" or summary["count"].sum() > summary.attrs["rows"]["count"]
+        )
+        return is_learnt | (has_totals and _totals_overlap(feedback, ~is_learnt, summary))
     asked, known = feedback.keys(), summary["photo"].to_numpy()
     if feedback.kind == "choices":  # A sum is the same for either winner.
         asked, known = asked + feedback.keys("loser"), known + summary["loser"].to_numpy()
@@ -180,3 +187,27 @@ def _clicks_learnt(feedback: FeedbackTable, known: dict[str, Any]) -> BoolArray:
         return is_learnt & (is_sampled.sum() < 5 or bool(is_known.any()))
     is_part = is_sampled.sum() >= 10 and is_known[is_sampled].all()
     return is_learnt | (known["are_distinct"] and bool(is_part))
+
+
+def _totals_overlap(feedback: FeedbackTable, chosen: BoolArray, summary: pd.DataFrame) -> bool:
+    """Whether the chosen rows may share impressions with a summary, where either holds totals.
+
+    They may if one's counts lie within the other's, or if their rates agree better than two
+    independent samples would. Rows of a later time are trusted not to lie within.
+    """
+    rows, span, sums = feedback.rows[chosen], summary.attrs["rows"]["span"], ["count", "value"]
+    ours = rows[sums].astype(float).groupby(feedback.keys()[chosen]).sum()
+    learnt = summary.groupby("photo")[sums].sum()
+    both = pd.concat([ours, learnt], axis=1, join="inner")
+    count, clicks, old_count, old_clicks = both.to_numpy().T
+    rate = (clicks + old_clicks) / (count + old_count)
+    variances = rate * (1 - rate) * (1 / count + 1 / old_count)
+    squares = ((clicks / count - old_clicks / old_count) ** 2)[variances > 0] / variances[
+        variances > 0
+    ]
+    if len(squares) > 1 and squares.mean() < 1 - 4 * max(squares.std(), 1) / np.sqrt(len(squares)):
+        return True
+    if not len(both) or (span and _is_timed(feedback) and rows["time"].min() > span[1]):
+        return False
+    growth = np.array([clicks - old_clicks, count - clicks - old_count + old_clicks])
+    return bool(max((growth >= 0).all(0).mean(), (growth <= 0).all(0).mean()) >= _NESTED)

@@ -1,7 +1,9 @@
 """Reads marks, choices or clicks, finds their photos in a model, and cuts them into folds."""
 
+import json
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +17,7 @@ from puelvis.core.errors import InputError, some
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.frames import is_frame
+from puelvis.io.headers import VISITOR
 from puelvis.io.ids import match_id
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
@@ -37,6 +40,7 @@ COLUMNS: dict[Kind, tuple[str, ...]] = {
 _NUMBERS = ("rating", "count", "clicked", "propensity", "impressions", "clicks")
 FOLDS = 5
 _ITEMS_TO_FOLD = 25
+_BEYOND_CHANCE = 10
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class FeedbackTable:
     """All have the categoricals `photo` and `user`, which is "" for nobody, and a `count`.
 
     Marks add the rating as `value`. Choices add the `loser`, and `photo` is the winner. Impressions
-    and totals add the clicks as `value`, and perhaps `propensity`, `position`, `time` and the
-    JSON of the request's `options`.
+    and totals add the clicks as `value`, and perhaps `propensity`, `position`, `time`, the
+    request's `seed` and the JSON of its other `options`.
     """
     source: str = "The feedback"
 
@@ -63,16 +67,26 @@ class FeedbackTable:
     def unit(self) -> str:
         return "impressions" if self.is_clicks else self.kind
 
+    @cached_property
+    def visitors(self) -> IntArray:
+        """Number each row's user, or else its seed. A row with neither has -1."""
+        visitor, count = np.full(len(self.rows), -1), 0
+        for name in ("seed", "user"):
+            if name in self.rows:
+                ids = self.rows[name].cat
+                codes = ids.codes.to_numpy(int)
+                visitor = np.where((ids.categories == "")[codes], visitor, count + codes)
+                count += len(ids.categories)
+        return visitor
+
     def keys(self, column: str = "photo") -> IntArray:
         """Hash each row's id, as the catalogue's `key` does."""
         ids = self.rows[column].cat
         return keys_of(ids.categories)[ids.codes]
 
 
-def read_feedback(
-    source: Any, table_options: TableOptions | None = None, *, requests: bool = False
-) -> FeedbackTable:
-    """Read a table's file, a frame, or the folder of `serve --log`, perhaps with its `requests`."""
+def read_feedback(source: Any, table_options: TableOptions | None = None) -> FeedbackTable:
+    """Read a table's file, a frame, or the folder of `serve --log`."""
     options = table_options or TableOptions()
     if isinstance(source, str | PathLike):
         source = as_path(source)
@@ -80,23 +94,64 @@ def read_feedback(
         raise InputError(f"Give the feedback as a path or a frame, not {type(source).__name__}.")
     name = str(source) if isinstance(source, Path) else "The frame"
     if isinstance(source, Path) and is_log(source):
-        columns = ["photo", "user", "clicked", "propensity", "position", "time"]
-        table = read_log(source, columns + ["options"] * requests)
+        columns = ["photo", "user", "clicked", "propensity", "position", "time", "options"]
+        table = _split_seeds(read_log(source, columns))
     else:
-        optional = ["user", "count", "propensity", "position", "time"]
-        sets = list(COLUMNS.values())
         table = read_table(
-            source, [], optional, options, one_of=sets, numeric=_NUMBERS, compact=True
+            source,
+            [],
+            ["user", "count", "propensity", "position", "time", "seed", "impression"],
+            options,
+            one_of=list(COLUMNS.values()),
+            synonyms={"user": VISITOR, "impression": ["impressionid"]},
+            numeric=_NUMBERS,
+            compact=True,
         )
     kinds = [kind for kind, columns in COLUMNS.items() if set(columns) <= set(table.columns)]
     if len(kinds) > 1:
         log.warning(f"{name} is read as {kinds[0]}, though it has the columns of {kinds[1]} too.")
     rows = _to_rows(_drop_blanks(table, kinds[0], name), kinds[0], name, options)
+    if kinds[0] in ("impressions", "totals") and "options" not in table:
+        rows = _drop_repeats(rows, table.get("impression"), name)
     del table
     pa.default_memory_pool().release_unused()  # Or a large log's text would stay, unused.
     if rows.empty:
         raise InputError(f"{name} holds no {kinds[0]}.")
     return FeedbackTable(kinds[0], rows.reset_index(drop=True), name)
+
+
+def _split_seeds(table: pd.DataFrame) -> pd.DataFrame:
+    """Take the seed out of the options, since it differs among requests that are else alike."""
+    column = table["options"].cat
+    options = [json.loads(text) for text in column.categories]
+    seeds = pd.Categorical([str(each.pop("seed", "")) for each in options])
+    others = pd.Categorical([json.dumps(each) for each in options])
+    return table.assign(seed=seeds.take(column.codes), options=others.take(column.codes))
+
+
+def _drop_repeats(rows: pd.DataFrame, ids: pd.Series | None, source: str) -> pd.DataFrame:
+    """Keep one of the rows that a table of clicks has twice, or their noise would look like a gain.
+
+    Rows without ids may be equal by chance, so those go only if shuffling makes them far rarer.
+    """
+    if ids is not None and ids.nunique() > 2:  # Otherwise it is a flag.
+        ids = ids.loc[rows.index].astype("category").array
+        keys = pd.DataFrame({"id": ids, "photo": rows["photo"].array})
+        clicked_first = np.argsort(-rows["value"].to_numpy(), kind="stable")
+        is_repeat = keys.iloc[clicked_first].duplicated().sort_index().to_numpy() & (ids != "")
+    elif (rows["count"] > 1).any() or ("time" in rows and (rows["time"] % 60 > 0).any()):
+        rest = pd.util.hash_pandas_object(rows.drop(columns="photo"), index=False).to_numpy()
+        photo = rows["photo"].cat.codes.to_numpy(np.uint64)
+        is_repeat = pd.Index(rest + photo).duplicated()
+        if is_repeat.any():
+            by_chance = pd.Index(rest + np.random.default_rng(0).permutation(photo)).duplicated()
+            is_repeat &= is_repeat.sum() > _BEYOND_CHANCE * (by_chance.sum() + 1)
+    else:
+        return rows
+    if not is_repeat.any():
+        return rows
+    log.warning(f"{source}: left out {is_repeat.sum():,} rows that repeat others.")
+    return rows[~is_repeat]
 
 
 def _drop_blanks(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
@@ -141,8 +196,8 @@ def _to_rows(table: pd.DataFrame, kind: Kind, source: str, options: TableOptions
         return rows[(rows["count"] > 0) & differ]
     if "position" in table:
         rows["position"] = pd.factorize(table["position"], use_na_sentinel=False)[0].astype("i4")
-    if "options" in table:
-        rows["options"] = table["options"]
+    for name in table.columns.intersection(["options", "seed"]):
+        rows[name] = table[name].astype("category")
     if "time" in table:
         rows["time"] = _seconds(table["time"], source, options)
     if kind == "totals":
@@ -226,11 +281,14 @@ class IndexedFeedback:
     def split(self) -> tuple["IndexedFeedback", IntArray]:
         """Return the same feedback, and a fold for each row.
 
-        Marks of one photo stay together, as do choices of one pair. A row of totals is shared out.
+        Marks of one photo stay together, as do choices of one pair, and a visitor's impressions of
+        one item. A row of totals is shared out.
         """
         rng, rows = np.random.default_rng(0), self.table.rows
         if self.table.kind == "impressions":
-            return self, rng.integers(FOLDS, size=len(rows), dtype=np.int8)
+            visitor, fold = self.table.visitors, rng.integers(FOLDS, size=len(rows), dtype=np.int8)
+            shared = pd.util.hash_array(visitor * (self.item.max() + 1) + self.item) % FOLDS
+            return self, np.where(visitor < 0, fold, shared.astype(np.int8))
         if self.table.kind == "totals":
             clicks, misses = (
                 rng.multinomial(n.round().astype(int), np.full(FOLDS, 1 / FOLDS)).ravel()

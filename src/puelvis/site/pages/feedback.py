@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import date
 from math import isnan
 
-from puelvis.site.evaluation.assessment import Assessment, label
+from puelvis.site.evaluation.assessment import FEW_CLICKS, Assessment, label
 from puelvis.site.pages.html import render
 
 
@@ -41,7 +41,11 @@ def _lead(found: Assessment, name: str) -> dict[str, str] | None:
 
 def _confidence(found: Assessment) -> str:
     gap, rival = found.differences[found.rival], found.policies[found.rival].value
-    if isnan(gap.value) or found.verdict == "same":
+    if (
+        isnan(gap.value)
+        or found.verdict == "same"
+        or found.counted.get("clicks", FEW_CLICKS) < FEW_CLICKS
+    ):
         return ""
     if found.measure == "click rate":
         low, high = (

@@ -25,7 +25,7 @@ def simulated(seed, count, popularity=1.0):
     chances = np.array([0.85, 0.05, 0.05, 0.05])
     item, photo = rng.integers(ITEMS, size=count), rng.choice(EACH, count, p=chances)
     clicks = (rng.random(count) < rates[item, photo]).astype(float)
-    log = ClickLog(item, np.ones(count), clicks, np.arange(count))
+    log = ClickLog(item, np.ones(count), clicks)
     return log, (photo == 1) / chances[photo], rates.mean(0)
 
 
@@ -54,7 +54,7 @@ def test_totals_give_what_their_impressions_do(doubly_robust):
     log, weights, _ = simulated(3, 4000)
     rows = pd.DataFrame({"item": log.item, "weight": weights, "clicks": log.clicks})
     sums = rows.groupby(["item", "weight"], as_index=False)["clicks"].agg(["size", "sum"])
-    totals = ClickLog(*(sums[c].to_numpy() for c in ("item", "size", "sum")), sums.index.values)
+    totals = ClickLog(*(sums[c].to_numpy() for c in ("item", "size", "sum")))
     each = rate_interval(log, estimate_rate(log, weights, doubly_robust))
     judged = estimate_rate(totals, sums["weight"].to_numpy(), doubly_robust)
     assert rate_interval(totals, judged) == pytest.approx(each, rel=0.03)
@@ -82,7 +82,8 @@ def test_the_doubly_robust_estimate_is_chosen_only_where_items_differ():
 
 def test_a_visitors_repeated_impressions_do_not_narrow_the_interval():
     log, weights, _ = simulated(4, 4000)
-    again = ClickLog(*(np.repeat(a, 9) for a in (log.item, log.count, log.clicks, log.visitor)))
+    visitor = np.repeat(np.arange(4000), 9)
+    again = ClickLog(*(np.repeat(a, 9) for a in (log.item, log.count, log.clicks)), [visitor])
     once = rate_interval(log, estimate_rate(log, weights, False))
     often = rate_interval(again, estimate_rate(again, np.repeat(weights, 9), False))
     assert often.high - often.low == pytest.approx(once.high - once.low, rel=0.2)

@@ -15,7 +15,7 @@ from puelvis.models import model_class
 from puelvis.models.batch_scorer import encode_all
 from puelvis.site.model import storage
 from puelvis.site.model.catalogue import assemble
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.stages import precompute
 from puelvis.training.resolve import resolve
 
 WIDTH = 48
@@ -92,7 +92,7 @@ def plain_site(items, scores=None, vectors=None, name="centroid", **columns):
     columns = columns if scores is None else columns | {"appeal": np.array(scores, float)}
     catalogue = model.catalogue.assign(**{n: np.asarray(c)[order] for n, c in columns.items()})
     model = with_settings(replace(model, catalogue=catalogue), appeal={"weight": 1})
-    return precomputed(model if scores is None else with_settings(model, typicality={"weight": 0}))
+    return precompute(model if scores is None else with_settings(model, typicality={"weight": 0}))
 
 
 def with_settings(model, **changes):

@@ -19,7 +19,7 @@ from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import folder, storage
 from puelvis.site.moderation.apply import obey
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.stages import precompute
 
 TABLE, VECTORS = site()
 USER = TABLE["user"].mode()[0]
@@ -128,7 +128,7 @@ def test_a_takedown_gives_the_picks_of_a_full_precompute_and_may_be_repeated():
     assert edits.remove_photos(model, ["p00006", " p00012"])["removed"] == 2
     assert edits.remove_photos(model, ["p00006"])["removed"] == 0
     edited = Explainer.load(model)
-    whole = Explainer(precomputed(edited.model))
+    whole = Explainer(precompute(edited.model))
     assert edited.explain(USER, "i0", 99) == whole.explain(USER, "i0", 99)
     assert {"p00006", "p00012"} == set(TABLE["photo"]) - all_shown(model)
 

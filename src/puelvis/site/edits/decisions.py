@@ -21,7 +21,7 @@ from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.site.model.record import Kind, Record, Rule, Vectors, keys_of
 from puelvis.site.moderation.apply import obey
 from puelvis.site.moderation.rules import SUREST, fit_rule
-from puelvis.site.picks.index import shown
+from puelvis.site.picks.index import shown_mask
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ def pin(model: Model, photos: Sequence[str], *, undo: bool = False) -> SavedMode
         if (places < 0).any():
             raise _unknown(ids[places < 0])
         pinned = model.catalogue.take(places)
-        if len(hidden := pinned["photo"][~shown(pinned)]):
+        if len(hidden := pinned["photo"][~shown_mask(pinned)]):
             log.warning(f"{some(hidden)} is hidden, which outranks a pin. `puelvis why` says why.")
         return model.record.decide("pin", pinned["key"])
 

@@ -15,8 +15,7 @@ from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Kind, Record, among, keys_of
 from puelvis.site.moderation.apply import LEARNT_FROM_FORGOTTEN, obey
 from puelvis.site.moderation.policy import apply_conditions, preferences, with_preferences
-from puelvis.site.picks.precompute import precomputed
-from puelvis.site.picks.stages import check_signals
+from puelvis.site.picks.stages import check_signals, precompute
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +75,7 @@ class Moderation:
             exclude={"show_if"}
         ):
             model = with_preferences(model, self._policy, dataset)
-            model = precomputed(model) if self._policy.signal or self._policy.people else model
+            model = precompute(model) if self._policy.signal or self._policy.people else model
         self._dataset = dataset
         record = self._decided | self._read().since(self._found)
         if record.conditions != self._decided.conditions:

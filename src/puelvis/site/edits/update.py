@@ -27,8 +27,8 @@ from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Record
 from puelvis.site.moderation.apply import hidden_by, obey
 from puelvis.site.moderation.policy import apply_conditions, with_preferences
-from puelvis.site.picks.index import shown
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.index import shown_mask
+from puelvis.site.picks.stages import precompute
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def update(
         record = apply_conditions(record, policy.show_if, dataset, others)
         after = obey(with_preferences(after, policy, dataset), record, items)
         if (policy.signal, policy.people) != (before.policy.signal, before.policy.people):
-            after = precomputed(after)
+            after = precompute(after)
         return before if _is_same(after, before) else after
 
     if is_registered(model):  # A version never changes, so new photos make a new one.
@@ -73,7 +73,7 @@ def update(
     catalogue = after.catalogue
     new = catalogue[~catalogue["key"].isin(before.catalogue["key"])]
     report |= {
-        "hidden": int((~shown(catalogue)).sum()),
+        "hidden": int((~shown_mask(catalogue)).sum()),
         "new_hidden_by": hidden_by(after, new),
     }
     return counts(before, after, len(new)) | report

@@ -18,8 +18,7 @@ from puelvis.models.base import Scorer
 from puelvis.site.model.matrices import as_rows
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
-from puelvis.site.picks.precompute import precomputed
-from puelvis.site.picks.stages import default_stages
+from puelvis.site.picks.stages import default_stages, precompute
 
 BLANK = {
     "address": "",
@@ -102,7 +101,7 @@ def assemble(
         as_rows(embeddings_of(dataset.features, projection, encoded.numpy().dtype)),
         stages=default_stages(),
     )
-    return precomputed(model)
+    return precompute(model)
 
 
 def _is_halved(scorer: Scorer, encoded: Tensor) -> bool:

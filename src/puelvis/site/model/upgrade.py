@@ -20,7 +20,7 @@ from puelvis.site.model.folder import files_of
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Record, keys_of
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.stages import precompute
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def complete(model: SavedModel, folder: Path, manifest: Mapping[str, Any]) -> Sa
     if not lacks_record(manifest):
         return model
     if format_of(manifest) == 1:
-        terms = precomputed(model).catalogue.filter(like="term_")
+        terms = precompute(model).catalogue.filter(like="term_")
         model = replace(model, catalogue=model.catalogue.assign(**terms))
     record = record_of(folder, manifest)
     rules = [rule for rule in record.rules.values() if rule.fits(model.encoder, model.features)]

@@ -14,7 +14,7 @@ from puelvis.site.feedback.learner import fitted, scored
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import TAKEDOWNS, Line, Record, Rule, among
 from puelvis.site.moderation.rules import line_for, margins
-from puelvis.site.picks.precompute import precomputed
+from puelvis.site.picks.stages import precompute
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
 
     differs = (model.catalogue[_ELIGIBILITY] != before[_ELIGIBILITY]).any(axis=1)
     if len(items := pd.concat([items, before["item"][differs]]).drop_duplicates()):
-        model = precomputed(model, items)
+        model = precompute(model, items)
     if "feedback" in new or (record.names("feedback") and new.keys() & _FORGETTING):
         return fitted(model, record.feedback)
     return scored(model) if len(items) else model

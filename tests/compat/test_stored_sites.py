@@ -11,6 +11,7 @@ import torch
 from puelvis import Dataset, Explainer, RankingModule
 from puelvis.api.edit import avoid, promote, remove_photo, update
 from puelvis.site.edits.sources import load_model
+from puelvis.site.moderation.apply import caught_by
 from puelvis.site.registry.mirror import Mirror
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "stored").glob("site-*.tar.xz"))
@@ -78,3 +79,18 @@ def test_the_checkpoint_gives_its_scores(expected):
     scorer = RankingModule.load_from_checkpoint("module.ckpt").scorer.eval()
     encoded = scorer.encode(torch.from_numpy(np.load("site/features.npy")[:3]))
     torch.testing.assert_close(encoded, torch.tensor(expected["encoded"]))
+
+
+def test_a_name_that_the_second_release_taught_answers_as_its_served_copy():
+    with tarfile.open(ARCHIVES[0].with_name("site-2.tar.xz")) as archive:
+        archive.extractall(filter="data")
+    (served,) = Path("mlruns/served").glob("*/model")
+    copy = load_model(served)
+    rule = copy.record.rules["local"]
+    assert set(rule.matches) == set(copy.catalogue["key"][caught_by(copy, copy.catalogue)["local"]])
+    version = f"models:/{copy.about['version']}"
+    assert hidden(version) >= hidden(served)
+    ours, theirs = (
+        load_model(model).catalogue.query("item != 'i1'") for model in (version, served)
+    )
+    assert ours["typicality"].tolist() == theirs["typicality"].tolist()

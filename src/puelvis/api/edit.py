@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Annotated, Any
 
 from puelvis.api.command import Flag, with_options
-from puelvis.api.inputs import loaded
+from puelvis.api.inputs import as_dataset
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, some
 from puelvis.core.results import Summary, as_lines
@@ -16,11 +16,9 @@ from puelvis.io.ids import as_text
 from puelvis.io.options import TableOptions
 from puelvis.site.edits import decisions
 from puelvis.site.edits import update as updating
-from puelvis.site.edits.sources import Model, is_registered, name_of, noted_logs
-from puelvis.site.feedback.log import forget_in_log
+from puelvis.site.edits.sources import Model, is_registered, load_model
 from puelvis.site.model.policy import Policy
-from puelvis.site.moderation.apply import LEARNT_FROM_FORGOTTEN, verdicts
-from puelvis.site.moderation.rules import margins
+from puelvis.site.moderation.apply import check_rules, verdicts
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +34,7 @@ def update(
     *,
     restore: bool = False,
     sync: bool = False,
+    max_removed: float = 0.2,
     **options: Any,
 ) -> dict[str, Any]:
     """Give a saved model a dataset's new and changed photos, or a policy, without retraining.
@@ -46,6 +45,7 @@ def update(
         dataset: A dataset's folder or table. From Python, also a `Dataset`.
         restore: Bring back what was taken down, too.
         sync: Also drop what has left the table.
+        max_removed: Refuse a --sync that would drop more than this share of the photos.
         **options: The policy, such as `show_if`, and the flags for reading a table.
 
     Returns:
@@ -53,8 +53,8 @@ def update(
         and are `hidden`; `new_hidden_by`, a count for each cause; and any version `registered`.
     """
     table_options, policy = sort_keywords(options, TableOptions, Policy)
-    data = loaded(dataset, table_options)
-    done = updating.update(model, data, policy, restore=restore, sync=sync)
+    data = as_dataset(dataset, table_options)
+    done = updating.update(model, data, policy, restore=restore, sync=sync, max_removed=max_removed)
     lines = [as_lines({name: value for name, value in done.items() if name != "new_hidden_by"})]
     for cause, count in done["new_hidden_by"].items():
         lines.append(f"Of the new photos, {cause} hides {count:,}.")
@@ -62,7 +62,7 @@ def update(
 
 
 def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, int]:
-    """Take photos down. They stay down after a retraining or a rollback, also under a new id.
+    """Take photos down. They stay down after a retraining or a rollback, as do copies of them.
 
     Args:
         model: A folder, or a `models:/` address. There it holds for every version of the name.
@@ -75,7 +75,7 @@ def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, 
     if undo:
         return _lifted(model, decisions.lift_takedowns(model, photos=_listed(photos, "photo")))
     done = decisions.remove_photos(model, _listed(photos, "photo"))
-    _say_how_far(model)
+    logger.info("The dataset, and any gallery or export made earlier, still hold these photos.")
     return done
 
 
@@ -85,31 +85,26 @@ def forget_user(
     """Erase users' ids, photos, vectors, feedback and logged clicks, and keep their later ones out.
 
     Args:
-        model: A folder, or a `models:/` address. There it holds for every version of the name.
+        model: A folder, or a `models:/` address. There it rewrites every version of the name.
         users: Their ids. A visitor who never uploaded can be forgotten too.
         undo: Let their photos in again. Their feedback and clicks are gone for good.
         log: A folder of `serve --log`. Those that this model was served with here are known.
 
     Returns:
-        As `remove_photo` does, and the `impressions` that were erased where there is a log.
+        As `remove_photo` does. Where there are any, also the rows of `feedback`, the logged
+        `impressions` and the editors' `choices` that were erased, and the `versions` rewritten.
     """
     if undo:
         return _lifted(model, decisions.lift_takedowns(model, users=_listed(users, "user")))
     if log and not as_path(log).is_dir():
         raise InputError(f"--log {log} is no folder. Nothing was changed.")
-    logs = [folder for folder in noted_logs(model) if folder.is_dir()] + (
-        [as_path(log)] if log else []
+    from puelvis.site.edits.forgetting import forget
+
+    done = forget(model, _listed(users, "user"), [as_path(log)] if log else [])
+    logger.info(
+        "Erase them from the dataset yourself. The shared weights keep what they learnt until the "
+        "next training, which starts afresh."
     )
-    before, after = decisions.forget_users(model, _listed(users, "user"))
-    done = decisions.counts(before, after)
-    if logs:
-        done["impressions"] = sum(forget_in_log(folder, after.record.forgets) for folder in logs)
-    _say_how_far(model)
-    if after.about.get(LEARNT_FROM_FORGOTTEN):
-        logger.info(
-            "The shared weights keep what they learnt from a forgotten user's photos. Only a "
-            "training without --from forgets that."
-        )
     return done
 
 
@@ -134,7 +129,7 @@ def avoid(
         photos: About ten examples: ids of the catalogue, or files.
         name: What to call the rule. One that exists is taught more.
         keep: Counter-examples, which may be shown.
-        text: Words for the kind of photo, such as "a menu", under the encoder `siglip`.
+        text: Words for the kind of photo, such as "a menu", where the encoder knows words.
         soft: Put such photos last, and hide none. A rule stays soft or hard until told otherwise.
         undo: Lift the rule.
         out: The sheet that shows both sides of its line; avoid-NAME.html by default.
@@ -158,9 +153,8 @@ def avoid(
     if not any(given) and soft is None:
         raise InputError("Give example photos or --text, or else --undo.")
     sheet = sheet_path(optional_path(out), name)
-    after = decisions.teach(model, "rule", name, *given, soft=soft, weights=optional_path(weights))[
-        1
-    ]
+    local = optional_path(weights)
+    after = decisions.teach(model, "rule", name, *given, soft=soft, weights=local)[1]
     rule, found = after.record.rules[name], verdicts(after, name)
     caught = int(found["hides"].sum())
     emptied = (found["hides"] | found["otherwise_hidden"]).groupby(found["item"]).all()
@@ -201,7 +195,7 @@ def topic(
         photos: About a dozen examples: ids of the catalogue, or files.
         name: What to call the topic. One that exists is taught more.
         keep: Counter-examples, which are not of the topic.
-        text: Words for it, such as "cakes and ice cream", under the encoder `siglip`.
+        text: Words for it, such as "cakes and ice cream", where the encoder knows words.
         undo: Delete the topic.
         weights: A local file of the encoder's weights.
 
@@ -214,7 +208,7 @@ def topic(
     if not any(given := (_listed(photos), _listed(keep), _listed(text))):
         raise InputError("Give example photos or --text, or else --undo.")
     after = decisions.teach(model, "topic", name, *given, weights=optional_path(weights))[1]
-    items = after.catalogue["item"][margins(after, after.topics[name]) >= 0]
+    items = after.catalogue["item"][after.margins([after.topics[name]]) >= 0]
     done = {"matching": len(items), "items": items.nunique(), "photos": len(after.catalogue)}
     said = "matches {matching:,} of {photos:,} photos, of {items:,} items".format_map(done)
     return Summary({"name": name, **done}, f"The topic {name!r} {said}.")
@@ -249,7 +243,8 @@ def promote(model: str, alias: Annotated[str, Flag("--alias")]) -> dict[str, str
     from puelvis.site.registry.versions import Registry
 
     registry = Registry()
-    registry.set_alias(version := registry.resolve(str(model)), alias)
+    check_rules(load_model((version := registry.resolve(str(model))).uri))
+    registry.set_alias(version, alias)
     address = f"models:/{version.name}@{alias}"
     return Summary({"alias": address, "version": version.uri}, f"{address} is {version.uri}.")
 
@@ -267,13 +262,3 @@ def _lifted(model: Model, count: int) -> dict[str, int]:
     which = "A version that lacks the photos" if is_registered(model) else "The model"
     logger.info(f"{which} gets them back with the next `update` or training.")
     return {"restored": count}
-
-
-def _say_how_far(model: Model) -> None:
-    logger.info(
-        f"Every server of models:/{name_of(model)} drops this, whichever version it serves. The "
-        "versions' own files in MLflow still hold it."
-        if is_registered(model)
-        else "This changed the saved model only. It did not reach the dataset, MLflow's artifacts, "
-        "or any copy or gallery made earlier."
-    )

@@ -35,10 +35,15 @@ def format_of(manifest: Mapping[str, Any]) -> int:
 
 
 def upgrade_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the manifest with today's `about`, `stages`, `rules` and `topics`."""
+    """Return today's `about`, `stages`, `rules` and `topics`."""
     about = {name: value for name, value in manifest["about"].items() if name != "removed"}
-    lines: dict[str, Any] = {"rules": {}, "topics": {}} if format_of(manifest) < 3 else {}
-    return {**manifest, **lines, "about": about, "stages": upgrade_stages(manifest)}
+    lines = manifest if format_of(manifest) == 3 else {}  # Format 4 has files for them.
+    return {
+        "about": about,
+        "stages": upgrade_stages(manifest),
+        "rules": {name: (tuple(line),) for name, line in lines.get("rules", {}).items()},
+        "topics": {name: tuple(line) for name, line in lines.get("topics", {}).items()},
+    }
 
 
 def upgrade_catalogue(catalogue: pd.DataFrame, manifest: Mapping[str, Any]) -> pd.DataFrame:

@@ -11,6 +11,8 @@ _LEAST_DEVIATIONS = 1.3
 """However loose the examples are, the line lies so far above the usual photo."""
 _SHARE_OF_THE_WAY = 0.45
 """From the usual photo to an example that the rule has not seen."""
+_ENOUGH_EXAMPLES, _LEAST_AGREEMENT = 8, 0.75
+"""To generalise takes so many examples, which resemble each other by so many deviations."""
 _WORDS_MATCH, _DEVIATIONS_FOR_WORDS = 0.065, 2.5
 _CONTENT_LENGTH = 0.7
 """Of a usual photo's projection, before that is brought to a fixed length."""
@@ -18,6 +20,17 @@ _CONTENT_LENGTH = 0.7
 
 def cosines(content: FloatArray, direction: FloatArray) -> FloatArray:
     return content @ direction.astype(np.float32) / np.sqrt(np.vecdot(content, content) + 1e-12)
+
+
+def show_one_kind(projection: Projection, examples: FloatArray, catalogue: FloatArray) -> bool:
+    """Tell whether one line can be trusted. That of few or unrelated examples is far too loose."""
+    if len(examples) < _ENOUGH_EXAMPLES:
+        return False
+    examples, spreads = unit(projection.content(examples)), projection.spreads
+    unseen = np.vecdot(examples, unit((examples.sum(0) - examples) * spreads)).mean()
+    found = cosines(projection.content(catalogue), unit(examples.sum(0) * spreads))
+    low, usual = np.quantile(found, [0.16, 0.5])
+    return bool(unseen - usual > _LEAST_AGREEMENT * (usual - low))
 
 
 def learn(

@@ -14,11 +14,12 @@ from sites import all_shown, explainer_of, model_of, photos_of, saved_site, site
 import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import forget_user
+from puelvis.data.quality import Quality, quality_table, read_quality, write_quality
 from puelvis.site.edits import decisions as edits
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import folder, storage
-from puelvis.site.moderation.apply import obey
+from puelvis.site.moderation.apply import obey, why_hidden
 from puelvis.site.picks.stages import precompute
 
 TABLE, VECTORS = site()
@@ -84,7 +85,10 @@ def test_takedowns_outlive_a_retraining_until_restored(keyword):
 
 def test_a_takedown_during_the_training_or_before_a_late_save_holds():
     model, moderation = saved_site(name="elvis"), Moderation(Path("m"))
-    stale, dataset = Explainer.load(model), moderation.admit(Dataset.from_frame(TABLE, VECTORS))
+    stale, dataset = (
+        Explainer(storage.load(model)),
+        moderation.admit(Dataset.from_frame(TABLE, VECTORS)),
+    )
     trained = moderation.apply(model_of(dataset, "elvis"), dataset)
     edits.forget_users(model, [USER])
     for save in (lambda: moderation.save(trained), lambda: stale.save(model)):
@@ -104,7 +108,7 @@ def test_the_rerun_of_a_killed_forget_user_erases_them(monkeypatch, step):
         (model / "manifest.json").write_bytes(manifest)
     assert len(files(model)) == 14
     edits.forget_users(model, [USER])
-    assert len(files(model)) == 8
+    assert files(model).keys() == {"manifest.json", *folder.read_manifest(model)["files"].values()}
     assert USER not in set(pd.read_parquet(next(model.glob("catalogue*")))["author"])
 
 
@@ -117,7 +121,7 @@ def test_forgetting_erases_the_vectors_of_photos_taken_down_earlier(caplog):
     edits.remove_photos(model, sorted(THEIRS))
     assert arrays <= files(model).keys()  # A takedown does not write the large files.
     assert forget_user(model, USER)["removed"] == 0
-    assert "holds nothing of" in caplog.text
+    assert "check the spelling" in caplog.text
     assert not any(trace in data for trace in traces for data in files(model).values())
     later = Dataset.from_frame(TABLE[:1].assign(user=USER, photo="later"), VECTORS[:1])
     assert update(model, later)["added"] == 0
@@ -201,7 +205,7 @@ def test_format_1_keeps_the_order_of_its_scores_through_edits(format_1, name):
     gone = table["photo"][table["item"] == "1"].iloc[0]
     assert update(model, dataset)["changed"] == 0
     edits.remove_photos(model, [gone])
-    assert json.loads((model / "manifest.json").read_text())["format"] == 3
+    assert json.loads((model / "manifest.json").read_text())["format"] == 4
     explainer = Explainer.load(model)
     for user in ("3", "new"):
         others = table[(table["item"] == "1") & (table["user"] != user) & (table["photo"] != gone)]
@@ -249,3 +253,68 @@ def test_update_from_another_folder_searches_for_no_id_that_is_no_file(monkeypat
     monkeypatch.setattr("puelvis.site.edits.update.photo_file", None)
     update(Path("m"), Dataset.load(write_dataset("second", TABLE, VECTORS)))
     assert Explainer.load("m").index.folders == [str(Path("second").resolve())]
+
+
+def test_sync_with_a_table_of_new_uploads_is_refused_unless_confirmed(cli):
+    model, new = saved_site(), TABLE[:30].assign(photo="new" + TABLE["photo"])
+    uploads = write_dataset("uploads", new, site(seed=1)[1][:30])
+    before = files(model)
+    assert cli("update", model, uploads, "--sync").refused("600 of 600", "--max-removed")
+    assert files(model) == before
+    assert (
+        cli("update", model, uploads, "--sync", "--max-removed", 1, "--json").json["photos"] == 30
+    )
+
+
+def embedded(folder, count=60, skip=0):
+    """A dataset whose photos have files, which `embed` has read."""
+    table = TABLE[skip:count]
+    write_dataset(folder, table, VECTORS[skip:count])
+    rows = [Quality(photo, "", 0, checksum=n + 1) for n, photo in table["photo"].items()]
+    write_quality(Path(folder), quality_table(rows))
+    for photo in table["photo"]:
+        Path(folder, photo).touch()
+    return Dataset.load(folder)
+
+
+def test_a_photo_whose_row_and_file_have_gone_is_no_pick_until_the_file_is_back():
+    storage.save(model_of(embedded("d")), model := Path("m"))
+    Path("d/p00000").unlink()
+    assert update(model, embedded("d", skip=2))["hidden"] == 1
+    assert set(TABLE["photo"][:60]) - all_shown(model) == {"p00000"}
+    assert why_hidden(storage.load(model), "p00000") == ["It is hidden by the loss of its file."]
+    Path("d/p00000").touch()
+    assert update(model, embedded("d", skip=2))["hidden"] == 0
+    shutil.rmtree("d")  # As if a disk were not mounted.
+    assert update(model, embedded("new", 70, skip=60))["hidden"] == 0
+
+
+def test_a_photo_that_embed_found_gone_is_no_pick_after_an_update_or_a_training():
+    storage.save(model_of(embedded("d")), Path("updated"))
+    quality = read_quality(Path("d"))
+    quality.loc["p00003", "flaw"] = "gone"
+    write_quality(Path("d"), quality)
+    update("updated", Dataset.load("d"))
+    storage.save(model_of(Dataset.load("d")), Path("trained"))
+    for model in ("updated", "trained"):
+        assert set(TABLE["photo"][:60]) - all_shown(model) == {"p00003"}
+
+
+def test_captions_and_names_follow_the_table():
+    def stored():
+        return storage.load(model).catalogue.set_index("photo")[["caption", "item_name"]]
+
+    data = write_dataset("d", TABLE[:60].assign(caption="Soup"), VECTORS[:60])
+    (data / "items.csv").write_text("item,name\ni0,Casa Pepe\n")
+    storage.save(model_of(Dataset.load(data)), model := Path("m"))
+    assert stored().loc[["p00000", "p00001"]].to_numpy().tolist() == [
+        ["Soup", "Casa Pepe"],
+        ["Soup", ""],
+    ]
+    more = write_dataset("more", TABLE[59:61].assign(caption="Fish"), VECTORS[59:61])
+    update(model, Dataset.load(more))
+    assert stored().loc["p00060"].tolist() == ["Fish", "Casa Pepe"]
+    assert stored()["caption"]["p00059"] == "Fish"
+    (more / "items.csv").write_text("item,name\ni0,Bar Ana\n")
+    update(model, Dataset.load(more))
+    assert set(stored()["item_name"]) == {"Bar Ana", ""}

@@ -37,7 +37,7 @@ def test_the_weekly_routine_runs_as_written(cli, store, start):
         grain = rng.normal(0, 25, (160, 160, 1))  # A blurred photo is never explored.
         Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save(f"site/{photo}")
     table[:200].to_csv("site/triads.csv", index=False)
-    assert cli("embed", "site").status == 0
+    assert cli("embed", "site", "--encoder", "fast").status == 0
     assert cli("train", "site", "--all-data", "--register", "site@live").status == 0
     url = started(start, LIVE, "--log", "log")[1]
 

@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 from sites import model_of, photos_of, saved_site, site
 
 from puelvis import Dataset, Explainer, InputError
-from puelvis.api.edit import avoid, forget_user, pin, remove_photo, update
+from puelvis.api.edit import avoid, forget_user, pin, remove_photo, topic, update
+from puelvis.io.files import write_text
+from puelvis.site.edits.sources import Follower
 from puelvis.site.model import catalogue, storage
 from puelvis.site.model.catalogue import changes_since, with_changes
 
@@ -154,3 +156,60 @@ def test_a_forgotten_user_leaves_no_trace(name):
         assert torch.equal(after.scorer.users.weight[~theirs], before.scorer.users.weight[~theirs])
     explainer = Explainer(after)
     assert photos_of(explainer.explain("someone", "i0")) == photos_of(explainer.explain("", "i0"))
+
+
+def test_every_manifest_has_a_time_of_its_own_for_rsync(model):
+    seconds = set()
+    for photo in TABLE["photo"][:3]:
+        pin(model, photo)
+        seconds.add(int((model / "manifest.json").stat().st_mtime))
+    assert len(seconds) == 3
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "geteuid") or os.geteuid(), reason="Only root can give files away"
+)
+def test_an_edit_by_root_keeps_the_owner(model):
+    for path in (model, *model.iterdir()):
+        os.chown(path, 1234, 1234)
+    forget_user(model, "u3")
+    write_text(model / "note", "")
+    assert {path.stat().st_uid for path in model.iterdir()} == {1234}
+
+
+def test_a_follower_sees_an_edit_at_once_and_reads_nothing_while_idle(model, monkeypatch):
+    follower = Follower(model, lambda saved: set(saved.catalogue["photo"]))
+    remove_photo(model, "p00000")
+    assert follower.refresh() and "p00000" not in follower.current
+    monkeypatch.setattr("puelvis.site.edits.sources.read_manifest", None)
+    assert follower.refresh()
+
+
+@pytest.mark.parametrize("shared", [None, Path()])
+def test_a_follower_outlives_a_copy_over_its_folder(model, shared):
+    other = shutil.copytree(model, "other")
+    remove_photo(other, "p00000")
+    follower = Follower(model, lambda saved: saved, shared=shared)
+    answers = picks(follower.current)
+    for path in model.glob("*.npy"):
+        path.write_bytes(b"")  # The first thing that cp does.
+    pd.testing.assert_frame_equal(picks(follower.current), answers)
+    shutil.copytree(other, model, dirs_exist_ok=True)
+    assert follower.refresh() and len(follower.current.catalogue) == 879
+
+
+def test_a_folder_that_was_copied_without_its_manifest_is_reported(model):
+    follower = Follower(model, lambda saved: saved)
+    next(model.glob("catalogue*")).unlink()
+    assert not follower.refresh() and "incomplete" in follower.problem
+    assert len(follower.current.catalogue) == 880
+
+
+def test_topics_stay_out_of_the_manifest_and_are_not_written_again(model):
+    for name in ("b", "a c"):
+        topic(model, TABLE["photo"][:5], name=name)
+    (written,) = model.glob("topics*")
+    pin(model, "p00000")
+    saved = storage.load(model)
+    assert written.exists() and list(saved.topics) == ["b", "a c"]
+    assert tuple(saved.topics["b"][0]) == saved.record.topics["b"].direction

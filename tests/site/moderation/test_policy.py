@@ -3,13 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from builders import write_dataset
-from sites import all_shown, photos_of, saved_site, site
+from sites import all_shown, model_of, photos_of, saved_site, site
 
 import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.site.edits import decisions as edits
+from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import storage
 from puelvis.site.model.policy import Policy
@@ -189,12 +191,59 @@ def test_a_rule_is_learnt_again_for_another_encoder():
     assert kind > 0.9 and rest < 0.05
 
 
-def test_a_value_that_never_occurs_is_warned_of(caplog):
-    dataset = Dataset.from_frame(TABLE[:2].assign(hidden=["t", "f"]), VECTORS[:2])
-    assert failures(["hidden!=true"], dataset).tolist() == ["hidden!=true", ""]
+def test_a_misspelt_value_is_refused_but_not_one_that_is_yet_to_come(caplog):
+    model = saved_site()
+    dataset = Dataset.from_frame(TABLE.assign(level="level1", hidden=["t", "f"] * 300), VECTORS)
+    for condition in ("status!=pendng", "status=aproved", "status!=pedning"):
+        with pytest.raises(InputError, match="Did you mean"):
+            update(model, dataset, Policy(show_if=[condition]))
+    update(model, dataset, Policy(show_if=["hidden!=true"]))
     assert not caplog.text
-    failures(["status!=rejectd"], dataset)
-    assert "'rejectd' never occurs" in caplog.text and "'pending'" in caplog.text
+    update(model, dataset, Policy(show_if=["status!=unapproved", "level!=level2"]))
+    assert "'unapproved' never occurs" in caplog.text and "'pending'" in caplog.text
+
+
+@pytest.mark.parametrize("condition", ["status=approved", "status!=rejected", "likes<=200"])
+def test_a_photo_fails_if_any_of_its_rows_does(condition):
+    table = pd.concat([TABLE[1:4], TABLE[2:3].assign(status="rejected", likes=999)])
+    dataset = Dataset.from_frame(table, VECTORS[table.index])
+    assert failures([condition, "item!=none"], dataset).tolist() == ["", condition, ""]
+
+
+@pytest.mark.parametrize("kinds", [[0, 1], [2, 2, 2], [0, 1, 2, 3, 4, 5, 6, 7]])
+def test_few_or_unrelated_examples_hide_no_more_than_each_does_alone(kinds):
+    table, vectors = site(items=40)
+    model = saved_site(table_and_vectors=(table, vectors))
+    dishes = table[table["kind"] == "dish"].groupby("item")["photo"].agg(list)
+    examples = [dishes[f"i{kind}"].pop() for kind in kinds]
+
+    def hidden_by(photos):
+        catalogue = edits.teach(model, "rule", "few", photos)[1].catalogue
+        puelvis.avoid(model, name="few", undo=True)
+        return set(catalogue["photo"][catalogue["avoided"]])
+
+    together = hidden_by(examples)
+    assert together == set().union(*(hidden_by([photo]) for photo in examples))
+    assert len(together) > len(examples)
+
+
+def test_a_rule_that_the_new_model_cannot_apply_keeps_it_from_being_saved():
+    model, table = saved_site(), TABLE.assign(photo="other-" + TABLE["photo"])
+    moderation = Moderation(model)
+    dataset = moderation.admit(Dataset.from_frame(table, VECTORS[:, :32]))
+    edits.teach(model, "rule", "people", PEOPLE[:10])
+    with pytest.raises(InputError, match="cannot apply the rule 'people'"):
+        moderation.apply(model_of(dataset), dataset)
+    with pytest.raises(InputError, match="cannot apply the rule 'people'"):
+        Explainer(model_of(dataset)).save(model)
+
+
+def test_a_first_training_has_kept_nothing_from_before(caplog):
+    with caplog.at_level("INFO", "puelvis"):
+        retrain(show_if="status=approved")
+        assert "Kept" not in caplog.text
+        retrain()
+    assert "Kept from before: the condition 'status=approved'." in caplog.text
 
 
 def test_several_boosts_each_have_their_weight(cli):

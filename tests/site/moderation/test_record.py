@@ -18,7 +18,7 @@ from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import avoid, forget_user, pin, remove_photo, topic, update
 from puelvis.site.edits import decisions as edits
 from puelvis.site.edits.retraining import Moderation
-from puelvis.site.edits.sources import load_model, note_log
+from puelvis.site.edits.sources import load_model
 from puelvis.site.model import storage
 from puelvis.site.model.record import Record, merged, next_segment
 from puelvis.site.moderation.apply import why_hidden
@@ -164,7 +164,7 @@ def test_a_topic_steers_a_query_under_any_encoder_until_undone(cli, model):
 
 
 def test_words_make_a_rule_that_examples_refine_and_another_encoder_keeps(cli, model, monkeypatch):
-    assert cli("avoid", model, "--text", "a person", "--name", "people").refused("siglip")
+    assert cli("avoid", model, "--text", "a person", "--name", "people").refused("encoder")
     meaning = VECTORS[TABLE["kind"] == "person"].mean(0) - VECTORS.mean(0)
     words = 0.1 * meaning / (meaning @ meaning)  # SigLIP gives a good match about 0.1.
     monkeypatch.setattr("puelvis.encoders.words.encode_kind", lambda *_: words)
@@ -238,7 +238,7 @@ def test_hidden_photos_do_not_vote():
 
 def test_feedback_outlives_a_retraining_and_forgetting_erases_it(model, monkeypatch):
     fits = []
-    monkeypatch.setattr("puelvis.site.moderation.apply.fitted", lambda m, t: fits.append(t) or m)
+    monkeypatch.setattr("puelvis.site.moderation.apply.refit", lambda m, t: fits.append(t) or m)
     marks = pd.DataFrame({"user": ["visitor-7", "other"], "value": [1, 2]})
     edits.decide(model, lambda before: before.record.with_feedback("editors", marks))
     remove_photo(model, "p00000")
@@ -249,20 +249,3 @@ def test_feedback_outlives_a_retraining_and_forgetting_erases_it(model, monkeypa
         assert b"visitor-7" not in b"".join(pd.read_parquet(path)["data"])
     with pytest.raises(InputError, match="Did you mean 'editors'"):
         storage.read_record(model).with_feedback("editor", None)
-
-
-def test_forgetting_reaches_the_logs_that_the_model_was_served_with(cli, model, monkeypatch):
-    reached = []
-
-    def forget(folder, is_forgotten):
-        reached.append(folder.name)
-        return int(is_forgotten(pd.Series(["visitor-7", "other", None])).sum())
-
-    monkeypatch.setattr("puelvis.api.edit.forget_in_log", forget)
-    for name in ("clicks", "elsewhere"):
-        Path(name).mkdir()
-    note_log(model, Path("clicks"))
-    retrain()
-    assert cli("forget-user", model, "visitor-7", "--log", "typo").refused("no folder")
-    done = cli("forget-user", model, "visitor-7", "--log", "elsewhere", "--json").json
-    assert (done["impressions"], reached) == (2, ["clicks", "elsewhere"])

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from importlib.metadata import requires
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from processes import ROOT
 from puelvis import Explainer, InputError
 from puelvis.site.edits import decisions as edits
 from puelvis.site.model import storage
-from puelvis.site.registry.logged_model import REQUIRED
+from puelvis.site.registry.logged_model import REQUIRED, upload_model
 from puelvis.site.registry.versions import Registry, Version
 from puelvis.tracking.run import tracked
 from puelvis.tracking.store import Store
@@ -31,7 +32,8 @@ def logged(store, folder, dataset=None, resume=None):
         run.log(params={"dim": 16})
         if dataset:
             run.log_dataset(dataset)
-        run.log_model(shutil.copytree(folder, Path("saved")), {"test_auc": 0.75})
+        saved = shutil.copytree(folder, Path("saved"))
+        run.log_outcome({"test_auc": 0.75}, partial(upload_model, saved=saved))
     shutil.rmtree("saved")
     assert run.is_complete
     return run.id
@@ -81,17 +83,19 @@ def test_it_answers_as_the_saved_model_and_in_valid_json(store, saved_models, ci
     assert unknown["status"] == "unknown item"
 
 
-def test_it_takes_ids_as_numbers_and_leaves_text_as_it_is(store):
+def test_it_takes_csv_and_json_with_ids_as_numbers_or_text(store):
     table = random_triads(0).replace({"user": {"4": "007"}})
     folder = save_model(dataset_of(table), "centroid", Path("m"))
     model = load(store, f"runs:/{logged(store, folder)}/model")
     for user in (3, "007"):
         pairs = pd.DataFrame({"user": [user], "item": [1]})
         expected = [pick.photo for pick in Explainer.load(folder).explain(str(user), "1")]
-        assert model.predict(pairs)["photo"].tolist() == expected
-        asked = json.dumps({"dataframe_records": pairs.to_dict("records")})
-        served = invocations(asked, "application/json", model, model.metadata.get_input_schema())
-        assert [row["photo"] for row in json.loads(served.response)["predictions"]] == expected
+        for asked, kind in [
+            (json.dumps({"dataframe_records": pairs.to_dict("records")}), "application/json"),
+            (pairs.to_csv(index=False), "text/csv"),
+        ]:
+            served = invocations(asked, kind, model, model.metadata.get_input_schema())
+            assert [row["photo"] for row in json.loads(served.response)["predictions"]] == expected
 
 
 def test_an_alias_resolves_to_a_version_and_its_saved_model(store, saved_models):
@@ -104,6 +108,7 @@ def test_an_alias_resolves_to_a_version_and_its_saved_model(store, saved_models)
     assert registry.resolve("models:/shop/latest") == new
     registry.set_alias(new, "live")
     assert Explainer.load("models:/shop@live").model.name == "random"
+    assert Explainer.load("models:/shop/2")
     shutil.rmtree("mlruns/artifacts/models")
     assert Explainer.load("models:/shop/2")
     with pytest.raises(InputError, match="download models:/shop/1"):

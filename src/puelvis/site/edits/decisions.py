@@ -14,12 +14,13 @@ from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path
 from puelvis.io.ids import column_as_text, match_id, photo_ids
-from puelvis.site.edits.sources import Model, is_registered, local_model, publish, with_version
+from puelvis.site.edits.sources import Model, is_registered, local_model, name_of, with_version
 from puelvis.site.model import storage
 from puelvis.site.model.folder import locked, read_manifest, sweep
 from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.site.model.record import Kind, Record, Rule, Vectors, keys_of
 from puelvis.site.moderation.apply import obey
+from puelvis.site.moderation.copies import originals_of, with_fingerprints
 from puelvis.site.moderation.rules import SUREST, fit_rule
 from puelvis.site.picks.index import shown_mask
 
@@ -39,7 +40,9 @@ def edit(model: Model, change: Callable[[SavedModel], SavedModel], *, check: boo
         after = change(before)
         if after is not before:
             if is_registered(model):  # First, so that nothing seems done that MLflow refused.
-                publish(model, after.record.since(before.record))
+                from puelvis.site.registry.versions import Registry
+
+                Registry().decide(name_of(model), after.record.since(before.record))
             after = replace(after, id=storage.save(after, folder))
     return before, after
 
@@ -68,9 +71,13 @@ def remove_photos(model: Model, photos: Sequence[str]) -> dict[str, int]:
         if not is_known.all():
             raise _unknown(ids[~is_known])
         gone = catalogue.take(places[places >= 0])
-        record = record.with_takedowns(gone)
+        # One that is down already is decided anew, since it may have been undone elsewhere.
+        record = record.decide("photo", keys_of(ids[places < 0])).with_takedowns(gone)
+        record = with_fingerprints(record, model, gone)
+        copies = originals_of(model, catalogue, record.since(model.record))
+        is_twin = record.takes_down(catalogue) | catalogue.index.isin(copies.index)
         # The same picture may be another's honest upload, which is for a person to judge.
-        twins = catalogue[record.takes_down(catalogue) & ~catalogue["key"].isin(gone["key"])]
+        twins = catalogue[is_twin & ~catalogue["key"].isin(gone["key"])]
         upload = pd.MultiIndex.from_frame(twins[["author", "item"]])
         spared = twins[~upload.isin(pd.MultiIndex.from_frame(gone[["author", "item"]]))]
         if len(spared):
@@ -95,12 +102,6 @@ def forget_users(model: Model, users: Sequence[str]) -> Edit:
         ids = _as_listed(pd.Series(users, dtype="str"), known)
         if (ids == "").any():
             raise InputError("A user's id is blank. Nothing was changed.")
-        is_known = ids.isin(known[known.isin(ids)]) | model.record.forgets(ids)
-        if not is_known.all():
-            log.warning(
-                f"The model holds nothing of {some(ids[~is_known])} among its photos; check the "
-                "spelling. Any feedback of theirs is erased, and any later photos are kept out."
-            )
         return obey(model, model.record.with_forgotten(ids))
 
     return edit(model, change)
@@ -178,10 +179,7 @@ def teach(
             soft=rule.soft if soft is None else soft,
         )
         words = encode_kind(encoder, rule.texts, weights) if rule.texts else None
-        rule = fit_rule(rule, before, words)
-        # Only what a rule has hidden needs to be remembered in full.
-        rule = rule if kind == "rule" else replace(rule, matches=rule.matches[: 4 * SUREST])
-        return record.with_named(kind, name, rule.to_json())
+        return record.with_named(kind, name, fit_rule(kind, rule, before, words).to_json())
 
     return decide(model, change)
 

@@ -5,21 +5,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from puelvis.core.errors import InputError, some
+from puelvis.core.hashing import digest
 from puelvis.data.dataset import Dataset
 from puelvis.geometry.projection import Projection
 from puelvis.site.edits.update import drop_taken_down, restore_all
 from puelvis.site.model import storage
-from puelvis.site.model.folder import check_target, found_manifest, locked
+from puelvis.site.model.folder import found_manifest
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Kind, Record, among, keys_of
-from puelvis.site.moderation.apply import LEARNT_FROM_FORGOTTEN, obey
+from puelvis.site.moderation.apply import check_rules, obey, obey_and_save
 from puelvis.site.moderation.policy import apply_conditions, preferences, with_preferences
 from puelvis.site.picks.stages import check_signals, precompute
 
 log = logging.getLogger(__name__)
 
 _REFIT_AFTER_GROWTH = 1.5
+_TRAINED_WITHOUT = "trained_without"
+"""In a model's `about`: a digest of the forgotten users, whom its weights have never seen."""
 _NAMED: dict[Kind, str] = {
     "condition": "the condition",
     "rule": "the rule",
@@ -49,7 +52,8 @@ class Moderation:
         self._policy, self._restore = policy or Policy(), restore
         self._found = self._decided = Record()
         self._dataset: Dataset | None = None
-        self._about: dict[str, bool] = {}
+        self.starts_afresh = False
+        """Whether the source's weights are not to be used, since they know a forgotten user."""
         self.projection: Projection | None = None
         """The source's projection, which keeps the picks steady, while it still suits."""
 
@@ -67,28 +71,31 @@ class Moderation:
         _check_rules(record, allowed)
         if self._source:
             self._go_on_from(storage.load(self._source, check_arrays=False), allowed)
-        self._announce(self._decided)
+        self._announce(record.undo("condition", self._decided.undone("condition").index))
         return allowed
 
     def apply(self, model: SavedModel, dataset: Dataset) -> SavedModel:
-        if model.policy.model_dump(exclude={"show_if"}) != self._policy.model_dump(
-            exclude={"show_if"}
-        ):
-            model = with_preferences(model, self._policy, dataset)
-            model = precompute(model) if self._policy.signal or self._policy.people else model
-        self._dataset = dataset
-        record = self._decided | self._read().since(self._found)
-        if record.conditions != self._decided.conditions:
-            record = apply_conditions(record, record.conditions, dataset)
-        return obey(replace(model, about=model.about | self._about), model.record | record)
+        self._dataset, policy = dataset, self._policy
+        if model.policy.model_dump() != policy.but(show_if=model.policy.show_if).model_dump():
+            model = with_preferences(model, policy, dataset)
+            model = precompute(model) if policy.signal or policy.people else model
+        about = model.about | {_TRAINED_WITHOUT: digest(self._decided.forgotten)}
+        model = obey(replace(model, about=about), self._current(model))
+        check_rules(model)
+        return model
 
     def save(self, model: SavedModel) -> SavedModel:
         """Write what `apply` gave to `out`, with whatever was decided since."""
-        assert self._out and self._dataset
-        check_target(self._out)
-        with locked(self._out):
-            model = self.apply(model, self._dataset)
-            return replace(model, id=storage.save(model, self._out))
+        assert self._out
+        return obey_and_save(model, self._out, lambda _: self._current(model))
+
+    def _current(self, model: SavedModel) -> Record:
+        """Return what `admit` decided, with what others have decided since."""
+        assert self._dataset
+        record = self._decided.overruled_by(self._read().since(self._found))
+        if record.conditions != self._decided.conditions:
+            record = apply_conditions(record, record.conditions, self._dataset)
+        return model.record | record
 
     def _folders(self) -> list[Path]:
         return [folder for folder in (self._out, self._source) if folder]
@@ -107,18 +114,15 @@ class Moderation:
         return Policy.of(values | {"show_if": record.conditions})
 
     def _go_on_from(self, older: SavedModel, dataset: Dataset) -> None:
-        is_alike = (older.encoder, older.features) == (dataset.encoder, dataset.features.width)
-        if is_alike and len(dataset) <= _REFIT_AFTER_GROWTH * older.projection.photos:
-            self.projection = older.projection
-        if (
-            older.about.get(LEARNT_FROM_FORGOTTEN)
-            or self._decided.forgets(older.catalogue["author"]).any()
-        ):
-            self._about = {LEARNT_FROM_FORGOTTEN: True}
-            log.warning(
-                "The older model learnt from a user who has since been forgotten. --from goes on "
-                "from its weights, which keep that. To forget it too, train once without --from."
+        known = older.about.get(_TRAINED_WITHOUT)
+        if len(self._found.forgotten) and known != digest(self._found.forgotten):
+            self.starts_afresh = True
+            log.info(
+                "A user was forgotten since the older model's training, so this starts afresh."
             )
+        elif (older.encoder, older.features) == (dataset.encoder, dataset.features.width):
+            has_grown = len(dataset) > _REFIT_AFTER_GROWTH * older.projection.photos
+            self.projection = None if has_grown else older.projection
 
     def _announce(self, record: Record) -> None:
         kept = [
@@ -143,7 +147,7 @@ class Moderation:
 
 def _check_rules(record: Record, dataset: Dataset) -> None:
     for name, rule in record.rules.items():
-        if rule.fits(dataset.encoder, dataset.features.width):
+        if rule.soft or rule.fits(dataset.encoder, dataset.features.width):
             continue
         if not among(keys_of(dataset.photo_ids), rule.examples + rule.matches).any():
             raise InputError(
@@ -155,13 +159,15 @@ def _check_rules(record: Record, dataset: Dataset) -> None:
 
 def replace_model(model: SavedModel, folder: Path) -> None:
     """Save a finished model. What either it or the one that it replaces has hidden stays so."""
-    check_target(folder)
-    with locked(folder):
-        older = storage.read_record(folder)
+
+    def merge(older: Record) -> Record:
         if older.conditions and {*older.conditions} != {*model.record.conditions}:
             raise InputError(
                 f"The model in {folder} hides photos by --show-if, and this one would show "
                 "them. Train with that folder as `out`, to keep its policy, or name another."
             )
         record = (model.record.in_force() | older.in_force()).adopt(model.record | older)
-        storage.save(obey(model, record), folder)
+        check_rules(obey(model, record.only("rule") | model.record))
+        return record
+
+    obey_and_save(model, folder, merge)

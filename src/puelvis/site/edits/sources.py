@@ -1,26 +1,34 @@
-"""Where a command's MODEL lies: in a folder, or at an address of MLflow's registry.
+"""Loads or follows a command's MODEL, which is a folder or an address of MLflow's registry.
 
 MLflow is imported only for an address.
 """
 
+import logging
 import os
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
+from puelvis.core.errors import InputError, brief
 from puelvis.io.files import as_file_name as as_file_name
-from puelvis.io.files import as_path, check_format, read_json, write_json
+from puelvis.io.files import as_path
+from puelvis.site.model import storage
+from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
+from puelvis.site.model.matrices import copy_file
+from puelvis.site.model.model import SavedModel
 
-if TYPE_CHECKING:
-    from puelvis.site.model.model import SavedModel
-    from puelvis.site.model.record import Record
+log = logging.getLogger(__name__)
 
 Model = str | os.PathLike[str]
 """A folder, or models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest."""
+Built = TypeVar("Built")
 _SCHEME = "models:/"
-_LOGS, _LOGS_FORMAT = "logs.json", 1
+_RETRY_SECONDS = 1
 
 
 def is_registered(model: Model) -> bool:
@@ -36,63 +44,110 @@ def with_version(model: Model) -> Model:
     return f"{model}/latest" if os.fspath(model) == _SCHEME + name_of(model) else model
 
 
-def load_model(model: Model) -> "SavedModel":
-    from puelvis.site.model import storage
-
+def load_model(model: Model) -> SavedModel:
     return storage.load(local_model(model))
 
 
 def local_model(model: Model) -> Path:
-    """Return the folder itself, or a cached copy of a registered version under its name's record.
-
-    No server reads that copy.
-    """
+    """Return the folder itself, or a cached copy of a version that obeys its name's record."""
     if not is_registered(model):
         return as_path(model)
-    from puelvis.site.registry.mirror import cached
+    from puelvis.site.registry.mirror import cached_copy
 
-    return cached(os.fspath(model))
+    return cached_copy(os.fspath(model))
 
 
-def followed_model(
-    model: Model, report: Callable[[str | None], object] = lambda problem: None
-) -> AbstractContextManager[Path]:
-    """Give the folder to serve. For an address that is a copy, kept current until the block ends.
+class Follower(Generic[Built]):
+    """Keeps what `build` makes of a model current, through edits, trainings and promotions.
 
-    After each poll, `report` hears why the copy may be out of date, or None.
+    A `served` address has a copy of its own, which also starts while the registry is down. The
+    large arrays are read into memory, or copied to a folder that is `shared` between processes,
+    so that nothing done to the model's files can harm a running one.
     """
-    if not is_registered(model):
-        return nullcontext(as_path(model))
-    # A registry that hangs must not delay the start for minutes. It is asked again soon anyway.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    from puelvis.site.registry.mirror import followed
 
-    return followed(os.fspath(model), report)
+    current: Built
+    """Of the last model that could be loaded."""
 
+    def __init__(
+        self,
+        source: Model,
+        build: Callable[[SavedModel], Built],
+        *,
+        served: bool = False,
+        shared: Path | None = None,
+    ) -> None:
+        self.source, self._mirror = os.fspath(source), None
+        if is_registered(source):
+            if served:  # A registry that hangs must not delay the start for minutes.
+                os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
+                os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+            from puelvis.site.registry.mirror import Mirror
 
-def publish(model: Model, decisions: "Record", version: "SavedModel | None" = None) -> str | None:
-    """Add decisions to a registered name, and perhaps a version, whose address is returned."""
-    from puelvis.site.registry.mirror import publish
+            self._mirror = Mirror.start(self.source, served=served)
+            self.folder = self._mirror.folder
+        else:
+            self.source = str(folder := as_path(source).absolute())
+            self.folder = folder
+        self._build, self._read_array = build, partial(copy_file, shared)
+        self._model: SavedModel | None = None
+        self._failure: str | None = None
+        self._locks: dict[int, threading.Lock] = {}  # By process: a fork may inherit a held one.
+        self._seen, self._retry_at = self._stamp(), 0.0
+        self._load()
 
-    return publish(os.fspath(model), decisions, version)
+    @property
+    def problem(self) -> str | None:
+        """Why a newer model may exist than the current one."""
+        return self._failure or (self._mirror and self._mirror.problem)
+
+    def refresh(self) -> bool:
+        """Load the model again if it has changed, and tell whether all is well. It never raises."""
+        if self._mirror:
+            self._mirror.poll()
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            stamp = self._stamp()
+            if stamp != self._seen or (self._failure and time.monotonic() > self._retry_at):
+                try:
+                    self._load()
+                    self._failure = None
+                except Exception as error:  # A plug-in's code runs here, and may raise anything.
+                    if brief(error) != self._failure:
+                        log.warning(f"Going on with the last good model: {brief(error)}")
+                    self._failure = brief(error)
+                self._seen, self._retry_at = stamp, time.monotonic() + _RETRY_SECONDS
+        return self.problem is None
+
+    def _stamp(self) -> object:
+        """Return what changes with the manifest, and when a file comes or goes beside it."""
+        try:
+            folder, manifest = self.folder.stat(), (self.folder / MANIFEST).stat()
+        except OSError:
+            return None
+        return folder.st_mtime_ns, manifest.st_ino, manifest.st_mtime_ns, manifest.st_ctime_ns
+
+    def _load(self) -> None:
+        manifest = read_manifest(self.folder)
+        if not self._model or manifest["generation"] != self._model.id:
+            model = storage.load(self.folder, earlier=self._model, read_array=self._read_array)
+            self._model, self.current = model, self._build(model)
+        elif not all((self.folder / name).exists() for name in files_of(manifest).values()):
+            raise InputError(f"The model {self.folder} is incomplete. Copy it again.")
 
 
 def note_log(folder: Path, log: Path) -> None:
-    """Note beside a served model where its clicks are logged, so that `forget-user` finds them."""
-    if log.resolve() not in (known := noted_logs(folder)):
-        logs = [str(path) for path in (*known, log.resolve())]
-        write_json(folder / _LOGS, {"format": _LOGS_FORMAT, "logs": logs})
+    from puelvis.site.edits import forgetting
+
+    forgetting.note_log(folder, log)
 
 
-def noted_logs(model: Model) -> list[Path]:
-    logs, folders = [], [as_path(model)]
-    if is_registered(model):
-        from puelvis.site.registry.mirror import served_folders
+@contextmanager
+def followed_model(model: Model, report: Callable[[str | None], object]) -> Iterator[Path]:
+    from puelvis.core.repeat import repeated
 
-        folders = served_folders(name_of(model))
-    for folder in folders:
-        if (path := folder / _LOGS).exists():
-            check_format(noted := read_json(path), _LOGS_FORMAT, path)
-            logs += noted.get("logs", [])
-    return list(dict.fromkeys(map(Path, logs)))
+    if not is_registered(model):
+        yield as_path(model)
+        return
+    follower = Follower(model, id, served=True)
+    report(follower.problem)
+    with repeated(lambda: (follower.refresh(), report(follower.problem))[0]):
+        yield follower.folder

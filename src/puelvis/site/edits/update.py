@@ -1,9 +1,10 @@
 """Brings a saved model up to date with a dataset, without retraining."""
 
 import logging
-import os
 import unicodedata
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,15 @@ from puelvis.core.errors import InputError, some
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
 from puelvis.encoders.attributes import photo_attributes
-from puelvis.io.images import photo_file
+from puelvis.io.images import is_url, photo_file
 from puelvis.models.batch_scorer import encode_all
 from puelvis.site.edits.decisions import check_features, counts, edit
-from puelvis.site.edits.sources import Model, is_registered, load_model, publish, with_version
-from puelvis.site.model.catalogue import BLANK, by_item, differs, embeddings_of, listing_of
+from puelvis.site.edits.sources import Model, is_registered, with_version
+from puelvis.site.model.catalogue import BLANK, GONE, by_item, differs, embeddings_of, listing_of
 from puelvis.site.model.matrices import as_rows
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
-from puelvis.site.model.record import Record
+from puelvis.site.model.record import Record, keys_of
 from puelvis.site.moderation.apply import hidden_by, obey
 from puelvis.site.moderation.policy import apply_conditions, with_preferences
 from puelvis.site.picks.index import shown_mask
@@ -40,6 +41,7 @@ def update(
     *,
     restore: bool = False,
     sync: bool = False,
+    max_removed: float = 1,
 ) -> dict[str, Any]:
     """Add new photos, and take the changes of those that it holds. `flags` change the policy.
 
@@ -49,25 +51,25 @@ def update(
 
     def change(before: SavedModel) -> SavedModel:
         check_features(before, dataset)
+        if sync:
+            _check_loss(before.catalogue, dataset, max_removed)
         record = restore_all(before.record, dataset) if restore else before.record
         after, items = before, pd.Series(dtype="str")
         if (allowed := drop_taken_down(record, dataset)) is not None:
-            after, items, report["changed"] = _merged(before, allowed, sync)
+            after, items, report["changed"] = _merge(before, allowed, sync)
         policy = before.policy.overridden_by(flags or Policy())
         others = after.catalogue[dataset.photo_ids.get_indexer(after.catalogue["photo"]) < 0]
         record = apply_conditions(record, policy.show_if, dataset, others)
         after = obey(with_preferences(after, policy, dataset), record, items)
         if (policy.signal, policy.people) != (before.policy.signal, before.policy.people):
             after = precompute(after)
-        return before if _is_same(after, before) else after
+        return before if after.equals(before) else after
 
-    if is_registered(model):  # A version never changes, so new photos make a new one.
-        before = load_model(with_version(model))
-        after = change(before)
-        is_obeyed = _is_same(after, obey(before, after.record))
-        decisions = after.record.since(before.record)
-        if address := publish(model, decisions, None if is_obeyed else after):
-            report["registered"] = address
+    if is_registered(model):
+        from puelvis.site.registry.mirror import update_version
+
+        before, after, address = update_version(str(with_version(model)), change)
+        report |= {"registered": address} if address else {}
     else:
         before, after = edit(model, change)
     catalogue = after.catalogue
@@ -79,12 +81,15 @@ def update(
     return counts(before, after, len(new)) | report
 
 
-def _is_same(one: SavedModel, other: SavedModel) -> bool:
-    return (
-        one.policy.model_dump() == other.policy.model_dump()
-        and not one.record.since(other.record)
-        and one.catalogue.equals(other.catalogue)
-    )
+def _check_loss(held: pd.DataFrame, dataset: Dataset, max_removed: float) -> None:
+    """Refuse to sync with what looks like a part of the table. A photo may change its id."""
+    is_lost = ~held["key"].isin(keys_of(dataset.photo_ids)) & ~held["vector"].isin(dataset.hashes)
+    if is_lost.sum() > max(max_removed * len(held), 1):
+        raise InputError(
+            f"--sync would remove {is_lost.sum():,} of {len(held):,} photos, which {dataset.name} "
+            "lacks. To add new photos, leave --sync out. If the table is whole, confirm with "
+            "--max-removed 1. Nothing was changed."
+        )
 
 
 def drop_taken_down(record: Record, dataset: Dataset) -> Dataset | None:
@@ -101,7 +106,10 @@ def drop_taken_down(record: Record, dataset: Dataset) -> Dataset | None:
 def restore_all(record: Record, dataset: Dataset) -> Record:
     """Lift the takedowns of the dataset's photos and users."""
     photos = _contents(dataset)
-    record = record.undo("content", np.append(photos["checksum"], photos["vector"]))
+    content = record.held("content")
+    content = content[content.index.isin(np.append(photos["checksum"], photos["vector"]))]
+    record = record.undo("content", content.index)
+    record = record.undo("fingerprint", content["name"].astype(np.uint64))
     return record.without_takedowns(dataset.photo_ids, dataset.user_ids)
 
 
@@ -110,7 +118,7 @@ def _contents(dataset: Dataset) -> pd.DataFrame:
     return listing_of(dataset).assign(checksum=checksums.to_numpy(np.uint64))
 
 
-def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel, pd.Series, int]:
+def _merge(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel, pd.Series, int]:
     """Return the model with the dataset's photos, the items affected, and the changes' count."""
     held, offered = model.catalogue, listing_of(dataset)
     place = pd.Index(held["key"]).get_indexer(offered["key"])
@@ -125,7 +133,7 @@ def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel
         )
     is_fresh = ~is_held | _has_new_vector(model, dataset, earlier, is_held)
     listed = earlier.assign(
-        **offered[["photo", "item", "author", "address", "key"]],
+        **offered[["photo", "item", "author", "address", "caption", "key"]],
         vector=offered["vector"].where(is_fresh, earlier["vector"]),
         folder=_folders(offered, earlier["folder"].where(is_held, offered["folder"])),
         in_history=earlier["in_history"] | ~is_held,
@@ -138,11 +146,38 @@ def _merged(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel
 
     absent = held[np.bincount(place[is_held], minlength=len(held)) == 0]
     kept, dropped = (absent[:0], absent) if sync else (absent, absent[:0])
-    model = replace(model, catalogue=by_item(pd.concat([listed, kept]).sort_values("row")))
+    flaws = _flaws_of_unlisted(kept, held)
+    catalogue = pd.concat([listed, kept.assign(flaw=flaws)], ignore_index=True)
+    # A table of a few new uploads may come without the names.
+    names = catalogue["item"].map(dataset.item_names).astype("str").fillna(catalogue["item_name"])
+    names = names.groupby(catalogue["item"]).transform("max").astype("str")
+    model = replace(model, catalogue=by_item(catalogue.assign(item_name=names).sort_values("row")))
     if is_fresh.any():
         model = _with_rows(model, dataset.features.of(is_fresh))
-    items = pd.concat([listed["item"][is_touched], earlier["item"][is_moved], dropped["item"]])
-    return model, items, int((is_changed & is_held).sum())
+    lost = kept[flaws != kept["flaw"]]
+    items = pd.concat(
+        [part["item"] for part in (listed[is_touched], earlier[is_moved], dropped, lost)]
+    )
+    return model, items, int((is_changed & is_held).sum()) + len(lost)
+
+
+def _flaws_of_unlisted(unlisted: pd.DataFrame, held: pd.DataFrame) -> pd.Series:
+    """`embed` sees only the table's photos, so note here which of the others' files have gone.
+
+    A folder in which none of the model's files is left may just be out of reach.
+    """
+    flaws, had_file = unlisted["flaw"].copy(), held[held["checksum"] != 0]
+    for folder in unlisted["folder"].unique():
+        paths = _paths(had_file[had_file["folder"] == folder])
+        paths = paths[~paths.map(is_url).astype(bool)]
+        if (is_there := pd.Series(_may_lie_in(folder, paths), paths.index)).any():
+            is_there = is_there[is_there.index.isin(unlisted.index)]
+            flaws[is_there.index] = flaws[is_there.index].replace(GONE, "").where(is_there, GONE)
+    return flaws
+
+
+def _paths(photos: pd.DataFrame) -> pd.Series:
+    return photos["address"].where(photos["address"] != "", photos["photo"])
 
 
 def _blank(column: pd.Series) -> object:
@@ -189,8 +224,7 @@ def _has_new_vector(
 def _folders(offered: pd.DataFrame, earlier: pd.Series) -> pd.Series:
     """Follow a folder that has moved, but not a new table whose pictures lie in the old one."""
     folders, now = offered["folder"].copy(), Path(offered["folder"].iloc[0])
-    paths = offered["address"].where(offered["address"] != "", offered["photo"])
-    for then, moved in paths[folders != earlier].groupby(earlier):
+    for then, moved in _paths(offered)[folders != earlier].groupby(earlier):
         stays = [
             n
             for n, path in moved[_may_lie_in(str(then), moved)].items()
@@ -202,24 +236,15 @@ def _folders(offered: pd.DataFrame, earlier: pd.Series) -> pd.Series:
 
 def _may_lie_in(folder: str, paths: pd.Series) -> BoolArray:
     """Ids need not be files at all, and a folder's listing tells that far quicker than a search."""
-    listings: dict[str, set[str]] = {}
-    found = []
-    for path in paths.tolist():
-        parent, _, name = path.rpartition("/")
-        if parent not in listings:
-            listings[parent] = _names_in(folder, parent)
-        found.append(_plain(name) in listings[parent])
-    return np.array(found, bool)
+    names_in = cache(partial(_names_in, folder))
+    parts = (path.rpartition("/") for path in paths.tolist())
+    return np.array([_plain(name) in names_in(parent) for parent, _, name in parts], bool)
 
 
 def _names_in(folder: str, parent: str) -> set[str]:
-    for spelt in dict.fromkeys(
-        [parent, *(unicodedata.normalize(f, parent) for f in ("NFC", "NFD"))]
-    ):
-        try:
-            return set(map(_plain, os.listdir(f"{folder}/{spelt}")))  # noqa: PTH208
-        except (OSError, ValueError):
-            continue
+    for spelt in (parent, *(unicodedata.normalize(form, parent) for form in ("NFC", "NFD"))):
+        with suppress(OSError, ValueError):
+            return {_plain(path.name) for path in Path(folder, spelt).iterdir()}
     return set()
 
 

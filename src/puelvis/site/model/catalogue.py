@@ -22,6 +22,8 @@ from puelvis.site.picks.stages import default_stages, precompute
 
 BLANK = {
     "address": "",
+    "caption": "",
+    "item_name": "",
     "vector": np.uint64(0),
     "flaw": "",
     "pixels": np.uint64(0),
@@ -34,16 +36,20 @@ BLANK = {
     "colour": np.float32("nan"),
     "appeal": np.float32("nan"),
     "person": np.float32("nan"),
+    "text": np.float32("nan"),
     "allowed": True,
     "avoided": False,
     "demoted": False,
     "pinned": np.int64(0),
     "time": np.nan,
     "typicality": np.float32(0),
+    "support": np.float32(0),
+    "witnesses": np.int32(0),
     "cluster": np.int32(0),
     "duplicates": np.int32(0),
 }
 """The columns that a photo starts with."""
+GONE = "gone"
 HALVED_FROM = 200_000
 """Photos, from which a model of ids is kept in half precision."""
 _MAX_CHANGED = 0.1
@@ -52,13 +58,19 @@ _MAX_CHANGED = 0.1
 
 def listing_of(dataset: Dataset) -> pd.DataFrame:
     """Return what identifies each of the dataset's photos, in its order."""
-    triads = dataset.triads().rename(columns={"user": "author"})
-    return triads[["photo", "item", "author"]].assign(
-        address=dataset.addresses.where(dataset.addresses != dataset.photo_ids, ""),
-        folder=str(dataset.folder.resolve()),
-        key=keys_of(dataset.photo_ids),
-        vector=dataset.hashes,
-    )
+    columns = {
+        "photo": dataset.photo_ids,
+        "item": dataset.item_ids[dataset.item],
+        "author": dataset.user_ids[dataset.user],
+        "address": dataset.addresses.where(dataset.addresses != dataset.photo_ids, ""),
+        "folder": str(dataset.folder.resolve()),
+        "caption": dataset.captions,
+        "item_name": dataset.item_names.reindex(dataset.item_ids, fill_value="").array[
+            dataset.item
+        ],
+    }
+    table = pd.DataFrame(columns, dtype="str")
+    return table.assign(key=keys_of(dataset.photo_ids), vector=dataset.hashes)
 
 
 def by_item(catalogue: pd.DataFrame) -> pd.DataFrame:
@@ -83,6 +95,7 @@ def assemble(
     listing, rows = listing_of(dataset), np.arange(len(dataset))
     is_read = np.isin(rows, fold.history)
     columns = {**BLANK, **photo_attributes(dataset), **listing}
+    columns["allowed"] = columns["flaw"] != GONE
     catalogue = by_item(listing.assign(**columns, row=rows, in_history=is_read, trained=is_read))
     users = dataset.user_ids[train.dataset_users] if scorer.reads_id else []
     keys = listing["key"].to_numpy()

@@ -13,11 +13,11 @@ from filelock import FileLock
 from puelvis.compat.saved_models import format_1_files, format_1_leftovers
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
-from puelvis.io.files import check_format, check_writable, read_json
+from puelvis.io.files import check_format, check_writable, copy_owner, read_json
 
 log = logging.getLogger(__name__)
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 _LOCK = ".lock"
 _OUR_KEYS = {"written_by", "generation", "settings", "sha256", "about"}
@@ -96,6 +96,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Keep other writers out. Readers need no lock."""
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / _LOCK, is_singleton=True):
+        copy_owner(folder, folder / _LOCK)
         yield
 
 

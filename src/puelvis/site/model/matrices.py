@@ -1,21 +1,28 @@
-"""The large arrays of a saved model, a row a photo. They are mapped, so processes share them.
+"""The large arrays of a saved model, with a row for each photo.
 
 New rows go to the end of the file, where no reader of an earlier generation looks. The header and
 the checksum stay those of the first rows, and the manifest counts and checks the rest.
 """
 
 import hashlib
+import io
 import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from filelock import FileLock
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.data.features import CHUNK
+from puelvis.io.files import atomic
 
+Reader = Callable[[Path], np.ndarray]
 _MAX_GROWTH = 0.1
 
 
@@ -62,20 +69,43 @@ def append_rows(path: Path, matrix: FloatArray, held: int) -> dict[str, Any]:
     return {"rows": len(plain) - len(first), "checksum": digest(plain[len(first) :])}
 
 
-def read_rows(path: Path, checksum: str | None, added: dict[str, Any] | None) -> FloatArray:
-    """Map the file. Without a `checksum`, its first rows are taken on trust."""
-    first = _first_rows(path)
-    shape = len(first) + (added["rows"] if added else 0), first.shape[1]
+def map_file(path: Path) -> np.ndarray:
+    """The quickest way to a file's bytes. The process dies if another one truncates the file."""
+    return np.asarray(np.memmap(path, np.uint8, "c"))  # Torch takes no read-only array.
+
+
+def copy_file(shared: Path | None, path: Path) -> np.ndarray:
+    """The safe way: read it into memory, or map a copy that processes share through a folder."""
+    if shared is None:
+        return np.fromfile(path, np.uint8)
+    part, status = path.name.partition("-")[0], path.stat()
+    copy = shared / f"{path.stem}-{status.st_size}-{status.st_ctime_ns}"
+    with FileLock(shared / f".{part}.lock"):
+        for outdated in set(shared.glob(f"{part}-*")) - {copy}:
+            with suppress(PermissionError):  # Windows keeps a file while any process maps it.
+                outdated.unlink()
+        if not copy.exists():
+            with atomic(copy) as scratch:
+                shutil.copyfile(path, scratch)
+        return map_file(copy)
+
+
+def read_rows(
+    path: Path, read: Reader, checksum: str | None, added: dict[str, Any] | None
+) -> FloatArray:
+    """Without a `checksum`, the first rows are taken on trust."""
     try:
-        # Copy-on-write, since torch takes no read-only array.
-        matrix = np.asarray(np.memmap(path, first.dtype, "c", first.offset, shape))
-    except ValueError as error:
+        data = read(path)
+        np.lib.format.read_magic(header := io.BytesIO(data[:4096].tobytes()))
+        (count, width), _, dtype = np.lib.format.read_array_header_1_0(header)
+        shape = count + (added["rows"] if added else 0), width
+        matrix: FloatArray = np.ndarray(shape, dtype, data.data, header.tell())
+    except (ValueError, TypeError, SyntaxError) as error:
         raise damaged(path, str(error)) from error
-    if checksum:
-        state = hashlib.sha256(np.memmap(path, np.uint8, "r", 0, first.offset + first.nbytes).data)
-        if state.hexdigest() != checksum:
-            raise damaged(path)
-    if added and digest(matrix[len(first) :]) != added["checksum"]:
+    first = data[: header.tell() + matrix[:count].nbytes]
+    if checksum and hashlib.sha256(first.data).hexdigest() != checksum:
+        raise damaged(path)
+    if added and digest(matrix[count:]) != added["checksum"]:
         raise damaged(path)
     return matrix
 

@@ -1,6 +1,6 @@
 """Everything that explaining needs, in memory. It holds no raw feature vector."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from puelvis.core.arrays import FloatArray
+from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError
+from puelvis.data.features import CHUNK
+from puelvis.geometry.direction import cosines
 from puelvis.geometry.projection import Projection
 from puelvis.models.base import Scorer
 from puelvis.site.model.policy import Policy
@@ -23,6 +25,8 @@ class Part(NamedTuple):
     path: Path
     checksum: str
     value: Any
+    added: Any = None
+    """Of a matrix: what the manifest notes of the rows that were appended."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,9 @@ class SavedModel:
     """A photo a row, sorted by item.
 
     From the dataset: `photo`, `item`, `author`; its `address`, where that is not its id, and the
-    `folder` that a path starts from; whether it is `in_history` of its author, and was `trained`
-    on; hashes of its id (`key`) and `vector`; and its attributes, such as `flaw` and `appeal`.
+    `folder` that a path starts from; its `caption` and `item_name`; whether it is `in_history` of
+    its author, and was `trained` on; hashes of its id (`key`) and `vector`; and its attributes,
+    such as `flaw` and `appeal`.
     From the record: whether it is `allowed`, `avoided` or `demoted`, and how lately `pinned`.
     From the policy: its `time`, and each `boost_N`. The rest is what the stages precompute.
     """
@@ -56,7 +61,7 @@ class SavedModel:
     policy: Policy = field(default_factory=Policy)
     stages: tuple[dict[str, Any], ...] = ()
     """The pipeline of picks with its weights, so that later defaults never change the answers."""
-    rules: Mapping[str, Line] = field(default_factory=dict)
+    rules: Mapping[str, tuple[Line, ...]] = field(default_factory=dict)
     topics: Mapping[str, Line] = field(default_factory=dict)
     """Like `rules`: those of the record, as this model's encoder sees them."""
     learnt: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -78,6 +83,25 @@ class SavedModel:
     def can_learn_rules(self) -> bool:
         """Version 0.1 fitted no projection, and its stand-in knows nothing of the encoder."""
         return self.projection.photos > 0
+
+    def margins(self, lines: Sequence[Line], rows: IntArray | None = None) -> FloatArray:
+        """Return how far the catalogue's photos, or some `rows`, lie beyond the nearest line."""
+        rows = self.catalogue["row"].to_numpy() if rows is None else rows
+        found = np.full(len(rows), -np.inf)
+        for stored, threshold in lines:
+            direction = self.projection.from_encoder(np.array(stored))
+            for span in spans(len(rows), CHUNK):
+                content = self.projection.content(self.embeddings[rows[span]])
+                found[span] = np.maximum(found[span], cosines(content, direction) - threshold)
+        return found
+
+    def equals(self, other: "SavedModel") -> bool:
+        """Tell whether an edit has left the policy, the record and the catalogue as they were."""
+        return (
+            self.policy.model_dump() == other.policy.model_dump()
+            and not self.record.since(other.record)
+            and self.catalogue.equals(other.catalogue)
+        )
 
 
 def check_encoder(ours: str | None, theirs: str | None) -> None:

@@ -22,11 +22,13 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.io.files import check_format
 
-FORMAT = 1
+FORMAT = 2
 Kind = Literal[
-    "photo",  # A takedown, by the key of the photo's id.
+    "photo",  # A takedown, by the key of the photo's id. A copy's name is its original's key.
     "content",  # The same, by a hash of its file or its vector. The name is the photo's key.
+    "fingerprint",  # What tells an altered copy, by the photo's key. The name is its author's key.
     "user",  # A forgotten user.
+    "erased",  # A photo of a forgotten user, whose key is the name.
     "mark",  # A photo or a user, as formats 1 and 2 hashed them.
     "condition",  # One of --show-if.
     "rejected",  # A photo that fails the named condition.
@@ -36,8 +38,10 @@ Kind = Literal[
     "feedback",
 ]
 TAKEDOWNS: tuple[Kind, ...] = ("photo", "content", "user", "mark")
+_HIDING: tuple[Kind, ...] = (*TAKEDOWNS, "fingerprint", "condition", "rejected", "rule")
+_UUID = r"(?i)^(?:0x|\{)?([0-9a-f]{8})" + "-?([0-9a-f]{4})" * 3 + r"-?([0-9a-f]{12})\}?$"
 Ids: TypeAlias = Sequence[str] | pd.Series | pd.Index
-Line = tuple[tuple[float, ...], float]
+Line = tuple[Sequence[float], float]
 """A direction in the encoder's terms, and the cosine above which a photo is of that kind."""
 Vectors = tuple[tuple[float, ...], ...]
 
@@ -50,6 +54,15 @@ def keys_of(ids: Iterable[str]) -> IntArray:
     return pd.util.hash_array(np.array(ids, dtype=object), categorize=False)
 
 
+def user_keys(users: Ids) -> IntArray:
+    """Hash users' ids, alike for all the ways in which a database or a log spells one."""
+    ids = pd.Series(users, dtype="str").str.strip()
+    ids = ids.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    ids = ids.str.replace(r'^ObjectId\("?(\w+)"?\)$', r"\1", regex=True)
+    uuids = ids.str.replace(_UUID, r"\1-\2-\3-\4-\5", regex=True).str.lower()
+    return keys_of(uuids.where(ids.str.match(_UUID), ids))
+
+
 @dataclass(frozen=True)
 class Rule:
     """A kind of photo, taught by examples or words. A topic is stored as one too."""
@@ -59,6 +72,8 @@ class Rule:
     direction: tuple[float, ...] = ()
     """In the encoder's terms, so that any model of that encoder can apply it."""
     threshold: float = 0
+    more_lines: tuple[Line, ...] = ()
+    """A rule of a few examples has a line for each, and catches what any of them does."""
     examples: tuple[int, ...] = ()
     """The keys of the catalogue's photos that it was taught."""
     kept: tuple[int, ...] = ()
@@ -79,6 +94,10 @@ class Rule:
     def to_json(self) -> bytes:
         return _JSON.dump_json(self)
 
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        return (self.direction, self.threshold), *self.more_lines
+
     def fits(self, encoder: str | None, features: int) -> bool:
         return features == len(self.direction) and (
             self.encoder == encoder or None in (self.encoder, encoder)
@@ -98,7 +117,7 @@ def among(keys: IntArray, some: Sequence[int]) -> BoolArray:
 
 
 def _entries(
-    keys: IntArray, times: IntArray, holds: bool, name: object, data: bytes
+    keys: IntArray, times: IntArray, holds: bool, name: object, data: object
 ) -> pd.DataFrame:
     table = pd.DataFrame({"time": times, "holds": holds, "name": name, "data": data}, keys)
     return table.astype({"name": "str", "data": object})
@@ -117,6 +136,10 @@ class Record:
     def __len__(self) -> int:
         return sum(map(len, self.tables.values()))
 
+    @property
+    def latest(self) -> int:
+        return max((int(table["time"].iloc[-1]) for table in self.tables.values()), default=0)
+
     def held(self, kind: Kind) -> pd.DataFrame:
         table = self.tables.get(kind, _NONE)
         return table[table["holds"]]
@@ -133,7 +156,7 @@ class Record:
         kind: Kind,
         keys: IntArray | pd.Series | pd.Index,
         name: str | Ids | np.ndarray = "",
-        data: bytes = b"",
+        data: bytes | list[bytes] = b"",
         *,
         holds: bool = True,
         at: int | None = None,
@@ -141,8 +164,7 @@ class Record:
         """Add decisions. They are later than all the others, even where a clock is wrong."""
         if not len(keys):
             return self
-        latest = max((int(table["time"].iloc[-1]) for table in self.tables.values()), default=0)
-        start = max(time.time_ns(), latest + 1)
+        start = max(time.time_ns(), self.latest + 1)
         times = np.full(len(keys), at) if at else start + np.arange(len(keys))
         names = name if isinstance(name, str) else np.asarray(name, object)
         table = _entries(np.asarray(keys, np.uint64), times, holds, names, data)
@@ -169,6 +191,17 @@ class Record:
             (kind, table[table["holds"] | ~self.holds(kind, table.index)])
             for kind, table in other.tables.items()
         )
+
+    def overruled_by(self, unseen: "Record") -> "Record":
+        """Merge decisions whose makers had not seen ours. Clocks may differ, so hiding wins."""
+        record = self | unseen
+        for kind in _HIDING:
+            lost = (held := unseen.held(kind))[~record.holds(kind, held.index)]
+            record = record.decide(kind, lost.index, lost["name"], lost["data"].tolist())
+        return record
+
+    def after(self, moment: float) -> "Record":
+        return _of((kind, table[table["time"] > moment]) for kind, table in self.tables.items())
 
     def since(self, other: "Record") -> "Record":
         """Return the entries that another copy lacks."""
@@ -204,7 +237,8 @@ class Record:
         if not len(self.forgotten):
             return np.zeros(len(users), bool)
         codes, distinct = pd.factorize(pd.Series(users, dtype="str"))
-        found = self.holds("user", keys_of(distinct)) | self._marks("author", distinct)
+        found = self.holds("user", user_keys(distinct)) | self._marks("author", distinct)
+        found |= self.holds("user", keys_of(distinct))  # Format 1 hashed an id as it was spelt.
         return np.append(found, False)[codes]  # A null id has the code -1.
 
     def bars(self, photos: pd.DataFrame) -> BoolArray:
@@ -231,9 +265,13 @@ class Record:
         return record.decide("photo", photos["key"])
 
     def without_takedowns(self, photos: Ids = (), users: Ids = ()) -> "Record":
-        keys, content = keys_of(photos), self.held("content")
-        theirs = content.index[content["name"].astype(np.uint64).isin(keys)]
-        record = self.undo("photo", keys).undo("content", theirs).undo("user", keys_of(users))
+        """Let photos, their copies, and users in again. What was erased does not come back."""
+        keys, record = keys_of(photos), self.erase_forgotten()
+        theirs = np.append(keys_of(users), user_keys(users))
+        for kind in ("content", "photo", "erased"):
+            names, lifted = self.held(kind)["name"], theirs if kind == "erased" else keys
+            record = record.undo(kind, names.index[names.isin(lifted.astype(str))])
+        record = record.undo("photo", keys).undo("fingerprint", keys).undo("user", theirs)
         if len(self.held("mark")):
             marks = np.append(mark_keys("photo", photos), mark_keys("author", users))
             return record.undo("mark", marks)
@@ -271,7 +309,8 @@ class Record:
     @property
     def feedback(self) -> dict[str, pd.DataFrame]:
         """The tables of feedback, less the rows of forgotten users. Each call reads them anew."""
-        return {name: self._less_forgotten(table) for name, table in self._feedback()}
+        tables = {name: pd.read_parquet(io.BytesIO(data)) for name, data in self._data("feedback")}
+        return {name: self._less_forgotten(table) for name, table in tables.items()}
 
     def with_feedback(self, name: str, table: pd.DataFrame | None) -> "Record":
         if table is None:
@@ -279,15 +318,21 @@ class Record:
         return self.with_named("feedback", name, self._less_forgotten(table).to_parquet())
 
     def with_forgotten(self, users: Ids) -> "Record":
-        """Forget users, and erase their rows of feedback."""
-        record = self.decide("user", keys_of(users))
-        for name, table in self._feedback():
-            if len(record._less_forgotten(table)) < len(table):
-                record = record.with_feedback(name, table)
-        return record
+        return self.decide("user", user_keys(users)).erase_forgotten()
 
-    def _feedback(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        return ((name, pd.read_parquet(io.BytesIO(data))) for name, data in self._data("feedback"))
+    def erase_forgotten(self) -> "Record":
+        """Erase the forgotten users' rows of feedback, and the fingerprints of their photos."""
+        if not len(self.forgotten):
+            return self
+        authors = self.held("fingerprint")["name"].astype(np.uint64)
+        record = self.undo("fingerprint", authors.index[authors.isin(self.forgotten)])
+        for key, moment, _, name, data in self.held("feedback").itertuples():
+            table = pd.read_parquet(io.BytesIO(data))
+            if len(kept := self._less_forgotten(table)) < len(table):
+                # Only just later, so that it replaces this table but no newer one elsewhere.
+                keys = np.array([key], np.uint64)
+                record = record.decide("feedback", keys, name, kept.to_parquet(), at=moment + 1)
+        return record
 
     def _less_forgotten(self, table: pd.DataFrame) -> pd.DataFrame:
         if "user" not in table:
@@ -319,9 +364,8 @@ class Record:
     @cached_property
     def size(self) -> int:
         """About how many bytes it takes."""
-        return 32 * len(self) + sum(
-            len(data) for kind in ("rule", "topic", "feedback") for _, data in self._data(kind)
-        )
+        kinds: list[Kind] = ["rule", "topic", "feedback", "fingerprint"]
+        return 32 * len(self) + sum(len(data) for kind in kinds for data in self.held(kind)["data"])
 
 
 def _of(tables: Iterable[tuple[Kind, pd.DataFrame]]) -> Record:
@@ -336,11 +380,11 @@ def next_segment(stored: Sequence[Record], record: Record) -> tuple[int, Record]
     """Return how many of the stored segments to keep, and the one to write after them.
 
     A segment is kept while it is over twice as large as what follows it. So there are few, and
-    the large ones are seldom written again. Replaced feedback goes at once: it may be personal.
+    the large ones are seldom written again. What may be personal goes once it is replaced.
     """
     kept = len(stored)
     for number, segment in reversed([*enumerate(stored)]):
-        if segment.only("feedback").in_force().since(record):
+        if segment.only("feedback", "fingerprint").in_force().since(record):
             kept = number
     while True:
         rest = record.since(merged(stored[:kept]))

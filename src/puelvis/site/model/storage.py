@@ -6,7 +6,9 @@ embeddings is called `looks`, and that of their projection `space`.
 
 import json
 import os
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,11 +21,13 @@ import torch
 
 from puelvis.compat.saved_models import format_1_generation, read_encoded, upgrade_manifest
 from puelvis.compat.taste_0_1 import completed
+from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
 from puelvis.core.settings import Settings
 from puelvis.core.version import __version__
 from puelvis.geometry.projection import Projection
+from puelvis.io.files import copy_owner
 from puelvis.models import model_class
 from puelvis.models.base import Scorer
 from puelvis.site.model import folder as folders
@@ -32,7 +36,7 @@ from puelvis.site.model.catalogue import changes_since, with_changes
 from puelvis.site.model.folder import FORMAT, MANIFEST, check_target, locked, read_manifest
 from puelvis.site.model.model import Part, SavedModel
 from puelvis.site.model.policy import Policy
-from puelvis.site.model.record import Record, merged, next_segment
+from puelvis.site.model.record import Line, Record, merged, next_segment
 
 Writer = Callable[[BinaryIO], object]
 _OF_THE_PROJECTION = ("content_width", "takes_root", "same_shot", "photos")
@@ -64,6 +68,9 @@ def save(model: SavedModel, folder: Path) -> str:
             }
             text = json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode()
             scratch = _write(folder / f"manifest-{generation}.json", lambda file: file.write(text))
+            if replaced:  # rsync skips a file whose size and time, in seconds, are unchanged.
+                moment = max(time.time(), (folder / MANIFEST).stat().st_mtime + 1)
+                os.utime(scratch, (moment, moment))
             scratch.replace(folder / MANIFEST)
         finally:
             folders.sweep(folder, check_target(folder))
@@ -82,8 +89,6 @@ def _describe(model: SavedModel) -> dict[str, Any]:
         "policy": model.policy.model_dump(),
         "stages": list(model.stages),
         "space": space,
-        "rules": dict(model.rules),
-        "topics": dict(model.topics),
     }
 
 
@@ -95,11 +100,14 @@ def _plan(
     arrays, projection = {"encoded": model.encoded.numpy()}, None
     if model.can_learn_rules:  # A stand-in and its embeddings are made anew by each load.
         arrays["looks"], projection = model.embeddings, model.projection
+    topics = {name: [line] for name, line in model.topics.items()}
     for name, value, write in [
         ("weights.safetensors", model.scorer, partial(_write_weights, model)),
         ("users.parquet", model.users, partial(_write_table, model.users.to_frame("user"))),
         ("space.safetensors", projection, partial(_write_projection, model)),
         ("learnt.safetensors", model.learnt or None, partial(_write_arrays, model.learnt)),
+        ("rules.safetensors", model.rules or None, partial(_write_lines, model.rules)),
+        ("topics.safetensors", model.topics or None, partial(_write_lines, topics)),
     ]:
         if (part := name.split(".")[0]) in stored and stored[part].value is value:
             kept.append(part)
@@ -111,7 +119,7 @@ def _plan(
         name in stored and matrices.can_hold(stored[name].path, arrays[name]) for name in arrays
     ):
         for name, matrix in arrays.items():
-            added[name] = matrices.append_rows(stored[name].path, matrix, stored[name].value)
+            added[name] = matrices.append_rows(stored[name].path, matrix, len(stored[name].value))
             kept.append(name)
     else:
         # In the catalogue's order, an item is one slice, and no unlisted row is left.
@@ -142,6 +150,7 @@ def _write(path: Path, write: Writer) -> Path:
         write(file)
         file.flush()
         os.fsync(file.fileno())
+    copy_owner(path.parent, path)
     return path
 
 
@@ -161,6 +170,15 @@ def _write_arrays(arrays: Mapping[str, np.ndarray], file: BinaryIO) -> None:
     file.write(safetensors.numpy.save({n: np.asarray(a, order="C") for n, a in arrays.items()}))
 
 
+def _write_lines(lines: Mapping[str, Sequence[Line]], file: BinaryIO) -> None:
+    """Each line is a row: its direction, and then its threshold. Numbers keep the names' order."""
+    arrays = {
+        f"{number:06} {name}": np.array([np.append(*line) for line in lines[name]])
+        for number, name in enumerate(lines)
+    }
+    _write_arrays(arrays, file)
+
+
 def _write_table(table: pd.DataFrame, file: BinaryIO) -> None:
     repeating = list(table.columns.intersection(["item", "folder", "flaw"]))
     table.to_parquet(
@@ -169,14 +187,18 @@ def _write_table(table: pd.DataFrame, file: BinaryIO) -> None:
 
 
 def load(
-    folder: Path, *, earlier: SavedModel | None = None, check_arrays: bool = True
+    folder: Path,
+    *,
+    earlier: SavedModel | None = None,
+    check_arrays: bool = True,
+    read_array: matrices.Reader = matrices.map_file,
 ) -> SavedModel:
     """Read a model, and take what has not changed from an `earlier` generation of it.
 
-    The large arrays are mapped. An edit that leaves them alone need not `check_arrays`.
+    An edit that leaves the large arrays alone need not `check_arrays`.
     """
-    known = earlier.stored if earlier else {}
-    return _in_one_generation(folder, read_manifest, partial(_load, known, check_arrays))
+    read = partial(_load, earlier.stored if earlier else {}, check_arrays, read_array)
+    return _in_one_generation(folder, read_manifest, read)
 
 
 def read_record(folder: Path) -> Record:
@@ -184,6 +206,9 @@ def read_record(folder: Path) -> Record:
 
     def read(folder: Path, manifest: dict[str, Any]) -> Record:
         if upgrade.lacks_record(manifest):
+            if manifest.get("rules"):  # Only the whole model tells what each rule hid.
+                with suppress(InputError):
+                    return load(folder, check_arrays=False).record
             return upgrade.record_of(folder, manifest)
         return merged(
             Record.read(_checked(folder, manifest, n)) for n in _segments(manifest["files"])
@@ -213,32 +238,33 @@ def _checked(folder: Path, manifest: Mapping[str, Any], part: str) -> Path:
 
 
 def _load(
-    known: Mapping[str, Part], check_arrays: bool, folder: Path, manifest: dict[str, Any]
+    known: Mapping[str, Part],
+    check_arrays: bool,
+    read_array: matrices.Reader,
+    folder: Path,
+    manifest: dict[str, Any],
 ) -> SavedModel:
     files, checksums, stored = folders.files_of(manifest), manifest["sha256"], dict[str, Part]()
+    added, current = manifest.get("added", {}), upgrade_manifest(manifest)
 
-    def is_known(part: str) -> bool:
-        return part in known and known[part][:2] == (folder / files[part], checksums[part])
-
-    def read(part: str, reader: Callable[[Path], Any]) -> Any:
+    def read(part: str, reader: Callable[[Path], Any], *, check: bool = True) -> Any:
         if part not in files:
             return None
-        value = known[part].value if is_known(part) else reader(_checked(folder, manifest, part))
-        stored[part] = Part(folder / files[part], checksums[part], value)
-        return value
+        found = Part(folder / files[part], checksums[part], None, added.get(part))
+        if part in known and known[part]._replace(value=None) == found:
+            stored[part] = known[part]
+        else:
+            path = _checked(folder, manifest, part) if check else found.path
+            stored[part] = found._replace(value=reader(path))
+        return stored[part].value
 
-    def matrix(part: str) -> Any:
-        if not files.get(part, "").endswith(".npy"):
+    def matrix(part: str) -> FloatArray:
+        if not files[part].endswith(".npy"):
             return read(part, read_encoded)
-        checksum = checksums[part] if check_arrays and not is_known(part) else None
-        rows = matrices.read_rows(
-            folder / files[part], checksum, manifest.get("added", {}).get(part)
-        )
-        stored[part] = Part(folder / files[part], checksums[part], len(rows))
-        return rows
+        rest = read_array, checksums[part] if check_arrays else None, added.get(part)
+        return read(part, lambda path: matrices.read_rows(path, *rest), check=False)
 
     users = read("users", lambda path: pd.read_parquet(path)["user"])
-    current = upgrade_manifest(manifest)
     scorer = read("weights", partial(_read_scorer, manifest, len(users)))
     encoded = matrix("encoded")
     catalogue = with_changes(read("catalogue", pd.read_parquet), read("changes", pd.read_parquet))
@@ -261,8 +287,8 @@ def _load(
         record=merged(read(name, Record.read) for name in _segments(files)),
         policy=Policy.of(manifest.get("policy", {})),
         stages=tuple(current["stages"]),
-        rules=_lines(current["rules"]),
-        topics=_lines(current["topics"]),
+        rules=read("rules", _read_lines) or current["rules"],
+        topics=read("topics", _read_topics) or current["topics"],
         learnt=read("learnt", _arrays) or {},
         id=manifest["generation"],
         stored=stored,
@@ -286,5 +312,12 @@ def _arrays(path: Path) -> dict[str, Any]:
     return safetensors.numpy.load(path.read_bytes())
 
 
-def _lines(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: (tuple(direction), threshold) for name, (direction, threshold) in stored.items()}
+def _read_lines(path: Path) -> dict[str, tuple[Line, ...]]:
+    return {
+        name.partition(" ")[2]: tuple((row[:-1], float(row[-1])) for row in rows)
+        for name, rows in sorted(_arrays(path).items())
+    }
+
+
+def _read_topics(path: Path) -> dict[str, Line]:
+    return {name: lines[0] for name, lines in _read_lines(path).items()}

@@ -64,6 +64,7 @@ def record_of(folder: Path, manifest: Mapping[str, Any]) -> Record:
     which are in nanoseconds, and a later version's after an earlier one's.
     """
     at = int(manifest["about"].get("trained_at", 1) * 1000)
+    at += "version" in manifest["about"]  # A registered name was taught through its served copy.
     record = Record().decide("mark", as_keys(manifest["about"].get("removed", ())), at=1)
     for rule in manifest.get("rules", ()):
         name = rule["name"]
@@ -92,11 +93,17 @@ def complete(model: SavedModel, folder: Path, manifest: Mapping[str, Any]) -> Sa
         model = replace(model, catalogue=model.catalogue.assign(**terms))
     record = record_of(folder, manifest)
     rules = [rule for rule in record.rules.values() if rule.fits(model.encoder, model.features)]
+    hidden = model.catalogue[model.catalogue["avoided"]]
+    for rule in rules:  # They did not list their matches, which another training could let through.
+        margins = model.margins(rule.lines, hidden["row"].to_numpy())
+        caught = replace(rule, matches=tuple(hidden["key"][margins >= 0].tolist()))
+        at = int(record.held("rule")["time"].iloc[0])
+        record = record.decide("rule", keys_of([rule.name]), rule.name, caught.to_json(), at=at)
     reusable = model.stored.keys() - {"catalogue"} if format_of(manifest) == 2 else ()
     return replace(
         model,
         about={"trained_at": model.stored["weights"].path.stat().st_mtime} | model.about,
         record=record,
-        rules={rule.name: (rule.direction, rule.threshold) for rule in rules},
+        rules={rule.name: rule.lines for rule in rules},
         stored={part: model.stored[part] for part in reusable},
     )

@@ -2,24 +2,27 @@
 
 import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError
-from puelvis.site.feedback.learner import fitted, scored
+from puelvis.core.errors import InputError, some
+from puelvis.site.feedback.learner import refit, score_new_photos
+from puelvis.site.model import storage
+from puelvis.site.model.catalogue import GONE
+from puelvis.site.model.folder import check_target, locked
 from puelvis.site.model.model import SavedModel
-from puelvis.site.model.record import TAKEDOWNS, Line, Record, Rule, among
-from puelvis.site.moderation.rules import line_for, margins
+from puelvis.site.model.record import TAKEDOWNS, Kind, Line, Record, Rule, among, user_keys
+from puelvis.site.moderation.copies import originals_of
+from puelvis.site.moderation.rules import lines_for
 from puelvis.site.picks.stages import precompute
 
 log = logging.getLogger(__name__)
 
-LEARNT_FROM_FORGOTTEN = "learnt_from_forgotten"
-"""Set in a model's `about` once its shared weights have seen a user who is now forgotten."""
 _FORGETTING = {"user", "mark"}
 _ELIGIBILITY = ["allowed", "avoided", "demoted"]
 
@@ -29,84 +32,130 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
 
     `items` are those whose photos the caller has changed.
     """
-    items = pd.Series(dtype="str") if items is None else items
-    new, earlier = record.since(model.record).tables, model.record
-    if not new and not len(items):
+    items, earlier = pd.Series(dtype="str") if items is None else items, model.record
+    if not (changes := record.since(earlier)) and not len(items):
         return model
+    if changes.tables.keys() & {*_FORGETTING, "feedback", "fingerprint"}:
+        record = record.erase_forgotten()
+    record = _with_copies(model, record, changes, items)
+    new = record.since(earlier).tables.keys()
     model = replace(model, record=record, policy=model.policy.but(show_if=record.conditions))
-    if new.keys() & {*TAKEDOWNS}:
+    if new & {*TAKEDOWNS}:
         model, emptied = _without_takedowns(model)
         items = pd.concat([items, emptied])
     has_outdated_rows = len(model.encoded) > len(model.catalogue) or "changes" in model.stored
-    if new.keys() & _FORGETTING and has_outdated_rows:
+    if new & _FORGETTING and has_outdated_rows:
         # Any of those may be theirs. With no stored part to keep, a save leaves them out.
         model = replace(model, stored={})
 
+    if "rule" in new:
+        rules = _lines("rule", model, record.rules, earlier.rules, model.rules)
+        model = replace(model, rules=rules)
+    if "topic" in new:
+        held = {name: (line,) for name, line in model.topics.items()}
+        topics = _lines("topic", model, record.topics, earlier.topics, held)
+        model = replace(model, topics={name: line for name, (line,) in topics.items()})
     before, keys = model.catalogue, model.catalogue["key"]
-    pins = record.held("pin").index
-    columns = {"allowed": ~record.holds("rejected", keys), "pinned": pins.get_indexer(keys) + 1}
-    model = replace(
-        model,
-        catalogue=before.assign(**columns),
-        rules=_lines(model, record.rules, earlier.rules, model.rules),
-        topics=_lines(model, record.topics, earlier.topics, model.topics),
+    catalogue = before.assign(
+        allowed=~record.holds("rejected", keys) & (before["flaw"] != GONE),
+        pinned=record.held("pin").index.get_indexer(keys) + 1,
+        **_rule_columns(model, ("rule" in new) | before["item"].isin(items)),
     )
-    model = _with_rules(model, np.full(len(keys), "rule" in new) | before["item"].isin(items))
+    model = replace(model, catalogue=catalogue)
 
-    differs = (model.catalogue[_ELIGIBILITY] != before[_ELIGIBILITY]).any(axis=1)
+    differs = (catalogue[_ELIGIBILITY] != before[_ELIGIBILITY]).any(axis=1)
     if len(items := pd.concat([items, before["item"][differs]]).drop_duplicates()):
         model = precompute(model, items)
-    if "feedback" in new or (record.names("feedback") and new.keys() & _FORGETTING):
-        return fitted(model, record.feedback)
-    return scored(model) if len(items) else model
+    if "feedback" in new or (record.names("feedback") and new & _FORGETTING):
+        return refit(model, record.feedback)
+    return score_new_photos(model) if len(items) else model
+
+
+def obey_and_save(model: SavedModel, folder: Path, merge: Callable[[Record], Record]) -> SavedModel:
+    """Replace a folder's model. `merge` gets the record that lies there, and gives the new one."""
+    check_target(folder)
+    with locked(folder):
+        model = obey(model, merge(storage.read_record(folder)))
+        return replace(model, id=storage.save(model, folder))
+
+
+def check_rules(model: SavedModel) -> None:
+    """Refuse a model that would let new photos past a rule that hides, before it goes live."""
+    for name, rule in model.record.rules.items():
+        if not rule.soft and name not in model.rules:
+            raise InputError(
+                f"This model cannot apply the rule {name!r}, which was taught under another "
+                "encoder, on photos that it lacks. Teach it again on this model, or lift it with "
+                f"`puelvis avoid MODEL --name {name} --undo`."
+            )
+
+
+def _with_copies(model: SavedModel, record: Record, changes: Record, items: pd.Series) -> Record:
+    """Take down the copies of newly fingerprinted photos, and any copy among changed items."""
+    if not len(record.held("fingerprint")):
+        return record
+    catalogue = model.catalogue
+    undecided = catalogue[~catalogue["key"].isin(record.tables["photo"].index)]
+    changed = undecided[undecided["item"].isin(items)]
+    originals = pd.concat(
+        [originals_of(model, undecided, changes), originals_of(model, changed, record)]
+    )
+    copies = catalogue.loc[originals.index]
+    if len(names := copies["photo"].unique()):
+        log.warning(
+            f"Left out {len(names):,} photos that are copies of ones taken down ({some(names)}). "
+            "`remove-photo --undo` lets one in."
+        )
+    return record.decide("photo", copies["key"], originals.astype(str))
 
 
 def _without_takedowns(model: SavedModel) -> tuple[SavedModel, pd.Series]:
     """Return the model less what the record bars, and the items that lost photos."""
     catalogue, record = model.catalogue, model.record
-    is_theirs, has_row = record.forgets(catalogue["author"]), record.forgets(model.users)
-    if (gone := is_theirs | record.takes_down(catalogue)).all():
+    if (gone := record.bars(catalogue)).all():
         raise InputError("That would leave the model without any photo. Delete its folder instead.")
-    if has_row.any():
+    theirs = catalogue[
+        record.forgets(catalogue["author"]) & ~record.holds("erased", catalogue["key"])
+    ]
+    erased = record.decide("erased", theirs["key"], user_keys(theirs["author"]).astype(str))
+    model = replace(model, record=erased)
+    if (has_row := record.forgets(model.users)).any():
         scorer = copy.deepcopy(model.scorer)
         for table in scorer.user_tables(len(model.users)).values():
             table.weight.data[np.flatnonzero(has_row)] = 0
         model = replace(model, scorer=scorer, users=model.users.mask(has_row))
-    if is_theirs.any() or has_row.any():
-        model = replace(model, about=model.about | {LEARNT_FROM_FORGOTTEN: True})
     left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
     return replace(model, catalogue=left), catalogue["item"][gone]
 
 
 def _lines(
+    kind: Kind,
     model: SavedModel,
     rules: Mapping[str, Rule],
     earlier: Mapping[str, Rule],
-    held: Mapping[str, Line],
-) -> dict[str, Line]:
-    """The line of an unchanged rule is kept, since learning it again would move it."""
-    lines = {}
+    held: Mapping[str, tuple[Line, ...]],
+) -> dict[str, tuple[Line, ...]]:
+    """The lines of an unchanged rule are kept, since learning it again would move them."""
+    found = {}
     for name, rule in rules.items():
         is_same = earlier.get(name) == rule
-        if line := held.get(name) if is_same else line_for(rule, model):
-            lines[name] = line
+        if lines := held.get(name) if is_same else lines_for(kind, rule, model):
+            found[name] = lines
         elif not is_same:
             log.warning(
                 f"This model cannot tell which photos are like those of {name!r}, which was taught "
                 "under another encoder. Teach it again."
             )
-    return lines
+    return found
 
 
-def _with_rules(model: SavedModel, is_due: pd.Series) -> SavedModel:
-    """Mark which of the photos that are due are `avoided` by a rule, or `demoted` by a soft one."""
-    catalogue, due = model.catalogue, np.flatnonzero(is_due)
-    rows, keys = (catalogue[name].to_numpy()[due] for name in ("row", "key"))
+def _rule_columns(model: SavedModel, is_due: pd.Series) -> dict[str, BoolArray]:
+    """Work out which photos that are due are `avoided` by a rule, or `demoted` by a soft one."""
+    catalogue = model.catalogue
     found = {name: (catalogue[name] & ~is_due).to_numpy(copy=True) for name in _ELIGIBILITY[1:]}
-    for name, rule in model.record.rules.items():
-        caught = rule.catches(margins(model, model.rules.get(name), rows), keys)
-        found["demoted" if rule.soft else "avoided"][due] |= caught
-    return replace(model, catalogue=catalogue.assign(**found))
+    for name, caught in caught_by(model, catalogue[is_due]).items():
+        found["demoted" if model.record.rules[name].soft else "avoided"][is_due] |= caught
+    return found
 
 
 def why_hidden(model: SavedModel, photo: str) -> list[str]:
@@ -126,6 +175,8 @@ def hidden_by(model: SavedModel, photos: pd.DataFrame) -> dict[str, int]:
         f"the condition {name!r}" if name else f"the conditions ({conditions})": count
         for name, count in failed.items()
     }
+    if gone := int((photos["flaw"] == GONE).sum()):
+        counts["the loss of its file"] = gone
     for name, caught in caught_by(model, photos[photos["avoided"]]).items():
         if caught.any() and not model.record.rules[name].soft:
             counts[f"the rule {name!r}"] = int(caught.sum())
@@ -136,7 +187,7 @@ def caught_by(model: SavedModel, photos: pd.DataFrame) -> dict[str, BoolArray]:
     """Tell for each rule, soft ones too, which of some rows of the catalogue it catches."""
     rows, keys = photos["row"].to_numpy(), photos["key"].to_numpy()
     return {
-        name: rule.catches(margins(model, model.rules.get(name), rows), keys)
+        name: rule.catches(model.margins(model.rules.get(name, ()), rows), keys)
         for name, rule in model.record.rules.items()
     }
 
@@ -147,7 +198,7 @@ def verdicts(model: SavedModel, name: str) -> pd.DataFrame:
     keys, caught = catalogue["key"].to_numpy(), caught_by(model, catalogue)
     others = [caught[other] for other in rules if other != name and not rules[other].soft]
     return catalogue.assign(
-        margin=margins(model, model.rules.get(name)),
+        margin=model.margins(model.rules.get(name, ())),
         hides=caught[name],
         example=among(keys, rules[name].examples),
         kept=among(keys, rules[name].kept),

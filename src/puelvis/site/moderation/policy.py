@@ -3,7 +3,9 @@
 import logging
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -36,7 +38,7 @@ def apply_conditions(
     record = record.undo("condition", keys_of(lifted)).decide("condition", keys_of(added), added)
     if not conditions:
         return record.undo("rejected", record.held("rejected").index)
-    keys, failed = keys_of(dataset.photo_ids), failures(conditions, dataset)
+    keys, failed = keys_of(dataset.photo_ids), failures(conditions, dataset, added)
     if (failed != "").all():
         log.warning(f"No photo meets --show-if {some(conditions)}, so no list will show any.")
     noted = record.held("rejected")["name"].reindex(keys).to_numpy(object)
@@ -52,25 +54,23 @@ def apply_conditions(
     return record
 
 
-def failures(conditions: list[str], dataset: Dataset) -> np.ndarray:
+def failures(conditions: list[str], dataset: Dataset, new: Sequence[str] = ()) -> np.ndarray:
     """Return the first condition that each photo fails, or "".
 
-    All conditions must hold, but several values of one column are alternatives.
+    All conditions must hold, but several values of one column are alternatives. A photo that
+    the table lists several times fails if any of its rows does. `new` ones are checked for typos.
     """
     needs: dict[object, tuple[str, BoolArray]] = {}
     for text in conditions:
         if not (parts := _CONDITION.fullmatch(text)):
             raise InputError(f"--show-if {text!r}: write COLUMN=VALUE, or use !=, >= or <=.")
-        column, sign, value = _column(dataset, parts[1]), parts[2], parts[3]
+        column, sign, value = _column(dataset, dataset.all_rows, parts[1]), parts[2], parts[3]
         if sign in (">=", "<="):
             values, bound = _comparable(column, value, text, dataset.date_order)
             needs[text] = text, values >= bound if sign == ">=" else values <= bound
             continue
-        if not (is_equal := equals(column, value)).any():
-            log.warning(
-                f"--show-if {text!r}: {value!r} never occurs in the column {column.name!r}, which "
-                f"holds {some(column.value_counts().index, 5)}."
-            )
+        if not (is_equal := equals(column, value)).any() and text in new:
+            _check_spelling(text, value, column)
         if sign == "!=":
             needs[text] = text, ~is_equal
         elif earlier := needs.get(column.name):
@@ -79,15 +79,27 @@ def failures(conditions: list[str], dataset: Dataset) -> np.ndarray:
             needs[column.name] = text, is_equal
     failed = np.full(len(dataset), "", object)
     for text, is_met in reversed(needs.values()):
-        failed[~is_met] = text
+        failed[dataset.all_rows.index[~is_met]] = text
     return failed
+
+
+def _check_spelling(condition: str, value: str, column: pd.Series) -> None:
+    """Refuse a typo. A value may also be yet to come, such as "unapproved" or "level3"."""
+    problem = f"--show-if {condition!r}: {value!r} never occurs in the column {column.name!r}"
+    present = column.value_counts().index
+    spellings = {str(each).casefold(): each for each in present[:1000]}
+    for near in get_close_matches(value.casefold(), spellings, cutoff=0.75):
+        letters = {re.sub(r"\d", "", text) for text in (near, value.casefold())}
+        if abs(len(near) - len(value)) <= 1 and len(letters) > 1:
+            raise InputError(f"{problem}. Did you mean {spellings[near]!r}? Nothing was changed.")
+    log.warning(f"{problem}, which holds {some(present, 5)}.")
 
 
 def preferences(policy: Policy, dataset: Dataset) -> pd.DataFrame:
     """Return the `time` and each `boost_N` of the dataset's photos."""
     found = pd.DataFrame({"time": np.nan}, range(len(dataset)))
     for n, (name, _) in enumerate(policy.boosts):
-        found[f"boost_{n}"] = numbers(_column(dataset, name), "--boost-column")
+        found[f"boost_{n}"] = numbers(_column(dataset, dataset.columns, name), "--boost-column")
     if policy.half_life:
         # A date in the future must not stay the newest for ever.
         found["time"] = np.minimum(_seconds(dataset.times), time.time())
@@ -108,10 +120,11 @@ def with_preferences(model: SavedModel, policy: Policy, dataset: Dataset) -> Sav
     return replace(model, catalogue=catalogue.drop(columns=unused).assign(**columns), policy=policy)
 
 
-def _column(dataset: Dataset, name: str) -> pd.Series:
-    table = dataset.columns
+def _column(dataset: Dataset, table: pd.DataFrame, name: str) -> pd.Series:
+    """`table` is indexed by the photos' numbers."""
     if name not in table:
-        table = table.assign(**dataset.triads().drop(columns=table.columns, errors="ignore"))
+        ids = dataset.triads().drop(columns=table.columns, errors="ignore")
+        table = table.assign(**{n: ids[n].array[table.index] for n in ids})
     headers = [header for header in table if header.casefold() == name.casefold()]
     if not headers:
         error = unknown_name(f"column of {dataset.name}:", name, table)

@@ -5,75 +5,73 @@ from dataclasses import replace
 
 import numpy as np
 
-from puelvis.core.arrays import FloatArray, IntArray, spans
+from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
-from puelvis.geometry.direction import cosines, learn, learn_words
+from puelvis.geometry.direction import learn, learn_words, show_one_kind
 from puelvis.site.model.model import SavedModel
-from puelvis.site.model.record import Line, Rule, Vectors, among
+from puelvis.site.model.record import Kind, Line, Rule, Vectors, among
 
 SUREST = 12
-"""So many of the best matches stand in for examples, where there are only words or files."""
-_AT_ONCE = 16_384
+"""The number of best matches that stand in for examples, where there are only words or files."""
 
 
-def margins(model: SavedModel, line: Line | None, rows: IntArray | None = None) -> FloatArray:
-    """Return how far the catalogue's photos, or some `rows`, lie on the kind's side of a line."""
-    rows = model.catalogue["row"].to_numpy() if rows is None else rows
-    found = np.full(len(rows), -np.inf)
-    if line:
-        direction = model.projection.from_encoder(np.array(line[0]))
-        for span in spans(len(rows), _AT_ONCE):
-            content = model.projection.content(model.embeddings[rows[span]])
-            found[span] = cosines(content, direction) - line[1]
-    return found
-
-
-def line_for(rule: Rule, model: SavedModel) -> Line | None:
+def lines_for(kind: Kind, rule: Rule, model: SavedModel) -> tuple[Line, ...]:
     """Under another encoder a rule is learnt again, if the model has any photo that it knows."""
     if not model.can_learn_rules:
-        return None
+        return ()
     if rule.fits(model.encoder, model.features):
-        return rule.direction, rule.threshold
-    listed = among(np.array(rule.matches, np.uint64), model.catalogue["key"].to_numpy())
-    surest = np.array(rule.matches, np.uint64)[listed][:SUREST].tolist()
+        return rule.lines
+    matches = np.array(rule.matches, np.uint64)
+    surest = matches[np.isin(matches, model.catalogue["key"])][:SUREST].tolist()
     stand_ins = surest if rule.texts or rule.files else []
     examples = _embeddings(model, (*rule.examples, *stand_ins))
     examples = examples if len(examples) else _embeddings(model, surest)
-    return _learn(model, examples, _embeddings(model, rule.kept)) if len(examples) else None
+    return _learn(kind, model, examples, _embeddings(model, rule.kept)) if len(examples) else ()
 
 
-def fit_rule(rule: Rule, model: SavedModel, words: FloatArray | None) -> Rule:
-    """Draw the line anew, from all that the rule was given. `words` are its texts, encoded."""
-    keys = model.catalogue["key"].to_numpy()
+def fit_rule(kind: Kind, rule: Rule, model: SavedModel, words: FloatArray | None) -> Rule:
+    """Draw the lines anew, from all that the rule was given. `words` are its texts, encoded."""
     examples = _embeddings(model, rule.examples, rule.files)
     kept = _embeddings(model, rule.kept, rule.kept_files)
+    lines: tuple[Line, ...] = ()
     if words is not None:
         direction, threshold = learn_words(model.projection, words, model.embeddings)
-        line = tuple(direction.tolist()), float(threshold)
+        lines = ((tuple(direction.tolist()), float(threshold)),)
         if len(examples) or len(kept):
-            surest = _matches(replace(rule, examples=()), margins(model, line), keys)[:SUREST]
+            surest = _matches(replace(rule, examples=()), model, lines)[:SUREST]
             examples = np.vstack([examples, _embeddings(model, surest)])
     if len(examples):
-        line = _learn(model, examples, kept)
-    elif words is None:
+        lines = _learn(kind, model, examples, kept)
+    if not lines:
         raise InputError(f"{rule.name!r} needs a photo as an example, or --text. Give about ten.")
     # What it caught in another version stays caught, since this one cannot judge it.
     earlier = np.array(rule.matches, np.uint64)
-    matches = (
-        *_matches(rule, margins(model, line), keys),
-        *earlier[~np.isin(earlier, keys)].tolist(),
+    elsewhere = earlier[~np.isin(earlier, model.catalogue["key"])].tolist()
+    matches = (*_matches(rule, model, lines), *elsewhere)
+    return replace(
+        rule,
+        direction=tuple(lines[0][0]),
+        threshold=lines[0][1],
+        more_lines=lines[1:],
+        matches=matches if kind == "rule" else matches[: 4 * SUREST],  # A topic hides nothing.
     )
-    return replace(rule, direction=line[0], threshold=line[1], matches=matches)
 
 
-def _matches(rule: Rule, found: FloatArray, keys: IntArray) -> tuple[int, ...]:
-    caught = np.flatnonzero(replace(rule, matches=()).catches(found, keys))
-    return tuple(keys[caught[np.argsort(-found[caught], kind="stable")]].tolist())
+def _matches(rule: Rule, model: SavedModel, lines: Sequence[Line]) -> tuple[int, ...]:
+    keys, margins = model.catalogue["key"].to_numpy(), model.margins(lines)
+    caught = np.flatnonzero(replace(rule, matches=()).catches(margins, keys))
+    return tuple(keys[caught[np.argsort(-margins[caught], kind="stable")]].tolist())
 
 
-def _learn(model: SavedModel, examples: FloatArray, kept: FloatArray) -> Line:
-    direction, threshold = learn(model.projection, examples, kept, model.embeddings)
-    return tuple(direction.tolist()), threshold
+def _learn(
+    kind: Kind, model: SavedModel, examples: FloatArray, kept: FloatArray
+) -> tuple[Line, ...]:
+    """A rule generalises only from examples of one kind. Otherwise each hides what is near it."""
+    projection, catalogue = model.projection, model.embeddings
+    is_one = kind == "topic" or show_one_kind(projection, examples, catalogue)
+    groups = [examples] if is_one else np.split(examples, len(examples))
+    lines = (learn(projection, group, kept, catalogue) for group in groups)
+    return tuple((tuple(direction.tolist()), threshold) for direction, threshold in lines)
 
 
 def _embeddings(model: SavedModel, keys: Sequence[int], files: Vectors = ()) -> FloatArray:

@@ -13,8 +13,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import mlflow
 from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import AnyType
 
 from puelvis.core.plugins import own_modules
 from puelvis.site.model.folder import read_manifest
@@ -24,13 +24,12 @@ NAME = "model"
 """The model is found as runs:/ID/model."""
 REQUIRED = (
     *("mlflow", "torch", "numpy", "pandas", "pyarrow", "scipy", "narwhals", "pydantic"),
-    *("safetensors", "filelock", "pillow", "pi-heif"),
+    *("safetensors", "filelock", "pillow", "psutil", "charset-normalizer"),
 )
-"""What explaining imports. Not pu-elvis: anyone could claim that name on an index."""
+"""What explaining imports, as a test checks. Not pu-elvis: anyone could claim that name."""
 _PACKAGE = Path(__file__).parents[2]
 _PAIR = [ColSpec("string", "user"), ColSpec("string", "item")]
-_ASKED = [ColSpec(AnyType(), "user"), ColSpec(AnyType(), "item")]
-"""Ids may come as numbers, which MLflow refuses to turn into text."""
+"""MLflow reads CSV only by plain types. Its server turns JSON's numbers into text."""
 _PICK = [
     ColSpec("long", "rank", required=False),
     ColSpec("string", "photo", required=False),
@@ -39,7 +38,7 @@ _PICK = [
     ColSpec("string", "status"),
 ]
 _SIGNATURE = ModelSignature(
-    Schema([*_ASKED]), Schema([*_PAIR, *_PICK]), ParamSchema([ParamSpec("k", "long", 3)])
+    Schema([*_PAIR]), Schema([*_PAIR, *_PICK]), ParamSchema([ParamSpec("k", "long", 3)])
 )
 
 
@@ -61,6 +60,12 @@ def upload_model(store: Store, run_id: str, saved: Path) -> str:
 def logged_model(store: Store, experiment_id: str, run_id: str) -> LoggedModel | None:
     query = f"name = '{NAME}' and source_run_id = '{run_id}'"
     return next(iter(store.client.search_logged_models([experiment_id], query)), None)
+
+
+def upload_code(files: ArtifactRepository, scratch: Path) -> None:
+    """Give a logged model today's code."""
+    (package := scratch / "puelvis.zip").write_bytes(_zipped_package())
+    files.log_artifact(str(package), "code")
 
 
 def _pack(saved: Path, about: Model, scratch: Path) -> Path:

@@ -1,12 +1,16 @@
 """The code of the MLflow model. MLflow stores this file in place of a pickle."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
+
+log = logging.getLogger("puelvis")
 
 _COLUMNS = ["user", "item", "rank", "photo", "score", "personalised", "status"]
 
@@ -18,9 +22,17 @@ class ExplainerModel(PythonModel):
     def load_context(self, context: Any) -> None:
         # Last on the path, so that it does not hide an installed puelvis from the caller.
         sys.path.append(str(Path(__file__).resolve().with_name("code") / "puelvis.zip"))
-        from puelvis import Explainer
+        from puelvis import Explainer, InputError
+        from puelvis.site.registry.versions import Registry
 
-        self.explainer = Explainer.load(context.artifacts["explainer"])
+        run_id = yaml.safe_load(Path(__file__).with_name("MLmodel").read_bytes())["run_id"]
+        source = context.artifacts["explainer"]
+        try:  # A registered version obeys the later takedowns of its name.
+            versions = Registry().versions_of_run(run_id)
+            self.explainer = Explainer.load(versions[-1].uri if versions else source)
+        except (InputError, OSError) as error:
+            log.warning(f"Only the takedowns that this model was saved with hold: {error}")
+            self.explainer = Explainer.load(source)
 
     def predict(
         self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None

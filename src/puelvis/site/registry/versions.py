@@ -3,33 +3,42 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import yaml
+from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from puelvis.core.errors import InputError, brief
 from puelvis.io.files import as_file_name, home
+from puelvis.site.model import storage
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.model.record import Record
-from puelvis.site.model.storage import read_record
-from puelvis.site.registry.logged_model import NAME, logged_model
-from puelvis.site.registry.record import NamedRecord
-from puelvis.tracking.artifacts import get_run
-from puelvis.tracking.store import STORE_ERRORS, Store, all_pages
+from puelvis.site.moderation.apply import obey
+from puelvis.site.registry.logged_model import NAME, logged_model, upload_code
+from puelvis.site.registry.record import EXPERIMENT, NamedRecord, erase_artifact
+from puelvis.tracking.store import STORE_ERRORS, Store, all_pages, get_run
 
 _LETTER = r"\w\u0300-\u036f"  # macOS spells an accent as a character of its own.
 _NAME = rf"(?P<name>\w(?:[{_LETTER} .-]{{0,200}}[{_LETTER}-])?)"
 _ALIAS = r"@(?P<alias>[A-Za-z0-9_-]{1,200})"
 _REGISTERED_AS = "puelvis.registered_as"
 """A version's tag, which MLflow keeps when it copies the version or renames its model."""
+_UPDATE = "puelvis.update"
+"""The tag of a version that `update` made. Each is a whole copy, so only the last few are kept."""
+_KEPT_UPDATES = 3
+
+
+class OvertakenError(InputError):
+    """Someone else moved the alias, or registered a version, while this one was being made."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Version:
     run_id: str
     origin: str | None = field(default=None, compare=False)
     """The name that it was first registered under, if that is known."""
+    tags: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def uri(self) -> str:
@@ -49,51 +59,113 @@ class Registry:
     """Each failure, an outage too, is an InputError."""
 
     def __init__(self, store: Store | None = None) -> None:
-        self._store = store or Store.existing()
-        self._client = self._store.client
+        self.store = store or Store.existing()
+        self._client, self._home = self.store.client, home(create=False)
+        self._named: dict[str, NamedRecord] = {}
         self._records: dict[str, tuple[str, Record]] = {}
+        self._watched: dict[str, tuple[int | None, int]] = {}
 
     def check(self, target: str) -> str:
         """Refuse now a NAME or NAME@ALIAS that `register` would refuse later. Return the name."""
-        name, _ = _name_and_alias(target)
-        self.versions(name)
-        return name
+        self.watch(target)
+        return _name_and_alias(target)[0]
 
-    def register(self, run_id: str, target: str, record: Record | None = None) -> Version:
+    def watch(self, target: str) -> None:
+        """Note how NAME or NAME@ALIAS stands, so that `register` undoes nothing done meanwhile."""
+        name, _, alias = target.partition("@")
+        numbers = [version.number for version in self.versions(name)]
+        self._watched[target] = (
+            self._aliases(name).get(alias) if numbers else None,
+            max(numbers, default=0),
+        )
+
+    def register(
+        self, run_id: str, target: str, record: Record | None = None, *, is_update: bool = False
+    ) -> Version:
         """Make a run's model the next version of NAME. NAME@ALIAS moves that alias to it.
 
         The name adopts the model's decisions. A training that began with the name's record gives
         its own `record` instead, whose undoings count too.
         """
         name, alias = _name_and_alias(target)
-        run = get_run(self._store, run_id)
+        run = get_run(self.store, run_id)
         with _asking(f"register the run {run_id} as {name!r}"):
-            logged = logged_model(self._store, run.info.experiment_id, run_id)
+            logged = logged_model(self.store, run.info.experiment_id, run_id)
             # The first release kept the model among the run's own artifacts.
             has_model = logged or self._client.list_artifacts(run_id, NAME)
             if run.info.status != "FINISHED" or not has_model:
                 raise InputError(f"The run {run_id} has no model. Only a finished training has.")
             source = logged.artifact_location if logged else f"{run.info.artifact_uri}/{NAME}"
-            if record is None:
-                record = self.record(name).adopt(self._own_record(source))
-            self.decide(name, record)
+            own = self._own_record(source)
             with suppress(MlflowException):  # Mostly it exists. Any other cause shows below.
                 self._client.create_registered_model(name)
+            self.decide(name, self.record(name).adopt(own) if record is None else record)
+            tags = {_REGISTERED_AS: name} | ({_UPDATE: "true"} if is_update else {})
             model_id = logged.model_id if logged else None
             created = self._client.create_model_version(
-                name, source, run_id, {_REGISTERED_AS: name}, model_id=model_id
+                name, source, run_id, tags, model_id=model_id
             )
             if logged:  # This shows the version beside the logged model.
                 listed = json.loads(logged.tags.get(MLFLOW_MODEL_VERSIONS, "[]"))
                 listed.append({"name": name, "version": created.version})
                 tags = {MLFLOW_MODEL_VERSIONS: json.dumps(listed)}
                 self._client.set_logged_model_tags(logged.model_id, tags)
-        if alias:
-            self.set_alias(_version(created), alias)
-        return _version(created)
+        version = _version(created)
+        if users := self.record(name).only("user").in_force().since(own):
+            self.erase_users(version, users)  # They were forgotten while the model was being made.
+        with self._alias_lock(name):
+            self._check_not_overtaken(version, target)
+            if alias:
+                self.set_alias(version, alias)
+        if is_update:
+            self._prune(name)
+        return version
+
+    def _check_not_overtaken(self, version: Version, target: str) -> None:
+        """MLflow cannot swap an alias atomically, but its numbering decides between two updates."""
+        if target not in self._watched:
+            return
+        (pointed_at, newest), alias = self._watched.pop(target), target.partition("@")[2]
+        has_moved = self._aliases(version.name).get(alias) != pointed_at
+        if _UPDATE in version.tags:
+            numbers = (other.number for other in self.versions(version.name))
+            if has_moved or any(newest < number < version.number for number in numbers):
+                self._delete(version)
+                raise OvertakenError(f"{target} has changed during the update.")
+        elif has_moved:
+            raise OvertakenError(
+                f"The model is registered as {version.uri}, but {alias!r} was moved during the "
+                f"training, and stays where it is. To move it, run `puelvis promote {version.uri} "
+                f"--alias {alias}`."
+            )
+
+    def _prune(self, name: str) -> None:
+        """Delete the older updates, apart from those that have an alias or were copied."""
+        updates = [version for version in self.versions(name) if _UPDATE in version.tags]
+        aliased = self._aliases(name).values()
+        for version in updates[:-_KEPT_UPDATES]:
+            if version.number not in aliased and len(self.versions_of_run(version.run_id)) == 1:
+                self._delete(version)
+
+    def _delete(self, version: Version) -> None:
+        with suppress(Exception):  # A store that cannot delete keeps it, as a whole version.
+            files = self._files(self._source(version))
+            files.delete_artifacts()
+            self._client.delete_model_version(version.name, str(version.number))
+            for output in self._client.get_run(version.run_id).outputs.model_outputs:
+                self._client.delete_logged_model(output.model_id)
+            self._client.delete_run(version.run_id)
+
+    def _aliases(self, name: str) -> dict[str, int]:
+        with _asking(f"list the aliases of {name!r}"):
+            aliases = self._client.get_registered_model(name).aliases
+        return {alias: int(number) for alias, number in aliases.items()}
+
+    def _alias_lock(self, name: str) -> FileLock:
+        return FileLock(cache_of(name, self._home) / ".alias.lock", is_singleton=True)
 
     def set_alias(self, version: Version, alias: str) -> None:
-        with _asking(f"point {alias!r} at {version.uri}"):
+        with _asking(f"point {alias!r} at {version.uri}"), self._alias_lock(version.name):
             self._client.set_registered_model_alias(version.name, alias, str(version.number))
 
     def resolve(self, uri: str) -> Version:
@@ -106,37 +178,56 @@ class Registry:
 
     def versions(self, name: str) -> list[Version]:
         """Return a name's versions, oldest first."""
-        with _asking(f"list the versions of {name!r}"):
-            query = f'name = "{name}"' if "'" in name else f"name = '{name}'"
+        return self._search(f'name = "{name}"' if "'" in name else f"name = '{name}'")
+
+    def versions_of_run(self, run_id: str) -> list[Version]:
+        return self._search(f"run_id = '{run_id}'")
+
+    def _search(self, query: str) -> list[Version]:
+        with _asking(f"list the versions with {query}"):
             found = all_pages(partial(self._client.search_model_versions, query))
         return sorted(map(_version, found), key=lambda version: version.number)
 
     def fetch(self, version: Version, into: Path) -> Path:
         """Download a version's saved model, as it was registered, to somewhere in a folder."""
         with _asking(f"download {version.uri}"):
+            into.mkdir(exist_ok=True)
             return self._download(self._source(version), str(into))
+
+    def erase_users(self, version: Version, users: Record) -> None:
+        """Rewrite a version's own files without some users."""
+        with _asking(f"erase them from {version.uri}"), tempfile.TemporaryDirectory() as scratch:
+            source = self._source(version)
+            files, folder = self._files(source), self._download(source, scratch)
+            inside, old = folder.relative_to(scratch).as_posix(), set(folder.glob("*-*"))
+            before = storage.load(folder)
+            if (after := obey(before, before.record | users)) is not before:
+                storage.save(replace(after, stored={}), folder)
+                upload_code(files, Path(scratch))  # The version's own may not read today's format.
+                for name in (*files_of(read_manifest(folder)).values(), MANIFEST):
+                    files.log_artifact(str(folder / name), inside)
+            used = files_of(read_manifest(folder)).values()
+            for name in {path.name for path in old}.difference(used):
+                erase_artifact(files, f"{inside}/{name}")
 
     def record(self, name: str) -> Record:
         """Return the decisions of a name. While they stay the same, so does the object."""
         stored = self._stored(name)
         with _asking(f"read the record of {name!r}"):
             token = stored.poll()
-            # An earlier release kept the rules and conditions in each version.
-            newest = [] if stored.exists else self.versions(name)[-1:]
+            versions = [] if stored.exists else self.versions(name)
+            if any(version.tags.get(_REGISTERED_AS) == name for version in versions):
+                raise InputError(
+                    f"The record of {name!r} is missing from MLflow, so photos that were taken "
+                    f"down might show. Restore the run {name!r} of the experiment {EXPERIMENT!r}, "
+                    "or train --from a copy in mlruns/served/ and register another name."
+                )
+            newest = versions[-1:]  # An earlier release kept rules and conditions in each version.
             token += "".join(version.run_id for version in newest)
             if self._records.get(name, ("",))[0] != token:
                 own = self._own_record(self._source(newest[0])) if newest else Record()
                 self._records[name] = token, stored.read() | own
         return self._records[name][1]
-
-    def is_lost(self, name: str) -> bool:
-        """Whether MLflow has neither the record of a name, nor a version to take it from."""
-        with _asking(f"read the record of {name!r}"):
-            (stored := self._stored(name)).poll()
-        if stored.exists:
-            return False
-        versions = self.versions(name)
-        return not versions or any(version.origin == name for version in versions)
 
     def decide(self, name: str, decisions: Record) -> None:
         """Add decisions to a name's record, which holds for all its versions, on every machine."""
@@ -144,8 +235,17 @@ class Registry:
         with _asking(f"write the record of {name!r}"):
             self._stored(name).add(record)
 
+    def sweep_record(self, name: str) -> list[str]:
+        """Delete what a name's record no longer uses. Return the files that still hold data."""
+        with _asking(f"tidy the record of {name!r}"):
+            return self._stored(name).sweep()
+
     def _stored(self, name: str) -> NamedRecord:
-        return NamedRecord(self._store, name, cache_of(name) / "record")
+        cache = cache_of(name, self._home) / "record"
+        return self._named.setdefault(name, NamedRecord(self.store, name, cache))
+
+    def _files(self, source: str) -> ArtifactRepository:
+        return get_artifact_repository(source, tracking_uri=self.store.uri)
 
     def _source(self, version: Version) -> str:
         return str(self._client.get_model_version_download_uri(version.name, str(version.number)))
@@ -157,15 +257,14 @@ class Registry:
             for part, file in files_of(read_manifest(folder)).items():
                 if part == "catalogue" or part.startswith("record"):
                     self._download(source, scratch, file)
-            return read_record(folder)
+            return storage.read_record(folder)
 
     def _download(self, source: str, scratch: str, file: str = "") -> Path:
         """Copy the saved model that an MLflow model holds, or one of its files."""
-        files = get_artifact_repository(source, tracking_uri=self._store.uri)
+        files = self._files(source)
         # Not by `Model.load`, which takes the path for a URI and decodes any % in it.
-        flavors = yaml.safe_load(Path(files.download_artifacts("MLmodel", scratch)).read_bytes())[
-            "flavors"
-        ]
+        described = Path(files.download_artifacts("MLmodel", scratch)).read_bytes()
+        flavors = yaml.safe_load(described)["flavors"]
         if not (saved := flavors.get("python_function", {}).get("artifacts", {}).get("explainer")):
             raise InputError(f"{source} is not a model that puelvis trained.")
         return Path(files.download_artifacts(Path(saved["path"], file).as_posix(), scratch))
@@ -178,9 +277,9 @@ def parse_address(uri: str) -> tuple[str, str]:
     return parts["name"], parts["alias"] or parts["at"]
 
 
-def cache_of(name: str) -> Path:
+def cache_of(name: str, within: Path | None = None) -> Path:
     """Return where this machine keeps what it has downloaded of a name. It may be deleted."""
-    return home(create=False) / "registered" / as_file_name(name)
+    return (within or home(create=False)) / "registered" / as_file_name(name)
 
 
 @contextmanager
@@ -204,4 +303,4 @@ def _name_and_alias(target: str) -> tuple[str, str | None]:
 def _version(found: ModelVersion) -> Version:
     copied = re.fullmatch(r"models:/(.+)/\d+", found.source or "")
     origin = found.tags.get(_REGISTERED_AS) or (copied[1] if copied else None)
-    return Version(found.name, int(found.version), found.run_id or "", origin)
+    return Version(found.name, int(found.version), found.run_id or "", origin, found.tags)

@@ -1,6 +1,8 @@
 """The `puelvis` command. Each of its commands is the public function of the same name."""
 
 import ast
+import atexit
+import gc
 import inspect
 import logging
 import os
@@ -42,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # torch's idle threads spin for long, which on a shared machine slows training five times over.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # Otherwise the collector takes a third of the imports' time, and walks them again at exit.
+    gc.set_threshold(100_000, 20, 100)
+    atexit.register(gc.freeze)
     words = sys.argv[1:] if arguments is None else arguments
     sys.exit(guarded(lambda: run(words, standalone_mode=True)))
 

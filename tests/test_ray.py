@@ -31,7 +31,7 @@ def test_two_workers_embed_and_explain_as_one_process_does(start):
     for seed, photo in enumerate(table["photo"]):
         Path("one", photo).write_bytes(saved(picture(seed)))
     shutil.copytree("one", "many")
-    one = puelvis.Dataset.load(puelvis.embed("one").folder)
+    one = puelvis.Dataset.load(puelvis.embed("one", encoder="fast").folder)
     model = save_model(one, "taste", Path("model"))
     pairs = table[["user", "item"]].drop_duplicates()
     Path("pairs").mkdir()
@@ -42,7 +42,7 @@ def test_two_workers_embed_and_explain_as_one_process_does(start):
     Path("ray_bootstrap_config.yaml").write_text("{}")
     process = start(
         ROOT / "experiments/on_ray.py",
-        "embed many --parts 2",
+        "embed many --parts 2 --encoder fast",
         f"explain {model} pairs picks",
         program=(sys.executable, "-c", ON_ONE_CLUSTER),
         HOME=str(Path.cwd()),

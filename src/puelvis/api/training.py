@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from puelvis.api.command import PYTHON_ONLY, with_options
-from puelvis.api.inputs import loaded
+from puelvis.api.inputs import as_dataset
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Hardware, Protocol, Settings
@@ -93,11 +93,11 @@ def train(
 
     name = dataset.name if isinstance(dataset, Dataset) else as_path(dataset).name
     with failure_recorded(store, name):
-        data = moderation.admit(loaded(dataset, table_options))
+        data = moderation.admit(as_dataset(dataset, table_options))
         split = make_split(data, protocol)
         job = Job(data, split, asked, protocol, "all-data" if all_data else "test", hardware)
         if older:
-            job = _go_on_from(older, job, afresh=getattr(moderation, "starts_afresh", False))
+            job = _go_on_from(older, job, afresh=moderation.starts_afresh)
         elif track:
             job = with_original_recipe(job)
         job = _within_what_the_data_teaches(job, saves=bool(out or register))
@@ -148,7 +148,7 @@ def _open_registry() -> "Registry":
 def _within_what_the_data_teaches(job: "Job", *, saves: bool) -> "Job":
     """Skip a test for which the data has no case, unless a test is all that the user wants."""
     name, filters = job.dataset.name, {"min_user_photos", "min_candidates"}
-    if not getattr(job.dataset, "has_users", True) and job.plug_ins["model"].reads == "id":
+    if not job.dataset.has_users and job.plug_ins["model"].reads == "id":
         raise InputError(
             f"{job.settings.model} learns a vector for each user, and {name} names no users. "
             "Leave out --model."

@@ -1,7 +1,6 @@
 """What the first release's runs, checkpoints and studies are found by. Never change any of it."""
 
 import inspect
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -65,13 +64,6 @@ def all_keys(job: "Job") -> list[str]:
     averages = dict.fromkeys([job.protocol.average, "case", "user"])
     alike = (replace(job, protocol=job.protocol.but(average=name)) for name in averages)
     return [job.key, *filter(None, map(first_key, alike))]
-
-
-def ranked_cells(tag: str) -> list[Any]:
-    """Read a search's list of cells, which the first release let MLflow cut off."""
-    if not tag.endswith("]]"):
-        tag = tag[: tag.rfind("], [") + 1] + "]" if "], [" in tag else "[]"
-    return json.loads(tag)
 
 
 def first_key(job: "Job") -> str | None:

@@ -50,17 +50,17 @@ class PU(Sampler):
 
     def cosine(self, users: IntArray, photos: IntArray) -> FloatArray:
         """Return cos(C_u, v), pair by pair."""
-        return self._cosine_grid(users[:, None], photos[:, None])[:, 0, 0]
+        centroids, vectors = self.centroids.of(users), gather(self.features, photos)
+        dots = (centroids[:, None] @ vectors[:, None].mT).numpy().ravel()
+        return dots / self._lengths[photos]  # The centroids have length 1.
 
     def admits_grid(self, users: IntArray, photos: IntArray) -> BoolArray:
         """Step 3 as one matrix product. `SamplerContract` holds it to `admits`."""
         if type(self).cosine is not PU.cosine:
             return super().admits_grid(users, photos)
-        return self._cosine_grid(users, photos) <= self.thresholds[users][:, :, None]
-
-    def _cosine_grid(self, users: IntArray, photos: IntArray) -> FloatArray:
         centroids, vectors = self.centroids.of(users), gather(self.features, photos)
-        return (centroids @ vectors.mT).numpy() / self._lengths[photos][:, None, :]
+        cosines = (centroids @ vectors.mT).numpy() / self._lengths[photos][:, None, :]
+        return cosines <= self.thresholds[users][:, :, None]
 
     def _features_in_space(self, train: Train) -> Features:
         features = train.features

@@ -113,11 +113,6 @@ class TrackedRun:
         """Upload the files of a folder, which must stay until the run has ended."""
         self._send(lambda: self._client.log_artifacts(self.id, str(folder)))
 
-    def log_model(self, saved: Path, metrics: Mapping[str, float]) -> None:
-        from puelvis.site.registry.logged_model import upload_model
-
-        self.log_outcome(metrics, lambda store, run_id: upload_model(store, run_id, saved))
-
     def log_outcome(self, metrics: Mapping[str, float], upload: Upload | None = None) -> None:
         """Log the final metrics. Where a model is uploaded, they go to it as well as to the run."""
 

@@ -1,6 +1,7 @@
 """Finding and opening pictures as cameras and apps save them."""
 
 import struct
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -75,6 +76,14 @@ def test_heic_opens_upright():
     opened = open_image(path)
     assert opened.size == (64, 96)
     assert [np.argmax(opened.getpixel(place)) for place in [(10, 10), (54, 10)]] == [0, 2]
+
+
+def test_without_its_extra_heic_is_refused_by_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.setattr(images, "_formats", images._formats.__wrapped__)
+    with pytest.raises(UnreadablePhoto, match=r"HEIC.*pip install.*\[heic\]"):
+        open_image(Path(__file__).with_name("sideways.heic"))
+    assert open_image(saved(picture(), "AVIF")).size == picture().size
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "GIF", "HEIF"])

@@ -163,6 +163,35 @@ def test_a_jpeg_that_was_cut_and_filled_up_has_lost_pixels(at_least):
     assert distance(open_image(data + bytes(99), at_least), open_image(data, at_least)) == 0
 
 
+def pq(nits):
+    power = (nits / 10_000) ** (2610 / 16384)
+    return ((3424 / 4096 + 2413 / 128 * power) / (1 + 2392 / 128 * power)) ** (2523 / 32)
+
+
+def hlg(nits):
+    scene = (nits / 1000) ** (1 / 1.2)
+    high = 0.17883277 * np.log((12 * scene - 0.28466892).clip(1e-9)) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), high)
+
+
+@pytest.mark.parametrize(("code", "curve"), [(16, pq), (18, hlg)])
+def test_an_hdr_avif_keeps_its_colours(code, curve):
+    from_srgb = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    nits = 203 * (from_srgb @ ((np.array(GREEN) / 255 + 0.055) / 1.055) ** 2.4)
+    levels = tuple(np.round(255 * curve(nits)).astype(int))
+    avif = saved(Image.new("RGB", (32, 32), levels), "AVIF", quality=100, subsampling="4:4:4")
+    start = avif.index(b"colrnclx") + 8
+    avif = avif[:start] + bytes([0, 9, 0, code]) + avif[start + 4 :]
+    for picture_shown in (open_image(avif), shown(avif), shown(avif, width=8)):
+        assert distance(picture_shown.getpixel((4, 4)), GREEN) < 4
+
+
+def test_a_size_may_come_as_webp():
+    data, kind = render(with_secrets("JPEG", 1), 30, 20, webp=True)
+    assert (kind, Image.open(io.BytesIO(data)).size) == ("image/webp", (30, 20))
+    assert SECRET not in data
+
+
 def test_a_phone_names_display_p3_without_a_profile():
     flat = Image.new("RGB", (4, 4), GREEN)
     flat.info["nclx_profile"] = {"color_primaries": 12, "transfer_characteristics": 13}

@@ -14,13 +14,13 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import pi_heif
 from PIL import ExifTags, Image, ImageCms, ImageSequence, ImageStat, PngImagePlugin
 
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 65_500
 """As much as a JPEG can hold."""
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+_MAX_WEBP_SIDE = 16_383
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 _LOSSLESS = ("PNG", "GIF", "BMP")
 _MAX_FRAMES = 200
@@ -38,22 +38,28 @@ _TURNS = {
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+_HEIC = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
+_VIDEO_CODES = re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL)
 _FILLERS = b"\0" * 16, b"\xaa" * 16
 
 _Primaries = tuple[tuple[float, float, float], ...]
 
 # The XYZ of red, green and blue under D50, as the published profiles of these spaces give them.
 _ADOBE_RGB = (0.60974, 0.31111, 0.01947), (0.20528, 0.62567, 0.06087), (0.14919, 0.06322, 0.74457)
-_BY_VIDEO_CODE = {  # Of ITU-T H.273: BT.2020 and Display P3.
+_BY_VIDEO_CODE = {  # Of ITU-T H.273: sRGB, BT.2020 and Display P3.
+    1: ((0.43607, 0.22249, 0.01392), (0.38515, 0.71687, 0.09708), (0.14307, 0.06061, 0.71410)),
     9: ((0.67348, 0.27904, -0.00194), (0.16567, 0.67534, 0.02998), (0.12505, 0.04561, 0.79684)),
     12: ((0.51512, 0.24120, -0.00105), (0.29198, 0.69225, 0.04189), (0.15710, 0.06657, 0.78407)),
 }
-_HDR_CURVES = (16, 18)
-_SRGB_CURVE = 2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045
-_ADOBE_CURVE = 563 / 256, 1, 0, 0, 0
+_PQ, _HLG = 16, 18
+"""The codes of the two HDR curves."""
+_LEVELS = np.linspace(0, 1, 256)
+_SRGB_CURVE = np.where(_LEVELS < 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+_ADOBE_CURVE = _LEVELS ** (563 / 256)
+_HDR_WHITE, _KNEE = 203, 0.6
+"""Paper white in nits, by ITU-R BT.2408, and the share of it above which light is compressed."""
 _D50 = 0.9642, 1, 0.8249
 
-pi_heif.register_heif_opener()
 # Editors leave megabytes of their history in a PNG, and Pillow refuses the file from 1 MB on.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 # Pillow warns below our own limit, which is checked here instead, and of metadata that we ignore.
@@ -103,6 +109,7 @@ def render(
     box: Sequence[float] | None = None,
     *,
     fit: bool = False,
+    webp: bool = False,
 ) -> tuple[bytes, str]:
     """Return a photo as a file to hand out, and its media type: upright, sRGB, without metadata.
 
@@ -113,6 +120,7 @@ def render(
         box: The part to show, as shares of the upright photo: left, top, right and bottom. What
             is too wide or too tall for the size is cut evenly from both its sides.
         fit: Show all of the photo within `width` and `height`, and do not enlarge it.
+        webp: Give a WebP in place of the JPEG, where a size or a box is asked for.
     """
     if not (width or height or box):
         return _render_whole(source)
@@ -131,6 +139,8 @@ def render(
         [[x - across / 2, y - down / 2], [x + across / 2, y + down / 2]], 0, picture.size
     )
     cut = picture.resize(size, Image.Resampling.LANCZOS, tuple(edges.flat), reducing_gap=2)
+    if webp and max(size) <= _MAX_WEBP_SIDE:
+        return _save(cut, "WEBP", quality=80, method=2)
     return _save(cut, "JPEG", quality=85)
 
 
@@ -146,20 +156,40 @@ def pixels_to_decode(source: bytes | Path, at_least: int | None = None) -> int:
         return image.width * image.height
 
 
+@cache
+def _formats() -> tuple[str, ...]:
+    """HEIC is an extra, since the wheels of its decoder are under the GPL."""
+    try:
+        import pillow_heif
+    except ImportError:
+        return _FORMATS
+    pillow_heif.register_heif_opener()
+    return *_FORMATS, "HEIF"
+
+
 @contextmanager
 def _open(source: bytes | Path) -> Iterator[Image.Image]:
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        with Image.open(file, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
+            if image.format == "AVIF" and (codes := _VIDEO_CODES.search(_start(source))):
+                image.info["nclx_profile"] = {  # Pillow passes them over; pillow-heif does not.
+                    "color_primaries": ord(codes[1]),
+                    "transfer_characteristics": ord(codes[2]),
+                }
             yield image
     except Image.DecompressionBombError as error:
         raise UnreadablePhoto(
             f"more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on one side"
         ) from error
     except Image.UnidentifiedImageError as error:
-        raise UnreadablePhoto(f"not an image in {', '.join(_FORMATS)}") from error
+        if "HEIF" not in _formats() and _HEIC.match(_start(source)):
+            raise UnreadablePhoto(
+                'a HEIC file, which needs the extra heic: pip install ".[heic]" in a clone'
+            ) from error
+        raise UnreadablePhoto(f"not an image in {', '.join(_formats())}") from error
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UnreadablePhoto(str(error.strerror).lower()) from error
     except Exception as error:  # Each decoder has errors of its own.
@@ -203,6 +233,11 @@ def _is_jpeg(image: Image.Image) -> bool:
 
 def _bytes(source: bytes | Path) -> bytes:
     return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def _start(source: bytes | Path) -> bytes:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        return file.read(2**16)
 
 
 def _orientation(image: Image.Image) -> Image.Transpose | None:
@@ -364,15 +399,28 @@ def _srgb_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
 def _implied_profile(image: Image.Image) -> bytes | None:
     """Return the profile of a colour space that the file names without embedding it."""
     codes = image.info.get("nclx_profile", {})
-    primaries = _BY_VIDEO_CODE.get(codes.get("color_primaries"))
-    if primaries and codes["transfer_characteristics"] not in _HDR_CURVES:
-        return _profile(primaries, _SRGB_CURVE)
+    if primaries := _BY_VIDEO_CODE.get(codes.get("color_primaries")):
+        transfer = codes["transfer_characteristics"]
+        return _profile(primaries, _hdr_curve(transfer) if transfer in (_PQ, _HLG) else _SRGB_CURVE)
     exif = image.getexif()
     # A camera that is set to Adobe RGB says "uncalibrated", and gives the index R03.
     if exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.ColorSpace) == 0xFFFF:
         index = exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex)
         return _profile(_ADOBE_RGB, _ADOBE_CURVE) if index == "R03" else None
     return None
+
+
+def _hdr_curve(transfer: int) -> np.ndarray:
+    """Return the light of each level, by ITU-R BT.2100, with the highlights eased into white."""
+    if transfer == _PQ:
+        root = _LEVELS ** (1 / 78.84375)
+        nits = 10_000 * ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** 6.277395
+    else:
+        bright = (np.exp((_LEVELS - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        nits = 1000 * np.where(_LEVELS <= 0.5, _LEVELS**2 / 3, bright) ** 1.2
+    light = nits / _HDR_WHITE
+    eased = _KNEE + (1 - _KNEE) * np.tanh((light - _KNEE) / (1 - _KNEE))
+    return np.where(light < _KNEE, light, eased)
 
 
 @lru_cache(maxsize=8)
@@ -391,17 +439,17 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return transform if abs(change).max() > 2 else None
 
 
-@cache
-def _profile(primaries: _Primaries, curve: Sequence[float]) -> bytes:
+def _profile(primaries: _Primaries, curve: np.ndarray) -> bytes:
     """Write the smallest ICC profile of an RGB space. Pillow can create none but sRGB's."""
 
     def fixed(numbers: Sequence[float]) -> bytes:
         return np.round(np.multiply(numbers, 65536)).astype(">i4").tobytes()
 
+    light = np.round(curve * 65535).astype(">u2").tobytes()
     tags = {b"wtpt": b"XYZ \0\0\0\0" + fixed(_D50)}
     for colour, xyz in zip((b"r", b"g", b"b"), primaries, strict=True):
         tags[colour + b"XYZ"] = b"XYZ \0\0\0\0" + fixed(xyz)
-        tags[colour + b"TRC"] = b"para\0\0\0\0\0\3\0\0" + fixed(curve)
+        tags[colour + b"TRC"] = b"curv\0\0\0\0" + len(curve).to_bytes(4) + light
     table, end = struct.pack(">I", len(tags)), 132 + 12 * len(tags)
     for name, data in tags.items():
         table += struct.pack(">4sII", name, end, len(data))

@@ -1,4 +1,8 @@
-"""Prints the RANGES of the int8 ResNet, and how near its stages come to floats on other photos."""
+"""Calibrates an int8 encoder on 64 photos, and prints how near it comes to floats on others.
+
+For `fast` it prints the RANGES. For `siglip2` it compares its table with the one that ships, which
+only `--write` replaces: another table makes another encoder, which needs a new name.
+"""
 
 import argparse
 import math
@@ -6,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file, save_file
 
-from puelvis.encoders.encoder import FastEncoder
-from puelvis.encoders.names import FAST, STAGES
-from puelvis.encoders.networks import MEAN, SPREAD
+from puelvis.encoders.encoder import FastEncoder, Siglip2Encoder
+from puelvis.encoders.names import FAST, SIGLIP2, STAGES
+from puelvis.encoders.networks import MEAN, SPREAD, siglip2
 from puelvis.encoders.networks.resnet import RANGES
 from puelvis.encoders.networks.resnet_float import FloatResnet
-from puelvis.encoders.weights import RESNET18
+from puelvis.encoders.weights import RESNET18, SIGLIP2_IMAGE, Weights
 from puelvis.io.images import open_image
 
 
@@ -20,10 +25,7 @@ def standardised(prepared: list[np.ndarray]) -> torch.Tensor:
     return torch.from_numpy((np.stack(prepared) - MEAN) / SPREAD).permute(0, 3, 1, 2)
 
 
-def main() -> None:
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("photos", type=Path, help="The folder of snacks' JPEG files.")
-    files = sorted(options.parse_args().photos.glob("*.jpg"))
+def fast(files: list[Path]) -> None:
     encoder, floats = FastEncoder(None), FloatResnet(RESNET18.load(), torch.device("cpu"))
     prepared = [encoder.prepare(open_image(file, encoder.side)) for file in files[:264]]
 
@@ -32,10 +34,56 @@ def main() -> None:
             low, high = np.quantile(values.numpy(), [1e-6, 1 - 1e-6])
             print(f"{name}: {(math.floor(low), math.ceil(high))}; in the source {RANGES[name]}")
 
-    whole = torch.from_numpy(encoder.encode(prepared[64:])).split(STAGES[FAST], 1)
-    for stage, pair in enumerate(zip(whole, floats(standardised(prepared[64:])), strict=True), 1):
+    exact = torch.cat(floats(standardised(prepared[64:])), 1).numpy()
+    compare(encoder.encode(prepared[64:]), exact, STAGES[FAST])
+
+
+def compare(rounded: np.ndarray, exact: np.ndarray, widths: tuple[int, ...]) -> None:
+    stages = (torch.from_numpy(vectors).split(widths, 1) for vectors in (rounded, exact))
+    for stage, pair in enumerate(zip(*stages, strict=True), 1):
         cosines = torch.cosine_similarity(*pair)
         print(f"stage {stage}: mean cosine {cosines.mean():.4f}, least {cosines.min():.4f}")
+
+
+def siglip2_calibration(weights: Weights, prepared: list[np.ndarray]) -> dict[str, np.ndarray]:
+    """Run the network in floats, and describe each value that an int8 product will take."""
+    parts = ("layer_norm1", "self_attn", "layer_norm2", "mlp")
+    names = [f"encoder.layers.{layer}.{part}" for layer in range(12) for part in parts]
+    names += ["post_layernorm", "head.attention", "head.layernorm", "head.mlp"]
+    graph, _ = siglip2.image_graph(weights, {}, ())
+    network = graph.compile(np.uint8, list(prepared[0].shape), *names)
+    outputs = list(map(network, prepared))
+    calibration = {}
+    for name, *photos in zip(names, *outputs, strict=True):
+        values = np.concatenate(photos, 1)[0]
+        peaks, sizes = np.abs(values).max(0), np.sqrt(np.square(values).mean(0))
+        calibration[f"{name}/mean"] = values.mean(0).astype(np.float16)
+        if "norm" in name:
+            calibration[f"{name}/scale"] = ((peaks * sizes) ** 0.25).astype(np.float16)
+        elif name.endswith("mlp") and "head" not in name and peaks.max() > 10 * np.median(peaks):
+            calibration[f"{name}/outliers"] = np.sort(np.argsort(-peaks)[:16])
+    return calibration
+
+
+def default(files: list[Path], write: bool) -> None:
+    weights, depths = SIGLIP2_IMAGE.load(), Siglip2Encoder.DEPTHS
+    prepared = [Siglip2Encoder.prepare(open_image(file)) for file in files[:114]]
+    found, shipped = siglip2_calibration(weights, prepared[:64]), load_file(siglip2.CALIBRATION)
+    print("Largest change:", max(np.abs(found[name] - shipped[name]).max() for name in found))
+    if write:
+        save_file(found, siglip2.CALIBRATION)
+    towers = (siglip2.ImageTower(weights, table, depths) for table in (found, {}))
+    compare(*(tower(np.stack(prepared[64:])) for tower in towers), STAGES[SIGLIP2])
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("encoder", choices=["siglip2", "fast"])
+    options.add_argument("photos", type=Path, help="The folder of snacks' JPEG files.")
+    options.add_argument("--write", action="store_true")
+    arguments = options.parse_args()
+    files = sorted(arguments.photos.glob("*.jpg"))
+    fast(files) if arguments.encoder == "fast" else default(files, arguments.write)
 
 
 if __name__ == "__main__":

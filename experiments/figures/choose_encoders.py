@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
 
 from puelvis import Dataset
 from puelvis.core.settings import Protocol
@@ -21,10 +22,13 @@ from puelvis.encoders.networks import MEAN, SPREAD
 from puelvis.encoders.networks.dinov2 import Dinov2
 from puelvis.encoders.networks.resnet import Int8Resnet
 from puelvis.encoders.networks.siglip import ImageTower, fastest_type
-from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP_IMAGE
+from puelvis.encoders.networks.siglip2 import CALIBRATION
+from puelvis.encoders.networks.siglip2 import ImageTower as Siglip2Tower
+from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP2_IMAGE, SIGLIP_IMAGE
 from puelvis.io.images import open_image
 
 Encode = Callable[[Image.Image], np.ndarray]
+BILINEAR = Image.Resampling.BILINEAR
 DEPTHS = [
     (),
     (1, 3, 6, 9),
@@ -39,7 +43,7 @@ SIGLIP_DEPTHS = [(), (1, 3, 6), (1, 4, 8), (2, 5, 8), (3, 6, 9), (1, 3, 5, 7, 9)
 
 def resnet(side: int) -> Encode:
     network = Int8Resnet(RESNET18.load())
-    return lambda photo: network(np.asarray(photo.resize((side, side), Image.Resampling.BILINEAR)))
+    return lambda photo: network(np.asarray(photo.resize((side, side), BILINEAR))[None])[0]
 
 
 def dinov2(side: int) -> Encode:
@@ -62,6 +66,11 @@ def siglip(side: int) -> Encode:
         return torch.cat(network(pixels.permute(2, 0, 1)[None]), 1)[0].numpy()
 
     return encode
+
+
+def siglip2(side: int) -> Encode:
+    network = Siglip2Tower(SIGLIP2_IMAGE.load(), load_file(CALIBRATION), range(1, 12))
+    return lambda photo: network(np.asarray(photo.resize((side, side)))[None])[0]
 
 
 def whitened(stage: np.ndarray) -> np.ndarray:
@@ -110,6 +119,9 @@ def main() -> None:
     layers = list(map(whitened, np.split(vectors(dinov2, 154), 12, 1)))
     for depths in DEPTHS:
         candidates[f"DINOv2, 154 px, token and {depths}"] = [layers[d - 1] for d in (*depths, 12)]
+    layers = list(map(whitened, np.split(vectors(siglip2, 144), 12, 1)))
+    for depths in SIGLIP_DEPTHS:
+        candidates[f"SigLIP 2, vector and {depths}"] = [layers[d - 1] for d in (*depths, 12)]
     if arguments.siglip:
         layers = list(map(whitened, np.split(vectors(siglip, 224), 12, 1)))
         for depths in SIGLIP_DEPTHS:

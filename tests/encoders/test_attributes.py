@@ -16,7 +16,7 @@ import puelvis
 from puelvis import Dataset
 from puelvis.data.quality import Quality, quality_table, write_quality
 from puelvis.encoders.attributes import photo_attributes
-from puelvis.encoders.names import ACCURATE, FAST, PLAIN_RESNET, SIGLIP, STAGES
+from puelvis.encoders.names import ACCURATE, FAST, PLAIN_RESNET, SIGLIP, SIGLIP2, STAGES
 from puelvis.encoders.pixels import composition
 from puelvis.io.images import open_image
 
@@ -46,10 +46,11 @@ def frame_of(encoder, width, photos=3):
     return Dataset.from_frame(triads(range(photos), [0] * photos), vectors, encoder=encoder)
 
 
-@pytest.mark.parametrize("encoder", [FAST, ACCURATE, SIGLIP, PLAIN_RESNET])
+@pytest.mark.parametrize("encoder", [FAST, ACCURATE, SIGLIP, SIGLIP2, PLAIN_RESNET])
 def test_vectors_alone_give_appeal_and_person_under_our_encoders(encoder):
     attributes = photo_attributes(frame_of(encoder, sum(STAGES.get(encoder, [512]))))
     assert attributes[["appeal", "person"]].notna().all(axis=None)
+    assert attributes["text"].notna().all() == (encoder == SIGLIP2)
     assert attributes[["colour", "subject_x"]].isna().all(axis=None)
     assert not attributes[["flaw", "pixels", "turned", "checksum", "width"]].any(axis=None)
 
@@ -88,6 +89,6 @@ def test_a_dull_copy_has_less_appeal_than_its_photo(real_data):
         junk.darkened(ImageEnhance.Color(photo).enhance(0.6), 0.7).save(f"{number:02}b.png")
     photos = sorted(path.name for path in Path().glob("*.png"))
     pd.DataFrame({"user": "u", "item": "i", "photo": photos}).to_csv("triads.csv", index=False)
-    puelvis.embed(".")
+    puelvis.embed(".", encoder="fast")
     original, dull = photo_attributes(Dataset.load("."))["appeal"].to_numpy().reshape(-1, 2).T
     assert (original > dull).sum() >= 19

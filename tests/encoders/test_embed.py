@@ -20,7 +20,9 @@ from puelvis.data.folder import load_dataset, write_triads
 from puelvis.data.quality import read_quality
 from puelvis.encoders import embed, names
 from puelvis.encoders.encoder import Encoder
+from puelvis.encoders.options import Downloading, Embedding
 from puelvis.io.images import open_image
+from puelvis.io.options import TableOptions
 
 SMALL = ("--encoder", "small")
 
@@ -50,7 +52,7 @@ def host():
 def album(monkeypatch):
     monkeypatch.setattr(embed, "load_encoder", lambda *arguments: Thumbnails())
     monkeypatch.setattr(Thumbnails, "encoded", 0)
-    monkeypatch.setitem(names.STAGES, names.FAST, (3, 9))
+    monkeypatch.setitem(names.STAGES, names.DEFAULT, (3, 9))
     Path("d").mkdir()
     table = triads(np.arange(20) // 2, np.arange(20) % 3)
     table.to_csv("d/triads.csv", index=False)
@@ -92,16 +94,17 @@ def test_embed_does_only_what_is_new(cli, album):
     assert cli("embed", "d", "--encoder", "large", "--replace", "--json").json["embedded"] == 20
 
 
-def test_a_new_dataset_gets_the_fast_encoder_and_a_published_city_the_papers(album):
+def test_a_new_dataset_gets_the_default_encoder_and_a_published_city_the_papers(album):
     shutil.copytree("d", "city")
     write_triads(Path("city"), album, "own")
     result = puelvis.embed("d", batch_size=3)
     assert repr(result) == (
-        "d: 20 photos with vectors from resnet18-stages-v1, 20 of them new. Unreadable: 0. "
+        "d: 20 photos with vectors from siglip2-stages-v1, 20 of them new. Unreadable: 0. "
         "Flawed: 20 tiny."
     )
     assert load_dataset(Path("d")).features.stages == (3, 9)
     assert puelvis.embed("city").encoder == cities.ENCODER
+    assert puelvis.embed("d", encoder="paper", replace=True).encoder == cities.ENCODER
     with pytest.raises(puelvis.InputError, match="per_host"):
         puelvis.embed("d", per_hosts=2)
 
@@ -273,6 +276,34 @@ def test_a_replaced_file_gets_a_new_vector_and_a_copied_one_does_not(cli, album)
     path.write_text("no picture")
     assert cli("embed", "d", "--json").json["unreadable"] == 1
     assert_each_photo_has_its_own_vector(19)
+
+
+def test_a_file_that_has_gone_is_marked_until_it_is_back(album):
+    puelvis.embed("d")
+    for name in ("p00003", "p00004"):
+        Path("d", name).rename(name)
+    for _ in range(2):
+        flawed = puelvis.embed("d").flawed
+        assert [photo for photo in flawed if flawed[photo] == "gone"] == ["p00003", "p00004"]
+    Path("p00003").rename("d/p00003")
+    Path("d/p00004").write_bytes(saved(picture(99)))
+    result = puelvis.embed("d")
+    assert (result.embedded, set(result.flawed.values())) == (1, {"tiny"})
+    assert_each_photo_has_its_own_vector(20)
+
+
+def test_vectors_that_travel_without_their_photos_are_not_marked(album):
+    puelvis.embed("d")
+    shutil.copytree("d", "copy", ignore=shutil.ignore_patterns("p0*"))
+    assert set(puelvis.embed("copy").flawed.values()) == {"tiny"}
+
+
+def test_with_a_store_nothing_is_written_beside_the_photos(album):
+    before, arguments = set(Path("d").iterdir()), (Embedding(), TableOptions(), Downloading())
+    results = [embed.embed_dataset(Path("d"), *arguments, Path("store")) for _ in range(2)]
+    assert [result.embedded for result in results] == [20, 0]
+    assert set(Path("d").iterdir()) == before
+    assert len(read_quality(Path("store"))) == 20
 
 
 @pytest.mark.parametrize(("newer", "embedded"), [(1, 1), (20, 0)])

@@ -46,7 +46,7 @@ def test_from_urls_to_a_visitors_explanation(cli, store):
     Path("d").mkdir()
     with photo_host() as host:
         table.assign(photo=host.url + "/ok/" + table["photo"]).to_csv("d/triads.csv", index=False)
-        assert cli("embed", "d", "--json").json["embedded"] == 60
+        assert cli("embed", "d", "--encoder", "fast", "--json").json["embedded"] == 60
         assert cli("train", "d", "--all-data", "--out", "m").status == 0
         assert cli("gallery", "m", "--out", "g.html").status == 0
     assert 'src="data:image/jpeg' in Path("g.html").read_text()

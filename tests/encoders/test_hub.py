@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import pytest
 from hub_host import hub_host
 from huggingface_hub import constants
 from photo_host import picture
+from safetensors.numpy import save
 
 from puelvis.encoders import weights as hub
-from puelvis.encoders.names import FAST, SIGLIP
+from puelvis.encoders.names import FAST, SIGLIP2
 from puelvis.encoders.weights import RESNET18, WeightsUnavailable, check_reachable
 from puelvis.site.serving import waiting
 from puelvis.site.serving.waiting import await_weights
@@ -48,7 +50,7 @@ def test_a_failing_hub_gives_a_message_and_a_later_try_succeeds(cli, stand_in, m
     picture().save("a.png")
     with monkeypatch.context() as impatient:
         impatient.setattr(hub, "PATIENCE", 0.3)
-        assert cli("embed", ".").refused("timm/resnet18.a1_in1k", "model hub", "--weights")
+        assert cli("embed", ".").refused("siglip2", "model hub", "--weights", "--encoder fast")
     host.manner = "works"
     assert RESNET18.download().read_bytes() == BODY
 
@@ -75,12 +77,26 @@ def test_a_hub_that_is_down_or_switched_off_is_named(stand_in, monkeypatch):
         fetch()
 
 
-def test_a_download_that_is_not_the_weights_is_not_kept(stand_in):
+def test_a_damaged_file_is_fetched_again_and_never_deleted(stand_in):
     host = stand_in("works")
-    for _ in range(2):
-        with pytest.raises(WeightsUnavailable, match="damaged"):
-            RESNET18.load()
-    assert len(host.downloads) == 2
+    with pytest.raises(WeightsUnavailable, match="damaged"):
+        RESNET18.load()
+    host.manner = "refuses"
+    with pytest.raises(WeightsUnavailable, match="503"):
+        RESNET18.load()
+    assert RESNET18.cached().read_bytes() == BODY
+    tensors = {"weight": np.ones(3, np.float32)}
+    host.manner, host.body = "works", save(tensors)
+    assert replace(RESNET18, checksum=hub._checksum(tensors)).load().keys() == {"weight"}
+
+
+@pytest.mark.parametrize(("disabled", "sent"), [(False, {None, "Bearer mine"}), (True, {None})])
+def test_the_token_is_sent_only_where_the_user_allows_it(stand_in, monkeypatch, disabled, sent):
+    host = stand_in("works")
+    monkeypatch.setenv("HF_TOKEN", "mine")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", disabled)
+    fetch()
+    assert host.tokens == sent
 
 
 def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
@@ -95,9 +111,9 @@ def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
 
     host.manner = "refuses"
     with pytest.raises(WeightsUnavailable, match="503"):
-        await_weights(SIGLIP, seconds=60, words=True)
+        await_weights(SIGLIP2, seconds=60, words=True)
     host.manner = "works"
-    await_weights(SIGLIP, seconds=60, words=True)
+    await_weights(SIGLIP2, seconds=60, words=True)
     assert {Path(path).name for path in host.downloads[-2:]} == {
         "model.safetensors",
         "tokenizer.json",

@@ -102,5 +102,5 @@ def test_words_from_local_weights_need_the_tokenizer(folder):
 
 def test_another_encoder_says_how_to_get_words():
     assert [knows_words(name) for name in (SIGLIP, FAST, None)] == [True, False, False]
-    with pytest.raises(InputError, match="--encoder siglip"):
+    with pytest.raises(InputError, match="--encoder siglip2"):
         encode_words(FAST, ["tea"])

@@ -8,7 +8,7 @@ import torch
 from photo_host import picture
 from safetensors.torch import save_file
 
-from puelvis import InputError
+from puelvis import Dataset, InputError, embed
 from puelvis.encoders.encoder import load_encoder
 from puelvis.encoders.names import PLAIN_RESNET
 from puelvis.encoders.torch_encoders import TimmEncoder
@@ -25,6 +25,17 @@ def test_our_resnet_gives_what_timm_gives(timm):
     ours, theirs = load_encoder(PLAIN_RESNET), TimmEncoder(PLAIN_RESNET, None, "cpu")
     assert not isinstance(ours, TimmEncoder)
     assert np.allclose(vectors(ours), vectors(theirs), atol=1e-3)
+
+
+def test_the_papers_encoder_gives_what_timm_gives(timm):
+    Path("triads.csv").write_text("user,item,photo\nu,i,a.png\n")
+    (photo := picture(1, (341, 256))).save("a.png")
+    assert embed(".", encoder="paper").encoder == "inception_resnet_v2.tf_in1k"
+    model = timm.create_model("inception_resnet_v2.tf_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(transform(photo)[None]).detach()
+    assert expected.shape == (1, 1536)
+    assert np.allclose(Dataset.load(".").features[:], expected, atol=1e-3)
 
 
 def test_local_weights_are_used_and_foreign_ones_refused(timm):

@@ -15,12 +15,14 @@ FORMAT = 2
 FILE = "quality.parquet"
 SAME_SHOT = 8
 """Two hashes that differ in at most so many bits are of one shot."""
+GONE = "gone"
+"""The flaw of a photo whose file `embed` no longer found. Such a photo is no pick."""
 
 
 class Quality(NamedTuple):
     photo: str
     flaw: str
-    """As `encoders.pixels` names it, or "placeholder"; "" for an ordinary photo."""
+    """As `encoders.pixels` names it, "placeholder" or `GONE`; "" for an ordinary photo."""
     hash: int
     checksum: int = 0
     """Of the bytes that were measured and encoded."""

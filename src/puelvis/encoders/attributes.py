@@ -1,17 +1,17 @@
 """What is known of each photo apart from its vector, for picks to use.
 
-Appeal and the chance of a person are small heads on the stored vectors, so a dataset gains them
-without being embedded again. `experiments/figures/fit_heads.py` fits them.
+Appeal and the chances of a person and of text are small heads on the stored vectors, so a dataset
+gains them without being embedded again. `experiments/figures/fit_heads.py` fits them.
 """
 
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.data.dataset import Dataset
@@ -21,6 +21,7 @@ from puelvis.encoders.names import FAST, PLAIN_RESNET
 
 HEADS = Path(__file__).with_name("heads.safetensors")
 _MEASURED = ["flaw", "hash", "turned", "checksum", "width", "height", "subject_x", "subject_y"]
+_SHARPNESS, _PROMPT_WEIGHT = 50, 1.5
 
 
 class Heads(NamedTuple):
@@ -31,9 +32,25 @@ class Heads(NamedTuple):
     mix: FloatArray
     """The weights of the content's appeal and of colour."""
 
-    def __call__(self, inputs: FloatArray) -> FloatArray:
-        """(photos, width) -> (photos, 2): the content's appeal, and the log odds of a person."""
-        return np.stack([_line(self.appeal, inputs), _line(self.person, inputs)], 1)
+
+class PromptHeads(NamedTuple):
+    """What an encoder that knows words adds. Prompts hold for scenes that no head was fitted on."""
+
+    ordinary: FloatArray
+    """(prompts, width of the last stage), as are the next two."""
+    people: FloatArray
+    printed: FloatArray
+    overlay: FloatArray
+    """A head for text that was written over a photo, which prompts seldom notice."""
+
+    def log_odds(self, prompts: FloatArray, vectors: FloatArray) -> FloatArray:
+        """Compare how well the best of `prompts` and the best ordinary ones describe each photo."""
+        content = _SHARPNESS * vectors[:, -prompts.shape[1] :]
+        matches = [logsumexp(content @ some.T, axis=1) for some in (prompts, self.ordinary)]
+        return _PROMPT_WEIGHT * (matches[0] - matches[1])
+
+
+Kind = TypeVar("Kind", Heads, PromptHeads)
 
 
 def photo_attributes(dataset: Dataset) -> pd.DataFrame:
@@ -47,16 +64,18 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
         On the same scale: the encoder's head and `colour`, or the one of them that there is.
     person
         The chance that the photo is mainly of a person; NaN under an encoder without a head.
+    text
+        Likewise, that it is an advert, a menu or a receipt, or has text written over it.
     """
     measured = quality_of(dataset.attributes, dataset.photo_ids)
     colour = _colour(measured)
-    content, person = head_scores(dataset.encoder, dataset.features).T
+    content, person, text = head_scores(dataset.encoder, dataset.features).T
     return (
         measured[_MEASURED]
         .rename(columns={"hash": "pixels"})
         .reset_index(drop=True)
         .assign(colour=colour, appeal=_appeal(dataset.encoder, content, colour))
-        .assign(person=expit(person))
+        .assign(person=expit(person), text=expit(text))
     )
 
 
@@ -70,11 +89,18 @@ def pixel_inputs(measured: pd.DataFrame) -> FloatArray:
 
 
 def head_scores(encoder: str | None, features: Features) -> FloatArray:
-    """Return what the encoder's `Heads` give, or NaN where it has none."""
-    scores = np.full((len(features.rows), 2), np.nan, np.float32)
-    if (heads := _heads(encoder)) and len(heads.appeal) == features.width + 1:
-        for span in spans(len(scores), CHUNK):
-            scores[span] = heads(head_inputs(encoder, features[span]))
+    """(photos, 3): the content's appeal, and the log odds of a person and of text; or NaN."""
+    scores = np.full((len(features.rows), 3), np.nan, np.float32)
+    heads, prompts = _load(Heads, encoder), _load(PromptHeads, encoder)
+    if not heads or len(heads.appeal) != features.width + 1:
+        return scores
+    for span in spans(len(scores), CHUNK):
+        inputs, (appeal, person, text) = head_inputs(encoder, features[span]), scores[span].T
+        appeal[:], person[:] = _line(heads.appeal, inputs), _line(heads.person, inputs)
+        if prompts:
+            person += prompts.log_odds(prompts.people, inputs)
+            printed = prompts.log_odds(prompts.printed, inputs)
+            text[:] = np.maximum(printed, _line(prompts.overlay, inputs))
     return scores
 
 
@@ -85,7 +111,7 @@ def head_inputs(encoder: str | None, vectors: FloatArray) -> FloatArray:
 
 def _appeal(encoder: str | None, content: FloatArray, colour: FloatArray) -> FloatArray:
     """A part that is missing counts as average, so that all photos share one scale."""
-    if not (heads := _heads(encoder)) or np.isnan(content).all():
+    if not (heads := _load(Heads, encoder)) or np.isnan(content).all():
         return colour
     # A head was fitted on ordinary photos, and may say anything of a drawing or a scan.
     parts = np.stack([content.clip(-4, 3), np.nan_to_num(colour)], 1)
@@ -96,9 +122,9 @@ def _line(weights: FloatArray, inputs: FloatArray) -> FloatArray:
     return inputs @ weights[:-1] + weights[-1]
 
 
-def _heads(encoder: str | None) -> Heads | None:
-    names = [f"{encoder}/{field}" for field in Heads._fields]
-    return Heads(*(_stored()[name] for name in names)) if names[0] in _stored() else None
+def _load(kind: type[Kind], encoder: str | None) -> Kind | None:
+    names = [f"{encoder}/{field}" for field in kind._fields]
+    return kind(*(_stored()[name] for name in names)) if names[0] in _stored() else None
 
 
 @cache

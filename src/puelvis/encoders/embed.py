@@ -17,11 +17,11 @@ from puelvis.core.errors import InputError, redact, some
 from puelvis.data.features import read_listing
 from puelvis.data.folder import wanted_encoder
 from puelvis.data.quality import FILE as QUALITY
-from puelvis.data.quality import read_quality, write_quality
-from puelvis.data.triads import read_triads, require_table
+from puelvis.data.quality import GONE, read_quality, write_quality
+from puelvis.data.triads import dataset_folder, keep_photo_path, read_triads, require_table
 from puelvis.encoders import names
 from puelvis.encoders.download import Downloader
-from puelvis.encoders.encoder import load_encoder
+from puelvis.encoders.encoder import Encoder, load_encoder
 from puelvis.encoders.options import Downloading, Embedding
 from puelvis.encoders.pipeline import (
     PLACEHOLDER,
@@ -32,6 +32,7 @@ from puelvis.encoders.pipeline import (
     mark_placeholders,
 )
 from puelvis.encoders.stored import WORK, Shards, Stored, finish_merge
+from puelvis.encoders.weights import WeightsUnavailable
 from puelvis.io.export import write_table
 from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
@@ -99,11 +100,19 @@ class Embedded:
 
 
 def embed_dataset(
-    path: Path, options: Embedding, table_options: TableOptions, downloading: Downloading
+    path: Path,
+    options: Embedding,
+    table_options: TableOptions,
+    downloading: Downloading,
+    store: Path | None = None,
 ) -> Embedded:
-    """Encode the photos that are new or replaced, and measure those not yet measured."""
+    """Encode the photos that are new or replaced, and measure those not yet measured.
+
+    What this writes goes into `store`, or else beside the table.
+    """
     source = require_table(path)
-    folder, (table, data_rows) = source.parent, read_triads(source, table_options)
+    root, (table, data_rows) = dataset_folder(source), read_triads(source, table_options)
+    folder = store or root
     wanted = _sample_users(table, options.sample_users).drop_duplicates("photo")
     addresses = pd.Series(wanted["address"].array, wanted["photo"].array)
     try:
@@ -115,9 +124,14 @@ def embed_dataset(
             stored = (
                 Stored(folder) if options.replace else Stored.find(folder, table, data_rows, shards)
             )
-            return _Update(folder, name, stored, shards, options, downloading).run(addresses)
+            result = _Update(root, folder, name, stored, shards, options, downloading).run(
+                addresses
+            )
     except Timeout as error:
         raise InputError(f"Another `embed` is working on {folder}. Wait for it.") from error
+    if not store:
+        keep_photo_path(folder, table_options)
+    return result
 
 
 def _sweep(folder: Path) -> None:
@@ -158,6 +172,8 @@ def _encoder_for(folder: Path, options: Embedding) -> str | None:
 
 @dataclass(frozen=True)
 class _Update:
+    root: Path
+    """Where the photos' paths start."""
     folder: Path
     name: str | None
     stored: Stored
@@ -210,7 +226,7 @@ class _Update:
         if not total:
             raise InputError(
                 f"No photo could be read; {self.folder / UNREADABLE} says why. Paths start from "
-                f"{self.folder}."
+                f"{self.root}."
             )
         if missing and self.name in names.UNNAMED:
             raise InputError(
@@ -224,15 +240,20 @@ class _Update:
     ) -> tuple[list[str], list[str]]:
         """Return which photos were replaced, and which have pixels that are not fully measured.
 
-        The stamps of files that were only touched are renewed in `quality`.
+        In `quality`, files that were only touched get new stamps, and those that have gone a flaw.
         """
         known = quality[quality.index.isin(addresses.index)]
-        replaced, stamps = find_replaced(self.folder, known, addresses)
+        replaced, stamps, gone = find_replaced(self.root, known, addresses)
         quality.loc[stamps.index, "stamp"] = stamps
-        unmeasured = addresses[~addresses.index.isin(known.index[known["width"] > 0])]
+        # Where every file is missing, the vectors were moved without their photos.
+        if 0 < len(gone) < (known["stamp"] > 0).sum():
+            quality.loc[gone, "flaw"] = GONE
+            log.warning(f"The files of {len(gone):,} photos have gone ({some(gone)}).")
+        is_measured = (known["width"] > 0) & (known["flaw"] != GONE)
+        unmeasured = addresses[~addresses.index.isin(known.index[is_measured])]
         urls = [photo for photo, address in unmeasured.items() if is_url(address)]
         paths = unmeasured.drop(urls).items()
-        files = {photo: file for photo, path in paths if (file := photo_file(self.folder, path))}
+        files = {photo: file for photo, path in paths if (file := photo_file(self.root, path))}
         if self.stored.is_ours and self.can_encode:
             unknown = {photo: file for photo, file in files.items() if photo not in known.index}
             replaced += find_newer(unknown, self.folder / "features.npy")
@@ -243,13 +264,21 @@ class _Update:
             )
         return replaced, [*files, *urls]
 
+    def _load_encoder(self, name: str) -> Encoder:
+        try:
+            return load_encoder(name, self.options.weights, self.options.accelerator)
+        except WeightsUnavailable as error:
+            if name != names.DEFAULT or not self.stored.rows.empty:
+                raise
+            raise WeightsUnavailable(
+                f"{error} Or use --encoder fast, whose weights are 47 MB in place of 1.5 GB."
+            ) from error
+
     def _read(self, addresses: pd.Series, to_encode: set[str]) -> dict[str, str]:
         """Add to the shards every few seconds. Return why some photos failed."""
-        encoder = None
-        if to_encode and self.name:
-            encoder = load_encoder(self.name, self.options.weights, self.options.accelerator)
+        encoder = self._load_encoder(self.name) if to_encode and self.name else None
         downloader = Downloader(self.downloading, self.folder / WORK / "cache")
-        workers = Workers(self.folder, addresses.to_dict(), downloader, encoder, to_encode)
+        workers = Workers(self.root, addresses.to_dict(), downloader, encoder, to_encode)
         progress = Progress("Embedding" if encoder else "Measuring", len(addresses))
         failures: dict[str, str] = {}
         unsaved: list[Reading] = []

@@ -2,12 +2,13 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load_file
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.core.errors import InputError
@@ -15,6 +16,7 @@ from puelvis.encoders.names import (
     ACCURATE,
     FAST,
     SIGLIP,
+    SIGLIP2,
     UNNAMED,
     architecture,
     encoder_name,
@@ -22,7 +24,7 @@ from puelvis.encoders.names import (
 )
 from puelvis.encoders.pixels import SIDE
 from puelvis.encoders.threads import cores
-from puelvis.encoders.weights import RESNET18
+from puelvis.encoders.weights import RESNET18, SIGLIP2_IMAGE
 from puelvis.io.images import UnreadablePhoto, open_image
 
 
@@ -43,25 +45,51 @@ class Encoder(ABC):
         """Return (pictures, width)."""
 
 
-class FastEncoder(Encoder):
-    """ResNet-18's five stages, on the whole photo, in int8."""
+class _Int8Encoder(Encoder):
+    """Squeezes the whole photo into a square, and runs on onnxruntime, a batch to each core."""
+
+    SIZE: int
+    FILTER: Image.Resampling
+
+    def __init__(self, network: Callable[[np.ndarray], FloatArray]) -> None:
+        self._network, self.threads = network, cores()
+
+    @classmethod
+    def prepare(cls, picture: Image.Image) -> np.ndarray:
+        return np.asarray(picture.resize((cls.SIZE, cls.SIZE), cls.FILTER, reducing_gap=3))
+
+    def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
+        parts = (np.stack(prepared[span]) for span in spans(len(prepared), 8))
+        return np.concatenate(list(map(self._network, parts)))
+
+
+class Siglip2Encoder(_Int8Encoder):
+    """SigLIP 2 on 81 patches: the mean patch at a few depths, and the text-aligned vector."""
+
+    SIZE, FILTER, DEPTHS = 144, Image.Resampling.BICUBIC, (3, 6, 9)
+
+    def __init__(self, weights: Path | None) -> None:
+        from puelvis.encoders.networks.siglip2 import CALIBRATION, ImageTower
+
+        tensors = SIGLIP2_IMAGE.load(weights)
+        super().__init__(ImageTower(tensors, load_file(CALIBRATION), self.DEPTHS))
+
+
+class FastEncoder(_Int8Encoder):
+    """ResNet-18: the mean of each channel, after the stem and after each layer."""
+
+    SIZE, FILTER = 160, Image.Resampling.BILINEAR
 
     def __init__(self, weights: Path | None) -> None:
         from puelvis.encoders.networks.resnet import Int8Resnet
 
-        self._network, self.threads = Int8Resnet(RESNET18.load(weights)), cores()
-
-    @staticmethod
-    def prepare(picture: Image.Image) -> np.ndarray:
-        size = (160, 160)
-        return np.asarray(picture.resize(size, Image.Resampling.BILINEAR, reducing_gap=3))
-
-    def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
-        return np.stack([self._network(pixels) for pixels in prepared])
+        super().__init__(Int8Resnet(RESNET18.load(weights)))
 
 
 def load_encoder(name: str, weights: Path | None = None, accelerator: str = "auto") -> Encoder:
     name = encoder_name(name, weights)
+    if name == SIGLIP2:
+        return Siglip2Encoder(weights)
     if name == FAST:
         return FastEncoder(weights)
     from puelvis.encoders import torch_encoders

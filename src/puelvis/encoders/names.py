@@ -6,19 +6,38 @@ from pathlib import Path
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import sha256
 from puelvis.data import cities
-from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP_IMAGE, weights_file
+from puelvis.encoders.weights import (
+    DINOV2_SMALL,
+    RESNET18,
+    SIGLIP2_IMAGE,
+    SIGLIP_IMAGE,
+    weights_file,
+)
 
 FAST = "resnet18-stages-v1"
 ACCURATE = "dinov2-stages-v1"
 SIGLIP = "siglip-stages-v1"
+SIGLIP2 = "siglip2-stages-v1"
+DEFAULT = SIGLIP2
 PLAIN_RESNET = "resnet18.a1_in1k"
 """A name of timm's that needs no timm."""
-OURS = {FAST: RESNET18, ACCURATE: DINOV2_SMALL, SIGLIP: SIGLIP_IMAGE}
-STAGES = {FAST: (64, 64, 128, 256, 512), ACCURATE: (384,) * 7, SIGLIP: (768,) * 4}
+OURS = {FAST: RESNET18, ACCURATE: DINOV2_SMALL, SIGLIP: SIGLIP_IMAGE, SIGLIP2: SIGLIP2_IMAGE}
+STAGES = {
+    FAST: (64, 64, 128, 256, 512),
+    ACCURATE: (384,) * 7,
+    SIGLIP: (768,) * 4,
+    SIGLIP2: (768,) * 4,
+}
 UNNAMED = (None, "synthetic")
 """What stands for vectors that no encoder can add to."""
 
-_LATEST = {"fast": FAST, "accurate": ACCURATE, "siglip": SIGLIP}
+_ALIASES = {
+    "fast": FAST,
+    "accurate": ACCURATE,
+    "siglip": SIGLIP,
+    "siglip2": SIGLIP2,
+    "paper": cities.ENCODER,
+}
 _CHECKSUM = re.compile(r"@([0-9a-f]{12})$")
 _ON_THE_HUB = re.compile(r"hf[-_]hub:([^@]+)(?:@[^@]+)?")
 """A repository, and perhaps a revision, which may look like a checksum."""
@@ -26,7 +45,7 @@ _ON_THE_HUB = re.compile(r"hf[-_]hub:([^@]+)(?:@[^@]+)?")
 
 def encoder_name(name: str, weights: Path | None) -> str:
     """Spell a name as it is stored. A timm model with local weights ends in their checksum."""
-    name = _LATEST.get(name, name.removeprefix("timm/"))
+    name = _ALIASES.get(name, name.removeprefix("timm/"))
     if name in OURS:
         return name
     ending = f"@{sha256(weights_file(weights))[:12]}" if weights else ""
@@ -55,5 +74,5 @@ def is_plain_resnet(name: str, weights: Path | None) -> bool:
 def default_encoder(weights: Path | None) -> str:
     """Choose for a new dataset. Weights that are none of ours are taken for the paper's model."""
     if not weights:
-        return FAST
+        return DEFAULT
     return next((name for name, ours in OURS.items() if ours.is_in(weights)), cities.ENCODER)

@@ -13,15 +13,15 @@ class Embedding(Config):
 
     encoder: str | None = Field(
         None,
-        description="fast, accurate, siglip (knows words), or a timm model. Default: the "
-        "dataset's own, or fast.",
+        description="siglip2 (knows words), fast (for small machines), paper, accurate, siglip, or "
+        "a timm model. Default: the dataset's own, or siglip2.",
     )
     weights: Path | None = Field(None, description="A file or folder of the encoder's weights.")
     sample_users: int | None = Field(None, ge=1, description="Embed only this many users' photos.")
     batch_size: int = Field(32, ge=1, description="Photos that the encoder takes at once.")
     replace: bool = Field(False, description="Compute all vectors anew, keeping the old files.")
     accelerator: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="A GPU where there is one, unless told. `fast` always takes the CPU."
+        "auto", description="A GPU where there is one. `siglip2` and `fast` always take the CPU."
     )
 
 

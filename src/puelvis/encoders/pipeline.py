@@ -37,15 +37,18 @@ def stamp(path: Path) -> int:
 
 def find_replaced(
     folder: Path, quality: pd.DataFrame, addresses: pd.Series
-) -> tuple[list[str], pd.Series]:
-    """Return the photos whose bytes have changed, and new stamps for those only touched."""
-    touched = []
+) -> tuple[list[str], pd.Series, list[str]]:
+    """Return the photos that have changed, new stamps for those only touched, and those gone."""
+    touched, gone = [], []
     files = quality.loc[quality["stamp"] > 0, ["checksum", "stamp"]]
     for photo, old_checksum, old_stamp, address in files.assign(
         at=addresses[files.index]
     ).itertuples():
-        with suppress(OSError):  # A file that has gone keeps its vector.
-            if (path := photo_file(folder, address)) and stamp(path) != old_stamp:
+        if not (path := photo_file(folder, address)):
+            gone += [] if is_url(address) else [photo]
+            continue
+        with suppress(OSError):
+            if stamp(path) != old_stamp:
                 touched.append((photo, path, old_checksum))
 
     def new_stamp(task: tuple[str, Path, int]) -> tuple[str, int]:
@@ -56,7 +59,7 @@ def find_replaced(
         return photo, 0
 
     stamps = pd.Series(dict(in_threads(new_stamp, touched, cores(), 64)), dtype=np.uint64)
-    return stamps.index[stamps == 0].tolist(), stamps[stamps != 0]
+    return stamps.index[stamps == 0].tolist(), stamps[stamps != 0], gone
 
 
 def find_newer(files: dict[str, Path], than: Path) -> list[str]:

@@ -4,13 +4,14 @@ Everything is measured on a grey thumbnail, so a picture counts as it would look
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 
 from puelvis.core.arrays import BoolArray, FloatArray
 
@@ -148,12 +149,12 @@ def _subject(colours: FloatArray) -> tuple[float, float]:
 
     (3, side, side) -> shares of the width and of the height
     """
-    sharpness = _halve(np.abs(colours[0] - gaussian_filter(colours[0], 0.8)))
+    sharpness = _halve(np.abs(colours[0] - _blur(colours[0], 0.8)))
     coarse = _halve(colours)
     saliency = (
-        gaussian_filter(sharpness, 2)
-        * gaussian_filter(_distance_from_rim(coarse), 1)
-        * gaussian_filter(np.hypot(*coarse[1:]) + _GREY, 1)
+        _blur(sharpness, 2)
+        * _blur(_distance_from_rim(coarse), 1)
+        * _blur(np.hypot(*coarse[1:]) + _GREY, 1)
     )
     weights = saliency**2 + 1e-3  # A blank picture gets its centre.
     places = (np.arange(len(weights)) + 0.5) / len(weights)
@@ -162,13 +163,25 @@ def _subject(colours: FloatArray) -> tuple[float, float]:
 
 def _distance_from_rim(colours: FloatArray) -> FloatArray:
     """Add up the Mahalanobis distances from each side's colours, but for the largest."""
-    distances = []
-    for side in (colours[:, :_RIM], colours[:, -_RIM:], colours[..., :_RIM], colours[..., -_RIM:]):
-        rim = side.reshape(3, -1)
-        steps = colours.reshape(3, -1) - rim.mean(1, keepdims=True)
-        distance = np.sqrt((np.linalg.inv(np.cov(rim) + _NOISE * np.eye(3)) @ steps * steps).sum(0))
-        distances.append(distance / max(distance.max(), 1))
-    return (np.sum(distances, 0) - np.max(distances, 0)).reshape(colours.shape[1:])
+    sides = colours[:, :_RIM], colours[:, -_RIM:], colours[..., :_RIM], colours[..., -_RIM:]
+    rims = np.stack([side.reshape(3, -1) for side in sides])
+    means = rims.mean(2, keepdims=True)
+    covariances = (rims - means) @ (rims - means).mT / (rims.shape[2] - 1)
+    precisions = np.linalg.inv(covariances + _NOISE * np.eye(3, dtype=np.float32))
+    steps = colours.reshape(3, -1) - means
+    distances = np.sqrt((precisions @ steps * steps).sum(1))
+    distances /= distances.max(1, keepdims=True).clip(1)
+    return (distances.sum(0) - distances.max(0)).reshape(colours.shape[1:])
+
+
+def _blur(square: FloatArray, sigma: float) -> FloatArray:
+    kernel = _blur_matrix(len(square), sigma)
+    return kernel.T @ square @ kernel
+
+
+@cache
+def _blur_matrix(size: int, sigma: float) -> FloatArray:
+    return gaussian_filter1d(np.eye(size, dtype=np.float32), sigma)
 
 
 def _halve(maps: FloatArray) -> FloatArray:

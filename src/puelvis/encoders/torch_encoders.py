@@ -125,7 +125,8 @@ class TimmEncoder(_TorchEncoder):
             ) from error
         if ":" not in architecture and not timm.is_model(architecture):
             raise InputError(
-                f"timm has no model {architecture!r}. Ours are fast, accurate and siglip."
+                f"timm has no model {architecture!r}. Ours are siglip2, fast, paper, accurate and "
+                "siglip."
             )
         if not weights:
             _check_hub(timm, architecture)

@@ -4,9 +4,10 @@ import hashlib
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, brief
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 PATIENCE = 8.0
 """Seconds without an answer, after which the hub counts as away."""
 FILE = "model.safetensors"
+TOKEN_TABLE = "embeddings.token_embedding.weight"
+"""Up to 790 MB, of which a text needs a few rows. It stays on the disk."""
 Weights = dict[str, FloatArray]
 
 
@@ -29,35 +32,46 @@ class PublishedWeights:
     repository: str
     revision: str
     checksum: str
-    """Of the tensors outside the head, so that it outlives saving them again."""
+    """Of the tensors that are loaded, bar the head, so that it outlives saving them again."""
     prefix: str = ""
     """Where the file holds several networks, what this one's keys start with."""
 
     def load(self, copy: Path | None = None) -> Weights:
-        path = weights_file(copy) if copy else self.download()
-        weights = self._read(path)
-        if _checksum(weights) == self.checksum:
+        path = self.file(copy)
+        if _checksum(weights := self._read(path)) == self.checksum:
             return weights
         if not copy:
-            raise self.discard(path)
+            # Other programs share the cache, so a file in it is replaced and never deleted.
+            if _checksum(weights := self._read(self.download(again=True))) == self.checksum:
+                return weights
+            raise _unavailable(self.repository, FILE, ValueError("what it sent is damaged."))
         raise InputError(
             f"{path} does not hold the published weights of {self.repository}: it is damaged, "
             f"or its keys or values differ. Use that repository's {FILE}. For weights of "
             "your own, name their timm model with --encoder."
         )
 
+    def file(self, copy: Path | None) -> Path:
+        return weights_file(copy) if copy else self.download()
+
+    def token_table(self, copy: Path | None) -> Any:
+        """Return what reads one row from the file at a time, by its number."""
+        return safe_open(self.file(copy), "numpy").get_slice(self.prefix + TOKEN_TABLE)
+
     def is_in(self, copy: Path) -> bool:
         return _checksum(self._read(weights_file(copy))) == self.checksum
 
-    def download(self, name: str = FILE) -> Path:
+    def download(self, name: str = FILE, *, again: bool = False) -> Path:
         from huggingface_hub import hf_hub_download
 
-        if path := self.cached(name):
+        if not again and (path := self.cached(name)):
             return path
         check_reachable(self.repository, name)
         log.info(f"Downloading {name} of {self.repository}, once.")
         try:
-            return Path(hf_hub_download(self.repository, name, revision=self.revision))
+            return Path(
+                hf_hub_download(self.repository, name, revision=self.revision, force_download=again)
+            )
         except Exception as error:  # The library passes on those of its HTTP clients.
             raise _unavailable(self.repository, name, error) from error
 
@@ -67,24 +81,14 @@ class PublishedWeights:
         path = try_to_load_from_cache(self.repository, name, revision=self.revision)
         return Path(path) if isinstance(path, str) else None
 
-    def discard(self, download: Path) -> WeightsUnavailable:
-        """Remove a damaged download, such as a proxy's page, so that the next try fetches anew."""
-        download.resolve().unlink()
-        download.unlink(missing_ok=True)
-        return WeightsUnavailable(
-            f"The {download.name} that came for {self.repository} was damaged, and is removed from "
-            "the cache. Try again, or fetch it elsewhere and name it with --weights."
-        )
-
     def _read(self, path: Path) -> Weights:
         """Return no tensors for a file of another format, which cannot be a published one."""
         try:
             with safe_open(path, "numpy") as file:
-                keys = [key for key in file.offset_keys() if key.startswith(self.prefix)]
-                return {key.removeprefix(self.prefix): file.get_tensor(key) for key in keys}
-        except OSError:
-            raise
-        except Exception:
+                keys = set(file.keys()) - {self.prefix + TOKEN_TABLE}
+                ours = [key for key in keys if key.startswith(self.prefix)]
+                return {key.removeprefix(self.prefix): file.get_tensor(key) for key in ours}
+        except (SafetensorError, TypeError):  # NumPy lacks some types, such as bfloat16.
             return {}
 
 
@@ -106,7 +110,18 @@ SIGLIP_IMAGE = PublishedWeights(
 )
 SIGLIP_TEXT = replace(
     SIGLIP_IMAGE,
-    checksum="f06e5b30a9be32347d1e67d67f448192c1d65943eea1b9f4a683b641121c1a0b",
+    checksum="add22ad15cf69585e52170a545f38f69523d3144ac6327628a261e67d4734063",
+    prefix="text_model.",
+)
+SIGLIP2_IMAGE = PublishedWeights(
+    "google/siglip2-base-patch16-224",
+    "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "aee688559bf5e5d0849761dfdec9e14616907354e73846770047ea28d7d6b7ec",
+    "vision_model.",
+)
+SIGLIP2_TEXT = replace(
+    SIGLIP2_IMAGE,
+    checksum="cb27455b1ab0126bbfdbdb259a11ec32d9ab2c338a6ef58e989dd1cb1f862886",
     prefix="text_model.",
 )
 

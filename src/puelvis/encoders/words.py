@@ -4,17 +4,22 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from puelvis.core.arrays import FloatArray, spans
+from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
-from puelvis.encoders.names import SIGLIP, STAGES
-from puelvis.encoders.weights import SIGLIP_TEXT, weights_file
+from puelvis.encoders.names import SIGLIP, SIGLIP2, STAGES
+from puelvis.encoders.weights import SIGLIP2_TEXT, SIGLIP_TEXT, PublishedWeights, weights_file
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 TOKENIZER = "tokenizer.json"
-_END = 1
-"""The token that ends a text, and pads it."""
+_TOWERS = {SIGLIP: (SIGLIP_TEXT, 1), SIGLIP2: (SIGLIP2_TEXT, 0)}
+"""Each encoder's text tower, and the token that pads its texts."""
+_TOKENS = 64
 _LONGEST = 2000
 """Characters. The network reads far fewer, so the rest need not be split into tokens."""
 _ANY, _ANY_WEIGHT = "a photo", 0.5
@@ -24,7 +29,7 @@ _loading = threading.Lock()
 
 
 def knows_words(encoder: str | None) -> bool:
-    return encoder == SIGLIP
+    return encoder in _TOWERS
 
 
 def encode_words(
@@ -32,17 +37,16 @@ def encode_words(
 ) -> FloatArray:
     """Return a unit vector for each text, in the space of the photos' last stage.
 
-    The first call loads 440 MB of weights, and each text then takes about 0.2 CPU seconds.
+    The first call loads the text tower, and each text then takes about 0.1 CPU seconds.
     """
-    if not knows_words(encoder):
+    if encoder is None or not knows_words(encoder):
         raise InputError(
             f"The encoder {encoder or 'of these vectors'} knows no words. Give example photos, or "
-            "run `puelvis embed DATASET --encoder siglip --replace` and train again."
+            "run `puelvis embed DATASET --encoder siglip2 --replace` and train again."
         )
     with _loading:
-        encode = _text_encoder(weights and Path(weights))
-    none = np.empty((0, STAGES[SIGLIP][-1]), np.float32)
-    return np.concatenate([none, *(encode(texts[span]) for span in spans(len(texts), 16))])
+        encode = _text_encoder(encoder, weights and Path(weights))
+    return np.array(list(map(encode, texts)), np.float32).reshape(-1, STAGES[encoder][-1])
 
 
 def encode_kind(
@@ -60,32 +64,31 @@ def _any_photo(encoder: str | None, weights: Path | None) -> FloatArray:
 
 
 @lru_cache(maxsize=1)
-def _text_encoder(weights: Path | None) -> Callable[[Sequence[str]], FloatArray]:
-    import torch
-    from tokenizers import Tokenizer
+def _text_encoder(encoder: str, weights: Path | None) -> Callable[[str], FloatArray]:
+    from puelvis.encoders.networks.siglip2 import TextTower
 
-    from puelvis.encoders.networks.siglip import TOKENS, TextTower
+    published, padding = _TOWERS[encoder]
+    tower, table = TextTower(published.load(weights)), published.token_table(weights)
+    tokenizer = _load_tokenizer(published, weights)
+    tokenizer.enable_truncation(_TOKENS)
+    tokenizer.enable_padding(length=_TOKENS, pad_id=padding)
 
-    path = (
-        weights_file(weights).with_name(TOKENIZER) if weights else SIGLIP_TEXT.download(TOKENIZER)
-    )
-    try:
-        tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # The library has no class of its own.
-        if not weights:
-            raise SIGLIP_TEXT.discard(path) from error
-        raise InputError(
-            f"--weights: words need the {TOKENIZER} of {SIGLIP_TEXT.repository} beside the "
-            f"weights, and {path} is missing or damaged."
-        ) from error
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.enable_padding(length=TOKENS, pad_id=_END)
-    tower = TextTower({name: torch.from_numpy(w) for name, w in SIGLIP_TEXT.load(weights).items()})
-
-    @torch.inference_mode()
-    def encode(texts: Sequence[str]) -> FloatArray:
+    def encode(text: str) -> FloatArray:
         # The tokenizer refuses lone surrogates, which JSON and command lines can carry.
-        texts = [text[:_LONGEST].encode(errors="ignore").decode() for text in texts]
-        return tower(torch.tensor([tokenizer.encode(text).ids for text in texts])).numpy()
+        ids = tokenizer.encode(text[:_LONGEST].lower().encode(errors="ignore").decode()).ids
+        return tower(np.concatenate([table[token : token + 1] for token in ids]))
 
     return encode
+
+
+def _load_tokenizer(published: PublishedWeights, weights: Path | None) -> "Tokenizer":
+    from tokenizers import Tokenizer
+
+    path = weights_file(weights).with_name(TOKENIZER) if weights else published.download(TOKENIZER)
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # The library has no class of its own.
+        raise InputError(
+            f"Words need the {TOKENIZER} of {published.repository} beside the weights, and "
+            f"{path} is missing or damaged. Put a copy there."
+        ) from error

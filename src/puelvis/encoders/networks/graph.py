@@ -1,16 +1,20 @@
 """Builds a network for onnxruntime, one operation at a time."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 LARGEST_WEIGHT = 63
 """Processors without VNNI add pairs of products in 16 bits, which larger weights would overflow."""
-_FUSED = {"DynamicQuantizeMatMul", "FastGelu", "MultiHeadAttention", "QLinearAdd"}
+_FUSED = {"DynamicQuantizeMatMul", "FastGelu", "FusedMatMul", "MultiHeadAttention", "QLinearAdd"}
 """Operations of onnxruntime's own, which ONNX lacks."""
 _LARGE = 2**19
+
+Shape = Sequence[int | str]
+Network = Callable[[np.ndarray], list[np.ndarray]]
 
 
 class Graph:
@@ -31,40 +35,42 @@ class Graph:
         self._constants[name] = np.asarray(value, order="C")
         return name
 
-    def session(
-        self, dtype: type, shape: list[int | str], *outputs: str
-    ) -> onnxruntime.InferenceSession:
-        """Compile a network whose input is named "input". Each call of it keeps one core busy."""
-        # Large arrays go past the model's file format, which would hold three copies of each.
+    def compile(self, dtype: type, shape: Shape, *outputs: str, copy: bool = True) -> Network:
+        """Return the network, whose input is named "input". Each call keeps one core busy.
+
+        onnxruntime copies the large arrays, to lay them out for speed. Without `copy` they stay
+        where they are, and are handed over with each call.
+        """
         large = {name: array for name, array in self._constants.items() if array.size > _LARGE}
-        constants = [
-            _placeholder(name, array) if name in large else numpy_helper.from_array(array, name)
-            for name, array in self._constants.items()
-        ]
+        copied, fed = (large, {}) if copy else ({}, large)
+        small = {name: array for name, array in self._constants.items() if name not in large}
         graph = helper.make_graph(
             self._nodes,
             "encoder",
-            [helper.make_tensor_value_info("input", _type_code(dtype), shape)],
-            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
-            constants,
+            [_describe("input", dtype, shape)]
+            + [_describe(name, array.dtype, array.shape) for name, array in fed.items()],
+            [_describe(name, np.float32, None) for name in outputs],
+            [numpy_helper.from_array(array, name) for name, array in small.items()]
+            + [_external(name, array) for name, array in copied.items()],
         )
         versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, opset_imports=versions, ir_version=8)
+        model = helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        arrays = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, large.values()))
-        options.add_external_initializers(list(large), arrays)
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        arrays = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, copied.values()))
+        options.add_external_initializers(list(copied), arrays)
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return lambda values: session.run(None, {"input": values, **fed})
 
 
-def _placeholder(name: str, array: np.ndarray) -> TensorProto:
-    tensor = TensorProto(name=name, dims=array.shape, data_type=_type_code(array.dtype))
-    tensor.data_location = TensorProto.EXTERNAL
+def _describe(name: str, dtype: Any, shape: Shape | None) -> ValueInfoProto:
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, code, shape)
+
+
+def _external(name: str, array: np.ndarray) -> TensorProto:
+    """Stand in for an array that is too large to pass through the model's file format quickly."""
+    code = helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = TensorProto(name=name, dims=array.shape, data_type=code, data_location="EXTERNAL")
     tensor.external_data.add(key="location", value=name)
     return tensor
-
-
-def _type_code(dtype: Any) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

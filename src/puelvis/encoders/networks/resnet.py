@@ -73,18 +73,18 @@ class Int8Resnet:
 
     def __init__(self, weights: Mapping[str, FloatArray]) -> None:
         graph = _build_graph(weights)
-        self._session = graph.session(np.uint8, [1, "height", "width", 12], "vector")
+        self._network = graph.compile(np.uint8, ["photos", "height", "width", 12], "vector")
 
-    def __call__(self, picture: NDArray[np.uint8]) -> FloatArray:
+    def __call__(self, pictures: NDArray[np.uint8]) -> FloatArray:
         """Return the mean of each channel of the stem and of each layer.
 
-        (height, width, 3) -> (channels,)
+        (photos, height, width, 3) -> (photos, channels)
         """
         # The stem takes raw pixels, so their border is the mean colour, not black.
-        padded = np.empty((len(picture) + 6, picture.shape[1] + 6, 3), dtype=np.uint8)
-        padded[:] = MEAN.round()
-        padded[3:-3, 3:-3] = picture
-        return self._session.run(None, {"input": _in_squares(padded)[None]})[0][0]
+        photos, height, width, _ = pictures.shape
+        padded = np.tile(MEAN.round().astype(np.uint8), (photos, height + 6, width + 6, 1))
+        padded[:, 3:-3, 3:-3] = pictures
+        return self._network(_in_squares(padded))[0]
 
 
 def _in_squares(pixels: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""SigLIP's two transformers, from weights under the names that `transformers` gives."""
+"""The first SigLIP's image tower in torch, from weights as `transformers` names them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-WIDTH, SIDE, TOKENS = 768, 224, 64
+WIDTH, SIDE = 768, 224
 _HEADS, _LAYERS, _PATCH = 12, 12, 16
 _GELU_SLOPE = torch.tensor(math.sqrt(8 / math.pi))
 
@@ -59,21 +59,6 @@ class ImageTower:
         attended = (sought @ tokens.mT).softmax(2) @ tokens
         values = torch.einsum("nhw,hdw->nhd", attended, value) + value_bias
         return functional.linear(values.flatten(1), *_affine(weights, "head.attention.out_proj"))
-
-
-class TextTower:
-    def __init__(self, weights: Weights) -> None:
-        self._weights, self._layers = _split(weights, torch.float32)
-
-    def __call__(self, ids: Tensor) -> Tensor:
-        """(texts, TOKENS) -> unit vectors of (texts, WIDTH)"""
-        weights = self._weights
-        tokens = weights["embeddings.token_embedding.weight"][ids]
-        tokens = tokens + weights["embeddings.position_embedding.weight"]
-        for layer in self._layers:
-            tokens = layer(tokens)
-        last = _norm(tokens[:, -1], *_affine(weights, "final_layer_norm"))
-        return functional.normalize(functional.linear(last, *_affine(weights, "head")))
 
 
 class _Layer:

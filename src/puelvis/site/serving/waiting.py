@@ -6,9 +6,8 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from puelvis.encoders import names
-from puelvis.encoders.encoder import shared_encoder
 from puelvis.encoders.weights import FILE, RESNET18, WeightsUnavailable
-from puelvis.encoders.words import TOKENIZER
+from puelvis.encoders.words import TOKENIZER, knows_words
 
 _fetches: dict[tuple[str, bool], Future[object]] = {}
 _lock = threading.Lock()
@@ -25,11 +24,13 @@ def await_weights(
     if weights or encoder is None or encoder in names.UNNAMED:
         return
     if published := (names.OURS | {names.PLAIN_RESNET: RESNET18}).get(encoder):
-        files = [TOKENIZER, FILE] if words and encoder == names.SIGLIP else [FILE]
+        files = [TOKENIZER, FILE] if words and knows_words(encoder) else [FILE]
         if all(map(published.cached, files)):
             return
 
     def fetch() -> object:
+        from puelvis.encoders.encoder import shared_encoder
+
         return [*map(published.download, files)] if published else shared_encoder(encoder, None)
 
     with _lock:

@@ -1,5 +1,8 @@
-"""Photos per CPU second of `puelvis embed` on one thread, beside an earlier release.
+"""Photos per CPU second of `puelvis embed` on one thread, beside two yardsticks.
 
+They are `transformers` on the default encoder's checkpoint as published, in float32 (`make
+.venv/timm`, and add that folder to PYTHONPATH), and `fast` in a checkout of an earlier release.
+To hold a run to AVX2, see avx2_only.c.
 The 12-megapixel JPEGs are the given photos scaled up, with grain that makes them a phone's 3 MB.
 """
 
@@ -16,7 +19,11 @@ import pandas as pd
 from common import machine
 from PIL import Image
 
-# It runs in either release, and prints the CPU seconds used when each dataset is done.
+from puelvis.encoders.weights import SIGLIP2_IMAGE
+
+STEPS = {"siglip2": 4, "accurate": 6, "siglip": 12, "transformers": 30}
+"""The slower ones get a share of the photos, so that each runs about as long."""
+# Each program prints the CPU seconds used when each dataset is done.
 TIMER = """
 import sys, time
 from puelvis.cli.main import main
@@ -25,6 +32,20 @@ for folder in sys.argv[2:]:
         main(["embed", folder, "--encoder", sys.argv[1]])
     except SystemExit as ended:
         assert not ended.code
+    print("seconds", time.process_time())
+"""
+TRANSFORMERS = """
+import pathlib, sys, time, torch, transformers
+from PIL import Image
+for name in ("nms", "qnms"):  # Lets a torchvision that was built for another torch be imported.
+    torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+prepare = transformers.SiglipImageProcessorPil.from_pretrained(sys.argv[1])
+model = transformers.SiglipVisionModel.from_pretrained(sys.argv[1], use_kernels=False).eval()
+for folder in sys.argv[2:]:
+    files = sorted(pathlib.Path(folder).glob("*.jpg"))
+    for start in range(0, len(files), 8):
+        with torch.inference_mode():
+            model(**prepare(list(map(Image.open, files[start : start + 8])), return_tensors="pt"))
     print("seconds", time.process_time())
 """
 
@@ -37,7 +58,7 @@ def twelve_megapixels(files: list[Path], folder: Path) -> list[Path]:
     return [folder / file.name for file in files]
 
 
-def cpu_seconds(python: str, path: str, encoder: str, datasets: list[list[Path]]) -> np.ndarray:
+def cpu_seconds(program: str, path: str, encoder: str, datasets: list[list[Path]]) -> np.ndarray:
     """Embed each list of files as a dataset, all in one process. Return what each one took."""
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch, str(number)) for number in range(len(datasets))]
@@ -49,7 +70,7 @@ def cpu_seconds(python: str, path: str, encoder: str, datasets: list[list[Path]]
             table = pd.DataFrame({"user": "u", "item": "i", "photo": names})
             table.to_csv(folder / "triads.csv", index=False)
         environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": path}
-        command = [python, "-c", TIMER, encoder, *map(str, folders)]
+        command = [sys.executable, "-c", program, encoder, *map(str, folders)]
         lines = subprocess.check_output(command, env=environment, text=True).splitlines()
     return np.diff([0, *(float(line.split()[1]) for line in lines if line.startswith("seconds"))])
 
@@ -57,34 +78,35 @@ def cpu_seconds(python: str, path: str, encoder: str, datasets: list[list[Path]]
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("photos", type=Path, help="A folder of JPEG files.")
-    options.add_argument("--release", type=Path, help="A checkout of 6f41e58, after `make photos`.")
-    options.add_argument("--count", type=int, default=240, help="Photos in a round.")
+    options.add_argument("--release", type=Path, help="A checkout of 92b8854.")
+    options.add_argument("--count", type=int, default=480, help="Photos in a round.")
     options.add_argument("--rounds", type=int, default=2, help="The encoders take turns.")
-    options.add_argument("--encoders", nargs="+", default=["fast", "accurate", "siglip"])
+    options.add_argument("--encoders", nargs="+", default=["siglip2", "transformers", "fast"])
+    options.add_argument("--large", action="store_true", help="Time 12-megapixel JPEGs.")
     arguments = options.parse_args()
-    small = sorted(arguments.photos.resolve().glob("*.jpg"))[: arguments.count]
-    here = (sys.executable, os.environ.get("PYTHONPATH", ""))
-    # The slower ones get a share of the photos, so that each runs about as long.
-    steps = {"fast": 1, "accurate": 6, "siglip": 12}
-    sides = {encoder: (*here, encoder, steps[encoder]) for encoder in arguments.encoders}
-    if release := arguments.release:
-        python = str(release.absolute() / ".venv-photos/bin/python")
-        sides["release"] = (python, str(release.absolute() / "src"), "resnet18.a1_in1k", 2)
+    photos = sorted(arguments.photos.resolve().glob("*.jpg"))[: arguments.count]
+    here = os.environ.get("PYTHONPATH", "")
+    sides = {encoder: (TIMER, here, encoder) for encoder in arguments.encoders}
+    if "transformers" in sides:
+        sides["transformers"] = (TRANSFORMERS, here, SIGLIP2_IMAGE.repository)
+    if arguments.release:
+        sides["release's fast"] = (TIMER, str(arguments.release.absolute() / "src"), "fast")
 
     found = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        large = twelve_megapixels(small[:4], Path(scratch)) * (arguments.count // 12)
+        if arguments.large:
+            photos = twelve_megapixels(photos[:4], Path(scratch)) * (arguments.count // 16)
         for _ in range(arguments.rounds):
-            for side, (*program, step) in sides.items():
-                sets = [small[:1], small[:1], small[::step], large[::step]]
-                start, overhead, *seconds = cpu_seconds(*program, sets)
-                rates = (np.array([*map(len, sets[2:])]) - 1) / (np.array(seconds) - overhead)
-                found[side].append([*rates, start])
-    columns = ["small photos", "12 megapixels", "CPU s to start"]
-    table = pd.DataFrame({side: np.mean(rows, 0) for side, rows in found.items()}, index=columns)
+            for side, program in sides.items():
+                timed = photos[:: STEPS.get(side, 1)]
+                start, overhead, seconds = cpu_seconds(*program, [photos[:1], photos[:1], timed])
+                found[side].append([(len(timed) - 1) / (seconds - overhead), start])
+    means = {side: np.mean(rows, 0) for side, rows in found.items()}
+    table = pd.DataFrame(means, index=["photos a CPU second", "CPU s to start"])
     print(machine(), table.T.round(1), sep="\n")
-    if release:
-        print("fast / release:", (table["fast"] / table["release"])[:2].round(1).to_dict())
+    for ours, yardstick in (("siglip2", "transformers"), ("fast", "release's fast")):
+        if ours in means and yardstick in means:
+            print(f"{ours} / {yardstick}: {means[ours][0] / means[yardstick][0]:.2f}")
 
 
 if __name__ == "__main__":

@@ -14,12 +14,12 @@ from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.core.results import Summary
-from puelvis.encoders.encoder import encode_photos
 from puelvis.io.export import check_suffix, write_table
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
 from puelvis.io.text_table import Table
 from puelvis.site.edits.decisions import find_photos
+from puelvis.site.edits.sources import load_model
 from puelvis.site.explainer import Explainer, Pick, unknown_item
 from puelvis.site.moderation.apply import why_hidden
 from puelvis.site.picks.request import as_ids
@@ -86,6 +86,8 @@ def explain(
     assert item is not None
     explainer, encoder = _open(model, weights, options), None
     if files:
+        from puelvis.encoders.encoder import encode_photos  # Slow to import.
+
         vectors = encode_photos(explainer.encoder, explainer.words.weights, files)
     elif isinstance(vectors, str | Path):
         vectors, encoder = read_vectors(as_path(vectors))
@@ -119,8 +121,9 @@ def why(
 
     Returns:
         Its `item`; what has `hidden` it, as sentences; its `rank` (None if it is not in the list)
-        `of` so many; the list's `cover`; its `why`; and the `parts` that the stages add to its
-        score, beside the `cover_parts`. A part is measured from the item's median photo.
+        `of` so many; the list's `cover`; its `why` and `reasons`; what puts it `last`, if anything;
+        and the `parts` that the stages add to its score, beside the `cover_parts`. A part is
+        measured from the item's median photo.
     """
     found = _rank_of(_open(model, weights, options), photo, user, options)
     return Summary(found, _describe(found))
@@ -132,10 +135,8 @@ def _rank_of(
     ids, places = find_photos(explainer.model, [photo])
     index, photo, number = explainer.index, ids.iloc[0], int(places[0])
     found: dict[str, Any] = {"photo": photo, "hidden": why_hidden(explainer.model, photo)}
-    found |= dict.fromkeys(["item", "rank", "of", "cover", "why"]) | {
-        "parts": {},
-        "cover_parts": {},
-    }
+    found |= dict.fromkeys(["item", "rank", "of", "cover", "why", "last"])
+    found |= {"reasons": [], "parts": {}, "cover_parts": {}}
     if not (listing := index.find(photo)):
         if not found["hidden"]:
             raise UnknownError(f"The model has no photo {photo!r}. `puelvis update` adds new ones.")
@@ -148,7 +149,8 @@ def _rank_of(
     if picks:
         found |= {"cover": picks[0].photo, "cover_parts": parts.loc[picks[0].photo].to_dict()}
     if photo in ranks:
-        found |= {"why": picks[ranks[photo] - 1].why}
+        pick, last = picks[ranks[photo] - 1], explainer.pipeline.by_name["last"]
+        found |= {"why": pick.why, "reasons": pick.reasons, "last": last.cause(number)}
     elif not found["hidden"]:
         found["hidden"] = [_why_left_out(explainer, number, user, list(ranks), options)]
     return found | ({"parts": parts.loc[photo].to_dict()} if listing.shown else {})
@@ -166,7 +168,8 @@ def _describe(found: dict[str, Any]) -> str:
         for stage in found["parts"]
     ]
     table = Table(["against the item's median", *columns], rows, 1)
-    return f"{place} {found['why']}\n\n{table.plain()}"
+    last = found["last"] and f"It is put last, since it is {found['last']}."
+    return f"{' '.join(filter(None, [place, found['why'], last]))}\n\n{table.plain()}"
 
 
 def _why_left_out(
@@ -186,9 +189,10 @@ def _why_left_out(
 
 def _open(model: Model, weights: str | Path | None, options: dict[str, Any]) -> Explainer:
     """Load the model, and warn of ids in the options that it lacks."""
-    explainer = model if isinstance(model, Explainer) else Explainer.load(model)
-    if weights:
-        explainer.words.weights = as_path(weights)
+    if not isinstance(model, Explainer):
+        explainer = Explainer(load_model(model), optional_path(weights))
+    else:
+        explainer = Explainer(model.model, as_path(weights)) if weights else model
     index = explainer.index
     for flag in ("exclude", "among", "liked", "history"):
         kind = "item" if flag == "history" else "photo"

@@ -51,17 +51,44 @@ _FORMAT_2: dict[str, dict[str, Any]] = {
     "size": {},
 }
 """Formats 1 and 2 did not store their stages."""
+_ADDED_IN_FORMAT_4: dict[str, dict[str, Any]] = {
+    "query": {"likely_only": False},
+    "typicality": {"known_for_weight": 0.0},
+    "last": {"small_below": 0.0, "text_above": 1.0, "asked_from": 2.0},
+    "reason": {"only_if_alike": False},
+}
+"""For each setting that came later, the value under which a model picks as it did."""
+_VERSION_0_1: dict[str, dict[str, Any]] = {
+    "copies": {"reads_all_photos": False},
+    "personal": {"replaces_prior": True, "max_history": 2**31},
+}
+_RUN_EARLIER = {"typicality": "personal", "crowd": "personal", "query": "history"}
+"""These stages now run before another. That changes no score, since their parts are summed."""
 
 
 def upgrade_stages(manifest: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
     """Return a stored model's stages, with every setting that today's code reads."""
-    return tuple(manifest.get("stages") or old_stages(bool(manifest.get("space"))))
+    if int(manifest.get("format", 1)) >= 4:
+        return tuple(manifest["stages"])
+    stored = manifest.get("stages") or _unstored_stages(bool(manifest.get("space")))
+    names = [stage["stage"] for stage in stored]
+    added = _ADDED_IN_FORMAT_4 | (_VERSION_0_1 if "crowd" in names else {})
+
+    def position(stage: Mapping[str, Any]) -> float:
+        name = stage["stage"]
+        return names.index(_RUN_EARLIER[name]) - 0.5 if name in _RUN_EARLIER else names.index(name)
+
+    return tuple(added.get(stage["stage"], {}) | stage for stage in sorted(stored, key=position))
 
 
-def old_stages(has_projection: bool) -> tuple[dict[str, Any], ...]:
+def _unstored_stages(has_projection: bool) -> list[dict[str, Any]]:
     """A model without a projection was trained by version 0.1, whatever its format."""
     stages = {name: {"stage": name, **settings} for name, settings in _FORMAT_2.items()}
     if not has_projection:
         stages["typicality"] = {"stage": "crowd", "weight": 1.0}
         stages["variety"]["default"] = 0.0
-    return tuple(stages.values())
+    return list(stages.values())
+
+
+def old_stages(has_projection: bool) -> tuple[dict[str, Any], ...]:
+    return upgrade_stages({"space": has_projection})

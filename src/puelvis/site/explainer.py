@@ -1,46 +1,58 @@
 """Answers the question: which photos of this item, for this user?"""
 
+import logging
+import threading
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, repeat
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.config import Config
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.data.features import first_unusable
-from puelvis.io.files import as_path
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.frames import as_pandas
 from puelvis.io.ids import match_ids
-from puelvis.site.edits.retraining import replace_model
-from puelvis.site.edits.sources import load_model
+from puelvis.site.edits.sources import Follower
 from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.pipeline import STATUSES, Pipeline, answer_pairs
+from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline, answer_pairs
+from puelvis.site.picks.query import Queries
+from puelvis.site.picks.reasons import sentence
 from puelvis.site.picks.request import GivenPhotos, Pairs, Request
 from puelvis.site.picks.stages import prior_parts
-from puelvis.site.picks.subjects import Queries
 from puelvis.site.picks.tables import picks_table, requests_of
+from puelvis.site.picks.typicality import DEFAULT_TYPICAL
+
+log = logging.getLogger(__name__)
 
 Pair = tuple[str, str] | tuple[str, str, Mapping[str, Any]]
 
+_CHECK_AFTER, _WAIT_AFTER = 0.25, 1.0
+"""Seconds since the last look at the source, after which a call starts one, or waits for one."""
+_OPTIONAL_FIELDS = ("propensity", "match", "width", "height", "crop", "caption")
+_MAX_WARNINGS = 3
 
-@dataclass(frozen=True)
+
+@dataclass(unsafe_hash=True)
 class Pick:
     photo: str
     score: float
     personalised: bool
     reason: str | None = None
-    """The user's own or liked photo that is most like this one; "given:0" is the first given."""
+    """The user's own or liked photo that this one resembles; "given:0" is the first given."""
     why: str = ""
-    """Why it was chosen, as a sentence."""
+    """The `reasons` as a sentence for the visitor. It is empty where there are none."""
     propensity: float | None = None
     """For a first pick, the chance that it had of being first."""
     match: float | None = None
@@ -50,6 +62,9 @@ class Pick:
     """In pixels, upright, where `embed` measured them."""
     crop: tuple[float, float, float, float] | None = None
     """With an `aspect`: left, top, right and bottom, as shares of the upright photo."""
+    caption: str | None = None
+    reasons: list[dict[str, Any]] = field(default_factory=list, hash=False)
+    """What is true of this pick, the strongest first. Each has a `code` and its evidence."""
 
 
 class Answer(NamedTuple):
@@ -59,24 +74,51 @@ class Answer(NamedTuple):
 
 
 class Explainer:
-    """A saved model, ready to answer. It does not change once loaded, so threads may share it."""
+    """A saved model, ready to answer. Threads may share it."""
 
-    def __init__(self, model: SavedModel) -> None:
-        self.model, self.index = model, Index(model)
-        self._pipeline = Pipeline(model, self.index)
-        self._stages: dict[str, Any] = {stage.name: stage for stage in self._pipeline.stages}
+    def __init__(self, model: SavedModel | Follower, weights: Path | None = None) -> None:
+        """`weights` is a local file of the encoder's weights, for queries in free words."""
+        self._source = model if isinstance(model, Follower) else _load_stages(model, weights)
+        self._checked_at, self._check = time.time(), threading.Thread()
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> Self:
-        """Open a model's folder, or an address in MLflow's registry such as models:/site@live."""
-        return cls(load_model(folder))
+    def load(cls, folder: str | PathLike[str], weights: str | Path | None = None) -> Self:
+        """Open a model's folder, or an address in MLflow's registry such as models:/site@live.
+
+        The explainer follows that source, so it obeys a takedown or any other edit within seconds.
+        """
+        return cls(Follower(folder, partial(_load_stages, weights=optional_path(weights))))
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The current generation. A call reads this once, and uses that one to its end.
+
+        While calls keep coming, the source is checked beside them. After a pause, when the model
+        may be long outdated, one call waits for the check.
+        """
+        source = self._source
+        if isinstance(source, Pipeline):
+            return source
+        age = abs(time.time() - self._checked_at)
+        if age > _WAIT_AFTER:
+            source.refresh()
+            self._checked_at = time.time()
+        elif age > _CHECK_AFTER:
+            self._checked_at = time.time()
+            if not self._check.is_alive():
+                self._check = check = threading.Thread(target=source.refresh, daemon=True)
+                check.start()
+        return source.current
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Save to a new folder, or over a model, whose moderation then carries over."""
+        from puelvis.site.edits.retraining import replace_model  # Explaining does not need it.
+
         replace_model(self.model, as_path(folder))
 
-    def __reduce__(self) -> tuple[type[Self], tuple[SavedModel]]:
-        return type(self), (self.model,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled copy holds the current generation, and follows no source."""
+        return type(self), (self.model, self.words.weights)
 
     def __repr__(self) -> str:
         model, index = self.model, self.index
@@ -85,6 +127,14 @@ class Explainer:
             f"<Explainer: {model.name} on {data}, {len(index.users):,} users, "
             f"{len(index.items):,} items, {len(index.rows):,} photos>"
         )
+
+    @property
+    def model(self) -> SavedModel:
+        return self.pipeline.model
+
+    @property
+    def index(self) -> Index:
+        return self.pipeline.index
 
     @property
     def encoder(self) -> str | None:
@@ -98,16 +148,22 @@ class Explainer:
 
     @property
     def words(self) -> Queries:
-        return self._stages["query"].queries
+        return self.pipeline.queries
 
     @property
     def options(self) -> type[Config]:
         """The declaration of what a request may ask, with the options of the site's own signals."""
-        return self._pipeline.options
+        return self.pipeline.options
 
     @property
     def defaults(self) -> dict[str, float]:
-        return {name: self._stages[name].default for name in ("personal", "variety")}
+        stages = self.pipeline.by_name
+        dials = {name: stages[name].default for name in ("personal", "variety")}
+        return dials | {"typical": DEFAULT_TYPICAL}
+
+    def item_name(self, item: str) -> str:
+        """Return the item's name from items.csv, or else its id."""
+        return self.index.item_name(item)
 
     def explain(
         self,
@@ -145,74 +201,54 @@ class Explainer:
 
         A pair may bring options of its own, as (user, item, {"aspect": "1:1"}).
         """
-        given = None if vectors is None else self._given_photos(vectors, encoder)
-        requests = [Request(self.index, self.options, k, options, given)]
+        pipeline = self.pipeline
+        given = None if vectors is None else _given_photos(pipeline, vectors, encoder)
+        requests = [shared := _request(pipeline, k, options, given)]
         if max(map(len, pairs), default=2) > 2:
             own_options: list[Any] = [(*pair, {})[2] or {} for pair in pairs]
             distinct = {repr(own): own for own in own_options}
-            made = {key: requests[0].with_options(own) for key, own in distinct.items()}
+            made = {key: shared.with_options(own) for key, own in distinct.items()}
             requests = [made[repr(own)] for own in own_options]
-        picks, is_personal, status = answer_pairs(
-            self._pipeline, requests, self._number_pairs(pairs)
-        )
-
-        names, is_found = self.index.photos, picks["photo"] >= 0
-        counts = np.add.reduce(is_found, 1).tolist()
-        is_full = sum(counts) == is_found.size
-        cells = {name: c.ravel() if is_full else c[is_found] for name, c in picks.items()}
-        reasons = names[np.maximum(cells["reason"], -1)]
-        if given:
-            is_given = cells["reason"] < -1
-            reasons[is_given] = [f"given:{-2 - n}" for n in cells["reason"][is_given]]
-        found = map(
-            Pick,
-            names[cells["photo"]].tolist(),
-            cells["score"].tolist(),
-            is_personal.repeat(counts).tolist(),
-            reasons.tolist(),
-            map(self._pipeline.why.__getitem__, cells["why"].tolist()),
-            *[_with_nones(cells[name]) if name in cells else _NONES for name in _OPTIONAL_FIELDS],
-        )
-        return [
-            Answer(list(islice(found, count)), STATUSES[number])
-            for count, number in zip(counts, status.tolist(), strict=True)
-        ]
+        _warn_of_queries(pipeline, requests)
+        lists = answer_pairs(pipeline, requests, _number_pairs(pipeline.index, pairs))
+        return _as_answers(pipeline.index, lists, bool(given))
 
     def explain_many(self, pairs: Any, k: int = 3, **options: Any) -> pd.DataFrame:
         """Explain each row of a frame of `user` and `item`. A pair without photos keeps one row.
 
         The options hold for every pair, unless a column of an option's name gives the row its own.
-        Returns user, item, rank, the fields of `Pick`, status, and the photo's credit, source and
-        licence. The rows are in the order asked, and indexed by the pair's position.
+        Returns user, item, rank, the fields of `Pick` with `reasons` as JSON, status, and the
+        photo's credit, source and licence. The rows are in the order asked, and indexed by the
+        pair's position.
         """
-        request, pairs = Request(self.index, self.options, k, options), as_pandas(pairs)
+        pipeline = self.pipeline
+        request, pairs = _request(pipeline, k, options), as_pandas(pairs)
         if missing := {"user", "item"} - set(pairs.columns):
             raise InputError(f"The pairs have no {min(missing)!r} column.")
-        users, items = self.index.user_ids, self.index.item_ids
-        everyone = users.union(tasted) if (tasted := users_with_taste(self.model)) else users
+        users, items = pipeline.index.user_ids, pipeline.index.item_ids
+        everyone = users.union(raters) if (raters := users_with_taste(pipeline.model)) else users
         ids = {
             kind: match_ids(pairs[kind].reset_index(drop=True), known, kind)
             for kind, known in (("user", everyone), ("item", items))
         }
         numbers = users.get_indexer(ids["user"]), items.get_indexer(ids["item"])
-        requests = requests_of(pairs, request, self._pipeline)
+        requests = requests_of(pairs, request, pipeline)
+        _warn_of_queries(pipeline, requests)
         asked = Pairs(numbers[0], numbers[1], np.arange(len(pairs)), ids["user"].tolist())
-        lists = answer_pairs(self._pipeline, requests, asked)
-        names = self.model.catalogue["photo"].array
-        return picks_table(pd.DataFrame(ids), lists, self._pipeline, names)
+        return picks_table(pd.DataFrame(ids), answer_pairs(pipeline, requests, asked), pipeline)
 
     def parts(self, user: str, item: str, **options: Any) -> pd.DataFrame:
         """Return what each stage adds to the score of each of the item's photos.
 
         The parts are measured from the item's median, so a positive one helps the photo.
         """
-        pair = self._number_pairs([(user, item)])
+        pipeline = self.pipeline
+        index, pair = pipeline.index, _number_pairs(pipeline.index, [(user, item)])
         if pair.items[0] < 0:
             raise unknown_item(item)
-        request = Request(self.index, self.options, 1, options)
-        photos = self.index.by_item[pair.items[0]]
-        changes = self._pipeline.changes(request, pair)
-        parts = prior_parts(self.model).iloc[photos].set_axis(self.index.photos[photos])
+        photos = index.by_item[pair.items[0]]
+        changes = pipeline.changes(_request(pipeline, 1, options), pair)
+        parts = prior_parts(pipeline.model).iloc[photos].set_axis(index.photos[photos])
         parts = parts.assign(**{n: parts.get(n, 0) + change for n, change in changes.items()})
         return parts - parts.median()
 
@@ -221,50 +257,95 @@ class Explainer:
 
         This is the model's own score: no stage of the pipeline touches it.
         """
-        candidates = torch.from_numpy(self._encode(vectors).encoded)[None]
-        mask = torch.ones(candidates.shape[:2], dtype=torch.bool)
-        users = np.array([self.index.user_number(user)])
-        return self.index.batch_scorer.score(users, candidates, mask)[0].numpy()
-
-    def _number_pairs(self, pairs: Sequence[Pair]) -> Pairs:
-        index, named = self.index, [pair[0] for pair in pairs]
-        users, items = map(index.user_number, named), [index.item_number(p[1]) for p in pairs]
-        numbers = np.array([list(users), items, range(len(items))], int)
-        return Pairs(numbers[0], numbers[1], numbers[2], named)
-
-    def _given_photos(self, vectors: ArrayLike, encoder: str | None) -> GivenPhotos:
-        check_encoder(self.model.encoder, encoder)
-        given = self._encode(vectors)
-        if not self.model.scorer.reads_history:
-            raise InputError(
-                f"The model {self.model.name} cannot use a user's photos at query time. Train with "
-                "--model taste, or name catalogue photos as `liked`."
-            )
-        return given
-
-    @torch.no_grad()
-    def _encode(self, vectors: ArrayLike) -> GivenPhotos:
-        model = self.model
-        try:
-            with np.errstate(over="ignore"):
-                matrix = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
-        except (ValueError, TypeError) as error:
-            raise InputError("The vectors must be rows of numbers, all of one length.") from error
-        if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] != model.features:
-            raise InputError(
-                f"The vectors have shape {matrix.shape}, but this model takes (n, "
-                f"{model.features}), from the encoder {model.encoder or 'of its training'}."
-            )
-        if problem := first_unusable(matrix):
-            raise InputError(f"Vector {problem[0]} {problem[1]}.")
-        encoded = model.scorer.encode(torch.from_numpy(matrix)).numpy()
-        if model.projection:
-            return GivenPhotos(encoded, model.projection.of(matrix))
-        return GivenPhotos(encoded, self.index.embeddings_from_encoded(encoded))
+        pipeline = self.pipeline
+        index, candidates = pipeline.index, _encode(pipeline, vectors).encoded[None]
+        users, mask = np.array([index.user_number(user)]), np.ones(candidates.shape[:2], bool)
+        return index.batch_scorer.score(users, candidates, mask)[0]
 
 
-_OPTIONAL_FIELDS = ("propensity", "match", "width", "height", "crop")
-_NONES = repeat(None)
+def unknown_item(item: str) -> UnknownError:
+    return UnknownError(f"The model has no item {item!r}. `puelvis update` adds new items.")
+
+
+def _load_stages(model: SavedModel, weights: Path | None) -> Pipeline:
+    pipeline = Pipeline(model, Index(model))
+    pipeline.queries.weights = weights
+    return pipeline
+
+
+def _request(
+    pipeline: Pipeline, k: int, options: Mapping[str, Any], given: GivenPhotos | None = None
+) -> Request:
+    """An unknown topic is an error for a whole call, but only a warning for one of its pairs."""
+    request = Request(pipeline.index, pipeline.options, k, options, given)
+    pipeline.queries.check(request.options.query)
+    return request
+
+
+def _warn_of_queries(pipeline: Pipeline, requests: Sequence[Request]) -> None:
+    queries = dict.fromkeys(request.options.query for request in requests)
+    problems = filter(None, map(pipeline.queries.problem, queries))
+    for problem in islice(problems, _MAX_WARNINGS):
+        log.warning(f"{problem} The usual cover is shown.")
+
+
+def _number_pairs(index: Index, pairs: Sequence[Pair]) -> Pairs:
+    names = [pair[0] for pair in pairs]
+    users, items = map(index.user_number, names), [index.item_number(pair[1]) for pair in pairs]
+    numbers = np.array([list(users), items, range(len(items))], int)
+    return Pairs(numbers[0], numbers[1], numbers[2], names)
+
+
+def _given_photos(pipeline: Pipeline, vectors: ArrayLike, encoder: str | None) -> GivenPhotos:
+    model = pipeline.model
+    check_encoder(model.encoder, encoder)
+    given = _encode(pipeline, vectors)
+    if not model.scorer.reads_history:
+        raise InputError(
+            f"The model {model.name} cannot use a user's photos at query time. Train with "
+            "--model taste, or name catalogue photos as `liked`."
+        )
+    return given
+
+
+def _encode(pipeline: Pipeline, vectors: ArrayLike) -> GivenPhotos:
+    model = pipeline.model
+    try:
+        with np.errstate(over="ignore"):
+            matrix = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
+    except (ValueError, TypeError) as error:
+        raise InputError("The vectors must be rows of numbers, all of one length.") from error
+    if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] != model.features:
+        raise InputError(
+            f"The vectors have shape {matrix.shape}, but this model takes (n, "
+            f"{model.features}), from the encoder {model.encoder or 'of its training'}."
+        )
+    if problem := first_unusable(matrix):
+        raise InputError(f"Vector {problem[0]} {problem[1]}.")
+    encoded = pipeline.index.scorer_of_known.scorer.encode(matrix)
+    return GivenPhotos(encoded, model.projection.of(matrix))
+
+
+def _as_answers(index: Index, lists: PickLists, has_given: bool) -> list[Answer]:
+    is_found = lists.picks["photo"] >= 0
+    counts = np.add.reduce(is_found, 1).tolist()
+    is_full = sum(counts) == is_found.size
+    cells = {name: c.ravel() if is_full else c[is_found] for name, c in lists.picks.items()}
+    nearest, reasons = cells["reason"], cells["reasons"].tolist()
+    picks = map(
+        Pick,
+        index.photos[cells["photo"]].tolist(),
+        cells["score"].tolist(),
+        lists.is_personal.repeat(counts).tolist(),
+        map(index.photo_id, nearest.tolist()) if has_given else index.photos[nearest].tolist(),
+        map(sentence, reasons),
+        *[_with_nones(cells[name]) if name in cells else repeat(None) for name in _OPTIONAL_FIELDS],
+        [[reason.data.copy() for reason in each] for each in reasons],
+    )
+    return [
+        Answer(list(islice(picks, count)), STATUSES[number])
+        for count, number in zip(counts, lists.status.tolist(), strict=True)
+    ]
 
 
 def _with_nones(column: np.ndarray) -> list[Any]:
@@ -272,7 +353,3 @@ def _with_nones(column: np.ndarray) -> list[Any]:
     if column.dtype != object:
         column = np.where(np.isnan(column), np.array(None), column)
     return column.tolist()
-
-
-def unknown_item(item: str) -> UnknownError:
-    return UnknownError(f"The model has no item {item!r}. `puelvis update` adds new items.")

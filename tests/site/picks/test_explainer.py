@@ -1,11 +1,16 @@
+import subprocess
+import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-import torch
+from sites import photos_of, plain_site, saved_site
 
+import puelvis
 from puelvis import Explainer, InputError
 from puelvis.models import MODELS
 from puelvis.site.model import storage
@@ -33,7 +38,7 @@ def test_explain_is_the_top_of_score_without_the_users_own(model, saved_models, 
     assert explainer.explain(user, item, personal=1, variety=0) == picks[:3]
     if model != "random":
         assert picks[0].personalised
-        assert picks[0].reason in set(table["photo"][table["user"] == user])
+        assert {pick.reason for pick in picks} <= {None, *table["photo"][table["user"] == user]}
 
 
 @pytest.mark.parametrize("model", ["elvis", "taste"])
@@ -55,7 +60,7 @@ def test_one_given_photo_personalises_taste(saved_models, city, asker):
     firsts = set()
     for photo in photos[:6]:
         picks = explainer.explain("new", item, 999, vectors=city.features[photo[None]], personal=1)
-        assert (picks[0].personalised, picks[0].reason) == (True, "given:0")
+        assert picks[0].personalised and picks[0].reason in ("given:0", None)
         assert table["photo"][photo] not in [pick.photo for pick in picks]
         firsts.add(picks[0].photo)
     assert len(firsts) > 2
@@ -119,13 +124,44 @@ def test_many_users_of_one_item_equal_single_ones(model, saved_models, asker):
     assert explainer.explain_many(many[:0]).empty
 
 
-def test_threads_give_the_same_picks_and_leave_torch_as_it_was(saved_models, asker):
-    explainer, table = Explainer.load(saved_models("taste")), asker[2]
-    pairs = table[["user"]].assign(item=table["item"].to_numpy()[::-1])
-    alone = explainer.explain_many(pairs)
-    torch.set_num_threads(2)
-    try:
-        pd.testing.assert_frame_equal(explainer.explain_many(pairs), alone, atol=1e-5)
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(1)
+def test_a_loaded_explainer_obeys_a_takedown_after_a_pause(monkeypatch):
+    explainer = Explainer.load(saved_site(name="centroid"))
+    frozen, (cover,) = Explainer(explainer.model), explainer.explain("", "i0", 1)
+    puelvis.remove_photo("m", cover.photo)
+    later = time.time() + 2
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert cover.photo not in photos_of(explainer.explain("", "i0", 999))
+    assert frozen.explain("", "i0", 1) == [cover]
+
+
+def test_while_calls_keep_coming_none_waits_for_the_new_generation(monkeypatch):
+    explainer = Explainer.load(saved_site(name="centroid"))
+    (cover,), loaded_in = explainer.explain("", "i0", 1), []
+    puelvis.remove_photo("m", cover.photo)
+    monkeypatch.setattr("puelvis.site.explainer._WAIT_AFTER", np.inf)
+    monkeypatch.setattr(
+        "puelvis.site.explainer.Index",
+        lambda model: loaded_in.append(threading.current_thread()) or Index(model),
+    )
+    deadline = time.monotonic() + 60
+    while explainer.explain("", "i0", 1) == [cover]:
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    assert loaded_in and threading.main_thread() not in loaded_in
+
+
+def test_weights_for_one_call_leave_the_callers_explainer_alone():
+    explainer = Explainer(plain_site("aa"))
+    assert len(puelvis.explain(explainer, item="a", weights="other.safetensors")) == 2
+    assert explainer.words.weights is None
+
+
+def test_explaining_imports_no_heavy_library():
+    code = """
+import sys, puelvis
+puelvis.explain("m", user="u1", item="i0", history="i1")
+puelvis.why("m", "p00001")
+print(*{"torch", "pytorch_lightning", "mlflow", "optuna", "scipy"} & set(sys.modules))
+"""
+    saved_site()
+    assert not subprocess.check_output([sys.executable, "-c", code], text=True).strip()

@@ -8,7 +8,6 @@ import pytest
 from sites import WIDTH, explainer_of, model_of, photos_of, site, with_photos, with_settings
 
 from puelvis import Dataset, Explainer, InputError
-from puelvis.site.picks import personal
 
 TABLE, VECTORS = site()
 BY_PHOTO = TABLE.set_index("photo")
@@ -30,7 +29,6 @@ def test_a_visitor_sees_the_item_and_not_people(explainer):
     picks = [pick for item in explainer.index.items for pick in explainer.explain("", item, 5)]
     assert (BY_PHOTO["kind"][photos_of(picks)] == "dish").mean() >= 0.9
     assert not any(pick.personalised or pick.reason for pick in picks)
-    assert picks[0].why == "Typical of the item."
 
 
 def test_personal_0_is_the_visitors_order_without_their_own(explainer):
@@ -79,7 +77,7 @@ def test_liked_photos_personalise_any_model(explainer):
 
     (before, _), (after, first) = places_of_people(), places_of_people(liked=liked)
     assert after < before - 10
-    assert first.personalised and first.reason in liked
+    assert first.personalised
 
 
 def test_to_the_model_liked_photos_count_as_their_own_would():
@@ -121,10 +119,9 @@ def test_tables_pages_and_single_pairs_agree(explainer, options):
     assert all(picks[0].score >= picks[1].score >= picks[2].score for picks in singles)
 
 
-def test_a_long_history_is_sampled_for_picks_but_not_for_the_score(monkeypatch):
+def test_a_long_history_is_sampled_for_picks_but_not_for_the_score():
     whole = explainer_of(TABLE, VECTORS)
-    monkeypatch.setattr(personal, "MAX_HISTORY", 2)
-    bounded = Explainer(whole.model)
+    bounded = Explainer(with_settings(whole.model, personal={"max_history": 2}))
     assert bounded.explain(USER, "i0") != whole.explain(USER, "i0")
     assert bounded.score(USER, VECTORS[:9]).tolist() == whole.score(USER, VECTORS[:9]).tolist()
 

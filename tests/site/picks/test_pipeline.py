@@ -121,7 +121,9 @@ def test_a_signal_from_the_sites_own_code(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     model = replace(plain_site("aaa", [1, 0, 0.5]), policy=Policy(signal="own_signal:Odd:2"))
     explainer = Explainer(model)
-    assert [(p.photo, p.why) for p in explainer.explain("", "a", 1)] == [("p1", "Odd.")]
+    (pick,) = explainer.explain("", "a", 1)
+    assert (pick.photo, pick.why) == ("p1", "Odd.")
+    assert pick.reasons == [{"code": "signal", "words": "odd"}]
     assert covers(explainer, favourite="p2")["a"] == "p2"
     with pytest.raises(InputError, match="Unknown keyword 'favourite'"):
         covers(MENU, favourite="p2")

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 from sites import covers, menu, photos_of, plain_site, with_settings
 
+import puelvis
 from puelvis import Explainer
 from puelvis.geometry.projection import unit
 from puelvis.site.model.policy import Policy
@@ -40,7 +41,6 @@ def test_variety_equals_a_plain_greedy_order(seed, variety):
     picks = Explainer(model).explain("", "a", 20, variety=variety)
     assert photos_of(picks) == catalogue["photo"][expected].tolist()
     assert (np.diff([pick.score for pick in picks]) <= 0).all()
-    assert variety or not any("variety" in pick.why for pick in picks)
 
 
 @pytest.mark.parametrize(("count", "kinds"), [(1, 1), (6, 2), (100, 3), (100, 10), (3000, 16)])
@@ -58,22 +58,40 @@ def test_unlike_photos_make_few_clusters_and_untypical_ones_a_single_one():
 
 @pytest.mark.parametrize("options", [{}, {"variety": 1}, {"personal": 1}, {"page_variety": 1}])
 @pytest.mark.parametrize("user", ["", "u5"])
-def test_people_then_soft_rules_then_flaws_come_last(user, options):
+def test_small_photos_then_people_then_text_then_soft_rules_then_flaws_come_last(user, options):
     model = plain_site(
-        "aaaaab",
-        [50, 40, 30, 0, 0.1, 0],
-        author=["u0", "u1", "u2", "u3", "u3", "u5"],
-        flaw=["dark", "", "", "", "", ""],
-        demoted=[False, True, False, False, False, False],
-        person=[0, 0, 0.99, 0.01, np.nan, 0.99],
+        "aaaaaaab",
+        [50, 40, 35, 30, 20, 0, 0.1, 0],
+        author=["u0", "u1", "u2", "u3", "u4", "u6", "u6", "u5"],
+        flaw=["dark", *[""] * 7],
+        demoted=np.arange(8) == 1,
+        text=[0, 0, 0.9, 0, 0, 0.1, np.nan, 0],
+        person=[0, 0, 0, 0.99, 0, 0.01, np.nan, 0.99],
+        width=[800, 800, 800, 800, 200, 800, 0, 200],
+        height=[600, 600, 600, 600, 150, 600, 0, 150],
     )
     picks = Explainer(model).answer([(user, "a")] * 2, 9, **options)[1].picks
-    assert [(pick.photo, pick.why) for pick in picks[2:]] == [
-        ("p2", "Mainly a person, but nothing better is left."),
-        ("p1", "Put last by a rule, but nothing better is left."),
-        ("p0", "Flawed (dark), but nothing better is left."),
-    ]
-    assert covers(Explainer(replace(model, policy=Policy(people=True))))["a"] == "p2"
+    assert photos_of(picks[2:]) == ["p4", "p3", "p2", "p1", "p0"]
+    assert not any(pick.reasons for pick in picks[2:])
+    assert covers(Explainer(replace(model, policy=Policy(people=True))))["a"] == "p3"
+    assert "mainly a person" in str(puelvis.why(Explainer(model), "p3"))
+
+
+@pytest.mark.parametrize(
+    ("sides", "is_last"),
+    [
+        ([120, 256], True),
+        ([400, 3000, 4000], True),
+        ([120, 120, 120], False),
+        ([500, 500, 500, 4000], False),
+        ([1080, 4000, 4000], False),
+        ([256, 0, 0], False),
+    ],
+)
+def test_a_photo_is_small_only_beside_its_items_others(sides, is_last):
+    appeal = [1] + [0] * len(sides)
+    model = plain_site("a" * len(sides) + "b", appeal, width=[*sides, 4000], height=[*sides, 4000])
+    assert (covers(Explainer(model))["a"] != "p0") == is_last
 
 
 def test_a_pin_is_first_for_everybody_unless_it_is_hidden_or_excluded():
@@ -83,7 +101,8 @@ def test_a_pin_is_first_for_everybody_unless_it_is_hidden_or_excluded():
     )
     for user in ("", "u2", "u3"):
         first, *rest = explainer.explain(user, "a", explore=1, page_variety=1)
-        assert (first.photo, first.why, first.propensity) == ("p2", "Pinned by the site.", 1)
+        assert (first.photo, first.why, first.propensity) == ("p2", "Chosen by the site.", 1)
+        assert first.reasons == [{"code": "pinned"}]
         assert first.score > rest[0].score
     assert covers(explainer, exclude="p2").tolist() == ["p1", "p3"]
 

@@ -14,7 +14,7 @@ from puelvis import Explainer, InputError
 from puelvis.geometry.direction import learn
 from puelvis.geometry.projection import unit
 from puelvis.site.model.policy import Policy
-from puelvis.site.picks import personal, subjects, typicality
+from puelvis.site.picks import personal, query, typicality
 
 MODEL, DISH = menu()
 DAY = 86_400
@@ -49,33 +49,11 @@ def test_agreement_equals_a_plain_reference():
     assert found == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("authors", "counts"), [(2, False), (3, False), (30, True)])
-def test_typicality_needs_the_authors_to_support_it(authors, counts):
-    """The most typical photo is a little less attractive than the least typical one."""
-    model = plain_site("a" * authors + "b" * 40)
-    own = model.catalogue["typicality"].where(model.catalogue["item"] == "a")
-    appeal = np.where(own == own.min(), 0.1, 0)
-    explainer = Explainer(replace(model, catalogue=model.catalogue.assign(appeal=appeal)))
-    (cover,) = explainer.explain("", "a", 1)
-    assert (cover.photo == model.catalogue["photo"][own.idxmax()]) == counts
-    assert ("ypical" in cover.why) == counts
-
-
-def test_why_says_only_what_is_true():
-    explainer = Explainer(plain_site("abbcc", [2, 2, -1, -1, -2]))
-    assert [answer.picks[0].why for answer in explainer.answer([("", i) for i in "abc"])] == [
-        "The only photo to show.",
-        "Attractive.",
-        "The best of what is left.",
-    ]
-
-
-@pytest.mark.parametrize(("age", "why"), [(10, "Recent."), (4000, "Among the item's newest.")])
-def test_only_a_recent_photo_is_called_so(age, why):
-    times = time.time() - DAY * np.array([age + 900, age, np.nan])
+def test_each_half_life_costs_one_deviation():
+    times = time.time() - DAY * np.array([910, 10, np.nan])
     model = replace(plain_site("aaa", [0, 0, 0], time=times), policy=Policy(half_life=180))
     picks = Explainer(model).explain("", "a", variety=0)
-    assert (photos_of(picks), picks[0].why) == (["p1", "p0", "p2"], why)
+    assert photos_of(picks) == ["p1", "p0", "p2"]
     assert picks[0].score - picks[1].score == pytest.approx(5)
 
 
@@ -83,7 +61,7 @@ def test_several_boosts_add_up_by_their_weights():
     model = plain_site("aaa", [0, 0, 0], boost_0=[99, 9, 0], boost_1=[5, 0, np.nan])
     policy = Policy(boost_column=["likes", "reports:-2"])
     picks = Explainer(replace(model, policy=policy)).explain("", "a", variety=0)
-    assert (photos_of(picks), picks[0].why) == (["p1", "p0", "p2"], "Low in reports.")
+    assert (photos_of(picks), picks[0].why) == (["p1", "p0", "p2"], "")
     assert picks[0].score - picks[1].score == pytest.approx(4 - 1.5**0.5)
 
 
@@ -91,16 +69,11 @@ def test_more_photos_count_for_more():
     assert personal.share(np.array([0, 1, 100]), 0.5) == pytest.approx([0, 1 / 3, 100 / 201])
 
 
-def test_taste_is_not_the_reason_for_every_pick():
-    pairs = pd.DataFrame({"user": [f"u{n}" for n in range(200)], "item": "r59"})
-    assert 0.1 < MENU.explain_many(pairs, 1)["why"].str.contains("their taste").mean() < 0.9
-
-
 def test_cards_show_the_dish_of_saved_places():
     found = covers(MENU, history=["r02", "r08", "r14"])
     assert (DISH[USUAL[has(2)]] == 2).mean() < 0.5 < 0.9 < (DISH[found[has(2)]] == 2).mean()
     (pick,) = MENU.explain("", "r20", 1, history=["r02", "r08", "r14"])
-    assert pick.personalised and "places they have looked at" in pick.why.lower()
+    assert pick.personalised
     assert covers(MENU, history=["r02", "r08"], personal=0).equals(USUAL)
     assert covers(MENU, history=["gone", {"item": "r02", "weight": 0}]).equals(USUAL)
 
@@ -130,17 +103,19 @@ def test_a_topic_shows_its_dish_and_leaves_other_places_alone():
     assert (DISH[table["photo"][has(2)]] == 2).all()
     assert table["photo"][~has(2)].equals(USUAL[~has(2)])
     assert (table["match"] > 0.5).equals(has(2)) and table["match"].between(0, 1).all()
-    assert table["why"].str.lower().str.contains("matches the search").equals(has(2))
+    assert table["why"].str.lower().str.contains("matches your search").equals(has(2))
     assert MENU.explain("", "r02")[0].match is None
 
 
-@pytest.mark.parametrize(("person", "is_shown"), [(0.6, True), (0.95, False)])
-def test_a_match_comes_last_only_if_it_is_surely_a_person(person, is_shown):
-    catalogue = MODEL.catalogue.assign(person=(DISH[MODEL.catalogue["photo"]] == 2).array * person)
-    explainer = Explainer(replace(MENU.model, catalogue=catalogue))
-    (pick,) = explainer.explain("", "r02", 1, query="desserts")
-    assert (DISH[pick.photo] == 2) == is_shown and "person" not in pick.why
-    assert "person" in explainer.explain("", "r02", 99)[-1].why
+@pytest.mark.parametrize("kind", ["person", "text"])
+def test_people_and_text_come_last_unless_the_query_asks_for_them(kind):
+    is_dessert = (DISH[MODEL.catalogue["photo"]] == 2).to_numpy()
+    is_in_r02 = (MODEL.catalogue["item"] == "r02").to_numpy()
+    for marked, is_shown in (is_dessert, True), (is_dessert & is_in_r02, False):
+        catalogue = MODEL.catalogue.assign(**{kind: 0.99 * marked})
+        explainer = Explainer(replace(MENU.model, catalogue=catalogue))
+        assert (DISH[covers(explainer, query="desserts")["r02"]] == 2) == is_shown
+        assert DISH[covers(explainer)["r02"]] != 2
 
 
 def test_a_search_outweighs_an_uploaders_taste_and_a_history():
@@ -156,6 +131,31 @@ def test_an_unknown_topic_is_refused_with_the_known_ones():
         Explainer(MODEL).explain("", "r02", query="desserts")
 
 
+def test_one_pairs_unknown_query_gives_its_usual_cover_and_a_warning(caplog):
+    pairs = [("", "r01", {"query": "Deserts"}), ("", "r03", {"query": " DESSERTS "})]
+    unknown, known = (answer.picks[0] for answer in MENU.answer(pairs, 1))
+    assert (unknown.photo, unknown.match) == (USUAL["r01"], None)
+    assert known == MENU.explain("", "r03", 1, query="Desserts")[0]
+    assert "Did you mean 'Desserts'" in caplog.text
+    table = pd.DataFrame({"user": "", "item": ["r01", "r03"], "query": ["Deserts", "desserts"]})
+    assert MENU.explain_many(table, 1)["photo"].tolist() == [unknown.photo, known.photo]
+
+
+@pytest.mark.parametrize(
+    "words", ["no cake", "Pizza WITHOUT olives", "gluten-free bread", "fruit -melon", "sin queso"]
+)
+def test_a_negation_is_said_to_be_ignored_and_never_matches(words, caplog):
+    explainer = Explainer(replace(MENU.model, encoder="siglip-stages-v1"))
+    assert explainer.explain("", "r02", query=words) == explainer.explain("", "r02")
+    assert "Negation is not understood" in caplog.text
+
+
+def test_other_words_and_a_topics_name_are_no_negation():
+    model = replace(MODEL, encoder="siglip-stages-v1", topics={"No meat": topic_of(2)})
+    for words in ("noodles", "pinot noir", "free-range eggs", "t-bone", "menu no. 5", "no  MEAT"):
+        assert Explainer(model).words.problem(words) is None
+
+
 def test_words_are_encoded_once_in_a_bounded_cache(monkeypatch):
     """A stand-in encoder puts each word at the mean of one dish."""
     centres, asked = DISHES, []
@@ -165,8 +165,8 @@ def test_words_are_encoded_once_in_a_bounded_cache(monkeypatch):
         return unit(centres[int(texts[0][-1])])
 
     monkeypatch.setattr("puelvis.encoders.words.encode_kind", encode)
-    monkeypatch.setattr(subjects, "_CACHED_QUERIES", 2)
-    monkeypatch.setattr(subjects, "_ENCODED_WORDS", subjects._LruCache())
+    monkeypatch.setattr(query, "_CACHED_QUERIES", 2)
+    monkeypatch.setattr(query, "_ENCODED_WORDS", query._LruCache())
     model = replace(MODEL, encoder="siglip-stages-v1")
     assert not Explainer(model).words.is_ready("dish 4")
     for words in ("dish 4", "Dish  4"):

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
 from puelvis.core.config import Config
+from puelvis.io.ids import match_id
 from puelvis.site.picks.request import Id
-from puelvis.site.picks.stage import STANDS_OUT, Annotator, Signal, item_mean, within_item
+from puelvis.site.picks.stage import STANDS_OUT, Annotator, Reason, Signal, item_mean, within_item
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,38 +23,34 @@ if TYPE_CHECKING:
     from puelvis.site.picks.index import Index
 
 
+_ATTRACTIVE = 1.0
+"""In standard deviations above the average photo."""
+
+
 class Appeal(Signal):
-    name = "appeal"
-    words = ("attractive",)
-    weight: float = 1.0
+    name = code = "appeal"
+    words = ("one of its most attractive photos",)
 
     def per_photo(self, photos: pd.DataFrame) -> pd.Series | None:
         return photos["appeal"] if self.weight and photos["appeal"].notna().any() else None
 
-    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
+    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> BoolArray:
         """It must be attractive in itself, and more so than its item's other photos."""
-        return [(values > STANDS_OUT) & (within_item(photos, values) > STANDS_OUT)]
+        return (values > _ATTRACTIVE) & super().stands_out(photos, values)
 
 
 class Boost(Signal):
+    """Adds the columns of numbers that the site has named, such as likes."""
+
     name = "boost"
 
-    def load(self, index: Index) -> bool:
-        boosts = self.model.policy.boosts
-        self.words = [f"{'low' if weight < 0 else 'high'} in {name}" for name, weight in boosts]
-        return bool(boosts)
-
     def per_photo(self, photos: pd.DataFrame) -> FloatArray | None:
-        self._parts = []
+        parts = []
         for n, (_, weight) in enumerate(self.model.policy.boosts):
             # Without the logarithm, one viral photo would make all other counts look equal.
             values = photos[f"boost_{n}"].to_numpy(float)
-            logs = np.log1p(np.abs(values)) * np.sign(values)
-            self._parts.append((weight, within_item(photos, logs)))
-        return np.sum([w * values for w, values in self._parts], 0) if self._parts else None
-
-    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
-        return [np.sign(weight) * part > STANDS_OUT for weight, part in self._parts]
+            parts.append(weight * within_item(photos, np.log1p(np.abs(values)) * np.sign(values)))
+        return np.sum(parts, 0) if parts else None
 
 
 _DAY = 86_400
@@ -63,7 +58,6 @@ _DAY = 86_400
 
 class Recency(Signal):
     name = "recency"
-    words = ("recent", "among the item's newest")
     max_half_lives: float = 6.0
     """Each half-life of age costs one standard deviation, up to this limit."""
 
@@ -75,21 +69,17 @@ class Recency(Signal):
         values = -np.fmin(age / half_life, self.max_half_lives)  # Undated is oldest.
         return values - item_mean(photos, values)
 
-    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
-        age = time.time() - photos["time"].to_numpy()
-        is_recent = age < self.model.policy.half_life * _DAY
-        return [(values > STANDS_OUT) & is_recent, (values > STANDS_OUT) & ~is_recent]
-
 
 REWEIGHTED = ("appeal", "typicality", "crowd")
 """The built-in signals that feedback may overrule. What the site has asked for stays."""
+_OWN_FEEDBACK = Reason("the kind of photo that you prefer", {"code": "feedback"})
 
 
 class Feedback(Signal):
     """Adds what the site's feedback has taught: a shared taste, and some users' own."""
 
-    name = "feedback"
-    words = ("favoured by the site's feedback", "like the photos that they preferred")
+    name = code = "feedback"
+    words = ("the kind of photo that people here prefer",)
 
     def load(self, index: Index) -> bool:
         self._users = {user: n for n, user in enumerate(users_with_taste(self.model))}
@@ -102,17 +92,15 @@ class Feedback(Signal):
         self._total = photos["feedback"].to_numpy(float) + parts @ self.model.learnt["signals"]
         return self._total - parts.sum(1)
 
-    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
+    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> BoolArray:
         """Feedback must have both raised the photo and left it above its item's mean."""
         lift, lead = (v - item_mean(photos, v) for v in (values, self._total))
-        return [(lift > STANDS_OUT) & (lead > STANDS_OUT), np.zeros(len(values), bool)]
+        return (lift > STANDS_OUT) & (lead > STANDS_OUT)
 
     def is_used(self, options: frozenset[str]) -> bool:
         return bool(self._users)
 
     def score(self, candidates: Candidates) -> None:
-        from puelvis.io.ids import match_id  # It imports pandas, and --help must not.
-
         names, known = candidates.user_ids, self._users
         numbers = {name: known.get(match_id(name, known), -1) for name in set(names)}
         if max(numbers.values()) < 0 or candidates.options.personal == 0:
@@ -124,7 +112,7 @@ class Feedback(Signal):
         values = values - (np.vecdot(values, counts) / counts.sum(1).clip(1))[:, None]
         candidates.score = candidates.score + values * (self.weight * candidates.spread)
         candidates.is_personal = candidates.is_personal | (users >= 0)
-        candidates.say(self, values > STANDS_OUT, 1)
+        candidates.claims.append((_OWN_FEEDBACK, values > STANDS_OUT))
 
 
 def users_with_taste(model: SavedModel) -> list[str]:

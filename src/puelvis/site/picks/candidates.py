@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from puelvis.core.arrays import BoolArray, FloatArray, IntArray
     from puelvis.site.picks.filters import OwnPhotos
     from puelvis.site.picks.index import Index
+    from puelvis.site.picks.query import PreparedQuery
     from puelvis.site.picks.request import Pairs, Request
-    from puelvis.site.picks.stage import Stage
+    from puelvis.site.picks.stage import Reason
 
 _LEAD = 0.01
 
@@ -28,6 +29,9 @@ class Candidates:
     """The unit of the score in each list, by which a stage scales what it adds."""
     is_last: BoolArray | None = None
     """The candidates that are shown only when nothing else is left."""
+    query: PreparedQuery | None = None
+    is_match: BoolArray | None = None
+    """With a query, the candidates that match it."""
     is_personal: BoolArray
     """For each list, whether anything about its user went into the order."""
     own: OwnPhotos | None = None
@@ -52,9 +56,10 @@ class Candidates:
         """Three masks, each within the last: not hidden; not excluded; passes every filter."""
         self.is_forced: BoolArray | None = None
         """Candidates that a reranker lets in although they are not allowed."""
-        self.said: dict[tuple[Stage, int], BoolArray] = {}
-        """For some phrases of `why`, the candidates of which each is true; and below, the picks."""
-        self.said_of_picks: dict[tuple[Stage, int], BoolArray] = {}
+        self.claims: list[tuple[Reason, BoolArray]] = []
+        """Reasons, each with the candidates of which it is true."""
+        self.reasons: list[tuple[int, Reason]] = []
+        """Reasons of single picks, each with the pick's flat index in `cells`."""
         self.picks: dict[str, np.ndarray] = {}
         """The picks' columns, each of the shape (lists, k)."""
         self.columns: dict[str, np.ndarray] = {}
@@ -95,24 +100,18 @@ class Candidates:
             is_open &= ~self.is_last
         if self.is_forced is not None:
             is_open &= ~self.is_forced.any(1, keepdims=True)
-        if "match" in self.columns:
-            is_match = self.columns["match"] > 0.5
-            is_open &= is_match | ~is_match[best][:, None]
+        if self.is_match is not None:
+            is_open &= self.is_match | ~self.is_match[best][:, None]
         is_open[best] = True
         return is_open
 
     def force(self, chosen: BoolArray) -> None:
         self.is_forced = chosen if self.is_forced is None else self.is_forced | chosen
 
-    def put_first(self, columns: IntArray) -> BoolArray:
-        """Raise one candidate of each list to the top, and return those that were not there."""
+    def put_first(self, columns: IntArray) -> None:
+        """Raise one candidate of each list to the top."""
         scores = self.open_scores
         is_raised = np.zeros(scores.shape, bool)
         is_raised[np.arange(len(columns)), columns] = columns != scores.argmax(1)
         top = scores.max(1, keepdims=True) + _LEAD * self.spread
         self.score = np.where(is_raised, top, self.score)
-        return is_raised
-
-    def say(self, stage: Stage, is_true: BoolArray, phrase: int = 0) -> None:
-        """Add one of a stage's `words` to the `why` of the candidates of which it is true."""
-        self.said[stage, phrase] = is_true

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.encoders.names import STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
@@ -89,9 +89,6 @@ class NearDuplicates(Filter):
     def precompute(self, items: ChangedItems) -> None:
         duplicates, projection = items.writable("duplicates", np.int32(0)), self.model.projection
         for item in items:
-            if projection is None:
-                duplicates[item.photos] = np.arange(len(item.photos))
-                continue
             embeddings = item.embeddings
             early = slice(projection.content_width, None if self.model.encoder in STAGES else 0)
             detail = embeddings[:, early] / self.detail_reach**0.5
@@ -203,17 +200,19 @@ class Copies(Filter):
     """
 
     name = "copies"
+    reads_all_photos: bool = True
+    """Whether the user's test photos count as their own, beside those in their history."""
 
     def load(self, index: Index) -> bool:
-        projection, turned = self.model.projection, index.column("turned")
-        self._same_shot = projection.same_shot if projection else np.inf
+        self._same_shot, turned = self.model.projection.same_shot, index.column("turned")
         # An unknown hash is replaced by one that nothing is near. The last stands for padding.
         hashes = np.append(np.where(turned == 0, index.column("key"), turned), _PADDING)
+        self._own = index.by_author if self.reads_all_photos else index.history
         self._turned = hashes if turned.any() else None
         return True
 
     def filter(self, candidates: Candidates) -> None:
-        candidates.own = OwnPhotos.of(candidates, self.model.projection is not None)
+        candidates.own = OwnPhotos.of(candidates, self._own)
         if "explore" in candidates.request.names:  # Picking again would falsify the propensity.
             self._drop_all(candidates, candidates.own)
 
@@ -257,9 +256,8 @@ class OwnPhotos(NamedTuple):
     """False for padding, if there is any."""
 
     @classmethod
-    def of(cls, candidates: Candidates, has_projection: bool) -> OwnPhotos:
+    def of(cls, candidates: Candidates, own: Groups) -> OwnPhotos:
         index, users, given = candidates.index, candidates.pairs.users, candidates.request.given
-        own = index.by_author if has_projection else index.history
         user, *others = set(users.tolist())
         is_real = None
         if others:

@@ -12,11 +12,11 @@ import pyarrow
 from pyarrow.compute import index_in
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
-from puelvis.geometry.projection import unit
 from puelvis.io.ids import as_text, match_id
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
+from puelvis.models.fitted import FittedScorer
 from puelvis.site.picks.attributes import crop_boxes
-from puelvis.site.picks.subjects import Subjects
+from puelvis.site.picks.subjects import PAIRED_SAMPLE, Likeness, Subjects
 
 if TYPE_CHECKING:
     from puelvis.site.model.model import SavedModel
@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     folder: str
     shown: bool
     """False where a rule or one of the site's conditions hides it."""
+    caption: str | None
 
 
 class Index:
@@ -74,7 +75,9 @@ class Index:
         author[self.rows], item[self.rows] = self.author, self.item
         history = Groups(self.rows[self.history.values], self.history.offsets)
         people = People(table_rows, history, read[:0], author, item, self.rows[read])
-        return BatchScorer(self._model.scorer, self._model.encoded, people)
+        return BatchScorer(
+            FittedScorer.of(self._model.scorer), np.asarray(self._model.encoded), people
+        )
 
     @cached_property
     def batch_scorer(self) -> BatchScorer:
@@ -89,28 +92,36 @@ class Index:
         return self._columns[name]
 
     def embeddings(self, photos: IntArray) -> FloatArray:
-        if self._model.embeddings is None:
-            return self.embeddings_from_encoded(self._model.encoded.numpy()[self.rows[photos]])
         return self._model.embeddings.take(self.rows.take(photos), axis=0)
-
-    def embeddings_from_encoded(self, encoded: FloatArray) -> FloatArray:
-        """Stand in for the embeddings of a model that has none."""
-        return unit(encoded - self._mean)
-
-    @cached_property
-    def _mean(self) -> FloatArray:
-        is_listed = np.bincount(self.rows, minlength=len(self._model.encoded)).astype(np.float32)
-        return is_listed @ self._model.encoded.numpy() / len(self.rows)
 
     def content(self, photos: IntArray) -> FloatArray:
         """Return the part of the embeddings that says what the photos show."""
-        projection, embeddings = self._model.projection, self.embeddings(photos)
-        return projection.content(embeddings) if projection else embeddings
+        return self._model.projection.content(self.embeddings(photos))
+
+    @cached_property
+    def shuffled(self) -> IntArray:
+        """The shown photos by a hash of their ids, so that any prefix is a stable sample."""
+        photos = self.only_shown(np.argsort(self.column("key")))
+        return photos if len(photos) else np.zeros(1, int)
 
     @cached_property
     def subjects(self) -> Subjects:
-        projection = self._model.projection
-        return Subjects(self, projection.spreads if projection else None)
+        return Subjects(self, self._model.projection.spreads)
+
+    @cached_property
+    def likeness(self) -> Likeness:
+        return Likeness(self._model.projection, self.embeddings(self.shuffled[:PAIRED_SAMPLE]))
+
+    @cached_property
+    def item_names(self) -> dict[str, str]:
+        """The names of the items that have one, by id."""
+        names = self._model.catalogue["item_name"].iloc[self.by_item.offsets[:-1]].tolist()
+        return {item: name for item, name in zip(self.items, names, strict=True) if name}
+
+    def item_name(self, item: str) -> str:
+        """Return what to call an item: its name, or else its id."""
+        number = self.item_number(item)
+        return self.item_names.get(self.items[number], self.items[number]) if number >= 0 else item
 
     def crop(self, photo: str, aspect: float) -> tuple[float, float, float, float] | None:
         """Return the box of this width over height that keeps the subject, if the size is known."""
@@ -134,6 +145,10 @@ class Index:
 
     def photo_number(self, photo: object) -> int:
         return _number(as_text(photo).replace("\\", "/"), self._photo_numbers)
+
+    def photo_id(self, number: int) -> str | None:
+        """The n-th photo that came with a request has the number -2 - n, and the id "given:n"."""
+        return self.photos[number] if number >= -1 else f"given:{-2 - number}"
 
     def photos_of(self, user: str) -> list[str]:
         number = self.user_number(user)
@@ -160,7 +175,10 @@ class Index:
             return None
         is_shown = self.is_shown is None or bool(self.is_shown[n])
         folder = self.folders[self._folders[0][n]]
-        return Entry(self.items[self.item[n]], self.users[self.author[n]], folder, is_shown)
+        caption = self._model.catalogue["caption"].iat[n] or None
+        return Entry(
+            self.items[self.item[n]], self.users[self.author[n]], folder, is_shown, caption
+        )
 
 
 def shown_mask(catalogue: pd.DataFrame) -> BoolArray:
@@ -173,6 +191,3 @@ def _number(asked: object, numbers: dict[str, int]) -> int:
     if isinstance(asked, str) and asked in numbers:
         return numbers[asked]
     return numbers.get(match_id(as_text(asked), numbers), -1)
-
-
-shown = shown_mask

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +11,6 @@ from pydantic import Field
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.geometry.projection import unit
-from puelvis.models import quick
 from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, GivenPhotos
 from puelvis.site.picks.stage import Signal
 
@@ -20,17 +19,14 @@ if TYPE_CHECKING:
     from puelvis.site.model.model import SavedModel
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.stage import ChangedItems
 
 _MAX_SHORTFALL = 8.0
 _SHARPNESS = 8
 _CELLS_AT_ONCE = 2**22
-_CLEARLY_SUITS = 1.0
 
 
 class Personal(Signal):
     name = "personal"
-    words = ("suits their taste",)
     default: float = 0.5
     suits_well: float = 2.0
     """The standardised score of the model above which a photo gains little more."""
@@ -40,6 +36,10 @@ class Personal(Signal):
     """The penalty for falling short of that level grows linearly beyond this distance."""
     standardises_prior: bool = False
     """Whether the prior is scaled to a standard deviation of 1 within each item."""
+    replaces_prior: bool = False
+    """Whether the default is 1 until the site adds a signal, as where the prior is `Crowd`."""
+    max_history: int = MAX_HISTORY
+    """Of a user with more photos, a stable sample is read."""
 
     class Options(Config):
         personal: float | None = Field(
@@ -54,24 +54,13 @@ class Personal(Signal):
             json_schema_extra={"max_items": 1000},
         )
 
-    def precompute(self, items: ChangedItems) -> None:
-        """Store the part of the scorer's work on each item that is the same for every user."""
-        scorer, encoded = quick.quick_scorer(self.model.scorer), self.model.encoded.numpy()
-        width = scorer.terms(encoded[:1]).shape[1]
-        columns = [items.writable(f"term_{n}", np.float32(0)) for n in range(width)]
-        for item in items if columns else ():
-            if len(photos := np.sort(item.photos[item["votes"]])):
-                terms = scorer.terms(encoded[items["row"][photos]])
-                for column, values in zip(columns, terms.T, strict=True):
-                    column[photos] = values
-
     def load(self, index: Index) -> bool:
         model, policy = self.model, self.model.policy
-        self._scoring = Scoring(model, index)
+        self._scoring = Scoring(model, index, self.max_history)
         rising = self.suits_well_per_doubling * np.log2(index.by_item.sizes + 1)
         self._suits_well = np.minimum(rising, self.suits_well)[:, None]
-        if not (model.projection or policy.boosts or policy.half_life or model.learnt):
-            self.default = 1  # Its prior is only a mean of the same scores.
+        if self.replaces_prior and not (policy.boosts or policy.half_life or model.learnt):
+            self.default = 1
         return True
 
     def is_used(self, options: frozenset[str]) -> bool:
@@ -80,7 +69,7 @@ class Personal(Signal):
     def score(self, candidates: Candidates) -> None:
         request, scoring, users = candidates.request, self._scoring, candidates.pairs.users
         personal = self.default if request.options.personal is None else request.options.personal
-        mask, liked = scoring.visible(candidates), request.liked
+        mask, liked = candidates.is_by_others & candidates.is_shown, request.liked
         if personal:
             scores, evidence = scoring.scores(candidates, mask, liked)
         else:
@@ -95,8 +84,7 @@ class Personal(Signal):
             candidates.is_personal = np.full(len(users), personal > 0)
         else:
             candidates.is_personal = scoring.knows.take(users)
-        suits = self._blend(candidates, scores, evidence[:, None], mask, personal)
-        candidates.say(self, suits & candidates.is_personal[:, None])
+        self._blend(candidates, scores, evidence[:, None], mask, personal)
 
     def _blend(
         self,
@@ -105,13 +93,12 @@ class Personal(Signal):
         evidence: IntArray,
         mask: BoolArray,
         personal: float,
-    ) -> BoolArray:
-        """Set the score, and return the candidates for which taste is the strongest reason."""
+    ) -> None:
         if personal == 1:
             candidates.score = np.where(evidence, scores, candidates.score)
-            centred, spread = _centre(candidates.score, mask)
+            spread = _centre(candidates.score, mask)[1]
             candidates.spread = np.where(spread > 1e-8, spread, 1)
-            return centred > _CLEARLY_SUITS * spread
+            return
         centred, spread = _centre(np.array([candidates.score, scores]), mask)
         prior = centred[0] / spread[0] if self.standardises_prior else centred[0]
         suiting = centred[1] / spread[1]
@@ -123,7 +110,6 @@ class Personal(Signal):
         curved = np.minimum(short, self.straight_from)
         gain = level - (np.exp(curved) * (short - curved + 1) - 1) / bend - prior
         candidates.score = prior + gain * share(evidence, personal)
-        return (gain > 0) & (suiting > _CLEARLY_SUITS)
 
 
 def share(photos: IntArray, personal: float) -> FloatArray:
@@ -162,101 +148,84 @@ _MIN_USERS_FOR_BATCH = 12
 class Scoring:
     """Gets the model's scores of a batch of candidates."""
 
-    def __init__(self, model: SavedModel, index: Index) -> None:
-        self._index, self._bulk = index, _with_bounded_histories(model, index)
-        self._quick = quick.quick_scorer(model.scorer)
-        self._reads_history = model.scorer.reads_history
-        self._encoded, catalogue = model.encoded.numpy(), model.catalogue
-        self._terms = np.ascontiguousarray(catalogue.filter(regex="^term_"), np.float32)
-        histories = self._bulk.histories
-        self._item_means, self._trust = histories.item_means.numpy(), histories.trust.numpy()
-        votes = catalogue["votes"].ne(False).to_numpy() if "votes" in catalogue else None
-        self._votes = None if votes is None or votes.all() else votes
-        self._voters: list[int] = np.bincount(index.item, self._votes).astype(int).tolist()
+    def __init__(self, model: SavedModel, index: Index, max_history: int) -> None:
+        self._index, self._batch = index, _with_bounded_histories(index, max_history)
+        self._scorer, self._encoded = self._batch.scorer, self._batch.encoded
 
         # One entry more, for the stranger, who is user -1.
         everyone = np.append(np.arange(len(index.users)), -1)
-        self._table_rows = np.append(self._bulk.people.index, -1)
-        self.knows = self._bulk.knows(everyone)
+        self._table_rows = np.append(self._batch.people.index, -1)
+        self.knows = self._batch.knows(everyone)
         photos = np.append(index.history.sizes, 0).clip(1)
-        self._evidence = photos * self._bulk.needs_no_crowd(everyone)
+        self._evidence = photos * self._batch.needs_no_crowd(everyone)
 
         starts, ends = index.by_item.offsets[:-1], index.by_item.offsets[1:]
-        self._spans = list(map(slice, starts.tolist(), ends.tolist()))
         breaks = np.append(0, np.cumsum(np.diff(index.rows) != 1))
-        first_rows = np.where(breaks[starts] == breaks[ends - 1], index.rows[starts], -1)
-        self._first_rows: list[int] = first_rows.tolist()
+        self._first_rows = np.where(breaks[starts] == breaks[ends - 1], index.rows[starts], -1)
         """Where each item's encoded photos start, if they lie together; else -1."""
-
-    def visible(self, candidates: Candidates) -> BoolArray:
-        """Return the candidates that the model sees: neither the user's own nor hidden ones."""
-        if self._votes is None:
-            return candidates.is_by_others
-        return candidates.is_by_others & self._votes.take(candidates.photos)
 
     def scores(
         self, candidates: Candidates, mask: BoolArray, liked: IntArray
     ) -> tuple[FloatArray, IntArray]:
-        """Return the scores, and from how many photos each list's user is known."""
+        """Return the scores where `mask` is true, and how many photos each list's user has."""
         users, given = candidates.pairs.users, candidates.request.given
-        scores, evidence = np.zeros(mask.shape), self._evidence.take(users)
-        extra = (len(liked) + (len(given.encoded) if given else 0)) * self._reads_history
-        if extra:
-            evidence += extra
-        lists_of: dict[int, list[int]] = {}
-        for n, (user, photos) in enumerate(zip(users.tolist(), evidence.tolist(), strict=True)):
-            if photos:
-                lists_of.setdefault(user, []).append(n)
-        if len(lists_of) >= _MIN_USERS_FOR_BATCH and not extra:
-            chosen = evidence > 0
-            encoded = self._bulk.gather(self._index.rows[candidates.photos[chosen]])
-            found = self._bulk.score(users[chosen], encoded, self._bulk.tensor(mask[chosen]))
-            scores[chosen] = np.where(mask[chosen], found.numpy(), 0)
+        extra = (len(liked) + (len(given.encoded) if given else 0)) * self._scorer.reads_history
+        scores, evidence = np.zeros(mask.shape), self._evidence.take(users) + extra
+        is_scored = (evidence > 0) & mask.any(1)
+        distinct = set(users[is_scored].tolist())
+        if len(distinct) >= _MIN_USERS_FOR_BATCH and not extra:
+            encoded = self._batch.gather(self._index.rows[candidates.photos[is_scored]])
+            found = self._batch.score(users[is_scored], encoded, mask[is_scored])
+            scores[is_scored] = np.where(mask[is_scored], found, 0)
             return scores, evidence
-        items, sizes = candidates.pairs.items.tolist(), np.add.reduce(mask, 1, int).tolist()
-        for user, lists in lists_of.items():
-            if photos := [
-                self._item_photos(items[n], mask, n, sizes[n]) for n in lists if sizes[n]
-            ]:
-                cells = mask
-                if len(lists) < len(sizes):
-                    cells = np.zeros_like(mask)
-                    cells[lists] = mask[lists]
-                scores[cells] = self._quick.score(self._profile(user, liked, given), photos)
+        for user in distinct:
+            is_theirs = is_scored & (users == user)
+            lists = self._encoded_lists(candidates, mask, np.flatnonzero(is_theirs))
+            scores[mask & is_theirs[:, None]] = self._scorer.score_lists(
+                int(self._table_rows[user]), *self._history(user, liked, given), lists
+            )
         return scores, evidence
 
-    def _item_photos(self, item: int, mask: BoolArray, n: int, count: int) -> quick.ItemPhotos:
-        span, first = self._spans[item], self._first_rows[item]
-        size = span.stop - span.start
-        if count < size:
-            chosen = mask[n, :size]
-            encoded = self._encoded[self._index.rows[span][chosen]]
-            # The stored terms count the user's own photos among the candidates.
-            is_stored = count == self._voters[item]
-            terms = self._terms[span][chosen] if is_stored else self._quick.terms(encoded)
-            return quick.ItemPhotos(encoded, terms)
-        rows = slice(first, first + size) if first >= 0 else self._index.rows[span]
-        return quick.ItemPhotos(self._encoded[rows], self._terms[span])
+    def _encoded_lists(
+        self, candidates: Candidates, mask: BoolArray, lists: IntArray
+    ) -> list[FloatArray]:
+        """A whole item whose rows lie together is a view, which saves copying it."""
+        items, rows = candidates.pairs.items.take(lists), self._index.rows
+        counts = np.add.reduce(mask, 1, int).take(lists)
+        is_whole = counts == self._index.by_item.sizes.take(items)
+        firsts = np.where(is_whole, self._first_rows.take(items), -1)
+        return [
+            self._encoded[first : first + count]
+            if first >= 0
+            else self._encoded.take(rows.take(candidates.photos[n][mask[n]]), axis=0)
+            for n, first, count in zip(
+                lists.tolist(), firsts.tolist(), counts.tolist(), strict=True
+            )
+        ]
 
-    def _profile(self, user: int, liked: IntArray, given: GivenPhotos | None) -> Any:
-        people, is_read = self._bulk.people, self._reads_history
-        rows = people.history[user] if user >= 0 and is_read else people.seen[:0]
-        if len(liked) and is_read:
-            rows = np.union1d(rows, self._index.rows[liked])
+    def _history(
+        self, user: int, liked: IntArray, given: GivenPhotos | None
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the user's encoded photos, and the mean encoded photo of each one's item."""
+        people, histories = self._batch.people, self._batch.histories
+        rows = people.seen[:0]
+        if self._scorer.reads_history:
+            rows = people.history[user] if user >= 0 else rows
+            rows = np.union1d(rows, self._index.rows[liked]) if len(liked) else rows
         history = self._encoded.take(rows, axis=0)
-        means = self._item_means.take(people.item.take(rows), axis=0)
-        means *= self._trust.take(rows)[:, None]
+        means = histories.item_means.take(people.item.take(rows), axis=0)
+        means *= histories.trust.take(rows)[:, None]
         if given:
             history = np.concatenate([history, given.encoded])
             means = np.concatenate([means, np.zeros_like(given.encoded)])
-        return self._quick.profile(int(self._table_rows[user]), history, means)
+        return history, means
 
 
-def _with_bounded_histories(model: SavedModel, index: Index) -> BatchScorer:
+def _with_bounded_histories(index: Index, limit: int) -> BatchScorer:
     history, scorer = index.history, index.scorer_of_known
-    if model.embeddings is None or history.sizes.max() <= MAX_HISTORY:
+    if history.sizes.max() <= limit:
         return scorer
     order = np.lexsort((index.column("key")[history.values], history.owners))
-    sample = history.values[order][history.positions < MAX_HISTORY]
-    sampled = Groups.of_sizes(index.rows[sample], history.sizes.clip(max=MAX_HISTORY))
+    sample = history.values[order][history.positions < limit]
+    sampled = Groups.of_sizes(index.rows[sample], history.sizes.clip(max=limit))
     return replace(scorer, people=replace(scorer.people, history=sampled))

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 
 from puelvis.core.arrays import IntArray
 from puelvis.site.picks.candidates import Candidates
-from puelvis.site.picks.reasons import Why
+from puelvis.site.picks.reasons import Reasons
 from puelvis.site.picks.request import Pairs, Request
 from puelvis.site.picks.stage import Annotator, Filter, Reranker, Signal, Stage
 from puelvis.site.picks.stages import label, options_of, prior_values, signal_table, stages_of
@@ -20,6 +18,7 @@ if TYPE_CHECKING:
     from puelvis.core.arrays import BoolArray, FloatArray, IntArray
     from puelvis.site.model.model import SavedModel
     from puelvis.site.picks.index import Index
+    from puelvis.site.picks.query import Queries
     from puelvis.site.picks.request import Pairs, Request
 
 
@@ -50,20 +49,20 @@ class Pipeline:
     """The stages of one generation of a model, loaded and ready for requests."""
 
     def __init__(self, model: SavedModel, index: Index) -> None:
-        self.index, every = index, stages_of(model)
+        self.model, self.index, every = model, index, stages_of(model)
         self.options = options_of(tuple(map(type, every)))
+        self.by_name: dict[str, Any] = {label(stage): stage for stage in every}
         self.stages = [stage for stage in every if stage.load(index)]
+        self.queries: Queries = self.by_name["query"].queries
+        self.comes_last: BoolArray = self.by_name["last"].kind > 0
         self._steps: dict[frozenset[str], _Steps] = {}
 
-        shown = np.bincount(index.item, index.is_shown)
-        self.why = Why(self.stages, shown[index.item] == 1)
-        self._prior, photos = np.zeros(len(index.item)), signal_table(model)
+        self._prior, photos, marks = np.zeros(len(index.item)), signal_table(model), {}
         for signal, values in prior_values(self.stages, photos).items():
             self._prior += signal.weight * values
             if signal.weight > 0:
-                self.why.always(signal, signal.stands_out(photos, values))
-        for stage in self.stages:
-            self.why.always(stage, stage.always_says())
+                marks[signal] = signal.stands_out(photos, values) & ~self.comes_last
+        self._reasons = Reasons(marks)
 
     def run(self, request: Request, pairs: Pairs) -> PickLists:
         """Answer a few pairs of known items at once."""
@@ -91,7 +90,7 @@ class Pipeline:
         # Only a first pick has a propensity, which is 1 unless a stage left it to chance.
         propensity = np.full(candidates.cells.shape, None)
         propensity[:, 0] = picks["propensity"][:, 0] if "propensity" in picks else 1.0
-        picks["propensity"], picks["why"] = propensity, self.why.bits(candidates)
+        picks["propensity"], picks["reasons"] = propensity, self._reasons.of(candidates)
 
         is_pick, status = candidates.is_pick, np.zeros(len(candidates.cells), int)
         if np.count_nonzero(is_pick) < is_pick.size:
@@ -150,14 +149,10 @@ def answer_pairs(pipeline: Pipeline, requests: Sequence[Request], pairs: Pairs) 
     if len(requests) == 1 and _fits_one_batch(pipeline, pairs):
         return pipeline.run(requests[0], pairs)
     is_ordered = any(_IN_ORDER in request.names for request in requests)
-    batches = list(_batches(pipeline, requests, pairs, is_ordered))
-
-    def run(batch: Batch) -> PickLists:
-        return pipeline.run(batch[0], pairs.take(batch[1]))
-
-    found = list(map(run, batches)) if is_ordered else _in_threads(run, batches)
+    batches = _batches(pipeline, requests, pairs, is_ordered)
+    found = [pipeline.run(request, pairs.take(rows)) for request, rows in batches]
     count, width = len(pairs.items), max((f.picks["photo"].shape[1] for f in found), default=1)
-    blanks = {"photo": -1, "reason": -1, "why": 0, "score": np.nan}
+    blanks = {"photo": -1, "reason": -1, "reasons": None, "score": np.nan}
     picks = {name: np.full((count, width), blank) for name, blank in blanks.items()}
     every = PickLists(picks, np.zeros(count, bool), np.ones(count, int))
     for (_, rows), lists in zip(batches, found, strict=True):
@@ -211,22 +206,3 @@ def _pages(pipeline: Pipeline, pairs: Pairs, rows: IntArray) -> list[IntArray]:
     if _fits_one_batch(pipeline, pairs.take(rows)):
         return [rows]
     return [page for half in np.array_split(rows, 2) for page in _pages(pipeline, pairs, half)]
-
-
-def _in_threads(run: Callable[[Batch], PickLists], batches: Sequence[Batch]) -> list[PickLists]:
-    """Give each core whole batches.
-
-    torch would share out each small operation instead, and so wait for the slowest core thousands
-    of times. With one core busy elsewhere, that takes ten times as long.
-    """
-    cores = torch.get_num_threads()
-    if min(cores, len(batches)) < 2 or sum(len(rows) for _, rows in batches) <= _PAGE:
-        return list(map(run, batches))
-    try:
-        with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return list(pool.map(run, batches))
-    finally:
-        torch.set_num_threads(cores)  # The workers' setting also reaches threads that start later.
-
-
-answered = answer_pairs

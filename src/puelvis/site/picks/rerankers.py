@@ -9,68 +9,111 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.arrays import FloatArray, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.geometry.projection import BLOCK, unit
 from puelvis.site.picks.request import Id
-from puelvis.site.picks.stage import Reranker
+from puelvis.site.picks.stage import Reason, Reranker
 
 if TYPE_CHECKING:
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
+    from puelvis.site.picks.query import PreparedQuery
     from puelvis.site.picks.stage import ChangedItems
 
 
+_LAST_KINDS = (
+    "much smaller than its item's other photos",
+    "mainly a person",
+    "an advert, a menu or other text",
+    "of a kind that a soft rule names",
+    "flawed",
+)
+_PERSON, _TEXT = 2, 3
+"""A photo's kind is 0, or its position in `_LAST_KINDS` counted from 1. Later kinds are worse."""
+
+
 class Last(Reranker):
-    """Moves unsuitable photos to the end of their list, in tiers."""
+    """Moves unsuitable photos to the end of their list, in a tier for each kind."""
 
     name = "last"
-    speaks_alone = True
+    small_below: float = 0.6
+    """A photo is small below this share of its item's median side."""
+    large_enough: int = 720
+    """A photo whose mean side has this many pixels is never small."""
     person_above: float = 0.4
     """The chance of being mainly a person from which a photo comes last."""
-    match_above: float = 0.9
-    """The same for a photo that matches the search, and so is more likely about something else."""
+    text_above: float = 0.5
+    """The same for adverts, menus, receipts and photos with text over them."""
+    asked_from: float = 1 / 3
+    """A query asks for people, or for text, where this share of its matches on the site is such."""
+    match_above: float = 0.0
+    """Under any query, a match is not taken for a person up to this chance."""
 
     def load(self, index: Index) -> bool:
-        flaws = self.model.catalogue["flaw"]
-        flaw, names = flaws.mask(flaws == "").factorize()
-        is_person = (index.column("person") > self.person_above) & (not self.model.policy.people)
-        kinds = ["mainly a person", "put last by a rule", *(f"flawed ({name})" for name in names)]
-        self.words = [f"{kind}, but nothing better is left" for kind in kinds]
-        self._kind = np.select(
-            [flaw >= 0, index.column("demoted"), is_person], [flaw + 2, 1, 0], -1
+        person = index.column("person")
+        marks = [
+            self._is_small(index),
+            (person > self.person_above) & (not self.model.policy.people),
+            index.column("text") > self.text_above,
+            index.column("demoted"),
+            (self.model.catalogue["flaw"] != "").to_numpy(),
+        ]
+        self.kind = np.zeros(len(person), np.int8)
+        for kind, is_of_kind in enumerate(marks, 1):
+            self.kind[is_of_kind] = kind
+        # Only the kinds that occur get a tier, so that scores fall no further than they must.
+        tiers = np.append(0, np.cumsum(np.bincount(self.kind)[1:] > 0))
+        self._tier = tiers.astype(np.int8)[self.kind]
+        self._is_doubtful = (self.kind == _PERSON) & (person <= self.match_above)
+        return bool(self.kind.any())
+
+    def _is_small(self, index: Index) -> BoolArray:
+        side = np.sqrt(index.column("width") * index.column("height").astype(float))
+        counted = index.only_shown(np.flatnonzero(side))
+        # Of two middle photos, the larger one is the median.
+        ordered = counted[np.lexsort((side[counted], index.item[counted]))]
+        sizes = np.bincount(index.item[counted], minlength=len(index.items))
+        median = np.append(side[ordered], 0)[sizes.cumsum() - (sizes + 1) // 2]
+        return (side > 0) & (
+            side < (self.small_below * median[index.item]).clip(0, self.large_enough)
         )
-        tier = self._kind.clip(max=2) + 1
-        # Only the tiers that occur count, so that scores fall no further than they must.
-        self._tier = np.append(0, np.cumsum(np.bincount(tier)[1:] > 0)).astype(np.int8)[tier]
-        self._is_doubtful = (self._kind == 0) & (index.column("person") <= self.match_above)
-        return bool(tier.any())
+
+    def always_says(self) -> list[BoolArray]:
+        return [self.kind > 0]
+
+    def cause(self, photo: int) -> str | None:
+        return _LAST_KINDS[self.kind[photo] - 1] if self.kind[photo] else None
 
     def rerank(self, candidates: Candidates) -> None:
         tier = self._tier.take(candidates.photos)
-        if "match" in candidates.columns:
-            is_spared = self._is_doubtful.take(candidates.photos) & (
-                candidates.columns["match"] > 0.5
-            )
-            tier = tier * ~is_spared
+        if candidates.query and np.count_nonzero(tier):
+            is_asked = self._kinds_asked_for(candidates.query)[self.kind.take(candidates.photos)]
+            is_asked |= self._is_doubtful.take(candidates.photos)
+            tier = tier * ~(is_asked & candidates.is_match)
         if np.count_nonzero(tier):
             scores = candidates.score
             reach = np.maximum.reduce(scores, 1) - np.minimum.reduce(scores, 1)
             # Below whatever variety can do to the photos above.
             candidates.score = scores - tier * (reach[:, None] + (MAX_COST + 1) * candidates.spread)
             candidates.is_last = tier > 0
-            candidates.say(self, candidates.is_last & self._is_doubtful.take(candidates.photos))
 
-    def always_says(self) -> list[np.ndarray]:
-        return [(self._kind == n) & ~self._is_doubtful for n in range(len(self.words))]
+    def _kinds_asked_for(self, query: PreparedQuery) -> BoolArray:
+        """Most matches of "a menu" are text, while of "pizza" only a few adverts are."""
+        counts = np.bincount(self.kind[query.matches], minlength=len(_LAST_KINDS) + 1)
+        is_asked = np.zeros(len(counts), bool)
+        for kind in (_PERSON, _TEXT):
+            is_asked[kind] = counts[kind] + 1 >= self.asked_from * (len(query.matches) + 1)
+        return is_asked
+
+
+_PINNED = Reason("chosen by the site", {"code": "pinned"})
 
 
 class Pins(Reranker):
     """Puts a pinned photo first, unless moderation, `exclude` or `among` has ruled it out."""
 
     name = "pins"
-    words = ("pinned by the site",)
-    speaks_alone = True
 
     def load(self, index: Index) -> bool:
         return bool(index.column("pinned").any())
@@ -82,13 +125,13 @@ class Pins(Reranker):
             candidates.force(is_latest)
             top = candidates.open_scores.max(1, keepdims=True) + candidates.spread
             candidates.score = np.where(is_latest, top, candidates.score)
-            candidates.say(self, is_latest)
+            candidates.claims.append((_PINNED, is_latest))
 
 
 class Fallback(Reranker):
+    """Fills a card that would be blank."""
+
     name = "fallback"
-    words = ("shown because nothing else is left",)
-    speaks_alone = True
 
     class Options(Config):
         fallback: bool = Field(
@@ -99,15 +142,14 @@ class Fallback(Reranker):
 
     def rerank(self, candidates: Candidates) -> None:
         is_blank = (candidates.open_scores.max(1) == -np.inf) & candidates.is_shown.any(1)
-        is_chosen = np.zeros(candidates.photos.shape, bool)
         if is_blank.any():
             # Rather the user's own photo than one that the caller has excluded.
             has_wanted = candidates.is_wanted.any(1, keepdims=True)
             pool = np.where(has_wanted, candidates.is_wanted, candidates.is_shown)
             best = np.where(pool, candidates.score, -np.inf).argmax(1)
+            is_chosen = np.zeros(candidates.photos.shape, bool)
             is_chosen[is_blank, best[is_blank]] = True
             candidates.force(is_chosen)
-        candidates.say(self, is_chosen)
 
 
 _CARDS_IN_VIEW = 60
@@ -117,7 +159,6 @@ class PageVariety(Reranker):
     """Penalises a cover for resembling the covers before it, so the first cards keep their best."""
 
     name = "page_variety"
-    words = ("unlike the covers before it",)
     cost: float = 72.0
     """The penalty for each unit of mean similarity to earlier covers, at a `page_variety` of 1."""
     first_cards: float = 2.0
@@ -152,15 +193,13 @@ class PageVariety(Reranker):
                     firsts[n] = (scores[n] - cost * alike).argmax()
             # Its usual cover counts too, or the page's common dish would soon come back.
             covers[position] = (subjects[n, firsts[n]] + subjects[n, usual]) / 2
-        candidates.say(self, candidates.put_first(firsts))
+        candidates.put_first(firsts)
 
 
 class Explore(Reranker):
     """Gives some first picks to other photos, by their chance of being better than the cover."""
 
     name = "explore"
-    words = ("shown to learn how it does",)
-    speaks_alone = True
     uncertainty: float = 1.5
     """The standard deviation of a photo's true score, before any feedback."""
     uniform_share: float = 0.3
@@ -190,7 +229,7 @@ class Explore(Reranker):
         # cover stays when other photos come and go.
         with np.errstate(divide="ignore"):
             firsts = (-np.log(_uniform_draws(candidates)) / chances).argmin(1)
-        candidates.say(self, candidates.put_first(firsts))
+        candidates.put_first(firsts)
         candidates.columns["propensity"] = chances
 
     def chances(self, candidates: Candidates) -> FloatArray:
@@ -231,7 +270,6 @@ class Variety(Reranker):
     """Takes the picks greedily, with a penalty for repeating an author or a cluster."""
 
     name = "variety"
-    words = ("adds variety",)
     default: float = 0.5
     repeat_cost: float = 2 / 3
     """The penalty for one repeat at a variety of 1, times the number of earlier picks."""
@@ -252,9 +290,7 @@ class Variety(Reranker):
     def precompute(self, items: ChangedItems) -> None:
         cluster, projection = items.writable("cluster", np.int32(0)), self.model.projection
         for item in items:
-            if projection is None:
-                cluster[item.photos] = np.arange(len(item.photos))
-            elif (votes := item["votes"]).any():
+            if (votes := item["votes"]).any():
                 content = unit(projection.content(item.embeddings[votes]))
                 cluster[item.photos[votes]] = clusters(content, item["typicality"][votes])
 
@@ -267,7 +303,7 @@ class Variety(Reranker):
         starts = np.arange(0, left.size, left.shape[1])
         in_a_row, cost = groups.reshape(3, -1, 1), self.repeat_cost * variety * candidates.spread
         best = left.argmax(1) + starts
-        cells, plain, scores = [best], [best], [left.take(best)]
+        cells, scores = [best], [left.take(best)]
         repeats = np.zeros(left.shape)
         for earlier in range(1, min(candidates.request.k, left.shape[1])):
             is_same = groups == in_a_row.take(best, axis=1)
@@ -276,12 +312,10 @@ class Variety(Reranker):
             np.minimum(repeats, self.max_repeats, out=repeats)
             now = left - cost * min(earlier, self.rises_until) * repeats
             cells.append(best := now.argmax(1) + starts)
-            plain.append(left.argmax(1) + starts)
             scores.append(now.take(best))
         candidates.cells = chosen = np.array(cells).T
         candidates.picks = {"photo": candidates.photos.take(chosen), "score": np.array(scores).T}
         candidates.is_pick = candidates.picks["score"] > -np.inf
-        candidates.said_of_picks[self, 0] = chosen != np.array(plain).T
 
 
 def clusters(content: FloatArray, typicality: FloatArray) -> IntArray:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,16 @@ if TYPE_CHECKING:
     from puelvis.site.picks.index import Index
 
 STANDS_OUT = 0.5
-"""In standard deviations: how far above its item a photo must be for `why` to say so."""
+"""How far a signal must raise a photo above its item's mean, in standard deviations, to say so."""
+
+
+class Reason(NamedTuple):
+    """Something that is true of a pick."""
+
+    words: str
+    """A phrase for the visitor."""
+    data: dict[str, Any]
+    """The same for the site: a `code` and its evidence."""
 
 
 class Stage(PlugIn):
@@ -35,10 +45,6 @@ class Stage(PlugIn):
     name: ClassVar[str] = ""
     Options: ClassVar[type[Config]] = Config
     """What a request may ask of it. Flags, keywords and HTTP schemas derive from these fields."""
-    words: Sequence[str] = ()
-    """The phrases that it can add to a pick's `why`."""
-    speaks_alone: ClassVar[bool] = False
-    """Whether its phrase replaces those of all earlier stages."""
 
     def __init__(self, model: SavedModel) -> None:
         self.model = model
@@ -49,10 +55,6 @@ class Stage(PlugIn):
     def load(self, index: Index) -> bool:
         """Prepare for requests, and return whether this model has any use for the stage."""
         return True
-
-    def always_says(self) -> Sequence[BoolArray]:
-        """Return, for each of its `words`, the catalogue's photos that it is true of for all."""
-        return ()
 
     def is_used(self, options: frozenset[str]) -> bool:
         """Say whether a request that sets these options needs the stage."""
@@ -78,6 +80,10 @@ class Signal(Stage):
     """
 
     weight: float = 1.0
+    words: Sequence[str] = ()
+    """What it adds to a pick's `why`, where it makes the photo stand out."""
+    code: ClassVar[str] = "signal"
+    """The code of that reason."""
 
     def per_photo(self, photos: pd.DataFrame) -> ArrayLike | None:
         """Return a number for each row of the catalogue. NaN counts as 0."""
@@ -87,16 +93,27 @@ class Signal(Stage):
         """Return a number for each candidate, in the shape (lists, photos)."""
         return None
 
-    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
-        """Return, for each of its `words`, the photos of which it is true."""
-        return [within_item(photos, values) > STANDS_OUT for _ in self.words]
-
     def score(self, candidates: Candidates) -> None:
         if (values := self.per_request(candidates)) is not None:
             values = np.asarray(values)
             candidates.score = candidates.score + values * (self.weight * candidates.spread)
             if self.words:
-                candidates.say(self, values > STANDS_OUT)
+                is_raised = np.broadcast_to(values > STANDS_OUT, candidates.photos.shape)
+                candidates.claims.append((self._reason, is_raised))
+
+    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> BoolArray:
+        """Mark the photos of which its reason is true, given what `per_photo` has returned."""
+        return (within_item(photos, values) > STANDS_OUT) & bool(self.words)
+
+    def reason(self, photo: int) -> Reason:
+        """Describe a photo that stands out."""
+        return self._reason
+
+    @cached_property
+    def _reason(self) -> Reason:
+        words = "; ".join(self.words)
+        evidence = {"words": words} if self.code == "signal" else {}
+        return Reason(words, {"code": self.code, **evidence})
 
 
 class Reranker(Stage, ABC):
@@ -107,7 +124,7 @@ class Reranker(Stage, ABC):
 
 
 class Annotator(Stage, ABC):
-    """Adds a column to `candidates.picks`, under the name of a field of `Pick`."""
+    """Adds to `candidates.reasons`, or a column to `candidates.picks` for a field of `Pick`."""
 
     @abstractmethod
     def annotate(self, candidates: Candidates) -> None: ...

@@ -17,10 +17,11 @@ from puelvis.core.errors import InputError
 from puelvis.site.picks.attributes import Appeal, Boost, Feedback, Recency, Shape
 from puelvis.site.picks.filters import Copies, Exclude, Hidden, NearDuplicates
 from puelvis.site.picks.personal import Personal
-from puelvis.site.picks.reasons import Dimensions, Reason
+from puelvis.site.picks.query import Query
+from puelvis.site.picks.reasons import Details, Taste
 from puelvis.site.picks.rerankers import Explore, Fallback, Last, PageVariety, Pins, Variety
 from puelvis.site.picks.stage import ChangedItems, Signal, Stage
-from puelvis.site.picks.subjects import History, Query
+from puelvis.site.picks.subjects import History
 from puelvis.site.picks.typicality import Crowd, Typicality
 
 if TYPE_CHECKING:
@@ -28,11 +29,11 @@ if TYPE_CHECKING:
 
 DEFAULT: list[type[Stage]] = [
     *(Hidden, Exclude, NearDuplicates, Copies),
-    *(Personal, History, Query, Shape, Feedback, Appeal, Typicality, Boost, Recency),
+    *(Appeal, Typicality, Boost, Recency, Personal, Query, History, Shape, Feedback),
     *(Last, Pins, Fallback, PageVariety, Explore, Variety),
-    *(Reason, Dimensions),
+    *(Taste, Details),
 ]
-"""The stages of a new model. They run in this order, and `why` names them in it."""
+"""The stages of a new model. They run in this order."""
 BUILT_IN: dict[str, type[Stage]] = {stage.name: stage for stage in DEFAULT} | {Crowd.name: Crowd}
 
 
@@ -52,7 +53,7 @@ def stages_of(model: SavedModel) -> list[Stage]:
 def check_signals(texts: Iterable[str]) -> None:
     """Refuse a `--signal` that cannot be loaded, before any work is spent."""
     for settings in map(_parse_signal, texts):
-        plugins.checked(
+        plugins.check_settings(
             "signal", plugins.find("signal", settings.pop("stage"), {}, Signal), settings
         )
 
@@ -69,7 +70,7 @@ def _make(
     settings, kind = dict(stored), base.__name__.lower()
     stage = plugins.find(kind, settings.pop("stage"), known, base)(model)
     plugins.configure(stage, kind, settings)
-    if isinstance(stage.words, str):
+    if isinstance(stage, Signal) and isinstance(stage.words, str):
         stage.words = [stage.words]
     return stage
 

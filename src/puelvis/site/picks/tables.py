@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import IntArray
+from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.data.credits import credits_in
 from puelvis.io.ids import column_as_text
 from puelvis.io.values import as_list, blanks, truth
 from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline
+from puelvis.site.picks.reasons import sentence
 from puelvis.site.picks.request import Request
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _OPTIONAL = {
     "width": "Int32",
     "height": "Int32",
     "crop": object,
+    "caption": "str",
 }
 
 
@@ -90,16 +92,12 @@ def _parse_number(text: str) -> object:
     return text
 
 
-def picks_table(
-    ids: pd.DataFrame, lists: PickLists, pipeline: Pipeline, names: Any
-) -> pd.DataFrame:
-    """Give each pick a row. A pair without picks keeps one. `names` are the catalogue's photos."""
-    every = lists.picks["photo"]
+def picks_table(ids: pd.DataFrame, lists: PickLists, pipeline: Pipeline) -> pd.DataFrame:
+    """Give each pick a row. A pair without picks keeps one."""
+    every, names = lists.picks["photo"], pipeline.model.catalogue["photo"].array
     pair, place = np.nonzero((every >= 0) | (np.arange(every.shape[1]) == 0))
     picks = {name: column[pair, place] for name, column in lists.picks.items()}
     is_found = picks["photo"] >= 0
-    sentence, bits = pd.factorize(picks["why"])
-    sentences = pd.array([pipeline.why[each] for each in bits.tolist()], dtype="str")
     further = {
         name: pd.array(np.where(is_found, picks.get(name, _NONE), _NONE), dtype=kind)
         for name, kind in _OPTIONAL.items()
@@ -111,10 +109,27 @@ def picks_table(
         personalised=lists.is_personal[pair] & is_found,
         reason=names.take(picks["reason"], allow_fill=True),
         status=pd.array(STATUSES, dtype="str").take(lists.status[pair]),
-        why=sentences.take(np.where(is_found, sentence, -1), allow_fill=True),
+        **_reason_columns(picks["reasons"], is_found),
         **further,
         **_credits(pipeline.index, picks["photo"]),
     )
+
+
+def _reason_columns(reasons: np.ndarray, is_found: BoolArray) -> dict[str, Any]:
+    """Spell out each distinct tuple of reasons once. Most picks share theirs with many others."""
+    found = reasons[is_found]
+    which = np.full(len(reasons), -1)
+    addresses = np.fromiter(map(id, found), np.int64, len(found))
+    _, firsts, which[is_found] = np.unique(addresses, return_index=True, return_inverse=True)
+    distinct = found[firsts]
+    texts = {
+        "why": [sentence(each) for each in distinct],
+        "reasons": [json.dumps([r.data for r in each], ensure_ascii=False) for each in distinct],
+    }
+    return {
+        name: pd.array(column, dtype="str").take(which, allow_fill=True)
+        for name, column in texts.items()
+    }
 
 
 def _credits(index: Index, photos: IntArray) -> dict[str, Any]:

@@ -1,60 +1,89 @@
-"""Prefers photos that other authors' photos of the item agree with."""
+"""Prefers photos of what an item is known for, which is what its authors agree on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.config import Config
+from puelvis.data.triads import is_placeholder
 from puelvis.geometry.projection import BLOCK, unit
-from puelvis.site.picks.stage import STANDS_OUT, Signal, within_item
+from puelvis.site.picks.attributes import REWEIGHTED
+from puelvis.site.picks.stage import Reason, Signal, within_item
+from puelvis.site.picks.subjects import Likeness, logistic
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.stage import ChangedItems
+
+DEFAULT_TYPICAL = 0.5
+_MAX_FACTOR = 4
+"""At a `typical` of 1, the signal has this many times its usual weight."""
+
+_MAX_VOTERS, _MAX_VOTERS_PER_AUTHOR = 1024, 10
+_HALF_A_VOTE, _VOTE_WIDTH = 2.0, 0.4
+"""The likeness at which an author's vote for a photo is a half, and how gradually it rises."""
+_SURELY_THE_SAME = 2.5
+"""The likeness from which an author is counted in "7 of 9 customers"."""
+_MINOR_SUPPORT, _MAIN_SUPPORT = 0.2, 0.6
+"""A photo's gain rises between these shares of the most support that its item's photos have."""
+_CLAIMED_SUPPORT, _CLAIMED_AUTHORS, _CLAIMED_SHARE = 0.7, 3, 0.4
+"""A reason needs this share of that support, and this number and share of the item's authors."""
 
 _BACKGROUND_SIZE = 512
 """The size of the sample of other items' photos that each item is compared with."""
 _AGREEING_AUTHORS = 10
-_NEAREST_ELSEWHERE = 10
-_ELSEWHERE_WEIGHT = 0.75
-_MAX_VOTERS = 1024
+_NEAREST_ELSEWHERE, _ELSEWHERE_WEIGHT = 10, 0.75
 _BREAKS_TIES = 0.01
-_AUTHORS_FOR_WORDS = 4
 
 
 class Typicality(Signal):
+    """Prefers the subject that the most authors photographed.
+
+    Where appeal is known, all photos of that subject gain alike, so that the most attractive one
+    wins. Elsewhere the photo wins that agrees best with the other authors' photos.
+    """
+
     name = "typicality"
-    words = ("typical of the item",)
+    known_for_weight: float = 2.5
+    """What a photo of that subject gains, in standard deviations of appeal."""
     full_from_authors: int = 12
-    """Its weight rises from 0 with two authors to full with this many."""
-    beside_appeal: float = 0.3
-    """The factor on its weight where appeal is known, which predicts better what people like."""
+    """The weight of agreement rises from 0 with two authors to full with this many."""
+    beside_appeal: float = 0.0
+    """The factor on that weight where appeal is known."""
     beside_appeal_from_authors: int = 30
     """With fewer authors, that factor shrinks in proportion."""
 
+    class Options(Config):
+        typical: float | None = Field(
+            None,
+            ge=0,
+            le=1,
+            description="From the most attractive photo (0) to what the item is known for (1).",
+        )
+
     def precompute(self, items: ChangedItems) -> None:
-        projection, embeddings = self.model.projection, self.model.embeddings
-        assert projection and embeddings is not None
+        projection = self.model.projection
         typicality = items.writable("typicality", np.float32(0))
+        support = items.writable("support", np.float32(0))
+        witnesses = items.writable("witnesses", np.int32(0))
         is_voter = items["votes"] & (self.model.catalogue["flaw"] == "").to_numpy()
         background = np.flatnonzero(is_voter)
-        if len(background) > _BACKGROUND_SIZE:
-            lowest = np.argpartition(items["key"][background], _BACKGROUND_SIZE)[:_BACKGROUND_SIZE]
-            background = background[lowest]
-        common = unit(projection.content(embeddings[items["row"][background]]))
+        background = background[np.argsort(items["key"][background])[:_BACKGROUND_SIZE]]
+        sample = self.model.embeddings[items["row"][background]]
+        likeness, common = Likeness(projection, sample), unit(projection.content(sample))
         their_items = items.by_item.owners[background]
         for item in items:
-            found = agreement(
-                unit(projection.content(item.embeddings)),
-                item["author"],
-                item["duplicates"],
-                np.flatnonzero(is_voter[item.photos]),
-                common[their_items != item.number],
-            )
+            embeddings, voters = item.embeddings, np.flatnonzero(is_voter[item.photos])
+            photos = item["author"], item["duplicates"], voters
+            support[item.photos], witnesses[item.photos] = votes(likeness, embeddings, *photos)
+            elsewhere = common[their_items != item.number]
+            found = agreement(unit(projection.content(embeddings)), *photos, elsewhere)
             shown = found[item["votes"]] if item["votes"].any() else found
             typicality[item.photos] = ((found - shown.mean()) / (shown.std() + 1e-6)).clip(-99, 99)
 
@@ -62,12 +91,80 @@ class Typicality(Signal):
         values, authors = photos["typicality"].to_numpy(float), _authors_of_item(photos)
         if self.full_from_authors > 2:
             values = values * ((authors - 2) / (self.full_from_authors - 2)).clip(_BREAKS_TIES, 1)
-        self._is_typical = (values > STANDS_OUT) & (authors >= _AUTHORS_FOR_WORDS)
         left = self.beside_appeal * np.minimum(authors.clip(1) / self.beside_appeal_from_authors, 1)
-        return values * np.where(photos["appeal"].notna(), left, 1)
+        support, most = photos["support"].to_numpy(), _most_support(photos)[0]
+        # An item is known for nothing until more than one other author agrees with a photo.
+        gain = np.interp(support / most, (_MINOR_SUPPORT, _MAIN_SUPPORT), (0, 1)) * (most - 1).clip(
+            0, 1
+        )
+        beside_appeal = values * left + gain * self.known_for_weight
+        self._values = np.where(photos["appeal"].notna(), beside_appeal, values)
+        self._authors = authors
+        return self._values
 
-    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> Sequence[BoolArray]:
-        return [self._is_typical]
+    def per_request(self, candidates: Candidates) -> FloatArray:
+        """Turn the dial. In the middle it leaves the weight as it is, or as feedback has set it."""
+        learnt = self.model.learnt
+        usual = learnt["signals"][REWEIGHTED.index(self.name)] if learnt else 1
+        factors = 0, usual, max(usual, 1) * _MAX_FACTOR
+        factor = np.interp(candidates.options.typical, (0, DEFAULT_TYPICAL, 1), factors)
+        return self._values.take(candidates.photos) * (factor - usual)
+
+    def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> BoolArray:
+        """All photos of the main subject get the count of the most central one."""
+        most, central = _most_support(photos)
+        self._witnesses = photos["witnesses"].to_numpy()[central]
+        is_known = self._witnesses >= np.maximum(_CLAIMED_AUTHORS, _CLAIMED_SHARE * self._authors)
+        return is_known & (photos["support"].to_numpy() >= _CLAIMED_SUPPORT * most)
+
+    def reason(self, photo: int) -> Reason:
+        count, of = int(self._witnesses[photo]), int(self._authors[photo])
+        if is_placeholder(self.model.catalogue["author"].iat[photo]):
+            words = f"{count:,} of its {of:,} photos show this"
+        else:
+            words = f"{count:,} of {of:,} customers photographed this"
+        return Reason(words, {"code": "known_for", "authors": count, "of": of})
+
+
+def votes(
+    likeness: Likeness,
+    embeddings: FloatArray,
+    author: IntArray,
+    duplicates: IntArray,
+    voters: IntArray,
+) -> tuple[FloatArray, IntArray]:
+    """Let each of an item's authors vote once for each photo, by their own photo most like it.
+
+    Returns each photo's support, which is the sum of the other authors' soft votes, and its
+    witnesses: the authors who surely photographed its subject, its own included.
+    """
+    # Near-duplicates are one voter. Among hundreds of one author's photos, some match by chance.
+    voters = voters[np.sort(np.unique(duplicates[voters], return_index=True)[1])][:_MAX_VOTERS]
+    voters = voters[np.argsort(author[voters], kind="stable")]
+    rank = np.arange(len(voters)) - np.searchsorted(author[voters], author[voters])
+    voters = voters[rank < _MAX_VOTERS_PER_AUTHOR]
+    authors, firsts = np.unique(author[voters], return_index=True)
+    subjects = likeness.of(embeddings)
+    support, witnesses = np.zeros(len(author)), np.ones(len(author), int)
+    for span in spans(len(author), BLOCK) if len(authors) > 1 else ():
+        near = likeness.deviations(subjects[span] @ subjects[voters].T)
+        near[duplicates[span, None] == duplicates[voters]] = -np.inf
+        nearest = np.maximum.reduceat(near, firsts, axis=1)
+        nearest[author[span, None] == authors] = -np.inf
+        support[span] = logistic((nearest - _HALF_A_VOTE) / _VOTE_WIDTH).sum(1)
+        witnesses[span] += (nearest > _SURELY_THE_SAME).sum(1)
+    return support, witnesses
+
+
+def _most_support(photos: pd.DataFrame) -> tuple[FloatArray, IntArray]:
+    """Return for each photo the most support among its item's, and the photo that has it."""
+    support, item = (
+        np.where(photos["votes"], photos["support"], 0),
+        photos["item_number"].to_numpy(),
+    )
+    most = np.maximum.reduceat(support, np.flatnonzero(np.diff(item, prepend=-1)))[item]
+    best = np.flatnonzero(support == most)
+    return most.clip(1e-6), best[np.searchsorted(item[best], item)]
 
 
 def _authors_of_item(photos: pd.DataFrame) -> IntArray:
@@ -92,10 +189,10 @@ def agreement(
     voters = voters[:_MAX_VOTERS]
     voters = voters[np.argsort(author[voters], kind="stable")]
     authors, firsts = np.unique(author[voters], return_index=True)
-    votes, found = content[voters], np.zeros(len(content))
+    found = np.zeros(len(content))
     for span in spans(len(found), BLOCK):
         if len(authors):
-            near = content[span] @ votes.T
+            near = content[span] @ content[voters].T
             near[duplicates[span, None] == duplicates[voters]] = 0  # A copy is no second opinion.
             nearest = np.maximum.reduceat(near, firsts, axis=1)
             if len(authors) > 1:  # A lone author's photos can only agree with each other.
@@ -117,7 +214,6 @@ class Crowd(Signal):
     """The prior of a model from release 0.1: the mean score of a sample of users."""
 
     name = "crowd"
-    words = ("suits most users",)
 
     def precompute(self, items: ChangedItems) -> None:
         from puelvis.site.picks.index import Index
@@ -127,8 +223,8 @@ class Crowd(Signal):
         for chunk in scorer.chunks(strangers, index.by_item.sizes):
             photos, real = index.by_item.padded(chunk)
             encoded = scorer.gather(index.rows[photos])
-            scored = scorer.score(strangers[chunk], encoded, scorer.tensor(real))
-            scores[photos[real]] = scored.numpy()[real]
+            scored = scorer.score(strangers[chunk], encoded, real)
+            scores[photos[real]] = scored[real]
 
     def per_photo(self, photos: pd.DataFrame) -> FloatArray:
         """Beside other signals, the scores are standardised."""

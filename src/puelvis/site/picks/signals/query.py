@@ -1,4 +1,4 @@
 """Moved."""
 
 # ruff: noqa
-from puelvis.site.picks.subjects import Queries
+from puelvis.site.picks.query import Queries

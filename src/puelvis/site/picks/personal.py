@@ -69,7 +69,7 @@ class Personal(Signal):
     def score(self, candidates: Candidates) -> None:
         request, scoring, users = candidates.request, self._scoring, candidates.pairs.users
         personal = self.default if request.options.personal is None else request.options.personal
-        mask, liked = candidates.is_by_others & candidates.is_shown, request.liked
+        mask, liked = scoring.visible(candidates), request.liked
         if personal:
             scores, evidence = scoring.scores(candidates, mask, liked)
         else:
@@ -151,6 +151,8 @@ class Scoring:
     def __init__(self, model: SavedModel, index: Index, max_history: int) -> None:
         self._index, self._batch = index, _with_bounded_histories(index, max_history)
         self._scorer, self._encoded = self._batch.scorer, self._batch.encoded
+        votes = model.catalogue["votes"].ne(False) if "votes" in model.catalogue else None
+        self._votes = None if votes is None or votes.all() else votes.to_numpy()
 
         # One entry more, for the stranger, who is user -1.
         everyone = np.append(np.arange(len(index.users)), -1)
@@ -163,6 +165,12 @@ class Scoring:
         breaks = np.append(0, np.cumsum(np.diff(index.rows) != 1))
         self._first_rows = np.where(breaks[starts] == breaks[ends - 1], index.rows[starts], -1)
         """Where each item's encoded photos start, if they lie together; else -1."""
+
+    def visible(self, candidates: Candidates) -> BoolArray:
+        """Return the candidates that the model sees: neither the user's own nor hidden ones."""
+        if self._votes is None:
+            return candidates.is_by_others
+        return candidates.is_by_others & self._votes.take(candidates.photos)
 
     def scores(
         self, candidates: Candidates, mask: BoolArray, liked: IntArray

@@ -18,6 +18,7 @@ import typer
 import puelvis
 from puelvis.data.features import write_features
 from puelvis.data.quality import read_quality, write_quality
+from puelvis.encoders.names import DEFAULT
 from puelvis.io.images import is_url
 
 app = typer.Typer()
@@ -35,7 +36,7 @@ def embed_part(part: dict[str, str], encoder: str) -> dict[str, int]:
 
 
 @app.command()
-def embed(dataset: Path, encoder: str = "fast", parts: int = 64) -> None:
+def embed(dataset: Path, encoder: str = DEFAULT, parts: int = 64) -> None:
     """Embed triads.csv in parts, each a dataset that a second run resumes, and join them."""
     if (dataset / "features.npy").exists():
         raise typer.BadParameter(f"{dataset} has vectors. `puelvis embed` adds to them.")

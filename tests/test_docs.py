@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import nbformat
-import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
@@ -23,7 +22,7 @@ def blocks(page, language):
 
 
 def test_the_page_on_plug_ins(cli, store, city_folder, monkeypatch):
-    Path("mine.py").write_text("\n".join(blocks("extending.md", "python")))
+    Path("mine.py").write_text("\n".join(blocks("extending.md", "python")[1:-1]))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "mine", raising=False)
     shutil.copytree(city_folder, "data/town")
@@ -31,7 +30,9 @@ def test_the_page_on_plug_ins(cli, store, city_folder, monkeypatch):
     for command in commands.splitlines()[1:]:
         ran = cli(*command.split()[1:], *([] if " update " in command else ["--epochs", 1]))
         assert ran.status == 0, ran.err
-    assert pd.read_csv("reports/results.csv")["run_id"].nunique() == 2
+    easier, harder = sorted(store.find(sampler="mine:Hard"), key=lambda run: run.info.start_time)
+    rejected = [run.data.metrics["sampler_rejected"] for run in (easier, harder)]
+    assert rejected == pytest.approx([0.5, 0.9], abs=0.1)
     explainer = Explainer.load("model")
     catalogue = explainer.model.catalogue.assign(width=256)
     catalogue.loc[catalogue["photo"] == explainer.explain("", "r01", 9)[-1].photo, "width"] = 2048
@@ -48,17 +49,16 @@ def test_the_page_on_plug_ins(cli, store, city_folder, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_pages_on_python(store, city_folder, saved_models):
+def test_the_page_on_python_and_lightning(store, city_folder):
     shutil.copytree(city_folder, "data/town")
-    shutil.copytree(saved_models("taste"), "model")
-    code = [*blocks("python.md", "python"), *blocks("lightning.md", "python")]
-    exec("\n".join(code), names := {})
+    library, *_, lightning = blocks("extending.md", "python")
+    exec(library + lightning, names := {})
     assert len(names["picks"]) == 3
     assert Explainer.load("model-2").explain("u001", "r01")
 
 
 def test_every_public_name_is_in_the_manual():
-    manual = (ROOT / "docs/python.md").read_text()
+    manual = (ROOT / "docs/extending.md").read_text()
     assert not [name for name in puelvis.__all__ if not re.search(rf"`{name}\b", manual)]
 
 

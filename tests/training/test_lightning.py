@@ -1,7 +1,6 @@
 """The Trainer's flags, callbacks and tools, on our module and data."""
 
 import math
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from pytorch_lightning.tuner import Tuner
 from runs import TOY, train
 from torch.optim.swa_utils import get_ema_avg_fn
 
-from puelvis import Explainer, InputError, PhotoDataModule, RankingModule
+from puelvis import InputError, PhotoDataModule, RankingModule
 from puelvis.core import devices
 from puelvis.training.optimiser import clip_gradients
 
@@ -251,10 +250,3 @@ def test_spawned_processes_hand_their_weights_back():
     loaded = RankingModule.load_from_checkpoint(next(Path("kept").iterdir()))
     picks = (each.explainer(toy_data()).explain("3", "1") for each in (module, loaded))
     assert next(picks) == next(picks)
-
-
-def test_the_manuals_page(city_folder):
-    shutil.copytree(city_folder, "data/town")
-    page = (Path(__file__).parents[2] / "docs/lightning.md").read_text()
-    exec(page.split("```python")[1].split("```")[0], {})
-    assert Explainer.load("model-2").explain("u001", "r01")

@@ -172,8 +172,6 @@ class BatchScorer:
     def asarray(self, values: np.ndarray) -> Array:
         return as_array_like(values, self.encoded)
 
-    tensor = asarray
-
     def score(
         self, users: IntArray, candidates: Array, mask: Array, items: IntArray | None = None
     ) -> Array:

@@ -151,7 +151,8 @@ class BlockedBatcher(Batcher):
         filled = tiles.clip(0)
         users, items = self.train.user[filled], self.train.item[filled]
         # A few tiles at a time, whose vectors then stay in the processor's cache.
-        verdicts = [self.pools.judge(users[s], filled[s]) for s in spans(len(tiles), 2 * _TILE // tiles.shape[1])]
+        parts = spans(len(tiles), 2 * _TILE // tiles.shape[1])
+        verdicts = [self.pools.judge(users[part], filled[part]) for part in parts]
         allowed = np.concatenate(verdicts)[tile, seat]
         allowed &= (tiles >= 0)[tile] & (users[tile] != users[tile, seat][:, None])
 

@@ -55,7 +55,6 @@ SAME = {
     "windows paths": CLEAN.replace("/", "\\"),
     "header twice": CLEAN + "user,item,photo\n",
     "rule under the header": "user,item,photo\n---,---,---\n" + BODY,
-    "markdown fence": f"```csv\n{CLEAN}```\n",
 }
 
 
@@ -133,8 +132,11 @@ def test_a_named_encoding_is_taken_without_a_word(caplog):
     content = "user,item,photo\nŁukasz,i,p\n".encode("cp1250")
     assert read(content, encoding="cp1250") == [["Łukasz", "i", "p"]]
     assert not caplog.text
-    for encoding, cause in {"klingon": "unknown", "utf-8": "line 2", "zip": "unknown"}.items():
-        with pytest.raises(InputError, match=cause):
+    assert read(CLEAN.encode("utf-16-be"), encoding="UTF-16-BE") == ROWS
+    assert read(CLEAN.encode("utf-8-sig"), encoding="cp1250") == ROWS
+    assert read(CLEAN.encode("latin-1"), encoding="latin-1") == ROWS
+    for encoding in ("klingon", "utf-8", "zip"):
+        with pytest.raises(InputError, match=f"no text in {encoding}"):
             read(content, encoding=encoding)
 
 

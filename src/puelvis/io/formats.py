@@ -29,7 +29,7 @@ SUFFIXES = (*PARQUET, ".xlsx", *(k + packed for k in (".csv", ".tsv") for packed
 
 _CELLS_AT_ONCE = 500_000
 _HEADER_WITHIN_ROWS, _HEADER_WITHIN_CELLS = 100, 100_000
-_DECORATION = re.compile(r"[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*|\\\.|```")
+_DECORATION = re.compile(r"[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*|\\\.")
 """An empty row, or a rule or last line that a database's client prints around a table."""
 _VECTORS = re.compile(r"list<\w+: (halffloat|float|double|list|fixed_size_list)")
 _ESCAPED_QUOTE = re.compile(r'(?:^|[,;\t|])"[^"]*\\"[^",;\t|\n]')
@@ -116,11 +116,11 @@ def _open_parquet(path: Path) -> RawTable:
 
 
 def _open_text(path: Path, text: str, wanted: Wanted) -> RawTable:
-    if (nul := text.find("\0")) >= 0:  # pandas would end a value there, without a word.
-        line = text.count("\n", 0, nul) + 1
+    if (odd := max(text.find("\0"), text.find("\x1a"))) >= 0:  # pandas would cut a value at a NUL.
+        line = text.count("\n", 0, odd) + 1
         raise InputError(
-            f"{path}, line {line} holds a NUL character. Remove it, or if the file is UTF-16, give "
-            "--encoding utf-16-le or utf-16-be."
+            f"{path}, line {line} holds a NUL or ^Z character. Remove it, or if the file is "
+            "UTF-16, give --encoding utf-16-le or utf-16-be."
         )
     if '\\"' in text:
         text = "\n".join(map(_double_quotes, text.split("\n")))

@@ -91,8 +91,6 @@ def clean_ids(ids: pd.Series, source: object) -> pd.Series:
     """Refuse a column of ids that has lost digits or swallowed other rows."""
     if ids.str.startswith('="').any():  # So written, an id keeps its zeros in a spreadsheet.
         ids = ids.str.replace('^="([^"]*)"$', r"\1", regex=True)
-    if (scientific := ids.str.fullmatch(r"\d[.,]\d+E\+0\d")).any():
-        ids = ids.mask(scientific, ids[scientific].map(_spell_out))
     problems = {
         "runs over several lines. Look for a stray quote": ids.str.contains("[\r\n]"),
         f"is longer than {LONGEST_ID:,} characters. Shorten it": ids.str.len() > LONGEST_ID,
@@ -106,12 +104,6 @@ def clean_ids(ids: pd.Series, source: object) -> pd.Series:
                 f"{bad.iloc[0][:60]!r} {problem}."
             )
     return ids
-
-
-def _spell_out(number: str) -> str:
-    """Return 1001 for 1.001E+03, which shows every digit, and leave 1.2E+03 as it is."""
-    value = float(number.replace(",", "."))
-    return as_text(value) if number.index("E") - 2 >= int(number[-2:]) else number
 
 
 def visible(texts: pd.Series) -> pd.Series:

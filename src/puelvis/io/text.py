@@ -13,8 +13,7 @@ log = logging.getLogger(__name__)
 
 COMPRESSIONS = (".tar.gz", ".tar.bz2", ".tar.xz", ".tar", ".gz", ".bz2", ".zip", ".xz", ".zst")
 
-_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
-"""The first that fits is taken. With more to choose from, Spanish passes for Polish."""
+_UNICODE = ["utf_8", "utf_32", "utf_16"]
 _NOT_WINDOWS_1252 = re.compile(rb"[\xc0-\xff]{3}|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2}")
 """A word of another alphabet, or a character of UTF-8. Windows-1252 would garble either."""
 
@@ -54,39 +53,24 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Read Unicode or Windows-1252, or else the `encoding` given, with \\n for every line end."""
-    data = read_bytes(path)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")):
-        raise InputError(
-            f"{path} is no text, but a workbook, Parquet or packed file. Save it as what its name "
-            "says, or as .xlsx, .parquet or .csv.gz."
-        )
-    # One --encoding serves all the tables of a command, so a byte-order mark overrules it.
-    has_mark = data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"))
-    try:
-        text = data.decode(encoding) if encoding and not has_mark else _decode(data, path)
-    except LookupError as error:
-        raise InputError(f"--encoding {encoding} is unknown. Name one such as cp1251.") from error
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: the text is not {encoding}.") from error
-    for line_end in ("\r\r\n", "\r\n", "\r") if "\r" in text else ():
-        text = text.replace(line_end, "\n")
-    return text.replace("\ufeff", "").rstrip("\x1a\0")
-
-
-def _decode(data: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
+    from charset_normalizer.utils import iana_name
 
-    fits = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    match = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
+    data = read_bytes(path)
+    names = [iana_name(encoding, strict=False), *_UNICODE] if encoding else [*_UNICODE, "cp1252"]
+    fits = from_bytes(data, cp_isolation=names, threshold=math.inf, preemptive_behaviour=False)
+    # Not best(), which takes some UTF-8 for cp1252, such as a short table with a ™ in it.
+    fit = min(fits, key=lambda fit: (not fit.bom, names.index(fit.encoding)), default=None)
+    is_guess = not encoding and fit is not None and fit.encoding == "cp1252"
     advice = "save it as UTF-8, or name its --encoding, such as cp1250, cp1251 or mac_roman."
-    if match is None or (match.encoding == "cp1252" and _NOT_WINDOWS_1252.search(data)):
+    if fit is None or (is_guess and _NOT_WINDOWS_1252.search(data)):
         raise InputError(
-            f"{path} is neither Unicode nor Windows-1252, or it mixes encodings: {advice}"
+            f"{path} is no text in {encoding or 'Unicode or Windows-1252'}. It may be a workbook "
+            f"or a packed file, or it mixes encodings. If it is text, {advice}"
         )
-    if match.encoding == "cp1252":
+    if is_guess:
         log.warning(f"{path} is not UTF-8, and was read as cp1252. If that is wrong, {advice}")
-    return str(match)
+    return str(fit).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

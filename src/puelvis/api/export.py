@@ -5,6 +5,7 @@ from pathlib import Path
 
 from puelvis.core.errors import InputError
 from puelvis.io.files import as_path, optional_path
+from puelvis.site.edits.sources import load_model
 from puelvis.site.explainer import Explainer
 from puelvis.site.pages.export import Exported, Size, export_covers
 
@@ -31,11 +32,8 @@ def export(
         query: A topic, or words, that the covers should show where they can.
         photos: Where the photos' paths start, if they have moved.
     """
-    asked = list(dict.fromkeys(map(Size.of, [sizes] if isinstance(sizes, str) else sizes)))
-    if not asked or k < 1:
-        raise InputError("Give at least one of --sizes, such as 640x360, and a -k of 1 or more.")
-    folder, moved_to = as_path(out), optional_path(photos)
+    asked, folder = Size.all_of(sizes), as_path(out)
     if folder.resolve().is_relative_to(as_path(model).resolve()):
         raise InputError(f"{folder} is part of the model, which is private. Name another folder.")
-    picking = {"query": query} if query else {}
-    return export_covers(Explainer.load(model), folder, asked, k, moved_to, **picking)
+    explainer = Explainer(load_model(model))
+    return export_covers(explainer, folder, asked, k, optional_path(photos), query)

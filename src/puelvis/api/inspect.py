@@ -11,12 +11,14 @@ from puelvis.api.command import with_options
 from puelvis.api.inputs import read_pairs
 from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
+from puelvis.data.folder import load_dataset
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
+from puelvis.site.edits.sources import load_model
 from puelvis.site.explainer import Explainer
-from puelvis.site.pages.cards import Column, check_page, hidden_photos
+from puelvis.site.pages.cards import Column, check_page
 from puelvis.site.pages.diff import Diff, compare_picks, write_diff
-from puelvis.site.pages.gallery import choose_pairs, samplers_view, write_gallery
+from puelvis.site.pages.gallery import choose_pairs, write_gallery
 from puelvis.site.picks.stages import Picking
 
 Model = str | Path | Explainer
@@ -45,9 +47,9 @@ def gallery(
         out: The HTML file to write.
         user: The users to show. "" is a visitor. Default: the `count` with the most reviews.
         item: The items to show. Default: for each user, a popular one that is new to them.
-        count: Users to show, where none is named.
+        count: Users to show, where none is named; or items, for a model without users.
         k: Photos for each user and item.
-        sampler: Those whose accepted and rejected negatives a second view shows.
+        sampler: Add a second view, of the negatives that these samplers accept and reject.
         dataset: The dataset, for that view, if it has moved.
         photos: Where the photos' paths start, if they have moved.
         **options: The options of `Explainer.explain`, such as `aspect="16:9"`, and those for
@@ -59,20 +61,19 @@ def gallery(
     _check_count(count)
     if not (columns := [_column(model) for model in _as_list(models)]):
         raise InputError("Give the gallery a model to show.")
-    loaded, hidden = [column.explainer.model for column in columns], hidden_photos(columns)
-    pairs = choose_pairs(loaded, _as_list(user), _as_list(item), count)
-    users, moved_to = list(dict.fromkeys(user for user, _ in pairs)), optional_path(photos)
-    verdicts = samplers_view(
-        loaded, users, _as_list(sampler), hidden, optional_path(dataset), moved_to, table_options
-    )
+    pairs = choose_pairs(columns, _as_list(user), _as_list(item), count)
+    moved_to, data = optional_path(photos), None
+    if sampler or dataset:
+        home = dataset or moved_to or columns[0].explainer.index.folders[0]
+        data = load_dataset(as_path(home), table_options)
     write_gallery(
         out,
         columns,
-        pairs,
+        pd.DataFrame(pairs, columns=["user", "item"]),
         k=k,
         options={name: value for name, value in options.items() if value is not None},
-        hidden=hidden,
-        verdicts=verdicts,
+        samplers=_as_list(sampler),
+        dataset=data,
         moved_to=moved_to,
     )
     return out
@@ -96,7 +97,8 @@ def diff(
         old: A folder, or a `models:/` address. From Python, also an `Explainer`.
         new: The model to compare with it.
         max_changed: Fail, with status 1, if a larger share of first picks has changed.
-        pairs: A table of user, item and any options of a request. Default: a sample of 5,000.
+        pairs: A table of user, item and any options of a request. Default: every item, for a
+            visitor and a sample of users.
         out: An HTML file to write, with the figures and some of the changes.
         count: How many changes that page shows.
         photos: Where the photos' paths start, if they have moved.
@@ -119,8 +121,8 @@ def diff(
 
 def _column(model: Model) -> Column:
     if isinstance(model, Explainer):
-        return Column(model, None)
-    return Column(Explainer.load(model), str(model))
+        return Column(Explainer(model.model), None)  # One generation, while its source may change.
+    return Column(Explainer(load_model(model)), str(model))
 
 
 def _as_list(given: Any) -> list[Any]:

@@ -66,7 +66,7 @@ def test_each_size_has_its_own_pick_cut_to_its_crop(model, cli):
 def test_a_second_run_does_only_what_changed(model, monkeypatch):
     first, before = export(model, out=OUT, sizes=SIZES, k=2), files()
     with monkeypatch.context() as patch:
-        patch.delattr(exporting, "rendered")
+        patch.delattr(exporting, "render")
         again = export(model, out=OUT, sizes=[(64, 36), *SIZES], k=2)
     assert (again.written, again.unchanged, again.removed, files()) == (0, 24, 0, before)
 
@@ -121,6 +121,30 @@ def test_the_next_pick_steps_in_for_an_unreadable_photo(model, caplog):
     assert done.table.set_index("item").loc["Café", ["rank", "photo"]].tolist() == [1, second.photo]
     assert list(done.unreadable) == [best.photo]
     assert "not an image" in caplog.text
+
+
+def test_a_photo_whose_file_has_gone_is_no_cover(model):
+    before = export(model, out=OUT, sizes="64x36").table.set_index("item").loc["Café"]
+    *best, last = Explainer.load(model).explain("", "Café", 8, aspect="64:36")
+    for pick in best:
+        Path("site", pick.photo).unlink()
+    after = export(model, out=OUT, sizes="64x36").table.set_index("item").loc["Café"]
+    assert (after["photo"], (OUT / before["file"]).exists()) == (last.photo, False)
+
+
+def test_hidden_covers_go_although_the_query_fails(model, cli):
+    gone = export(model, out=OUT, sizes=SIZES).table.iloc[0]
+    cli("remove-photo", model, gone["photo"])
+    assert cli("export", model, "--out", OUT, "--sizes", *SIZES, "--query", "x").refused("'x'")
+    assert not (OUT / gone["file"]).exists()
+
+
+def test_it_says_what_it_enlarged(model):
+    done = export(model, out=OUT, sizes=["40x20", "192x96"])
+    wide = done.table[done.table["size"] == "192x96"]
+    widths = [Image.open(Path("site", photo)).width for photo in wide["photo"]]
+    assert done.enlarged == dict(zip(wide["file"], 192 / np.array(widths), strict=True))
+    assert "6 covers had to be enlarged" in str(done)
 
 
 def test_photos_that_have_moved(model):

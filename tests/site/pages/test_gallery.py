@@ -2,6 +2,7 @@ import base64
 import html
 import io
 import re
+import shutil
 import subprocess
 import threading
 from dataclasses import replace
@@ -12,8 +13,10 @@ import pytest
 from builders import random_triads, save_model, write_dataset
 from PIL import ExifTags, Image
 from servers import png
+from sites import model_of as untrained
+from sites import saved_site, site
 
-from puelvis import Explainer, InputError
+from puelvis import Dataset, Explainer, InputError, avoid, forget_user, pin
 from puelvis.api.inspect import diff, gallery
 from puelvis.data.folder import load_dataset
 from puelvis.site.edits import decisions as edits
@@ -38,8 +41,8 @@ def model_of(table, name):
 
 def test_the_gallery_is_self_contained_and_names_no_place(cli, saved_models):
     models = saved_models("elvis"), saved_models("taste")
-    page = page_of(cli, *models, "--count", 2)
-    assert page.count("<img") == page.count('src="data:image/jpeg') > 40
+    page = page_of(cli, *models, "--count", 1, "--sampler", "pu")
+    assert page.count("<img") == page.count('src="data:image/jpeg') > 20
     for words in ("synthetic", "pu rejects", "elvis + uniform (elvis)", 'class="reason"'):
         assert words in page
     assert str(models[0].parent) not in page
@@ -113,7 +116,9 @@ def test_photos_are_downloaded_side_by_side():
         return png()
 
     album = Album(
-        [random_triads(0, photos=8).assign(folder=".", photo=urls, address="")], None, download
+        [random_triads(0, photos=8).assign(folder=".", photo=urls, address="", caption="")],
+        None,
+        download,
     )
     shown = [album.tile(url) for url in urls]
     assert all(one.image.startswith("data:image/jpeg") for one in shown)
@@ -131,7 +136,10 @@ def test_no_hidden_photo_is_anywhere_in_a_page(cli):
     rejected = set(table["photo"][1::2])
     assert rejected & set(re.findall(r"p\d{5}", page_of(cli, lax)))
     diff(lax, strict, out="d.html")
-    pages = [page_of(cli, *models) for models in ([strict], [lax, strict], [strict, lax])]
+    pages = [
+        page_of(cli, *models, "--sampler", "pu")
+        for models in ([strict], [lax, strict], [strict, lax])
+    ]
     for page in (*pages, Path("d.html").read_text()):
         shown = set(re.findall(r"p\d{5}", page))
         assert len(shown) > 30 and not shown & rejected
@@ -171,9 +179,10 @@ def test_a_diff_names_old_and_new_and_counts_each_cause():
     counts = [is_gone.sum(), is_new.sum(), len(changed) - is_gone.sum() - is_new.sum()]
     assert list(map(int, re.findall(r"</th><td>(\d+)</td>", page))) == counts
     assert len(set(re.findall(r'class="cause">([^<]*)', page))) == 3
+    assert sorted(re.findall(r"<h2>(\w+), for", page)) == sorted(set(changed["item"]))
     for words in (
         f"diff: {len(changed)} of {len(pairs)} first picks changed",
-        f"12 of {len(changed)} changes",
+        f"{changed['item'].nunique()} of {len(changed)} changes",
         "--max-changed allows",
     ):
         assert words in page
@@ -203,3 +212,38 @@ def test_a_diff_uses_the_options_in_its_table_of_pairs():
     found = diff(old, new, pairs=pairs, out="d.html")
     assert found.pairs["old"].tolist() == [first, second]
     assert found.changes[1] == "old_pick_gone" and "Taken down" in Path("d.html").read_text()
+
+
+def test_a_diff_compares_every_item(monkeypatch):
+    monkeypatch.setattr("puelvis.site.pages.diff.PAIRS", 1)
+    table, vectors = site(photos=120, items=40)
+    old = saved_site("old", table_and_vectors=(table, vectors))
+    pin(new := shutil.copytree(old, "new"), Explainer.load(old).explain("", "i7")[-1].photo)
+    found = diff(old, new, max_changed=0, out="d.html")
+    assert (found.as_dict()["changed_items"], found.passed) == (["i7"], False)
+    assert "1 of 40 items changed" in Path("d.html").read_text()
+
+
+def test_a_diff_shows_what_a_new_rule_hid_and_no_forgotten_user():
+    old = saved_site("old")
+    hidden = Explainer.load(old).explain("", "i0")[0].photo
+    avoid(new := shutil.copytree(old, "new"), hidden, name="blurry")
+    forget_user(new, "u1")
+    pairs = pd.DataFrame({"user": ["u1", ""], "item": "i0"})
+    page = diff(old, new, pairs=pairs, out="d.html").page.read_text()
+    assert f'class="id">{hidden}<' in page and "the rule 'blurry' hides it" in html.unescape(page)
+    assert "u1" not in re.findall(r"for (\w+)", page)
+
+
+def test_pages_of_a_model_without_users_have_names_and_captions():
+    table = random_triads(0, photos=12, items=2).drop(columns="user").assign(caption="A <dish>")
+    folder = write_dataset("d", table)
+    (folder / "items.csv").write_text("item,name\n0,Casa Pepe\n")
+    for photo in table["photo"]:
+        Image.new("RGB", (9, 9)).save(folder / photo, "PNG")
+    storage.save(untrained(Dataset.load(folder)), Path("old"))
+    pin(new := shutil.copytree("old", "new"), Explainer.load("old").explain("", "0")[-1].photo)
+    for path in (gallery("old", out="g.html"), diff("old", new, out="d.html").page):
+        page = path.read_text()
+        assert "<h2>Casa Pepe, for a visitor" in page and 'alt="A &lt;dish&gt;"' in page
+        assert "no user" not in page and "Their own" not in page

@@ -64,8 +64,11 @@ def test_a_sheet_that_cannot_be_written_never_leaves_the_rule_in_doubt(cli, monk
     assert (ran.status, "is in force" in ran.err, PEOPLE[0] in all_shown(model)) == (0, True, False)
 
 
-def test_undoing_one_models_rule_leaves_the_sheet_of_another(cli):
-    for model in (saved_site("b"), saved_site("a")):
-        assert cli("avoid", model, PEOPLE[0], "--name", "x").status == 0
+def test_each_model_has_a_sheet_of_its_own(cli):
+    def teach(model):
+        return Path(cli("avoid", model, PEOPLE[0], "--name", "x", "--json").json["sheet"])
+
+    first, second = teach(saved_site("a")), teach(saved_site("b"))
+    assert first != second and (teach("b"), teach("a")) == (second, first)
     assert cli("avoid", "b", "--name", "x", "--undo").status == 0
-    assert "the rule hides" in Path("avoid-x.html").read_text()
+    assert "the rule hides" in first.read_text() and "was lifted" in second.read_text()

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from sites import all_shown, saved_site, site
 
 import puelvis
 from puelvis import Explainer
+from puelvis.site.registry.logged_model import upload_model
 from puelvis.site.registry.versions import Registry
 from puelvis.tracking.run import tracked
 from puelvis.tracking.store import Store
@@ -110,7 +112,7 @@ def test_a_new_photo_in_a_diff_of_aliases_is_hidden_on_every_machine(
     name = f"my site {uuid.uuid4().hex}"
     for alias, photos in (("live", 300), ("candidate", 600)):
         with tracked(Store(), "run", {}) as run:
-            run.log_model(model_of(alias, photos), {})
+            run.log_outcome({}, partial(upload_model, saved=model_of(alias, photos)))
         Registry().register(run.id, f"{name}@{alias}")
     old, new = f"models:/{name}@live", f"models:/{name}@candidate"
     puelvis.diff(old, new, out="d.html")

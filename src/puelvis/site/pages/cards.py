@@ -1,19 +1,21 @@
 """What the gallery and the diff share: models side by side, and a card for each pair."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import permutations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.report.results import Method
+from puelvis.data.triads import NO_USER
+from puelvis.io.files import check_writable, is_ours
 from puelvis.site.edits.sources import is_registered
 from puelvis.site.explainer import Explainer
-from puelvis.site.pages.album import Album, Tile
+from puelvis.site.moderation.apply import hidden_by
+from puelvis.site.pages.album import Album, Tile, album_of
 from puelvis.site.pages.commands import avoid_command
-from puelvis.site.picks.index import shown_mask
 
 _OWN = 11
 
@@ -31,76 +33,113 @@ class Column(NamedTuple):
         settings, address = self.explainer.model.scorer.settings, self.address
         if address and not is_registered(address) and Path(address).is_absolute():
             address = Path(address).name
-        return str(Method(settings.model, settings.sampler)) + (f" ({address})" if address else "")
+        method = " + ".join(name for name in (settings.model, settings.sampler) if name != "none")
+        return f"{method} ({address})" if address else method
 
 
 def check_page(out: Path) -> None:
     """Refuse a name that is meant for, or taken by, a file of another kind."""
-    if out.suffix.lower() in (".html", ".htm"):
-        return
-    if not out.suffix and not out.exists():
-        return
-    if not out.suffix and out.is_file():
-        with out.open("rb") as file:
-            if file.read(14).lower() == b"<!doctype html":
-                return
-    raise InputError(f"--out {out} is no page. A gallery is HTML: name a file that ends in .html.")
+    is_free = not out.suffix and (not out.exists() or is_ours(out, "(?i)^<!doctype html"))
+    if not (is_free or out.suffix.lower() in (".html", ".htm")):
+        raise InputError(f"--out {out} is no page. Name a file that ends in .html.")
+    check_writable(out)
 
 
-def hidden_photos(columns: Sequence[Column]) -> set[str]:
-    """Return what any of the models hides, so that it does not show through another."""
-    hidden: set[str] = set()
+def _hidden_photos(columns: Sequence[Column], by_rules: bool) -> dict[str, str]:
+    """Return what any of the models hides and why, so that it does not show through another."""
+    hidden: dict[str, str] = {}
     models = [column.explainer.model for column in columns]
     for model in models:
-        listed = model.catalogue
-        is_hidden = ~shown_mask(listed)
-        for other in models:
-            if other is not model:
-                is_hidden |= other.record.bars(listed)
-        hidden.update(listed["photo"][is_hidden])
+        listed, photos = model.catalogue, model.catalogue["photo"]
+        if by_rules:
+            hidden |= dict.fromkeys(photos[listed["avoided"]], "Hidden by another model's rule.")
+        hidden |= dict.fromkeys(
+            photos[~listed["allowed"]],
+            "In another of these models, it fails --show-if or has lost its file.",
+        )
+    for model, other in permutations(models, 2):
+        barred = model.catalogue["photo"][other.record.bars(model.catalogue)]
+        hidden |= dict.fromkeys(barred, "Taken down in another of these models.")
     return hidden
 
 
-class Cards:
-    """Lays picks out for the templates. Every tile passes here, and none shows a hidden photo."""
+def named_users(columns: Sequence[Column], users: pd.Index) -> pd.Index:
+    """Leave out placeholders, and those whom any of the models has forgotten."""
+    users = users[(users != "") & ~users.str.startswith(NO_USER)]
+    for column in columns:
+        users = users[~column.explainer.model.record.forgets(users)]
+    return users
 
-    def __init__(self, columns: Sequence[Column], album: Album, hidden: set[str]) -> None:
-        self._columns, self._album, self._hidden = columns, album, hidden
+
+def item_name(columns: Sequence[Column], item: str) -> str:
+    """The last model that has a name for the item gives it."""
+    names = (column.explainer.item_name(item) for column in reversed(columns))
+    return next((name for name in names if name != item), item)
+
+
+class Cards:
+    """Lays picks out for the templates. Every tile passes here, and none shows a hidden photo.
+
+    The exception is a pick that only a rule hides, with `shows_avoided`. It names the rule.
+    """
+
+    def __init__(self, columns: Sequence[Column], album: Album, shows_avoided: bool) -> None:
+        self.columns, self.album = columns, album
+        self.hidden = _hidden_photos(columns, by_rules=True)
+        self._hidden_picks = (
+            _hidden_photos(columns, by_rules=False) if shows_avoided else self.hidden
+        )
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, columns: Sequence[Column], moved_to: Path | None, shows_avoided: bool = False
+    ) -> Iterator[Self]:
+        with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
+            yield cls(columns, album, shows_avoided)
 
     def own(self, user: str) -> dict[str, Any]:
-        catalogue = self._columns[-1].explainer.model.catalogue
-        mine = catalogue[catalogue["author"] == user]
-        mine = mine[~mine["photo"].map(self._hidden.__contains__).astype(bool)]
+        index = self.columns[-1].explainer.index
+        photos = [photo for photo in index.photos_of(user) if user and photo not in self.hidden]
+        items = pd.Series([index.items[index.item[index.photo_number(p)]] for p in photos])
         # One photo of each review comes first, to show the breadth of the user's taste.
-        first = mine.iloc[np.argsort(mine.groupby("item").cumcount().to_numpy(), kind="stable")]
-        tiles = list(map(self._album.tile, first["photo"][:_OWN], first["item"][:_OWN]))
-        return {"user": user, "total": len(mine), "own": tiles}
+        first = items.groupby(items).cumcount().sort_values(kind="stable").index[:_OWN]
+        tiles = [self.album.tile(photos[n], index.item_name(items[n])) for n in first]
+        return {"user": user, "total": len(photos), "own": tiles}
 
     def picks(
         self, pairs: pd.DataFrame, places: Iterable[int], k: int, options: Mapping[str, Any]
     ) -> list[dict[str, Any]]:
         """Return the cards of the pairs at some places. The others are asked too, as on a page."""
-        tables = [column.explainer.explain_many(pairs, k, **options) for column in self._columns]
-        return [
-            self.own(pairs["user"].iloc[place])
-            | {
-                "item": pairs["item"].iloc[place],
-                "columns": [self._column(table.loc[[place]]) for table in tables],
-            }
-            for place in places
-        ]
+        tables = [column.explainer.explain_many(pairs, k, **options) for column in self.columns]
+        cards = []
+        for place in places:
+            user, item = pairs[["user", "item"]].iloc[place]
+            columns = [self._column(table.loc[[place]], user) for table in tables]
+            name = item_name(self.columns, item)
+            cards.append(self.own(user) | {"item": item, "name": name, "columns": columns})
+        return cards
 
-    def _column(self, picks: pd.DataFrame) -> dict[str, Any]:
+    def _column(self, picks: pd.DataFrame, user: str) -> dict[str, Any]:
         status, is_personal = picks[["status", "personalised"]].iloc[0]
-        note = status if status != "ok" else "" if is_personal else "not personalised"
+        note = status if status != "ok" else "not personalised" if user and not is_personal else ""
         tiles = [self._tile(pick) for pick in picks.dropna(subset="photo").itertuples()]
         return {"note": note, "tiles": tiles}
 
-    def _tile(self, pick: Any) -> Tile | None:
-        if pick.photo in self._hidden:
-            return None
-        reason = None if pd.isna(pick.reason) or pick.reason in self._hidden else pick.reason
-        return self._album.tile(pick.photo, f"{pick.rank}. {pick.why}", reason, pick.crop)
+    def _tile(self, pick: Any) -> Tile | str:
+        """Return the tile, or the words that stand in its place."""
+        if pick.photo in self._hidden_picks:
+            return self._hidden_picks[pick.photo]
+        words = self._name_rules(pick.photo) if pick.photo in self.hidden else pick.why
+        reason = None if pd.isna(pick.reason) or pick.reason in self.hidden else pick.reason
+        return self.album.tile(pick.photo, f"{pick.rank}. {words}", reason, pick.crop)
+
+    def _name_rules(self, photo: str) -> str:
+        models = [column.explainer.model for column in self.columns]
+        rules = [
+            n for m in models for n in hidden_by(m, m.catalogue[m.catalogue["photo"] == photo])
+        ]
+        return f"In the other model, {' and '.join(rules)} hides it."
 
 
 def page_heading(columns: Sequence[Column], labels: Sequence[str]) -> dict[str, Any]:

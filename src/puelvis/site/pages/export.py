@@ -1,14 +1,16 @@
 """Writes every item's covers as files, and keeps a folder of them in step with a model."""
 
+import json
 import logging
 import re
 import tempfile
 import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,22 +22,23 @@ from puelvis.core.console import Progress
 from puelvis.core.errors import InputError, some
 from puelvis.core.hashing import digest
 from puelvis.data.credits import Credit, credits_in
-from puelvis.encoders.download import Downloader
 from puelvis.encoders.options import Downloading
 from puelvis.encoders.threads import cores, in_threads
 from puelvis.io.export import to_csv
 from puelvis.io.files import check_format, read_json, sweep, write_bytes, write_json
-from puelvis.io.images import UnreadablePhoto, is_url, photo_file, rendered
-from puelvis.site.explainer import Explainer
+from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file, render
+from puelvis.site.explainer import Explainer, Pick
+from puelvis.site.pages.album import downloads
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 TABLE, MANIFEST = "covers.csv", "export.json"
-_COLUMNS = ["item", "size", "rank", "file", "photo", "credit", "source", "licence"]
+_COLUMNS = ["item", "size", "rank", "file", "photo", "credit", "source", "licence", "generation"]
+_COLUMNS += ["name", "caption", "why", "reasons", "enlarged"]
 _MAX_SIDE = 4096
-_SPARES = 3
-"""Further picks of each item, which step in for a photo that cannot be read."""
+_SPARES = 30
+"""Further picks of an item, which step in for photos that cannot be read."""
 _DOWNLOADS = 8
 _OUR_NAME = re.compile(r"\d+x\d+/[a-z0-9-]+-[0-9a-f]{12}\.jpg")
 
@@ -54,6 +57,12 @@ class Size(NamedTuple):
                 "640x360."
             )
         return cls(int(sides[1]), int(sides[2]))
+
+    @classmethod
+    def all_of(cls, sizes: Sequence[str | tuple[int, int]]) -> list["Size"]:
+        if not sizes:
+            raise InputError("Give at least one of --sizes, such as 640x360.")
+        return list(dict.fromkeys(map(cls.of, [sizes] if isinstance(sizes, str) else sizes)))
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
@@ -78,26 +87,52 @@ class Exported:
     def unchanged(self) -> int:
         return len(self.table) - self.written
 
+    @property
+    def enlarged(self) -> dict[str, float]:
+        """The files that have more pixels than their photos gave, each with the factor."""
+        rows = self.table[self.table["enlarged"] > 1]
+        return dict(zip(rows["file"], rows["enlarged"], strict=True))
+
     def as_dict(self) -> dict[str, Any]:
         names = "generation", "written", "unchanged", "removed", "unreadable", "without_cover"
-        counts = {name: getattr(self, name) for name in names}
+        counts = {name: getattr(self, name) for name in (*names, "enlarged")}
         return {"path": str(self.folder), "covers": len(self.table), **counts}
 
     def __str__(self) -> str:
-        return (
-            f"{self.folder / 'covers.csv'} lists {len(self.table):,} covers: {self.written:,} "
-            f"written, {self.unchanged:,} unchanged. Removed {self.removed:,} old files."
+        text = (
+            f"{self.folder / TABLE} lists {len(self.table):,} covers: {self.written:,} written, "
+            f"{self.unchanged:,} unchanged. Removed {self.removed:,} old files."
         )
+        if enlarged := self.enlarged:
+            worst = max(enlarged, key=enlarged.__getitem__)
+            text += (
+                f"\n{len(enlarged):,} covers had to be enlarged, by up to {enlarged[worst]:g} "
+                f"times ({worst}). The column `enlarged` has each one's factor."
+            )
+        return text
 
 
 class _Cover(NamedTuple):
     item: str
     size: Size
-    photo: str
-    crop: Sequence[float] | None
+    pick: Pick
     folder: Path
     address: str
     file: str
+
+
+def remove_hidden_covers(explainer: Explainer, out: Path) -> int:
+    """Delete the files of photos that the model no longer shows, and return their number."""
+
+    def is_hidden(_: str, photo: str) -> bool:
+        entry = explainer.index.find(photo)
+        return entry is None or not entry.shown
+
+    with _lock(out):
+        folder = ExportFolder(out)
+        if removed := folder.remove(is_hidden):
+            folder.save()
+    return removed
 
 
 def export_covers(
@@ -106,26 +141,29 @@ def export_covers(
     sizes: Sequence[Size],
     k: int,
     moved_to: Path | None,
-    **picking: Any,
+    query: str | None,
 ) -> Exported:
     """Add the new files, switch the table to them, and only then remove the old ones."""
-    picks = _picks(explainer, sizes, k + _SPARES, moved_to, picking)
-    generation = explainer.model.id
-    with _lock(out), tempfile.TemporaryDirectory() as scratch:
-        folder = _Folder(out, (cover for lists in picks for covers in lists for cover in covers))
-        # A takedown must not wait for the other files, which may fail to be written.
-        removed = folder.remove(lambda _, photo: not _is_shown(explainer, photo))
-
-        download = Downloader(Downloading(cache_mb=0), Path(scratch)).get
-        writer = _Writer(folder, k, download)
-        covers = writer.write_all(picks)
-        if writer.unreadable and not covers:
+    # A takedown must not wait for anything that may fail.
+    removed = remove_hidden_covers(explainer, out)
+    if query and (problem := explainer.words.problem(query)):
+        raise InputError(problem)
+    generation, items = explainer.model.id, explainer.index.items
+    with _lock(out), downloads(Downloading(cache_mb=0)) as download:
+        folder = ExportFolder(out)
+        writer = _Writer(folder, k, download, _absent_folders(explainer, moved_to))
+        covers = writer.write(_plan(explainer, items, sizes, k, moved_to, query))
+        if writer.lacking:
+            covers |= writer.write(
+                _plan(explainer, sorted(writer.lacking), sizes, k + _SPARES, moved_to, query)
+            )
+        table = _table(chain(*covers.values()), explainer)
+        if writer.unreadable and table.empty:
             photo, why = min(writer.unreadable.items())
             raise InputError(
                 f"No photo could be read ({photo!r}: {why}). If they have moved, give --photos "
                 "DIR: the folder where their paths start."
             )
-        table = _table(covers, generation)
         if not folder.files:  # Even so, the table must be known for ours.
             folder.save(generation)
         write_bytes(out / TABLE, to_csv(table).encode())
@@ -134,7 +172,7 @@ def export_covers(
         folder.save(generation)
 
     covered = table.groupby("item")["size"].nunique() == len(sizes)
-    bare = sorted(set(explainer.index.items) - set(covered.index[covered]))
+    bare = sorted(set(items) - set(covered.index[covered]))
     if unreadable := dict(sorted(writer.unreadable.items())):
         reasons = some(f"{photo}: {why}" for photo, why in unreadable.items())
         log.warning(f"Passed over {len(unreadable):,} photos that cannot be read ({reasons}).")
@@ -143,44 +181,56 @@ def export_covers(
     return Exported(out, generation, table, len(writer.written), removed, unreadable, bare)
 
 
-def _picks(
-    explainer: Explainer, sizes: Sequence[Size], k: int, moved_to: Path | None, picking: Any
-) -> list[list[list[_Cover]]]:
+def _plan(
+    explainer: Explainer,
+    items: Sequence[str],
+    sizes: Sequence[Size],
+    k: int,
+    moved_to: Path | None,
+    query: str | None,
+) -> dict[str, list[list[_Cover]]]:
     """Return, for each item and each size, a visitor's picks in their order."""
     index = explainer.index
     folders = {folder: moved_to or Path(folder) for folder in index.folders}
-    checksums, addresses = index.column("checksum"), index.column("address")
+    checksums, addresses, homes = map(index.column, ("checksum", "address", "folder"))
 
-    def cover(item: str, size: Size, photo: str, crop: Sequence[float] | None) -> _Cover:
-        number, listing = index.photo_number(photo), index.find(photo)
-        assert listing
+    def cover(item: str, size: Size, pick: Pick) -> _Cover:
+        n, box = index.photo_number(pick.photo), [round(edge, 3) for edge in pick.crop or ()]
         # Another picture gets another name, so that no cache shows it under the wrong credit.
-        box = [round(edge, 3) for edge in crop or ()]
-        file = f"{size}/{_slug(item)}-{digest(item, photo, box, int(checksums[number]))[:12]}.jpg"
-        address = addresses[number] or photo
-        return _Cover(item, size, photo, crop, folders[listing.folder], address, file)
+        file = f"{size}/{_slug(item)}-{digest(item, pick.photo, box, int(checksums[n]))[:12]}.jpg"
+        return _Cover(item, size, pick, folders[homes[n]], addresses[n] or pick.photo, file)
 
-    found: dict[str, list[list[_Cover]]] = {item: [] for item in index.items}
+    plan: dict[str, list[list[_Cover]]] = {item: [] for item in items}
     for size in sizes:
-        aspect = f"{size.width}:{size.height}"
-        for span in spans(len(index.items), 1000):
-            items = index.items[span]
-            pairs = [("", item) for item in items]
-            answers = explainer.answer(pairs, k, aspect=aspect, fallback=True, **picking)
-            for item, answer in zip(items, answers, strict=True):
-                found[item].append([cover(item, size, p.photo, p.crop) for p in answer.picks])
-    return list(found.values())
+        options = {"aspect": f"{size.width}:{size.height}", "fallback": True, "query": query}
+        for span in spans(len(items), 1000):
+            answers = explainer.answer([("", item) for item in items[span]], k, **options)
+            for item, answer in zip(items[span], answers, strict=True):
+                plan[item].append([cover(item, size, pick) for pick in answer.picks])
+    return plan
+
+
+def _absent_folders(explainer: Explainer, moved_to: Path | None) -> set[Path]:
+    """Return the folders that lack all their photos, as on a disk that is not mounted.
+
+    Their covers stay. In any other folder, a photo whose file has gone was deleted.
+    """
+    absent = set()
+    for home, rows in explainer.model.catalogue[["folder", "photo", "address"]].groupby("folder"):
+        addresses = rows["address"].where(rows["address"] != "", rows["photo"])
+        folder, paths = moved_to or Path(str(home)), addresses[~addresses.str.match("(?i)https?:")]
+        if len(paths) and not any(photo_file(folder, path) for path in paths):
+            log.warning(
+                f"{folder} holds none of the model's photos. Their covers stay as they are."
+            )
+            absent.add(folder)
+    return absent
 
 
 def _slug(item: str) -> str:
     """Return as much of an id as is safe in any file system and URL."""
     letters = unicodedata.normalize("NFKD", item.casefold()).encode("ascii", "ignore").decode()
     return re.sub("[^a-z0-9]+", "-", letters)[:60].strip("-") or "item"
-
-
-def _is_shown(explainer: Explainer, photo: str) -> bool:
-    listing = explainer.index.find(photo)
-    return listing is not None and listing.shown
 
 
 @contextmanager
@@ -194,10 +244,10 @@ def _lock(out: Path) -> Iterator[None]:
         raise InputError(f"Another `export` is writing to {out}. Wait for it.") from error
 
 
-class _Folder:
+class ExportFolder:
     """The files that exports wrote, as export.json lists them. No other is ever touched."""
 
-    def __init__(self, path: Path, planned: Iterable[_Cover]) -> None:
+    def __init__(self, path: Path) -> None:
         self.path, manifest = path, path / MANIFEST
         self._stored = read_json(manifest) if manifest.exists() else {}
         check_format(self._stored, FORMAT, manifest)
@@ -215,17 +265,21 @@ class _Folder:
             """Each file's photo, and the state of the photo's own file when it was read."""
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(f"{manifest} is damaged. Export to a new folder.") from error
-        self._unlisted = {c.file: (c.photo, "") for c in planned if c.file not in self.files}
+        self._unlisted: dict[str, tuple[str, str]] = {}
         self._lock = threading.Lock()
-        for folder in {path, *((path / file).parent for file in self.files)}:
-            sweep(folder)
+
+    def expect(self, covers: Iterable[_Cover]) -> None:
+        """Get ready to write any of these. The caller holds the folder's lock."""
+        self._unlisted = {c.file: (c.pick.photo, "") for c in covers if c.file not in self.files}
+        for name in {"", *(file.partition("/")[0] for file in self.files)}:
+            sweep(self.path / name)
 
     def write(self, file: str, data: bytes) -> bool:
         """Return whether the file changed."""
         with self._lock:
             if self._unlisted:  # So a run that is killed leaves no file that the next cannot find.
                 self.files |= self._unlisted
-                self.save(self._stored.get("generation"))
+                self.save()
                 self._unlisted = {}
         return write_bytes(self.path / file, data)
 
@@ -238,7 +292,8 @@ class _Folder:
             del self.files[file]
         return len(found)
 
-    def save(self, generation: str | None) -> None:
+    def save(self, generation: str | None = None) -> None:
+        generation = generation or self._stored.get("generation")
         files = {file: list(entry) for file, entry in sorted(self.files.items())}
         about = {"format": FORMAT, "written_by": "pu-elvis", "generation": generation}
         if self._stored != (manifest := about | {"files": files}):
@@ -247,57 +302,86 @@ class _Folder:
 
 
 class _Writer:
-    def __init__(self, folder: _Folder, k: int, download: Callable[[str], bytes]) -> None:
-        self._folder, self._k, self._download = folder, k, download
+    def __init__(
+        self, folder: ExportFolder, k: int, download: Callable[[str], bytes], absent: set[Path]
+    ) -> None:
+        self._folder, self._k, self._download, self._absent = folder, k, download, absent
         self._decoding = threading.Semaphore(cores())
         self.written: list[str] = []
         self.unreadable: dict[str, str] = {}
+        self.lacking: set[str] = set()
+        """The items of the photos that could not be read."""
 
-    def write_all(self, picks: list[list[list[_Cover]]]) -> list[tuple[int, _Cover]]:
-        """Return the covers that now have a file, with their ranks."""
-        progress, covers = Progress("Covers", len(picks), every=2), []
-        with closing(in_threads(self._write_item, picks, max(cores(), _DOWNLOADS))) as items:
-            for ranked in items:
-                covers += ranked
+    def write(self, plan: dict[str, list[list[_Cover]]]) -> dict[str, list[tuple[int, _Cover]]]:
+        """Return each item's covers that now have a file, with their ranks."""
+        self._folder.expect(cover for lists in plan.values() for cover in chain(*lists))
+        progress, covers = Progress("Covers", len(plan), every=2), {}
+        with closing(in_threads(self._write_item, plan.items(), max(cores(), _DOWNLOADS))) as items:
+            for item, ranked in items:
+                covers[item] = ranked
                 progress.advance()
         return covers
 
-    def _write_item(self, lists: list[list[_Cover]]) -> list[tuple[int, _Cover]]:
+    def _write_item(
+        self, task: tuple[str, list[list[_Cover]]]
+    ) -> tuple[str, list[tuple[int, _Cover]]]:
         download = cache(self._download)  # Its sizes often share a photo.
-        has_file = partial(self._write, download=download)
-        return [
-            ranked
-            for covers in lists
-            for ranked in zip(range(1, self._k + 1), filter(has_file, covers), strict=False)
-        ]
+        (item, lists), ranked = task, list[tuple[int, _Cover]]()
+        for covers in lists:
+            written = (cover for cover in covers if self._write_cover(cover, download))
+            ranked += enumerate(islice(written, self._k), 1)
+        return item, ranked
 
-    def _write(self, cover: _Cover, download: Callable[[str], bytes]) -> bool:
-        path = None if is_url(cover.address) else photo_file(cover.folder, cover.address)
+    def _write_cover(self, cover: _Cover, download: Callable[[str], bytes]) -> bool:
+        photo, is_remote = cover.pick.photo, is_url(cover.address)
+        path = None if is_remote else photo_file(cover.folder, cover.address)
         stamp = f"{(state := path.stat()).st_size} {state.st_mtime_ns}" if path else ""
-        _, known = self._folder.files.get(cover.file, ("", None))
-        # A cover stays while its photo is out of reach, as on a disk that is not mounted.
-        if known is not None and stamp in (known, "") and (self._folder.path / cover.file).exists():
-            return True
-        if cover.photo in self.unreadable:
-            return False
+        if cover.file in self._folder.files and (self._folder.path / cover.file).exists():
+            is_unchanged = path and stamp == self._folder.files[cover.file][1]
+            if is_unchanged or is_remote or cover.folder in self._absent:
+                return True
         try:
-            if not (source := download(cover.address) if is_url(cover.address) else path):
-                raise UnreadablePhoto("no such file")
+            if photo in self.unreadable or not (path or is_remote):
+                raise UnreadablePhoto(self.unreadable.get(photo, "no such file"))
+            source = path or download(cover.address)
             with self._decoding:
-                jpeg, _ = rendered(source, *cover.size, cover.crop)
+                jpeg, _ = render(source, *cover.size, cover.pick.crop)
         except UnreadablePhoto as error:
-            self.unreadable[cover.photo] = str(error)
+            self.unreadable[photo] = str(error)
+            self.lacking.add(cover.item)
             return False
         if self._folder.write(cover.file, jpeg):
             self.written.append(cover.file)
-        self._folder.files[cover.file] = cover.photo, stamp
+        self._folder.files[cover.file] = photo, stamp
         return True
 
 
-def _table(covers: list[tuple[int, _Cover]], generation: str) -> pd.DataFrame:
+def _table(covers: Iterable[tuple[int, _Cover]], explainer: Explainer) -> pd.DataFrame:
     credits, nobody = cache(credits_in), Credit("", "", "")
     rows = [
-        (c.item, str(c.size), rank, c.file, c.photo, *credits(c.folder).get(c.photo, nobody))
-        for rank, c in covers
+        (
+            *(cover.item, str(cover.size), rank, cover.file, cover.pick.photo),
+            *credits(cover.folder).get(cover.pick.photo, nobody),
+            explainer.model.id,
+            explainer.item_name(cover.item),
+            cover.pick.caption or "",
+            cover.pick.why,
+            json.dumps(cover.pick.reasons, ensure_ascii=False),
+            _enlargement(cover),
+        )
+        for rank, cover in covers
     ]
-    return pd.DataFrame(sorted(rows), columns=_COLUMNS).assign(generation=generation)
+    return pd.DataFrame(sorted(rows), columns=_COLUMNS)
+
+
+def _enlargement(cover: _Cover) -> float:
+    """Return by how much the photo was scaled up: 1 if not at all, and NaN if that is unknown."""
+    width, height = cover.pick.width, cover.pick.height
+    if not width and (path := photo_file(cover.folder, cover.address)):  # `embed` never saw it.
+        with suppress(UnreadablePhoto):
+            width, height = open_image(path, at_least=1).info["full_size"]
+    if not (width and height):
+        return float("nan")
+    left, top, right, bottom = cover.pick.crop or (0, 0, 1, 1)
+    across, down = (right - left) * width, (bottom - top) * height
+    return round(max(1.0, cover.size.width / across, cover.size.height / down), 2)

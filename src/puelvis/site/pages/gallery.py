@@ -1,99 +1,74 @@
 """The gallery: a page of picks, and of the negatives that samplers accept and reject."""
 
-import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from puelvis.core.arrays import IntArray
 from puelvis.core.errors import InputError, UnknownError, some
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
-from puelvis.data.folder import load_dataset
 from puelvis.data.split import Train
 from puelvis.io.files import write_text
 from puelvis.io.ids import as_text, match_id
-from puelvis.io.options import TableOptions
-from puelvis.sampling import sampler_class
-from puelvis.site.model.model import SavedModel
-from puelvis.site.pages.album import Album, album_of
-from puelvis.site.pages.cards import Cards, Column, page_heading
+from puelvis.site.pages.album import Tile
+from puelvis.site.pages.cards import Cards, Column, named_users, page_heading
 from puelvis.site.pages.html import render
 
-log = logging.getLogger(__name__)
-
-_REJECT_NOTHING = ("none", "uniform", "published")
-_EXAMPLES = 5
-
-
-class Verdicts(NamedTuple):
-    """What one sampler makes of other people's photos, for one user."""
-
-    accepted: list[str]
-    rejected: list[str]
-    share_rejected: float
+_EXAMPLES, _SAMPLE = 5, 4096
 
 
 def write_gallery(
     out: Path,
     columns: Sequence[Column],
-    pairs: Sequence[tuple[str, str]],
+    pairs: pd.DataFrame,
     *,
     k: int,
     options: Mapping[str, Any],
-    hidden: set[str],
-    verdicts: Mapping[str, Mapping[str, Verdicts]],
+    samplers: Sequence[str],
+    dataset: Dataset | None,
     moved_to: Path | None,
 ) -> None:
-    asked = pd.DataFrame(pairs, columns=["user", "item"])
+    """With a `dataset`, a second view shows what the `samplers` make of it."""
     labels = [column.label for column in columns]
     if len(set(labels)) < len(labels):
         labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
-    with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
-        cards = Cards(columns, album, hidden)
+    with Cards.open(columns, moved_to) as cards:
+        users = pairs["user"].unique()
         page = render(
             "gallery.html",
-            cards=cards.picks(asked, asked.index, k, options),
-            negatives=[
-                cards.own(user) | _negatives_card(album, verdicts[user]) for user in verdicts
-            ],
+            cards=cards.picks(pairs, pairs.index, k, options),
+            negatives=_negatives(cards, dataset, samplers, users) if dataset else [],
             options=options,
             **page_heading(columns, labels),
         )
     write_text(out, page)
 
 
-def _negatives_card(album: Album, by_sampler: Mapping[str, Verdicts]) -> dict[str, Any]:
-    samplers = {
-        name: (list(map(album.tile, accepted)), list(map(album.tile, rejected)), share)
-        for name, (accepted, rejected, share) in by_sampler.items()
-    }
-    return {"samplers": samplers}
-
-
 def choose_pairs(
-    models: Sequence[SavedModel], users: Sequence[str], items: Sequence[str], count: int
+    columns: Sequence[Column], users: Sequence[str], items: Sequence[str], count: int
 ) -> list[tuple[str, str]]:
     """Default to users with many reviews, each with a popular item that is new to them."""
+    models = [column.explainer.model for column in columns]
     authors = [pd.Index(model.catalogue["author"].unique()) for model in models]
-    known = {"", *(user for model in models for user in model.users.dropna())}.union(*authors)
-    users = _match_known("user", users, known)
-    items = _match_known(
-        "item", items, set().union(*(m.catalogue["item"].unique() for m in models))
-    )
+    if users:
+        known = reduce(pd.Index.union, (column.explainer.index.user_ids for column in columns))
+        users = _match_known("user", users, {"", *named_users(columns, known)})
+    items = _match_known("item", items, set().union(*(c.explainer.index.items for c in columns)))
 
     catalogue = models[0].catalogue
-    reviews = catalogue.drop_duplicates(["author", "item"])
+    reviews = catalogue[["author", "item"]].drop_duplicates()
     if not users:
-        active = reviews["author"].value_counts().index
-        shared = active[active.isin(reduce(pd.Index.intersection, authors))]
+        active = named_users(columns, reviews["author"].value_counts().index)
+        shared = active.intersection(reduce(pd.Index.intersection, authors), sort=False)
         users = (shared if len(shared) else active)[:count].tolist()
     if items:
-        return [(user, item) for user in users for item in items]
+        return [(user, item) for user in users or [""] for item in items]
     popular, pairs = catalogue["item"].value_counts().index, []
     for other in models[1:]:
         popular = popular[popular.isin(other.catalogue["item"].unique())]
@@ -103,7 +78,7 @@ def choose_pairs(
         new = popular.difference(reviews["item"][reviews["author"] == user], sort=False)
         choices = new if len(new) else popular
         pairs.append((user, choices[turn % len(choices)]))
-    return pairs
+    return pairs or [("", item) for item in popular[:count]]
 
 
 def _match_known(kind: str, asked: Sequence[str], known: set[str]) -> list[str]:
@@ -116,61 +91,35 @@ def _match_known(kind: str, asked: Sequence[str], known: set[str]) -> list[str]:
     return found
 
 
-def samplers_view(
-    models: Sequence[SavedModel],
-    users: Sequence[str],
-    samplers: Sequence[str],
-    hidden: Collection[str],
-    dataset: Path | None,
-    moved_to: Path | None,
-    table_options: TableOptions,
-) -> dict[str, dict[str, Verdicts]]:
-    """Return, by user and sampler, its verdicts on a random sample of other users' photos."""
+def _negatives(
+    cards: Cards, dataset: Dataset, names: Sequence[str], users: Iterable[str]
+) -> list[dict[str, Any]]:
+    """Return a card for each user, with each sampler's verdicts on a sample of others' photos."""
+    from puelvis.sampling import fit_sampler  # It imports torch.
+
+    models = [column.explainer.model for column in cards.columns]
     trained = {model.scorer.settings.sampler: model.scorer.settings for model in models}
-    names = samplers or [name for name in trained if name not in _REJECT_NOTHING] or ["pu"]
-    for name in names:
-        sampler_class(name)
-    catalogue = models[0].catalogue
-    settings = {name: trained.get(name, Settings()) for name in names}
-    try:
-        data = load_dataset(dataset or moved_to or Path(catalogue["folder"].iloc[0]), table_options)
-        return _ask_samplers(data, settings, users, catalogue["photo"], hidden)
-    except InputError as error:
-        if dataset or samplers:
-            raise
-        log.warning(f"The samplers' view is left out, since it needs --dataset: {error}")
-        return {}
-
-
-def _ask_samplers(
-    dataset: Dataset,
-    samplers: Mapping[str, Settings],
-    users: Sequence[str],
-    catalogued: pd.Series,
-    hidden: Collection[str],
-) -> dict[str, dict[str, Verdicts]]:
+    names = names or [n for n in trained if n not in ("none", "uniform", "published")] or ["pu"]
     # The dataset may still hold photos that were taken down from the model.
-    photos = np.flatnonzero(dataset.photo_ids.isin(catalogued))
-    if not len(photos):
+    if not len(photos := np.flatnonzero(dataset.photo_ids.isin(models[0].catalogue["photo"]))):
         raise InputError(f"{dataset.name} holds none of the model's photos.")
     train = Train.of(dataset, photos)
     ids, authors = dataset.photo_ids[photos], dataset.user_ids[train.dataset_users]
-    sample = np.random.default_rng(0).permutation(np.flatnonzero(~ids.isin(hidden)))[:4096]
-    known = {user: authors.get_loc(user) for user in users if user in authors}
-    verdicts: dict[str, dict[str, Verdicts]] = {user: {} for user in known}
-    for name, settings in samplers.items():
-        sampler = sampler_class(name)(settings)
-        sampler.fit(train)
-        for user, number in known.items():
-            others = sample[train.user[sample] != number]
-            is_accepted = sampler.admits_grid(np.array([[number]]), others[None])[0, 0]
-            is_accepted = is_accepted & (
-                sampler.weights(np.full_like(others, number), others) >= 0.5
-            )
-            yes, no = (
-                ids[others[side][:_EXAMPLES]].tolist() for side in (is_accepted, ~is_accepted)
-            )
-            verdicts[user][name] = Verdicts(
-                yes, no, float((~is_accepted).sum() / max(len(others), 1))
-            )
-    return verdicts
+    shown = np.flatnonzero(~ids.isin(list(cards.hidden)))
+    sample = np.random.default_rng(0).permutation(shown)[:_SAMPLE]
+
+    def tiles(numbers: IntArray) -> list[Tile]:
+        return [cards.album.tile(photo) for photo in ids[numbers[:_EXAMPLES]]]
+
+    found = [cards.own(user) | {"samplers": {}} for user in users if user in authors]
+    for name in names:
+        sampler = fit_sampler(trained.get(name) or Settings(sampler=name), train)
+        for card in found:
+            user = authors.get_loc(card["user"])
+            others = sample[train.user[sample] != user]
+            is_admitted = sampler.admits_grid(np.array([[user]]), others[None])[0, 0]
+            is_accepted = is_admitted & (sampler.weights(np.full_like(others, user), others) >= 0.5)
+            accepted, rejected = others[is_accepted], others[~is_accepted]
+            share = len(rejected) / max(len(others), 1)
+            card["samplers"][name] = tiles(accepted), tiles(rejected), share
+    return found

@@ -1,7 +1,6 @@
 """The sheet of an `avoid` rule: its examples, and the photos on each side of its line."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ import pandas as pd
 
 from puelvis.core.errors import InputError, brief
 from puelvis.core.hashing import digest
-from puelvis.io.files import write_text
+from puelvis.io.files import check_ours, check_writable, is_ours, write_text
 from puelvis.site.model.model import SavedModel
 from puelvis.site.pages.album import album_of
 from puelvis.site.pages.commands import avoid_command, model_code, path_argument, quoted
@@ -22,22 +21,19 @@ from puelvis.site.pages.html import render
 log = logging.getLogger(__name__)
 
 _PER_SECTION = 24
-_MARK = re.compile(rb'id="puelvis-avoid"(?: data-rule="(\w+)" data-model="(\w+)")?')
+_MARK = 'id="puelvis-avoid"'
 
 
-def sheet_path(out: Path | None, name: str) -> Path:
+def sheet_path(out: Path | None, name: str, address: str = "") -> Path:
     """Choose where to write, before anything is changed. Only an earlier sheet is replaced."""
-    path = out or _default_path(name)
+    path = out or _default_path(name, address)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {path}: the sheet is a page, so end its name in .html.")
-    if path.exists() and _marks(path) is None:
-        raise InputError(f"{path} is no sheet of `avoid`, so it stays. Name another with --out.")
-    folder = next(folder for folder in path.absolute().parents if folder.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(
-            f"Cannot write the sheet {path}: {folder} is not a folder that you may write. Nothing "
-            "was changed. Name another file with --out."
-        )
+    try:
+        check_ours(path, _MARK, "sheet")
+        check_writable(path)
+    except InputError as error:
+        raise InputError(f"{error} Nothing was changed.") from error
     return path
 
 
@@ -57,6 +53,8 @@ def write_sheet(
     taught it as an `example` or as one to be `kept`, and whether it is `otherwise_hidden`.
     """
     ordered = verdicts[~verdicts["otherwise_hidden"]].sort_values("margin", ascending=False)
+    names = ordered["item_name"]
+    ordered["label"] = names.where(names != "", ordered["item"])
     others = ordered[~(ordered["example"] | ordered["kept"])]
     caught, spared = others[others["hides"]], others[~others["hides"]]
     surer = caught[:-_PER_SECTION]
@@ -69,7 +67,7 @@ def write_sheet(
         "nearly": spared[:_PER_SECTION],
     }
     flags = ["--name", quoted(name)] if name[0] != "-" else [f"--name={quoted(name)}"]
-    flags += ["--out", path_argument(path)] if path != _default_path(name) else []
+    flags += ["--out", path_argument(path)] if path != _default_path(name, address) else []
     flags += ["--photos", path_argument(photos)] if photos else []
     with album_of([model.catalogue], photos) as album:
         page = render(
@@ -82,7 +80,7 @@ def write_sheet(
             photos=len(verdicts),
             command=" ".join([avoid_command(address), *flags]),
             tiles={
-                part: list(map(album.tile, rows["photo"], rows["item"]))
+                part: list(map(album.tile, rows["photo"], rows["label"]))
                 for part, rows in parts.items()
             },
         )
@@ -91,9 +89,9 @@ def write_sheet(
 
 def lift_sheet(out: Path | None, name: str, address: str) -> None:
     """Make the rule's sheet, if there is one, say that the rule was lifted."""
-    path, heading = out or _default_path(name), _heading(name, address)
-    if _marks(path) in (("", ""), (heading["rule"], heading["model"])):
-        _write(path, render("lifted.html", **heading), f"The rule {name!r} is lifted")
+    if _is_sheet_of(path := out or _default_path(name, address), name, address):
+        page = render("lifted.html", **_heading(name, address))
+        _write(path, page, f"The rule {name!r} is lifted")
 
 
 def _heading(name: str, address: str) -> dict[str, str]:
@@ -110,16 +108,18 @@ def _write(path: Path, page: str, done: str) -> bool:
     return True
 
 
-def _default_path(name: str) -> Path:
-    """Keep letters, digits and emoji. Two names that differ in nothing else get two files."""
+def _default_path(name: str, address: str) -> Path:
+    """Keep letters, digits and emoji. The sheet of another rule or model is left alone."""
     kept = (c if c == "_" or re.match("[LMN]|So", unicodedata.category(c)) else " " for c in name)
     stem = "avoid-" + "-".join("".join(kept).split()).encode()[:60].decode(errors="ignore")
-    apart, plain = Path(f"{stem}-{digest(name)[:6]}.html"), Path(f"{stem}.html")
-    is_taken = (_marks(plain) or ("",))[0] not in ("", digest(name))
+    plain = Path(f"{stem}.html")
+    apart = Path(f"{stem}-{digest(name, model_code(address))[:6]}.html")
+    is_taken = is_ours(plain, _MARK) and not _is_sheet_of(plain, name, address)
     return apart if is_taken or apart.exists() else plain
 
 
-def _marks(path: Path) -> tuple[str, ...] | None:
-    """Return the codes of a sheet's rule and model, which an old one lacks; None for no sheet."""
-    found = _MARK.search(path.read_bytes()) if path.is_file() else None
-    return found and tuple(code.decode() for code in found.groups(b""))
+def _is_sheet_of(path: Path, name: str, address: str) -> bool:
+    """An old sheet lacks the codes of its rule and model, and passes for anyone's."""
+    return is_ours(
+        path, f'{_MARK}(>| data-rule="{digest(name)}" data-model="{model_code(address)}")'
+    )

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from puelvis.api.comparison import benchmark as benchmark
     from puelvis.api.comparison import check_samplers as check_samplers
     from puelvis.api.comparison import compare as compare
+    from puelvis.api.covers import Covers as Covers
+    from puelvis.api.covers import covers as covers
     from puelvis.api.datasets import import_ as import_
     from puelvis.api.datasets import info as info
     from puelvis.api.datasets import negatives as negatives
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
 # Loaded on first use: most of them import torch, which the command line's help must not wait for.
 _NAMES = {
     "api.comparison": "benchmark check_samplers compare",
+    "api.covers": "covers Covers",
     "api.datasets": "import_ info negatives synth",
     "api.edit": "avoid forget_user pin promote remove_photo topic update",
     "api.embedding": "embed",

@@ -26,7 +26,7 @@ from puelvis.io.text import read_toml
 COMMANDS = {
     "Data": ["info", "synth", "import_", "negatives", "embed"],
     "Experiments": ["train", "tune", "benchmark", "compare", "check_samplers", "ui"],
-    "Picks": ["explain", "why", "export", "gallery", "diff", "serve"],
+    "Picks": ["covers", "explain", "why", "export", "gallery", "diff", "serve"],
     "Moderation and updates": [
         *("update", "remove_photo", "forget_user", "avoid", "topic", "pin", "promote"),
     ],

@@ -9,7 +9,8 @@ from sites import model_of
 
 from puelvis import Dataset, Explainer
 from puelvis.site.feedback.learner import refit
-from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
+from puelvis.site.feedback.summary import summarise
+from puelvis.site.feedback.tables import read_feedback
 
 
 @dataclass
@@ -76,7 +77,5 @@ def taste_site(items=60, each=5, width=16, seed=0):
 
 
 def taught(model, **tables):
-    summaries = {
-        name: IndexedFeedback.of(read_feedback(t), model).summary() for name, t in tables.items()
-    }
+    summaries = {name: summarise(read_feedback(t).for_model(model)) for name, t in tables.items()}
     return refit(model, summaries)

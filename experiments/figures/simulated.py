@@ -8,7 +8,8 @@ import pandas as pd
 
 import puelvis
 from puelvis.site.feedback.learner import refit
-from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
+from puelvis.site.feedback.summary import summarise
+from puelvis.site.feedback.tables import read_feedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.stages import precompute
 
@@ -22,7 +23,7 @@ def trained(folder: Path) -> SavedModel:
 
 def taught(model: SavedModel, feedback: pd.DataFrame) -> SavedModel:
     """Do what `puelvis learn` does, in memory."""
-    return refit(model, {"figure": IndexedFeedback.of(read_feedback(feedback), model).summary()})
+    return refit(model, {"figure": summarise(read_feedback(feedback).for_model(model))})
 
 
 def dealt(model: SavedModel, each: int, seed: int) -> SavedModel:

@@ -28,7 +28,8 @@ from puelvis.site.edits.sources import Model, is_registered, load_model, with_ve
 from puelvis.site.evaluation.assessment import RESERVED, Assessment, count_of
 from puelvis.site.evaluation.comparison import compare
 from puelvis.site.evaluation.gain import Learnt, held_out_gain
-from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
+from puelvis.site.feedback.summary import summarise
+from puelvis.site.feedback.tables import read_feedback
 from puelvis.site.model.model import SavedModel
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def learn(
     Args:
         model: A folder, or an address. There it holds for every version of the name.
         feedback: A table of marks, choices, impressions or totals, or the folder of `serve --log`.
-        name: Feedback of the same name is reindexed. That of other names stays.
+        name: Feedback of the same name is replaced. That of other names stays.
         undo: Forget the feedback of this name.
         max_loss: Learn only if held-out feedback shows that the model loses at most this share by
             it, such as 0.05. Otherwise change nothing, and fail with status 3.
@@ -68,22 +69,23 @@ def learn(
     if undo:
         return Learnt.of(name, *decide(model, lambda m: m.record.with_feedback(name, None)))
     (options,) = sort_keywords(table_options, TableOptions)
-    table = read_feedback(feedback, options)
     # Takedowns wait for an edit, so all that is slow comes before it.
-    indexed = IndexedFeedback.of(table, current := load_model(with_version(model)))
-    del table
-    if missing := indexed.count(~indexed.is_known):
+    current = load_model(with_version(model))
+    table = read_feedback(feedback, options).for_model(current)
+    if missing := table.count(~table.is_known):
+        rows = table.where(~table.is_known).rows
+        ids = rows["photo"][rows["photo_number"] < 0].tolist() or rows["loser"].tolist()
         log.warning(
-            f"The model lacks the photos of {count_of(missing, indexed.table.unit)}, such as "
-            f"{some(indexed.unknown_photos)}. They count from the next training that has those."
+            f"The model lacks the photos of {count_of(missing, table.unit)}, such as "
+            f"{some(dict.fromkeys(ids))}. They count from the next training that has those."
         )
-    gain = held_out_gain(current, name, indexed, all_folds=max_loss is not None)
-    counted = {indexed.table.unit: indexed.count(indexed.is_known)}
+    gain = held_out_gain(current, name, table, all_folds=max_loss is not None)
+    counted = {table.unit: table.count(table.is_known)}
     if max_loss is not None and not (gain and gain.is_not_worse(max_loss)):
         why = f"Nothing was learnt: the feedback does not rule out a loss of {100 * max_loss:g}%."
         return replace(Learnt.of(name, current, current, counted, gain), failure=Failure(why, 3))
-    summary = indexed.summary()
-    del indexed, current
+    summary = summarise(table)
+    del table, current
     before, after = decide(model, lambda m: m.record.with_feedback(name, summary))
     return Learnt.of(name, before, after, counted, gain)
 

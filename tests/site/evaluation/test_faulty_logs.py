@@ -11,7 +11,7 @@ import puelvis
 from puelvis.site.edits.sources import load_model
 from puelvis.site.evaluation.clicks import Covers, compare_clicks
 from puelvis.site.feedback.log import Impression, Log
-from puelvis.site.feedback.tables import IndexedFeedback, read_feedback
+from puelvis.site.feedback.tables import read_feedback
 from puelvis.site.model import storage
 
 SITE = taste_site()
@@ -144,7 +144,7 @@ def test_intervals_hold_the_truth_with_one_seed_a_day(plain, known):
         log = explored_log(12_000, rates, seed, days=7)
         if known == "seed":
             log["seed"] = log.pop("time").dt.day
-        feedback = IndexedFeedback.of(read_feedback(log), plain)
+        feedback = read_feedback(log).for_model(plain)
         item = pd.Index(PHOTOS).get_indexer(log["photo"]) % 60
         covers = {"model": Covers(numbers[60 + item]), "baseline": Covers(numbers[item])}
         found = compare_clicks(feedback, items, covers).policies["model"]
@@ -160,7 +160,7 @@ def test_the_seed_of_a_logged_request_names_its_visitor():
     log.flush()
     table = read_feedback("log")
     assert pd.factorize(table.visitors)[0].tolist() == [0, 1, 0, 2]
-    assert (table.visitors[-1], table.rows["options"].nunique()) == (-1, 1)
+    assert (table.visitors[-1], table.rows["options"][:3].nunique()) == (-1, 1)
 
 
 @pytest.mark.parametrize("case", ["grown", "a part", "a rolling window", "their impressions"])

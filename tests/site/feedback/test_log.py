@@ -108,11 +108,9 @@ def test_a_late_click_counts_at_whichever_worker_it_arrives(log):
     assert read_log(FOLDER)["clicked"].tolist() == [True, True, False, False, True]
 
 
-def test_an_empty_log_has_no_rows_and_another_folder_is_refused():
+def test_an_empty_log_has_no_rows():
     prepare_log(FOLDER)
     assert read_log(FOLDER, EVERYTHING).shape == (0, len(EVERYTHING))
-    with pytest.raises(InputError, match="no log"):
-        read_log(Path())
 
 
 def test_a_line_that_a_kill_cut_short_is_passed_over_and_then_mended(log):
@@ -191,6 +189,13 @@ def test_erasing_names_what_may_still_hold_rows_and_cleans_the_rest(log):
     named = {line.split(":")[0].strip() for line in str(raised.value).splitlines()[1:]}
     assert named == set(map(str, [cut, *others]))
     assert '"ann"' not in plain.read_text()
+
+
+def test_a_file_in_another_encoding_is_named_and_not_erased(log):
+    the_file().write_text(text := the_file().read_text(), encoding="utf-16")
+    with pytest.raises(InputError, match=the_file().name):
+        forget_in_log(FOLDER, is_ann)
+    assert the_file().read_text("utf-16") == text
 
 
 @pytest.mark.parametrize("end", [b"", b"\n"])

@@ -115,6 +115,14 @@ def test_any_number_of_replayed_clicks_is_logged_once():
     assert [len(call.args[0]) for call in impressions.log.clicked.mock_calls] == [120_000, 0]
 
 
+def test_a_visitor_who_was_logged_under_an_upper_case_uuid_is_erased(model, page):
+    visitor = "123e4567-e89b-12d3-a456-426614174abc"
+    with client_of(model, log=LOG) as client:
+        client.post("/explain/batch", json=page | {"user": visitor.upper()})
+    assert forget_user(model, [visitor], log=LOG)["impressions"] == 3
+    assert logged().empty
+
+
 def test_nothing_is_written_without_the_flag(model, page):
     before = set(Path().rglob("*"))
     with client_of(model) as client:

@@ -16,7 +16,7 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.site.evaluation.assessment import Assessment, Interval, Z, label, round_roughly
 from puelvis.site.feedback.summary import number_days
-from puelvis.site.feedback.tables import FeedbackTable, IndexedFeedback
+from puelvis.site.feedback.tables import Feedback
 
 _ITEM_CLICKS = 5
 """So many clicks at the site's rate are added to an item's, to predict its own."""
@@ -69,9 +69,9 @@ class ClickLog:
     """Ways to number the rows so that those with one number are not independent. -1 is alone."""
 
     @classmethod
-    def of(cls, table: FeedbackTable, item: IntArray) -> Self:
+    def of(cls, feedback: Feedback) -> Self:
         """A visitor's rows are a cluster, and so are those that one draw of a cover served."""
-        rows, visitor = table.rows, table.visitors
+        rows, visitor, item = feedback.rows, feedback.visitors, feedback.item
         clusters = [visitor] if visitor.max() >= 0 else []
         draw = visitor
         if "time" in rows:  # A table may not say that anonymous visitors had one seed a day.
@@ -208,7 +208,7 @@ def _margin(log: ClickLog, policy: WeightedRate, other: WeightedRate) -> float:
 
 
 def compare_clicks(
-    feedback: IndexedFeedback, items: IntArray, covers: Mapping[str, Covers], lacking: float = 0
+    feedback: Feedback, items: IntArray, covers: Mapping[str, Covers], lacking: float = 0
 ) -> Assessment:
     """Compare what each policy would have shown. The first is "model", and the second its rival.
 
@@ -216,8 +216,8 @@ def compare_clicks(
         items: The item of each photo in the catalogue.
         lacking: The share of the log that was left out because the model lacks its photos.
     """
-    rows, photo = feedback.table.rows, feedback.photo
-    log, notes = ClickLog.of(feedback.table, feedback.item), []
+    rows, photo = feedback.rows, feedback.photo
+    log, notes = ClickLog.of(feedback), []
     if "propensity" in rows:
         propensity = rows["propensity"].to_numpy(float)
     else:
@@ -295,8 +295,8 @@ class Offers:
     A photo was on offer between its first and its last showing, wherever the site explored.
     """
 
-    def __init__(self, feedback: IndexedFeedback) -> None:
-        rows = feedback.table.rows
+    def __init__(self, feedback: Feedback) -> None:
+        rows = feedback.rows
         is_open = rows["propensity"].to_numpy() < _CERTAIN
         if "options" in rows:
             is_open &= ~rows["options"].str.contains('"exclude"|"among"').to_numpy(bool)
@@ -325,13 +325,13 @@ class Offers:
 
 
 def _check_counts(
-    log: ClickLog, feedback: IndexedFeedback, covers: Mapping[str, Covers], lacking: float
+    log: ClickLog, feedback: Feedback, covers: Mapping[str, Covers], lacking: float
 ) -> str | None:
     """Look for a sample ratio mismatch.
 
     In a whole log a policy's mean weight is at most 1, and exactly 1 while its cover is on offer.
     """
-    offers, propensity = Offers(feedback), feedback.table.rows["propensity"].to_numpy(float)
+    offers, propensity = Offers(feedback), feedback.rows["propensity"].to_numpy(float)
     for policy in covers.values():
         weights = policy.chances(feedback.photo) / propensity
         mean, error = log.mean(weights)

@@ -22,8 +22,8 @@ from puelvis.site.evaluation.agreement import (
 from puelvis.site.evaluation.assessment import Assessment, Interval, label, list_counts
 from puelvis.site.evaluation.clicks import Covers, best_of_item, compare_clicks
 from puelvis.site.feedback.learner import refit
-from puelvis.site.feedback.summary import was_learnt
-from puelvis.site.feedback.tables import FOLDS, FeedbackTable, IndexedFeedback
+from puelvis.site.feedback.summary import summarise, was_learnt
+from puelvis.site.feedback.tables import FOLDS, Feedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.index import Index, shown_mask
@@ -34,7 +34,7 @@ from puelvis.site.picks.rerankers import Last
 _ENOUGH_FRESH = 0.1
 """With a smaller share of feedback that is new to the model, all is judged fold by fold."""
 _STRAY = 0.005
-_NOT_REPLAYED = {"explore", "page_variety", "k"}
+_NOT_REPLAYED = {"explore", "seed", "page_variety", "k"}
 _PERSONAL_WORK = 3e8
 """Ordering a user's list costs the square of its length. This bounds the sum."""
 
@@ -43,46 +43,46 @@ Folds = Iterator[tuple[BoolArray, dict[str, "Replay"]]]
 
 
 def compare(
-    models: Mapping[str, SavedModel], feedback: FeedbackTable, columns: Mapping[str, FloatArray]
+    models: Mapping[str, SavedModel], feedback: Feedback, columns: Mapping[str, FloatArray]
 ) -> Assessment:
     """Compare "model", and perhaps a "baseline", with a random choice and with some `columns`.
 
     A column has a number for each photo of the model, and puts the largest first.
     """
     model = models["model"]
-    indexed = IndexedFeedback.of(feedback, model)
+    feedback = feedback.for_model(model)
     tables = {name: each.record.feedback for name, each in models.items()}
     is_learnt, overlapping = (
-        np.zeros(len(indexed.photo), bool),
+        np.zeros(len(feedback.photo), bool),
         {name: list[str]() for name in models},
     )
     for name in models:
         for table, summary in tables[name].items():
-            if (is_in := was_learnt(indexed.table, summary)).any():
+            if (is_in := was_learnt(feedback, summary)).any():
                 is_learnt |= is_in
                 overlapping[name].append(table)
     by_fold = is_learnt.mean() > 1 - _ENOUGH_FRESH
 
-    unusable = _unusable(indexed, model) | {"that the model has learnt from": is_learnt & ~by_fold}
-    is_usable, left_out = np.ones(len(indexed.photo), bool), {}
+    unusable = _unusable(feedback, model) | {"that the model has learnt from": is_learnt & ~by_fold}
+    is_usable, left_out = np.ones(len(feedback.photo), bool), {}
     for reason, mask in unusable.items():
-        left_out[f"{feedback.unit} {reason}"] = indexed.count(mask & is_usable)
+        left_out[f"{feedback.unit} {reason}"] = feedback.count(mask & is_usable)
         is_usable &= ~mask
     if not is_usable.any():
         raise InputError(
             f"{feedback.source} has nothing to judge the model on. Left out: "
             f"{list_counts(left_out)}."
         )
-    lacking = float(np.mean(~indexed.is_known[by_fold | ~is_learnt]))
-    indexed = indexed.where(is_usable)
-    indexed, fold = indexed.split() if by_fold else (indexed, np.zeros(len(indexed.photo), int))
+    lacking = float(np.mean(~feedback.is_known[by_fold | ~is_learnt]))
+    feedback = feedback.where(is_usable)
+    feedback, fold = feedback.split() if by_fold else (feedback, np.zeros(len(feedback.photo), int))
 
     def refit_without(name: str, is_held: BoolArray) -> SavedModel:
         if not by_fold or not overlapping[name]:
             return models[name]
         kept = {key: t for key, t in tables[name].items() if key not in overlapping[name]}
         if not is_held.all():
-            kept[min(overlapping[name])] = indexed.where(~is_held).summary()
+            kept[min(overlapping[name])] = summarise(feedback.where(~is_held))
         return refit(models[name], kept)
 
     folds = (
@@ -90,9 +90,9 @@ def compare(
         for is_held in (fold == number for number in np.unique(fold))
     )
     if feedback.is_clicks:
-        found = _compare_covers(model, indexed, folds, columns, lacking)
+        found = _compare_covers(model, feedback, folds, columns, lacking)
     else:
-        found = _compare_lists(model, indexed, folds, columns)
+        found = _compare_lists(model, feedback, folds, columns)
     notes = found.notes
     if by_fold:
         has = "may have" if feedback.kind == "totals" else "has"
@@ -103,16 +103,16 @@ def compare(
     return replace(found, left_out=left_out, notes=notes)
 
 
-def _unusable(indexed: IndexedFeedback, model: SavedModel) -> dict[str, BoolArray]:
-    rows, is_shown = indexed.table.rows, shown_mask(model.catalogue)
-    unusable = {"of photos that the model lacks": ~indexed.is_known}
+def _unusable(feedback: Feedback, model: SavedModel) -> dict[str, BoolArray]:
+    rows, is_shown = feedback.rows, shown_mask(model.catalogue)
+    unusable = {"of photos that the model lacks": ~feedback.is_known}
     if "propensity" in rows:
         unusable["without a propensity"] = rows["propensity"].isna().to_numpy()
-    if not indexed.table.is_clicks:
-        other = indexed.photo if indexed.loser is None else indexed.loser
-        unusable["of hidden photos"] = ~(is_shown[indexed.photo] & is_shown[other])
+    if not feedback.is_clicks:
+        other = feedback.photo if feedback.loser is None else feedback.loser
+        unusable["of hidden photos"] = ~(is_shown[feedback.photo] & is_shown[other])
         item = pd.factorize(model.catalogue["item"])[0]
-        unusable["between two items"] = item[other] != indexed.item
+        unusable["between two items"] = item[other] != feedback.item
     return unusable
 
 
@@ -192,18 +192,18 @@ class Replay:
 
 def _compare_covers(
     model: SavedModel,
-    indexed: IndexedFeedback,
+    feedback: Feedback,
     folds: Folds,
     columns: Mapping[str, FloatArray],
     lacking: float,
 ) -> Assessment:
-    photo = indexed.photo
+    photo = feedback.photo
     firsts: dict[str, IntArray] = {}
     for is_held, served in folds:
-        part = indexed.where(is_held)
+        part = feedback.where(is_held)
         for name, each in served.items():
             chosen = firsts.setdefault(name, np.zeros(len(photo), np.int32))
-            chosen[is_held] = each.covers(part.table.rows, part.item, part.photo)
+            chosen[is_held] = each.covers(part.rows, part.item, part.photo)
     covers = {name: Covers(by_row=chosen) for name, chosen in firsts.items()}
     item = pd.factorize(model.catalogue["item"])[0]
     # Our own server never explores photos that come last, so its log can judge only policies that
@@ -214,7 +214,7 @@ def _compare_covers(
         eligible = is_shown
     for name, values in {**columns, "random": np.ones(len(item))}.items():
         covers[name] = Covers(by_photo=best_of_item(values, item, eligible))
-    found = compare_clicks(indexed, item, covers, lacking)
+    found = compare_clicks(feedback, item, covers, lacking)
     notes = [
         f"The log shows no photo that comes last, such as one of a person, so {label(name)} is "
         "taken among the others."
@@ -225,7 +225,7 @@ def _compare_covers(
 
 
 def _compare_lists(
-    model: SavedModel, indexed: IndexedFeedback, folds: Folds, columns: Mapping[str, FloatArray]
+    model: SavedModel, feedback: Feedback, folds: Folds, columns: Mapping[str, FloatArray]
 ) -> Assessment:
     """Hold a visitor's order against everybody's feedback, and each user's against their own."""
     item = pd.factorize(model.catalogue["item"])[0]
@@ -233,8 +233,8 @@ def _compare_lists(
     fixed = {name: np.nan_to_num(values, nan=-np.inf) for name, values in columns.items()}
     fixed["random"] = np.zeros(len(item))
     for is_held, served in folds:
-        part = indexed.where(is_held)
-        pairs = pairs_of(part.table.rows, part.item, part.photo, part.loser)
+        part = feedback.where(is_held)
+        pairs = pairs_of(part.rows, part.item, part.photo, part.loser)
         photos = np.union1d(part.photo, part.photo if part.loser is None else part.loser)
         visitors = pd.Series("", photos, "category")
         scores = {name: np.zeros(len(item)) for name in served}
@@ -255,7 +255,7 @@ def _compare_lists(
             return replace(compare_orders(pairs, hits), personal=own)
     if not shared:
         raise InputError(
-            f"{indexed.table.source} has no two photos of one item of which people preferred "
+            f"{feedback.source} has no two photos of one item of which people preferred "
             "one. Give feedback on several photos of the same items."
         )
     return replace(compare_orders(*shared.total()), personal=own)
@@ -281,26 +281,26 @@ class _Tally:
 
 def _add_users(
     tally: _Tally,
-    indexed: IndexedFeedback,
+    feedback: Feedback,
     item: IntArray,
     served: Mapping[str, Replay],
     visitor: FloatArray,
     fixed: Mapping[str, FloatArray],
 ) -> None:
     """Count the pairs of each user whom the model knows. A visitor's order has the name ""."""
-    users = indexed.table.rows["user"].cat
+    users = feedback.rows["user"].cat
     user, count = users.codes.to_numpy(int), len(item)
-    lists = np.unique(np.column_stack([user, indexed.item]), axis=0)
+    lists = np.unique(np.column_stack([user, feedback.item]), axis=0)
     work = np.bincount(lists[:, 0], np.bincount(item)[lists[:, 1]] ** 2, len(users.categories))
     work *= served["model"].knows(users.categories)
     is_chosen = (work > 0) & (work.cumsum() - work < _PERSONAL_WORK)
     if not is_chosen.any():
         return
-    indexed, user = indexed.where(is_chosen[user]), user[is_chosen[user]]
-    sides = [indexed.photo] if indexed.loser is None else [indexed.photo, indexed.loser]
+    feedback, user = feedback.where(is_chosen[user]), user[is_chosen[user]]
+    sides = [feedback.photo] if feedback.loser is None else [feedback.photo, feedback.loser]
     cells, cell = np.unique(user * count + np.array(sides), return_inverse=True)
-    loser = None if indexed.loser is None else cell[1]
-    pairs = pairs_of(indexed.table.rows, user * count + indexed.item, cell[0], loser)
+    loser = None if feedback.loser is None else cell[1]
+    pairs = pairs_of(feedback.rows, user * count + feedback.item, cell[0], loser)
     who = pd.Series(pd.Categorical.from_codes(cells // count, users.categories))
     photo = cells % count
     scores = {name: each.scores(who, item[photo], photo) for name, each in served.items()}

@@ -13,8 +13,8 @@ from puelvis.site.evaluation.agreement import Preferences, compare_orders, pairs
 from puelvis.site.evaluation.assessment import Assessment, count_of
 from puelvis.site.evaluation.clicks import Covers, compare_clicks
 from puelvis.site.feedback.learner import Learner, fitting_order, is_showable
-from puelvis.site.feedback.summary import was_learnt
-from puelvis.site.feedback.tables import IndexedFeedback
+from puelvis.site.feedback.summary import summarise, was_learnt
+from puelvis.site.feedback.tables import Feedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.stages import prior_parts
@@ -99,43 +99,42 @@ def _best_photos(model: SavedModel) -> pd.Series:
 
 
 def held_out_gain(
-    model: SavedModel, name: str, feedback: IndexedFeedback, *, all_folds: bool = False
+    model: SavedModel, name: str, feedback: Feedback, *, all_folds: bool = False
 ) -> Assessment | None:
     """Compare the shared score after learning the table `name` ("model") with that before.
 
     Where it replaces older clicks, the baseline keeps those, and only new clicks are held out.
     """
     learner, tables = Learner(model), model.record.feedback
-    turn = feedback.table.is_clicks, name
+    turn = feedback.is_clicks, name
     earlier = {key: t for key, t in tables.items() if fitting_order(key, t) < turn and key != name}
     start = baseline = learner.fit(earlier, personal=False)
     is_old = np.zeros(len(feedback.photo), bool)
-    if feedback.table.is_clicks and name in tables:
-        is_learnt = was_learnt(feedback.table, tables[name])
+    if feedback.is_clicks and name in tables:
+        is_learnt = was_learnt(feedback, tables[name])
         if not is_learnt.all():
             is_old, baseline = is_learnt, learner.update(start, tables[name], personal=False)
     del tables
 
-    rows = feedback.table.rows.assign(is_old=is_old)
     lacking = float(np.mean(~feedback.is_known[~is_old]))
-    feedback = replace(feedback, table=replace(feedback.table, rows=rows))
+    feedback = replace(feedback, rows=feedback.rows.assign(is_old=is_old))
     feedback, fold = feedback.where(feedback.is_known).split()
-    is_new = ~feedback.table.rows["is_old"].to_numpy()
+    is_new = ~feedback.rows["is_old"].to_numpy()
     is_large = is_new.sum() > _LARGE or len(np.unique(feedback.photo)) > _LARGE / 10
     parts: list[tuple[BoolArray, FloatArray]] = []
     for number in np.unique(fold[is_new])[: 1 if is_large and not all_folds else None]:
         if not (is_held := is_new & (fold == number)).all():
-            after = learner.update(start, feedback.where(~is_held).summary(), personal=False)
+            after = learner.update(start, summarise(feedback.where(~is_held)), personal=False)
             parts.append((is_held, after.score))
     if not parts:
         return None
-    if feedback.table.is_clicks:
+    if feedback.is_clicks:
         return _in_clicks(feedback, parts, baseline.score, learner.item, lacking)
     return _in_pairs([(feedback.where(held), score) for held, score in parts], baseline.score)
 
 
 def _in_clicks(
-    feedback: IndexedFeedback,
+    feedback: Feedback,
     parts: list[tuple[BoolArray, FloatArray]],
     before: FloatArray,
     item: IntArray,
@@ -149,20 +148,18 @@ def _in_clicks(
             best = pd.Series(score[shown], shown).groupby(item[shown]).idxmax()
             covers[name][is_held] = best.reindex(feedback.item[is_held], fill_value=-1)
     is_judged = covers["model"] >= 0
-    if "propensity" in feedback.table.rows:
-        is_judged &= feedback.table.rows["propensity"].notna().to_numpy()
+    if "propensity" in feedback.rows:
+        is_judged &= feedback.rows["propensity"].notna().to_numpy()
     if not is_judged.any():
         return None
     policies = {name: Covers(by_row[is_judged]) for name, by_row in covers.items()}
     return compare_clicks(feedback.where(is_judged), item, policies, lacking)
 
 
-def _in_pairs(
-    parts: list[tuple[IndexedFeedback, FloatArray]], before: FloatArray
-) -> Assessment | None:
+def _in_pairs(parts: list[tuple[Feedback, FloatArray]], before: FloatArray) -> Assessment | None:
     """Marks that are spread thinly over items are paired across them."""
     for within in (1, 0):
-        each = [pairs_of(p.table.rows, p.item * within, p.photo, p.loser) for p, _ in parts]
+        each = [pairs_of(p.rows, p.item * within, p.photo, p.loser) for p, _ in parts]
         pairs = Preferences(*np.concatenate(each, axis=1))
         if len(pairs.better) >= _ENOUGH_PAIRS:
             break

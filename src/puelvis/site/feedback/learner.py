@@ -56,9 +56,6 @@ def score_new_photos(model: SavedModel) -> SavedModel:
     return replace(model, catalogue=catalogue.assign(feedback=score, uncertainty=spread))
 
 
-fitted, scored = refit, score_new_photos
-
-
 @dataclass(frozen=True)
 class Fit:
     """A score that is linear in a photo's signals and embedding, plus the photo's own effect."""
@@ -115,6 +112,7 @@ class Learner:
         if not (is_known := np.min([*numbers.values()], 0) >= 0).any():
             return old
         summary, kind = summary.assign(**numbers)[is_known], kind_of(summary)
+        summary["user"] = summary["user"].astype("category")
         rows = tastes.to_responses(tastes.cap_users(summary, kind, self.item), kind, self.item)
         if not rows.value.any():
             return old

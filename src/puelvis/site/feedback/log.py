@@ -34,7 +34,7 @@ from filelock import FileLock
 from pydantic_core import to_json
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError, brief, some, unknown_name
+from puelvis.core.errors import InputError, brief, some
 from puelvis.io.files import atomic, check_format, sweep
 
 log = logging.getLogger(__name__)
@@ -185,14 +185,15 @@ def prepare_log(folder: Path) -> None:
 
 
 def read_secret(folder: Path) -> str:
-    """Return a random text that all who write this log share. The first to ask makes it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with _lock(folder):
-        if not (path := folder / ".secret").exists():
-            with atomic(path) as scratch:
-                scratch.touch(0o600)
-                scratch.write_text(secrets.token_hex())
-        return path.read_text()
+    """Return a random text that all who write this log share, unless the disk refuses it."""
+    secret, path = secrets.token_hex(), folder / ".secret"
+    with suppress(OSError), _lock(folder):
+        if path.exists():
+            return path.read_text()
+        with atomic(path) as scratch:
+            scratch.touch(0o600)
+            scratch.write_text(secret)
+    return secret
 
 
 def _mend_end(path: Path) -> None:
@@ -225,6 +226,7 @@ def forget_in_log(folder: Path, is_forgotten: IsForgotten, since: float = 0) -> 
     read or rewritten are named in an error, after all the others are clean.
     """
     failures = dict.fromkeys(_foreign_files(folder), "It is no file of the log.")
+    impressions, requests, affected = set[str](), set[str](), set[Path]()
 
     def for_each(paths: Iterable[Path], step: Callable[[Path], None]) -> None:
         for path in paths:
@@ -233,18 +235,13 @@ def forget_in_log(folder: Path, is_forgotten: IsForgotten, since: float = 0) -> 
             except (OSError, InputError) as error:
                 failures[path] = brief(error.__cause__ or error)
 
-    impressions: set[str] = set()
-    requests: set[str] = set()
-    affected: set[Path] = set()
-
     def search(path: Path) -> None:
         for lines in _read_blocks(path):
             rows = _parse([(path, lines)], ["user", "impression", "request"])
             users = rows["user"].combine_chunks().dictionary_encode(null_encoding="encode")
             is_theirs = is_forgotten(users.dictionary.to_pandas())[users.indices.to_numpy()]
-            if is_theirs.any() or len(rows) < max(
-                lines.count(b"\n"), 1
-            ):  # A damaged line may be theirs.
+            is_damaged = len(rows) < max(lines.count(b"\n"), 1)  # Such a line may be theirs.
+            if is_theirs.any() or is_damaged:
                 affected.add(path)
                 theirs, others = rows.filter(is_theirs), rows.filter(~is_theirs)
                 impressions.update(theirs["impression"].to_pylist())
@@ -301,24 +298,14 @@ def _remove_rows(folder: Path, column: str, values: pa.Array, path: Path) -> Non
             path.unlink()
 
 
-def is_log(path: Path) -> bool:
-    return (path / "impressions").is_dir()
-
-
 def read_log(folder: Path, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
     """Return one row for each impression's id, with `clicked`. A call's rows keep their order.
 
     Text comes as categories. Of `MORE_COLUMNS`, `options` is the JSON of all the keywords that
     held for the pair, and `uploads` says that the request brought photos, which are not logged.
     """
-    if not is_log(folder):
-        raise InputError(f"{folder} is no log of `serve --log`: it has no folder `impressions`.")
-    for name in set(columns) - {*COLUMNS, *MORE_COLUMNS}:
-        raise unknown_name("column", name, COLUMNS + MORE_COLUMNS)
     if foreign := _foreign_files(folder):
-        log.warning(
-            f"Passed over {some(map(str, foreign))}. A log's files end in {some(_ENDINGS, 5)}."
-        )
+        log.warning(f"Passed over {some(map(str, foreign))}: only {', '.join(_ENDINGS)} are read.")
     stored = {*columns, *["request"] * ("options" in columns)} - {"clicked"}
 
     def compact(rows: pa.Table) -> pa.Table:
@@ -348,18 +335,17 @@ def _hash(ids: pa.ChunkedArray) -> np.ndarray:
 
 
 def _all_options(frame: pd.DataFrame, requests: pa.Table) -> pd.Categorical:
-    """Lay each pair's own options over its call's. Each distinct combination is parsed once."""
+    """Lay each pair's own options over its call's. Each distinct combination is merged once."""
+
+    def merge(shared: str, own: str) -> str:
+        return shared if own == "{}" else to_json(json.loads(shared) | json.loads(own)).decode()
+
     of_calls = requests.to_pandas().drop_duplicates("request").set_index("request")["options"]
-    calls, own = frame["request"].cat, frame["options"].cat
-    numbers, shared = pd.factorize(of_calls.reindex(calls.categories, fill_value="{}"))
-    width = len(own.categories)
-    rows, pairs = pd.factorize(numbers[calls.codes] * width + own.codes.to_numpy())
-    merged = [
-        to_json(json.loads(shared[pair // width]) | json.loads(own.categories[pair % width]))
-        for pair in pairs
-    ]
-    codes, texts = pd.factorize(np.array([text.decode() for text in merged], object))
-    return pd.Categorical.from_codes(codes[rows], texts)
+    calls = frame["request"].cat
+    shared = pd.Categorical(of_calls.reindex(calls.categories, fill_value="{}")).take(calls.codes)
+    combinations = frame.groupby([shared, "options"], observed=True)
+    merged = pd.Categorical([merge(*texts) for texts in combinations.size().index])
+    return merged.take(combinations.ngroup().to_numpy())
 
 
 def _files(folder: Path, table: str, since: float = 0) -> list[Path]:
@@ -368,10 +354,8 @@ def _files(folder: Path, table: str, since: float = 0) -> list[Path]:
             return max((status := path.stat()).st_mtime, status.st_ctime) >= since
         return False
 
-    paths = sorted(
-        (p for p in (folder / table).rglob("[!.]*") if p.name.endswith(_ENDINGS)), key=str
-    )
-    return [*filter(has_changed, paths)] if since else paths
+    paths = sorted((folder / table).rglob("[!.]*"), key=str)
+    return [p for p in paths if p.name.endswith(_ENDINGS) and (not since or has_changed(p))]
 
 
 def _read_table(folder: Path, table: str, names: list[str]) -> Iterator[pa.Table]:
@@ -427,7 +411,7 @@ def _parse(blocks: Sequence[tuple[Path, bytes]], names: list[str]) -> pa.Table:
         whole = [*filter(_is_row, each)]
         for line in whole:
             check_format(json.loads(line), FORMAT, path)
-        if len(whole) == len(each):
+        if len(whole) == len(each) or (len(each) > 1 and not whole):
             raise InputError(f"{path} is damaged: {brief(error)}") from error
         log.warning(f"Passed over {len(each) - len(whole):,} damaged lines of {path}.")
         return _parse([(path, b"".join(whole))], names)

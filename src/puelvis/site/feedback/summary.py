@@ -17,7 +17,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.io.files import check_format
 
 if TYPE_CHECKING:
-    from puelvis.site.feedback.tables import FeedbackTable
+    from puelvis.site.feedback.tables import Feedback
     from puelvis.site.model.model import SavedModel
 
 FORMAT = 1
@@ -32,11 +32,10 @@ _NESTED = 0.98
 """The share of photos whose counts must nest. A site may have corrected the others."""
 
 
-def summarise(feedback: FeedbackTable, item: IntArray) -> pd.DataFrame:
-    """`item` numbers each row's item from 0."""
+def summarise(feedback: Feedback) -> pd.DataFrame:
     rows = feedback.rows
     if feedback.is_clicks:
-        table = _totals(feedback, _exposure(rows, item))
+        table = _totals(feedback, _exposure(rows, feedback.item + 1))
     else:
         table = pd.DataFrame({"photo": feedback.keys(), "user": rows["user"].array.astype("str")})
         table["count"] = rows["count"].to_numpy(float)
@@ -101,7 +100,7 @@ def _exposure(rows: pd.DataFrame, item: IntArray) -> FloatArray:
     return exposure * (count.sum() / exposure.sum())
 
 
-def _totals(feedback: FeedbackTable, exposure: FloatArray) -> pd.DataFrame:
+def _totals(feedback: Feedback, exposure: FloatArray) -> pd.DataFrame:
     rows = feedback.rows
     user, names = rows["user"].cat.codes.to_numpy(), rows["user"].cat.categories
     busiest = np.argsort(-np.bincount(user, rows["value"], len(names)), kind="stable")
@@ -120,7 +119,7 @@ def _totals(feedback: FeedbackTable, exposure: FloatArray) -> pd.DataFrame:
     )
 
 
-def was_learnt(feedback: FeedbackTable, summary: pd.DataFrame) -> BoolArray:
+def was_learnt(feedback: Feedback, summary: pd.DataFrame) -> BoolArray:
     """Mark the rows that went into a summary. In doubt, a row did."""
     if kind_of(summary) != ("clicks" if feedback.is_clicks else feedback.kind):
         return np.zeros(len(feedback.rows), bool)
@@ -141,7 +140,7 @@ def was_learnt(feedback: FeedbackTable, summary: pd.DataFrame) -> BoolArray:
     return is_theirs | is_anyones | ((user == "").to_numpy() & np.isin(asked, known))
 
 
-def _hashes(feedback: FeedbackTable) -> IntArray:
+def _hashes(feedback: Feedback) -> IntArray:
     """Hash each row, less its user, who may be forgotten, and its click, which may come late."""
     rows = feedback.rows
     hashes = feedback.keys() + pd.util.hash_array(rows["count"].to_numpy(float))
@@ -152,11 +151,11 @@ def _hashes(feedback: FeedbackTable) -> IntArray:
     return pd.util.hash_array(hashes + pd.util.hash_array(rows["value"].to_numpy(float) + 0.5))
 
 
-def _is_timed(feedback: FeedbackTable) -> bool:
+def _is_timed(feedback: Feedback) -> bool:
     return "time" in feedback.rows and bool(feedback.rows["time"].notna().any())
 
 
-def _fingerprint(feedback: FeedbackTable) -> dict[str, Any]:
+def _fingerprint(feedback: Feedback) -> dict[str, Any]:
     """The span of time, the sum of the rows' hashes, and the smallest of those as a sample."""
     hashes, rows = _hashes(feedback), feedback.rows
     count = min(_SKETCH, len(hashes))
@@ -170,7 +169,7 @@ def _fingerprint(feedback: FeedbackTable) -> dict[str, Any]:
     }
 
 
-def _clicks_learnt(feedback: FeedbackTable, known: dict[str, Any]) -> BoolArray:
+def _clicks_learnt(feedback: Feedback, known: dict[str, Any]) -> BoolArray:
     hashes, count = _hashes(feedback), known["count"]
     is_learnt = np.zeros(len(hashes), bool)
     for end in (slice(count), slice(-count, None)):  # The same table, or one that has grown.
@@ -189,7 +188,7 @@ def _clicks_learnt(feedback: FeedbackTable, known: dict[str, Any]) -> BoolArray:
     return is_learnt | (known["are_distinct"] and bool(is_part))
 
 
-def _totals_overlap(feedback: FeedbackTable, chosen: BoolArray, summary: pd.DataFrame) -> bool:
+def _totals_overlap(feedback: Feedback, chosen: BoolArray, summary: pd.DataFrame) -> bool:
     """Whether the chosen rows may share impressions with a summary, where either holds totals.
 
     They may if one's counts lie within the other's, or if their rates agree better than two

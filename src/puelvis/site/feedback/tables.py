@@ -1,12 +1,10 @@
 """Reads marks, choices or clicks, finds their photos in a model, and cuts them into folds."""
 
-import json
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -21,8 +19,8 @@ from puelvis.io.headers import VISITOR
 from puelvis.io.ids import match_id
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
-from puelvis.site.feedback.log import is_log, read_log
-from puelvis.site.feedback.summary import photo_numbers, summarise
+from puelvis.site.feedback.log import read_log
+from puelvis.site.feedback.summary import photo_numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
 
@@ -41,17 +39,18 @@ _NUMBERS = ("rating", "count", "clicked", "propensity", "impressions", "clicks")
 FOLDS = 5
 _ITEMS_TO_FOLD = 25
 _BEYOND_CHANCE = 10
+_SEED = r'"seed":("(?:[^"\\]|\\.)+"|\d+)'
 
 
 @dataclass(frozen=True)
-class FeedbackTable:
+class Feedback:
     kind: Kind
     rows: pd.DataFrame
     """All have the categoricals `photo` and `user`, which is "" for nobody, and a `count`.
 
     Marks add the rating as `value`. Choices add the `loser`, and `photo` is the winner. Impressions
     and totals add the clicks as `value`, and perhaps `propensity`, `position`, `time`, the
-    request's `seed` and the JSON of its other `options`.
+    request's `seed` and the JSON of its other `options`. `for_model` adds the catalogue's numbers.
     """
     source: str = "The feedback"
 
@@ -60,14 +59,10 @@ class FeedbackTable:
         return self.kind in ("impressions", "totals")
 
     @property
-    def size(self) -> int:
-        return round(self.rows["count"].to_numpy().sum(dtype=float))
-
-    @property
     def unit(self) -> str:
         return "impressions" if self.is_clicks else self.kind
 
-    @cached_property
+    @property
     def visitors(self) -> IntArray:
         """Number each row's user, or else its seed. A row with neither has -1."""
         visitor, count = np.full(len(self.rows), -1), 0
@@ -84,8 +79,84 @@ class FeedbackTable:
         ids = self.rows[column].cat
         return keys_of(ids.categories)[ids.codes]
 
+    def for_model(self, model: SavedModel) -> Self:
+        """Number the photos and items as a model does, and leave out the users it has forgotten."""
+        catalogue, users = model.catalogue, self.rows["user"].cat
+        rows = self.where(~model.record.forgets(users.categories)[users.codes]).rows.copy(False)
+        for column in rows.columns.intersection(["photo", "loser"]):
+            ids, codes = (
+                rows[column].cat.categories.to_numpy(object, copy=True),
+                rows[column].cat.codes,
+            )
+            if (is_missing := photo_numbers(model, keys_of(ids)) < 0).any():
+                known = set(catalogue["photo"].tolist())
+                ids[is_missing] = [match_id(text, known) for text in ids[is_missing]]
+                rows[column] = pd.Categorical(ids).take(codes)
+            rows[f"{column}_number"] = photo_numbers(model, keys_of(ids)).astype(np.int32)[codes]
+        items = np.append(pd.factorize(catalogue["item"])[0], -1).astype(np.int32)
+        numbered = replace(self, rows=rows.assign(item_number=items[rows["photo_number"]]))
+        if not numbered.is_known.any():
+            raise InputError(
+                f"{self.source} has no feedback on this model's photos. It names "
+                f"{some(rows['photo'].cat.categories)}, and the model {some(catalogue['photo'])}."
+            )
+        return numbered
 
-def read_feedback(source: Any, table_options: TableOptions | None = None) -> FeedbackTable:
+    @property
+    def photo(self) -> IntArray:
+        """Like `item` and `loser`, each row's number in the catalogue, or -1 if it lacks that."""
+        return self.rows["photo_number"].to_numpy()
+
+    @property
+    def item(self) -> IntArray:
+        return self.rows["item_number"].to_numpy()
+
+    @property
+    def loser(self) -> IntArray | None:
+        return self.rows["loser_number"].to_numpy() if self.kind == "choices" else None
+
+    @property
+    def is_known(self) -> BoolArray:
+        return (self.photo if self.loser is None else np.minimum(self.photo, self.loser)) >= 0
+
+    def count(self, chosen: BoolArray) -> int:
+        """Return how many marks, choices or impressions some rows hold."""
+        return round(self.rows["count"].to_numpy()[chosen].sum(dtype=float))
+
+    def where(self, chosen: BoolArray) -> Self:
+        return self if chosen.all() else replace(self, rows=self.rows[chosen])
+
+    def split(self) -> tuple[Self, IntArray]:
+        """Return the same feedback, and a fold for each row.
+
+        Marks of one photo stay together, as do choices of one pair, and a visitor's impressions of
+        one item. A row of totals is shared out.
+        """
+        rng, rows = np.random.default_rng(0), self.rows
+        if self.kind == "impressions":
+            visitor, fold = self.visitors, rng.integers(FOLDS, size=len(rows), dtype=np.int8)
+            shared = pd.util.hash_array(visitor * (self.item.max() + 1) + self.item) % FOLDS
+            return self, np.where(visitor < 0, fold, shared.astype(np.int8))
+        if self.kind == "totals":
+            clicks, misses = (
+                rng.multinomial(n.round().astype(int), np.full(FOLDS, 1 / FOLDS)).ravel()
+                for n in (rows["value"], rows["count"] - rows["value"])
+            )
+            cells = np.flatnonzero(clicks + misses)
+            parts = rows.iloc[cells // FOLDS].assign(
+                count=(clicks + misses)[cells], value=clicks[cells]
+            )
+            return replace(self, rows=parts), cells % FOLDS
+        unit: np.ndarray
+        if self.loser is not None:
+            unit = self.keys() + self.keys("loser")
+        else:  # By item, no pair is lost between two folds.
+            unit = self.item if len(np.unique(self.item)) >= _ITEMS_TO_FOLD else self.photo
+        distinct, number = np.unique(unit, return_inverse=True)
+        return self, (rng.permutation(len(distinct)) % FOLDS)[number]
+
+
+def read_feedback(source: Any, table_options: TableOptions | None = None) -> Feedback:
     """Read a table's file, a frame, or the folder of `serve --log`."""
     options = table_options or TableOptions()
     if isinstance(source, str | PathLike):
@@ -93,7 +164,7 @@ def read_feedback(source: Any, table_options: TableOptions | None = None) -> Fee
     elif not is_frame(source):
         raise InputError(f"Give the feedback as a path or a frame, not {type(source).__name__}.")
     name = str(source) if isinstance(source, Path) else "The frame"
-    if isinstance(source, Path) and is_log(source):
+    if isinstance(source, Path) and (source / "impressions").is_dir():
         columns = ["photo", "user", "clicked", "propensity", "position", "time", "options"]
         table = _split_seeds(read_log(source, columns))
     else:
@@ -117,16 +188,15 @@ def read_feedback(source: Any, table_options: TableOptions | None = None) -> Fee
     pa.default_memory_pool().release_unused()  # Or a large log's text would stay, unused.
     if rows.empty:
         raise InputError(f"{name} holds no {kinds[0]}.")
-    return FeedbackTable(kinds[0], rows.reset_index(drop=True), name)
+    return Feedback(kinds[0], rows.reset_index(drop=True), name)
 
 
 def _split_seeds(table: pd.DataFrame) -> pd.DataFrame:
     """Take the seed out of the options, since it differs among requests that are else alike."""
-    column = table["options"].cat
-    options = [json.loads(text) for text in column.categories]
-    seeds = pd.Categorical([str(each.pop("seed", "")) for each in options])
-    others = pd.Categorical([json.dumps(each) for each in options])
-    return table.assign(seed=seeds.take(column.codes), options=others.take(column.codes))
+    texts, codes = table["options"].cat.categories, table["options"].cat.codes
+    seeds = pd.Categorical(texts.str.extract(_SEED, expand=False).fillna(""))
+    others = pd.Categorical(texts.str.replace(_SEED, '"seed":""', regex=True))
+    return table.assign(seed=seeds.take(codes), options=others.take(codes))
 
 
 def _drop_repeats(rows: pd.DataFrame, ids: pd.Series | None, source: str) -> pd.DataFrame:
@@ -216,92 +286,3 @@ def _seconds(times: pd.Series, source: str, options: TableOptions) -> pd.Series:
             return pd.Series(np.nan, times.index)
         times = parse_dates(times, options.date_order, source)
     return (times.dt.tz_localize(None) - pd.Timestamp(0)).dt.total_seconds()
-
-
-@dataclass(frozen=True)
-class IndexedFeedback:
-    """Feedback with each row's photo and item as numbers in a catalogue, or -1 if it lacks them."""
-
-    table: FeedbackTable
-    photo: IntArray
-    item: IntArray
-    loser: IntArray | None
-
-    @classmethod
-    def of(cls, feedback: FeedbackTable, model: SavedModel) -> "IndexedFeedback":
-        """Spell ids as the model does, and leave out the users whom it has forgotten."""
-        catalogue, rows, numbers = model.catalogue, feedback.rows, {}
-        for column in rows.columns.intersection(["photo", "loser"]):
-            ids = rows[column].cat.categories
-            if (missing := photo_numbers(model, keys_of(ids)) < 0).any():
-                known, spelt = set(catalogue["photo"].tolist()), ids.to_numpy(object, copy=True)
-                spelt[missing] = [match_id(text, known) for text in spelt[missing]]
-                codes, ids = pd.factorize(pd.Index(spelt, dtype="str"))
-                respelt = pd.Categorical.from_codes(codes[rows[column].cat.codes], ids)
-                rows = rows.assign(**{column: respelt})
-            numbers[column] = photo_numbers(model, keys_of(ids)).astype(np.int32)[
-                rows[column].cat.codes
-            ]
-        items = np.append(pd.factorize(catalogue["item"])[0], -1).astype(np.int32)
-        photo, users = numbers["photo"], rows["user"].cat
-        every = cls(replace(feedback, rows=rows), photo, items[photo], numbers.get("loser"))
-        indexed = every.where(~model.record.forgets(users.categories)[users.codes])
-        if not indexed.is_known.any():
-            raise InputError(
-                f"{feedback.source} has no feedback on this model's photos. It names "
-                f"{some(rows['photo'].cat.categories)}, and the model {some(catalogue['photo'])}."
-            )
-        return indexed
-
-    @property
-    def is_known(self) -> BoolArray:
-        return (self.photo if self.loser is None else np.minimum(self.photo, self.loser)) >= 0
-
-    @property
-    def unknown_photos(self) -> list[str]:
-        rows, sides = self.table.rows, {"photo": self.photo, "loser": self.loser}
-        return [
-            p for n, side in sides.items() if side is not None for p in rows[n][side < 0].unique()
-        ]
-
-    def count(self, chosen: BoolArray) -> int:
-        """Return how many marks, choices or impressions some rows hold."""
-        return round(self.table.rows["count"].to_numpy()[chosen].sum(dtype=float))
-
-    def where(self, chosen: BoolArray | IntArray) -> "IndexedFeedback":
-        if chosen.dtype == bool and chosen.all():
-            return self
-        feedback = replace(self.table, rows=self.table.rows.iloc[chosen])
-        loser = None if self.loser is None else self.loser[chosen]
-        return IndexedFeedback(feedback, self.photo[chosen], self.item[chosen], loser)
-
-    def summary(self) -> pd.DataFrame:
-        return summarise(self.table, self.item + 1)
-
-    def split(self) -> tuple["IndexedFeedback", IntArray]:
-        """Return the same feedback, and a fold for each row.
-
-        Marks of one photo stay together, as do choices of one pair, and a visitor's impressions of
-        one item. A row of totals is shared out.
-        """
-        rng, rows = np.random.default_rng(0), self.table.rows
-        if self.table.kind == "impressions":
-            visitor, fold = self.table.visitors, rng.integers(FOLDS, size=len(rows), dtype=np.int8)
-            shared = pd.util.hash_array(visitor * (self.item.max() + 1) + self.item) % FOLDS
-            return self, np.where(visitor < 0, fold, shared.astype(np.int8))
-        if self.table.kind == "totals":
-            clicks, misses = (
-                rng.multinomial(n.round().astype(int), np.full(FOLDS, 1 / FOLDS)).ravel()
-                for n in (rows["value"], rows["count"] - rows["value"])
-            )
-            cells = np.flatnonzero(clicks + misses)
-            parts = self.where(cells // FOLDS)
-            rows = parts.table.rows.assign(count=(clicks + misses)[cells], value=clicks[cells])
-            return replace(parts, table=replace(self.table, rows=rows)), cells % FOLDS
-        unit: np.ndarray
-        if self.loser is not None:
-            unit = self.table.keys() + self.table.keys("loser")
-        else:  # By item, no pair is lost between two folds.
-            unit = self.item if len(np.unique(self.item)) >= _ITEMS_TO_FOLD else self.photo
-        distinct, number = np.unique(unit, return_inverse=True)
-        return self, (rng.permutation(len(distinct)) % FOLDS)[number]

@@ -78,7 +78,7 @@ def to_responses(summary: pd.DataFrame, kind: str, item: IntArray) -> Responses:
 
 def cap_users(summary: pd.DataFrame, kind: str, item: IntArray) -> pd.DataFrame:
     """Scale down a user who repeats themselves, or clicks, far more than the others do."""
-    user, names = pd.factorize(summary["user"])
+    user, names = summary["user"].cat.codes.to_numpy(int), summary["user"].cat.categories
     is_named, photo = (names != "")[user], summary["photo"].to_numpy()
     subject = item[photo] if kind == "clicks" else photo
     cell = pd.factorize(user * len(item) + subject)[0]
@@ -235,8 +235,8 @@ def fit_personal(photos: "Learner", score: FloatArray, rows: Responses) -> pd.Da
         weights = np.bincount(group, rows.weight, len(score))
         score = score - (sums / np.maximum(weights, 1e-300))[photos.item]
 
-    user, names = pd.factorize(rows.user)
-    amounts = np.bincount(user, amount)
+    user, names = rows.user.cat.codes.to_numpy(int), rows.user.cat.categories
+    amounts = np.bincount(user, amount, len(names))
     chosen = np.flatnonzero((amounts > MIN_FEEDBACK - 0.5) & (names != ""))
     chosen = chosen[np.argsort(-amounts[chosen], kind="stable")[:MAX_USERS]]
     by_user, rng = Groups.by(user, np.arange(len(user)), len(names)), np.random.default_rng(0)

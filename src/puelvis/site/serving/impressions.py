@@ -16,14 +16,8 @@ import pandas as pd
 from puelvis.core.errors import InputError, brief
 from puelvis.core.repeat import repeated
 from puelvis.io.files import read_json, write_json
-from puelvis.site.feedback.log import (
-    Impression,
-    Log,
-    expire_log,
-    forget_in_log,
-    prepare_log,
-    read_secret,
-)
+from puelvis.site.feedback import log as files
+from puelvis.site.feedback.log import Impression, Log
 from puelvis.site.serving.live import LiveModel
 from puelvis.site.serving.metrics import Metrics
 
@@ -47,12 +41,8 @@ class Impressions:
         days: float | None,
     ) -> None:
         self._live, self._metrics, self._days = live, metrics, days
-        secret = token or secrets.token_hex()
-        if folder and not token:
-            with suppress(OSError):  # The first flush will say what is wrong.
-                secret = read_secret(folder)
-        elif not token:  # Nothing is kept, and the workers must know each other's ids.
-            secret = ""
+        # With neither token nor log, a made-up click reaches nothing but a counter.
+        secret = token or (files.read_secret(folder) if folder else "")
         key = hashlib.sha256(f"impressions {secret}".encode()).digest()
         self._signer = hashlib.blake2s(key=key, digest_size=7)
         self._serials = count(secrets.randbits(63))
@@ -105,7 +95,7 @@ class Impressions:
             yield
             return
         with suppress(OSError):  # The first flush will say what is wrong.
-            prepare_log(ours.folder)
+            files.prepare_log(ours.folder)
         # Apart, since going through a long log must not keep new rows off the disk.
         with (
             repeated(lambda: self._flush(ours), _FLUSH_SECONDS),
@@ -131,13 +121,11 @@ class Impressions:
 
     def _tidy(self, ours: Log) -> bool:
         if self._days and time.monotonic() > self._expired_at + _EXPIRE_SECONDS:
-            expire_log(ours.folder, self._days)
+            files.expire_log(ours.folder, self._days)
             self._expired_at = time.monotonic()
         record = self._live.current.model.record
-        forgotten, is_due = (
-            record.forgotten.tobytes(),
-            time.monotonic() > self._forgot_at + _FORGET_SECONDS,
-        )
+        forgotten = record.forgotten.tobytes()
+        is_due = time.monotonic() > self._forgot_at + _FORGET_SECONDS
         if forgotten and (forgotten != self._forgotten or is_due):  # Files may have been copied in.
             # The note spares each other worker, and each restart, the files that are clean.
             note, started = ours.folder / ".forgotten.json", time.time()
@@ -146,7 +134,7 @@ class Impressions:
                 done = read_json(note)
             ours.flush()
             try:
-                forget_in_log(ours.folder, record.forgets, since=done.get(users, 0))
+                files.forget_in_log(ours.folder, record.forgets, since=done.get(users, 0))
                 write_json(note, {users: started - 60})
             except InputError as error:
                 log.warning(str(error))

@@ -163,6 +163,28 @@ def test_the_seed_of_a_logged_request_names_its_visitor():
     assert (table.visitors[-1], table.rows["options"][:3].nunique()) == (-1, 1)
 
 
+def test_a_logged_query_is_looked_up_as_the_server_does(folder):
+    puelvis.topic(folder, PHOTOS[np.argsort(-SITE.vectors[:, 0])[:12]].tolist(), name="desserts")
+    explainer, log = puelvis.Explainer.load(folder), Log(Path("log"))
+    pairs = [("", f"i{n}") for n in range(60)]
+    for query in ("Desserts", "desserts "):
+        picks = [answer.picks[0] for answer in explainer.answer(pairs, 1, query=query)]
+        assert picks != [answer.picks[0] for answer in explainer.answer(pairs, 1)]
+        shown = [
+            Impression(query + item, "", item, pick.photo, 1, 1.0)
+            for (_, item), pick in zip(pairs, picks, strict=True)
+        ]
+        log.served(shown, "g", {"query": query})
+    log.served(
+        [Impression("x", "", "i0", explainer.explain("", "i0")[0].photo, 1, 1.0)],
+        "g",
+        {"query": "gone"},
+    )
+    log.flush()
+    found = evaluate(folder, "log")
+    assert found.differences["logged"] == pytest.approx((0, 0, 0), abs=1e-9)
+
+
 @pytest.mark.parametrize("case", ["grown", "a part", "a rolling window", "their impressions"])
 def test_totals_that_the_model_may_have_learnt_from_are_judged_by_fold(folder, case):
     weeks = [SITE.log(EQUAL * np.exp(0.3 * SITE.merit), 15_000, seed) for seed in range(8)]

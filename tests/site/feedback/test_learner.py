@@ -157,7 +157,9 @@ def test_users_who_do_not_differ_get_no_taste_of_their_own(model):
 def test_why_credits_feedback_only_where_it_lifted_a_good_photo(model):
     explainer = Explainer(taught(model, marks=SITE.marks()))
     picks = explainer.explain_many(SITE.table[:60].assign(user="")[["user", "item"]], 5, variety=0)
-    is_said = picks["why"].str.contains("feedback").to_numpy()
+    answers = explainer.answer([("", item) for item in SITE.table["item"][:60]], 5, variety=0)
+    codes = [[reason["code"] for reason in pick.reasons] for each in answers for pick in each.picks]
+    is_said = np.array(["feedback" in each for each in codes])
     merit = pd.Series(SITE.merit, SITE.table["photo"])[picks["photo"]]
     lead = merit - merit.groupby(picks["item"].to_numpy()).transform("mean")
     assert 0.1 < is_said.mean() < 0.5

@@ -29,7 +29,6 @@ from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.index import Index, shown_mask
 from puelvis.site.picks.pipeline import Pipeline, answer_pairs
 from puelvis.site.picks.request import Pairs, Request
-from puelvis.site.picks.rerankers import Last
 
 _ENOUGH_FRESH = 0.1
 """With a smaller share of feedback that is new to the model, all is judged fold by fold."""
@@ -121,18 +120,13 @@ class Replay:
 
     def __init__(self, model: SavedModel, photos: pd.DataFrame) -> None:
         self._model, self._index = model, Index(model)
-        self._pipeline = Pipeline(model, self._index)
+        self.pipeline = Pipeline(model, self._index)
         self._ids = photos["photo"]
         self._items = self._index.item_ids.get_indexer(photos["item"])
         self._numbers = np.append(pd.Index(photos["key"]).get_indexer(model.catalogue["key"]), -1)
 
     def knows(self, users: pd.Index) -> BoolArray:
         return users.isin(self._index.user_ids) | users.isin(users_with_taste(self._model))
-
-    def is_last(self) -> BoolArray:
-        """Mark the model's own photos that come last: people, a soft rule's and flawed ones."""
-        marks = [m for s in self._pipeline.stages if isinstance(s, Last) for m in s.always_says()]
-        return np.any([np.zeros(len(self._index.item), bool), *marks], axis=0)
 
     def covers(self, rows: pd.DataFrame, item: IntArray, photo: IntArray) -> IntArray:
         """Return the first pick for each impression's `user` and `options`, or -1 for none."""
@@ -170,13 +164,11 @@ class Replay:
         return pd.Categorical.from_codes(codes[users.cat.codes], distinct)
 
     def _request(self, options: Mapping[str, Any], k: int = 1) -> Request:
-        return Request(self._index, self._pipeline.options, k, options)
+        return Request(self._index, self.pipeline.options, k, options)
 
     def _logged_request(self, logged: Mapping[str, Any]) -> Request:
         """Ask what the site asked, or if this model has other options, for the plain cover."""
         options = {name: value for name, value in logged.items() if name not in _NOT_REPLAYED}
-        if options.get("query") not in self._model.topics:
-            options.pop("query", None)
         with suppress(InputError):
             return self._request(options)
         return self._request({})
@@ -187,7 +179,7 @@ class Replay:
         """Answer each user's request for the item of a photo."""
         numbers = self._index.user_ids.get_indexer(user.categories)[user.codes]
         pairs = Pairs(numbers, self._items[photo], np.arange(len(photo)), user.tolist())
-        return self._numbers[answer_pairs(self._pipeline, requests, pairs).picks["photo"]]
+        return self._numbers[answer_pairs(self.pipeline, requests, pairs).picks["photo"]]
 
 
 def _compare_covers(
@@ -209,7 +201,7 @@ def _compare_covers(
     # Our own server never explores photos that come last, so its log can judge only policies that
     # pass them over too. A site's own rotation may have shown them.
     is_shown = shown_mask(model.catalogue)
-    eligible = best_of_item(1.0 - served["model"].is_last(), item, is_shown) > 0
+    eligible = best_of_item(1.0 - served["model"].pipeline.comes_last, item, is_shown) > 0
     if np.mean(~eligible[photo] & is_shown[photo]) > _STRAY:
         eligible = is_shown
     for name, values in {**columns, "random": np.ones(len(item))}.items():

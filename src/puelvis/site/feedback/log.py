@@ -343,7 +343,7 @@ def _all_options(frame: pd.DataFrame, requests: pa.Table) -> pd.Categorical:
     of_calls = requests.to_pandas().drop_duplicates("request").set_index("request")["options"]
     calls = frame["request"].cat
     shared = pd.Categorical(of_calls.reindex(calls.categories, fill_value="{}")).take(calls.codes)
-    combinations = frame.groupby([shared, "options"], observed=True)
+    combinations = frame.assign(shared=shared).groupby(["shared", "options"], observed=True)
     merged = pd.Categorical([merge(*texts) for texts in combinations.size().index])
     return merged.take(combinations.ngroup().to_numpy())
 

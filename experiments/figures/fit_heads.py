@@ -47,8 +47,7 @@ PIXEL_WEIGHTS = np.array([1, 0.5, 1])
 """Of colourfulness, detail and contrast."""
 BESIDE_PROMPTS, BESIDE_A_HEAD = 0.35, 0.7
 """The weight of colour, against 1 for the content. A head knows less than the prompts do."""
-OTHERS_AS_PEOPLE = 0.05
-"""Where the default encoder's line lies. Many of these show people too, only smaller."""
+CLEAN_AS_TEXT = 0.01
 
 
 def unit(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -74,9 +73,9 @@ def appeal_head(inputs: pd.DataFrame, appeal: pd.Series) -> np.ndarray:
     return unit(ridge.coef_ / spread, inputs.to_numpy())
 
 
-def logistic_head(inputs: np.ndarray, truth: np.ndarray, strength: float = 0.01) -> np.ndarray:
+def logistic_head(inputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
     mean, spread = inputs.mean(0), inputs.std(0).clip(1e-4)
-    line = LogisticRegression(C=strength, max_iter=300).fit((inputs - mean) / spread, truth)
+    line = LogisticRegression(C=0.01, max_iter=300).fit((inputs - mean) / spread, truth)
     return np.append(line.coef_[0] / spread, line.intercept_ - line.coef_[0] @ (mean / spread))
 
 
@@ -95,6 +94,19 @@ def embed_drawn(snacks: Dataset, draw: Callable, photos: pd.Index) -> np.ndarray
     return encoder.encode(list(map(encoder.prepare, pictures)))
 
 
+def overlay_head(clean: np.ndarray, written: np.ndarray) -> np.ndarray:
+    """Draw the line by clean photos that a first fit has not seen."""
+
+    def fit(clean: np.ndarray) -> np.ndarray:
+        truth = np.repeat([False, True], [len(clean), len(written)])
+        return logistic_head(np.concatenate([clean, written]), truth)
+
+    unseen = np.arange(len(clean)) % 3 == 0
+    head, odds = fit(clean), scores(fit(clean[~unseen]), clean[unseen])
+    head[-1] -= np.quantile(odds, 1 - CLEAN_AS_TEXT)
+    return head
+
+
 def default_encoder(labels: Path, snacks: Dataset) -> None:
     tested, is_person, vectors = held_out(snacks), mainly_a_person(labels), inputs_of(snacks)
     train = vectors.drop(tested)
@@ -106,27 +118,19 @@ def default_encoder(labels: Path, snacks: Dataset) -> None:
     words = [encode_words(SIGLIP2, [f"a photo of {thing}" for thing in kind]) for kind in kinds]
     prompts = PromptHeads(*words, overlay=np.empty(0))
 
-    def by_prompts(kind: np.ndarray, inputs: pd.DataFrame) -> np.ndarray:
-        return prompts.log_odds(kind, inputs.to_numpy())
-
-    # The head and the prompts have half a say each.
     labelled = train[train.index.isin(is_person.index)]
-    person = logistic_head(labelled.to_numpy(), is_person[labelled.index], 0.003) / 2
-    others = labelled[~is_person[labelled.index]]
-    odds = scores(person, others) + by_prompts(prompts.people, others)
-    person[-1] -= odds.quantile(1 - OTHERS_AS_PEOPLE)
+    person = logistic_head(labelled.to_numpy(), is_person[labelled.index])
 
     # Some snacks are real adverts and labels, which must not be taught as clean.
-    clean = train[by_prompts(prompts.printed, train) < -1.5].to_numpy()
+    clean = train[prompts.log_odds(prompts.printed, train.to_numpy()) < -1.5].to_numpy()
     clean = np.concatenate([clean, embed_drawn(snacks, adverts.without_text, train.index[:250])])
     written = embed_drawn(snacks, adverts.advert, train.index[:800])
-    truth = np.repeat([False, True], [len(clean), len(written)])
-    overlay = logistic_head(np.concatenate([clean, written]), truth)
+    overlay = overlay_head(clean, written)
     heads = Heads(appeal, person, mix)._asdict() | prompts._replace(overlay=overlay)._asdict()
     save({f"{SIGLIP2}/{name}": weights for name, weights in heads.items()})
 
     def attributes(vectors: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame({"user": "u", "item": "i", "photo": map(str, range(len(vectors)))})
+        table = pd.DataFrame({"user": "u", "item": "i", "photo": tested[: len(vectors)]})
         return photo_attributes(Dataset.from_frame(table, vectors, encoder=SIGLIP2))
 
     found = attributes(vectors.loc[tested].to_numpy()).set_index(tested)

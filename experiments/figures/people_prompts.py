@@ -16,6 +16,12 @@ ORDINARY = [
     *("a beach", "a garden", "a park", "a sunset", "flowers", "a plant", "a dog", "a cat"),
     *("an animal", "a bird", "a car", "a boat", "a toy", "furniture", "a painting", "an object"),
     *("a musical instrument", "a product on a white background", "clothes on a hanger", "shoes"),
+    *("a pet's face", "a wild animal", "a farm animal", "a fish", "an insect", "a forest"),
+    *("mountains", "a lake", "the sea", "the sky", "a desert", "snow", "a field", "a road"),
+    *("a bridge", "a skyline", "a house", "a castle", "ruins", "a museum hall", "a living room"),
+    *("an office", "a gym with machines", "a theatre's seats", "a stadium", "a wall", "a door"),
+    *("a fire", "fireworks", "lights", "a pattern", "a texture", "a tool", "a machine", "a bag"),
+    *("an electronic device", "stationery", "jewellery", "a bicycle", "a train", "rubbish"),
 ]
 PEOPLE = [
     *("a person", "a man", "a woman", "a child", "a baby", "a boy", "a girl", "an old man"),

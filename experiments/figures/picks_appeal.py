@@ -22,14 +22,14 @@ from people import held_out, mainly_a_person
 from shown_order import Authorship
 
 import puelvis
-from puelvis.compat.saved_models import old_stages
+from puelvis.compat.stages import upgrade_stages
 
 LARGEST_PLACE, DRAWS = 8, 2000
 PERSONAL = (0, 0.25, 0.5, 0.75, 1)
 
 
 def with_and_without(explainer: puelvis.Explainer) -> dict[str, puelvis.Explainer]:
-    without = puelvis.Explainer(replace(explainer.model, stages=old_stages(True)))
+    without = puelvis.Explainer(replace(explainer.model, stages=upgrade_stages({"space": True})))
     return {"without appeal": without, "default": explainer}
 
 

@@ -22,6 +22,8 @@ from puelvis.encoders.names import FAST, PLAIN_RESNET
 HEADS = Path(__file__).with_name("heads.safetensors")
 _MEASURED = ["flaw", "hash", "turned", "checksum", "width", "height", "subject_x", "subject_y"]
 _SHARPNESS, _PROMPT_WEIGHT = 50, 1.5
+_PEOPLE_MARGIN = 0.4
+"""A photo of people in a scene matches that scene's prompt nearly as well."""
 
 
 class Heads(NamedTuple):
@@ -98,7 +100,8 @@ def head_scores(encoder: str | None, features: Features) -> FloatArray:
         inputs, (appeal, person, text) = head_inputs(encoder, features[span]), scores[span].T
         appeal[:], person[:] = _line(heads.appeal, inputs), _line(heads.person, inputs)
         if prompts:
-            person += prompts.log_odds(prompts.people, inputs)
+            people = prompts.log_odds(prompts.people, inputs) + _PEOPLE_MARGIN
+            person[:] = np.maximum(people, person)
             printed = prompts.log_odds(prompts.printed, inputs)
             text[:] = np.maximum(printed, _line(prompts.overlay, inputs))
     return scores

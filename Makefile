@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-QUICK := --dim 64 --max-epochs 30
 AGAINST_LIBRARIES := $(wildcard tests/encoders/test_timm.py tests/encoders/test_siglip*.py)
 WITH_OLDEST := tests/api tests/compat tests/io tests/site/serving/test_serving.py
 
@@ -38,10 +37,7 @@ photos: .venv-photos/.installed
 
 # Always on the small synthetic cities, whatever lies under data/.
 demo: install
-	$(BIN)/python experiments/tune.py --samples --trials 4 --workers 2 $(QUICK)
-	$(BIN)/python experiments/demo_gallery.py reports/gallery.html --dim 64 --epochs 20
-	$(BIN)/python experiments/benchmark_all_cities.py --samples --workers 2 $(QUICK)
-	@echo "Gallery: reports/gallery.html"
+	@$(BIN)/python experiments/demo.py
 	@echo "To get the puelvis command: source $(BIN)/activate"
 
 # Both scripts, as a user with no data of their own runs them, cut short.

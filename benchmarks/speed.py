@@ -25,8 +25,8 @@ from tabulate import tabulate
 
 from puelvis import Dataset, PhotoDataModule
 from puelvis.core.settings import Settings
-from puelvis.training.fit import fit
 from puelvis.training.resolve import resolve
+from puelvis.training.run import fit
 
 DIM, BATCH, WARM_UP = 256, 820, 2
 STEPS = {"paper": 4, "blocked": 40}

@@ -20,10 +20,9 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.split import make_split
 from puelvis.evaluation import paired
 from puelvis.models.taste import Taste
-from puelvis.training.fit import fit, test
 from puelvis.training.job import Job
 from puelvis.training.resolve import class_values
-from puelvis.training.run import data_for, run
+from puelvis.training.run import data_for, fit, run, test
 
 REAL_SETS = ("snacks-fast", "landmarks", "omniglot")
 TASTE = {"model": "taste"}

@@ -24,9 +24,9 @@ from puelvis.sampling.batchers import Pools
 from puelvis.site.explainer import Explainer
 from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
-from puelvis.training.fit import fit
 from puelvis.training.module import ScorerModule
 from puelvis.training.resolve import resolve
+from puelvis.training.run import fit
 
 __all__ = ["LossContract", "SamplerContract", "ScorerContract"]
 

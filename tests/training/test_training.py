@@ -9,7 +9,7 @@ from puelvis import InputError
 from puelvis.core.devices import device_for
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.training import callbacks
-from puelvis.training import fit as fitting
+from puelvis.training import run as fitting
 from puelvis.training.checkpoint import Checkpoint
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.optimiser import LazyAdam

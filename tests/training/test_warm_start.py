@@ -48,18 +48,13 @@ def test_photos_that_an_update_added_are_learnt_too():
     assert {user for user in after if after[user] != before.get(user)} == {"newcomer", "3"}
 
 
-def test_going_on_from_weights_that_saw_a_forgotten_user_is_said(caplog):
-    train(BEFORE, epochs=1, all_data=True, out="m")
+def test_the_first_training_after_forget_user_starts_afresh_with_the_older_settings():
+    train(BEFORE, model="brie", dim=8, epochs=2, all_data=True, out="m")
     forget_user("m", "3")
-    for options, is_said in [
-        ({"from_": "m"}, 1),
-        ({"from_": "m"}, 1),
-        ({}, 0),
-        ({"from_": "m"}, 0),
-    ]:
-        caplog.clear()
-        train(BEFORE, epochs=1, all_data=True, out="m", **options)
-        assert caplog.text.count("train once without --from") == is_said
+    first, second = (train(BEFORE, from_="m", all_data=True, out="m") for _ in range(2))
+    fresh = train(first.job.dataset, model="brie", dim=8, epochs=2, all_data=True)
+    torch.testing.assert_close(first.fitted.weights, fresh.fitted.weights, atol=0, rtol=0)
+    assert second.job.start
 
 
 def test_without_new_photos_nothing_changes():

@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from puelvis.api.command import PYTHON_ONLY, with_options
@@ -17,16 +15,13 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.site.model import storage
 from puelvis.site.model.folder import check_target
 from puelvis.site.model.policy import Policy
 
 if TYPE_CHECKING:
     from pytorch_lightning import Callback
 
-    from puelvis.site.model.model import SavedModel
     from puelvis.site.registry.versions import Registry
-    from puelvis.tracking.run import Upload
     from puelvis.tracking.store import Store
     from puelvis.training.job import Job
     from puelvis.training.result import Result
@@ -68,7 +63,7 @@ def train(
     from puelvis.core.devices import device_for
     from puelvis.site.edits.retraining import Moderation
     from puelvis.site.edits.sources import local_model
-    from puelvis.site.edits.trained import make_saved_model
+    from puelvis.site.edits.trained import ModelMaker, go_on_from
     from puelvis.site.explainer import Explainer
     from puelvis.studies.tracked import Workspace, failure_recorded, run_job, with_original_recipe
     from puelvis.training.job import Hooks, Job
@@ -97,39 +92,27 @@ def train(
         split = make_split(data, protocol)
         job = Job(data, split, asked, protocol, "all-data" if all_data else "test", hardware)
         if older:
-            job = _go_on_from(older, job, afresh=moderation.starts_afresh)
+            job = go_on_from(older, job, afresh=moderation.starts_afresh)
         elif track:
             job = with_original_recipe(job)
-        job = _within_what_the_data_teaches(job, saves=bool(out or register))
+        job = _adapt_to_data(job, saves=bool(out or register))
         _announce(job)
         tags = {"identical_vectors": count_leaks(data, job.split)}
     if hardware.is_follower:
         folder = Workspace.of(job).folder if track else None
         return run_job(job, None, hooks=Hooks(folder, callbacks=callbacks))
 
-    @cache
-    def saved_model(result: "Result") -> "SavedModel":
-        model = make_saved_model(result, moderation)
-        if out:
-            moderation.save(model)
-        return model
-
-    def log_model(result: "Result", folder: Path) -> "Upload":
-        from puelvis.site.registry.logged_model import upload_model
-
-        storage.save(saved_model(result), folder)
-        return partial(upload_model, saved=folder)
-
-    result = run_job(job, store, tags=tags, hooks=Hooks(callbacks=callbacks), log_model=log_model)
+    maker = ModelMaker(moderation, saves=bool(out))
+    result = run_job(job, store, tags=tags, hooks=Hooks(callbacks=callbacks), log_model=maker.log)
     if out or older:  # The older model is read now, while it is sure to be there.
-        saved_model(result)
+        maker.model(result)
     if registry and register:
-        version = registry.register(result.run_id or "", register, saved_model(result).record)
+        version = registry.register(result.run_id or "", register, maker.model(result).record)
         result.registered = version.uri
     for doubt in result.doubts():
         log.warning(doubt)
     result.saved = str(out) if out else None
-    result.make_explainer = lambda: Explainer(saved_model(result))
+    result.make_explainer = lambda: Explainer(maker.model(result))
     return result
 
 
@@ -145,8 +128,8 @@ def _open_registry() -> "Registry":
     return Registry(_open_store())
 
 
-def _within_what_the_data_teaches(job: "Job", *, saves: bool) -> "Job":
-    """Skip a test for which the data has no case, unless a test is all that the user wants."""
+def _adapt_to_data(job: "Job", *, saves: bool) -> "Job":
+    """Skip a test for which the data has no case, unless the user evidently came for the test."""
     name, filters = job.dataset.name, {"min_user_photos", "min_candidates"}
     if not job.dataset.has_users and job.plug_ins["model"].reads == "id":
         raise InputError(
@@ -174,13 +157,3 @@ def _announce(job: "Job") -> None:
     log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
     if names := unused(job.asked, job.settings):
         log.warning(f"This run makes no use of {', '.join(names)}.")
-
-
-def _go_on_from(folder: Path, job: "Job", *, afresh: bool) -> "Job":
-    from puelvis.site.edits.trained import warm_start, with_settings_of
-
-    older = storage.load(folder)
-    job = with_settings_of(older, job)
-    # Going on from a model that had too few users would never run an epoch.
-    has_outgrown = older.about.get("had_few_users") and not job.has_few_repeat_users
-    return job if afresh or has_outgrown else warm_start(older, job)

@@ -1,11 +1,18 @@
-"""What a sampler does to the draws, by the length of the user's history."""
+"""What a sampler does to the draws: in figures, or as a table of its negatives."""
+
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import IntArray
+from puelvis.core.arrays import IntArray, spans
+from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
-from puelvis.sampling.batchers import Batcher
+from puelvis.data.split import Train, make_split
+from puelvis.io.files import atomic
+from puelvis.sampling import fit_sampler
+from puelvis.sampling.base import is_weighting
+from puelvis.sampling.batchers import Batcher, PaperBatcher
 
 _HISTORY_BANDS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-up": 10}
 _PROBED = 20_000
@@ -67,3 +74,27 @@ def _planted_truth(dataset: Dataset, photos: IntArray) -> IntArray | None:
         return None
     truth = pd.read_parquet(path).set_index("photo").reindex(dataset.photo_ids[photos])
     return truth[["subject", "taste", "second_taste"]].to_numpy()
+
+
+def export_negatives(
+    dataset: Dataset, settings: Settings, protocol: Protocol, out: Path
+) -> dict[str, float]:
+    """Write the negatives that paper batching trains on in refit, and return the diagnostics.
+
+    A sampler that weights them adds a column.
+    """
+    train = Train.of(dataset, make_split(dataset, protocol).refit.train)
+    with atomic(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        sampler = fit_sampler(settings, train)
+        batcher = PaperBatcher(train, sampler, settings)
+        negatives, photo_ids = batcher.negatives(), dataset.photo_ids[train.dataset_photos]
+        for span in spans(len(train), 50_000):
+            positive, slot = np.nonzero(negatives[span] >= 0)
+            rows = dataset.triads(train.dataset_photos[span][positive])
+            rows["negative"] = photo_ids[negatives[span][positive, slot]]
+            if is_weighting(type(sampler)):
+                weights = batcher.pools.weigh(train.photos[span], negatives[span])
+                rows["weight"] = weights[positive, slot]
+            rows.to_csv(file, index=False, header=span.start == 0, lineterminator="\n")
+    counts = {"positives": len(train), "negatives": int((negatives >= 0).sum())}
+    return {**counts, **diagnose(dataset, batcher)}

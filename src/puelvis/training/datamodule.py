@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pytorch_lightning as pl
@@ -83,12 +83,6 @@ class PhotoDataModule(pl.LightningDataModule):
         self._needs: Needs | None = None
         self._on_device: Tensor | None = None
 
-    @classmethod
-    def on_split(cls, dataset: Dataset, split: Split, protocol: Protocol, phase: Phase) -> Self:
-        data = cls(dataset, phase=phase, **protocol.given())
-        data.split = split
-        return data
-
     @cached_property
     def split(self) -> Split:
         return make_split(self.dataset, self.protocol)
@@ -149,10 +143,6 @@ class PhotoDataModule(pl.LightningDataModule):
         size = 4 * len(self.train) * self.train.features.width
         if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
             self._on_device = map_vectors(self.train.features, lambda vectors: vectors.to(device))
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
-        is_there = device.type == "cpu"  # Finding that out costs Lightning 1% of a step.
-        return batch if is_there else super().transfer_batch_to_device(batch, device, index)
 
     def teardown(self, stage: str) -> None:
         self._on_device = None

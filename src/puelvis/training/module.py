@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,15 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
-from torchmetrics import Metric
+from torchmetrics import MeanMetric
 
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Settings
 from puelvis.core.signals import check_interrupted
+from puelvis.evaluation import expected
 from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.expected import Ranks
-from puelvis.evaluation.metrics import AUC, NDCGAtK, RecallAtK, summarise
+from puelvis.evaluation.metrics import RankMean, summarise
 from puelvis.io.files import check_format
 from puelvis.models.base import Scorer, Users
 from puelvis.models.batch_scorer import BatchScorer, Histories, People, encode_all
@@ -33,6 +34,11 @@ from puelvis.training.resources import encode_as_saved, free_memory, rank_in_lit
 
 FORMAT = 1
 """Of what the module adds to a checkpoint of Lightning's."""
+_VALIDATION: dict[str, Any] = {
+    "auc": expected.auc,
+    "ndcg_at_10": partial(expected.ndcg, k=10),
+    "recall_at_10": partial(expected.recall, k=10),
+}
 
 
 class ScorerModule(pl.LightningModule):
@@ -45,10 +51,8 @@ class ScorerModule(pl.LightningModule):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        self.train_loss = _MeanLoss()
-        metrics = {"auc": AUC(), "ndcg_at_10": NDCGAtK(10), "recall_at_10": RecallAtK(10)}
-        # Apple's GPUs have no float64.
-        self.validation = nn.ModuleDict({n: m.set_dtype(torch.float32) for n, m in metrics.items()})
+        self.train_loss = MeanMetric(nan_strategy="disable")
+        self.validation = nn.ModuleDict({name: RankMean(f) for name, f in _VALIDATION.items()})
         self.shared_multiplier = 1.0
         """A factor on the learning rate of all but the tables of users."""
         self.encoded: Tensor | None = None
@@ -73,7 +77,7 @@ class ScorerModule(pl.LightningModule):
         loss = self.loss(positive, negative, batch.weights)
         if not (isinstance(loss, Tensor) and loss.numel() == 1):
             raise InputError(f"{type(self.loss).__name__} must return a tensor of one number.")
-        self.train_loss.update(loss.detach())
+        self.train_loss.update(loss.detach())  # Logging each batch would cost 2% of a step.
         return loss
 
     def validation_step(self, numbers: Tensor, batch_idx: int) -> None:
@@ -81,9 +85,9 @@ class ScorerModule(pl.LightningModule):
         assert self.data.validation_cases is not None
         cases = self.data.validation_cases.subset(numbers.cpu().numpy())
         with self._in_float32() as scorer:
-            ranks = Ranks.of(rank_in_little_memory(scorer, cases, self.device))
+            ranked = rank_in_little_memory(scorer, cases, self.device)
         for name, metric in self.validation.items():
-            metric.update(ranks)  # type: ignore[operator]
+            metric.update(ranked)  # type: ignore[operator]
             self.log(f"val_{name}", metric, batch_size=1)  # type: ignore[arg-type]
 
     def test_step(self, numbers: Tensor, batch_idx: int) -> None:
@@ -194,7 +198,7 @@ class ScorerModule(pl.LightningModule):
         loss = float(self.trainer.callback_metrics.get("train_loss", 0))
         if math.isfinite(loss):
             return loss
-        if not self.train_loss.batches:
+        if not self.train_loss.weight:
             raise InputError(
                 f"No photo of {self.data.dataset.name} has a negative that {self.settings.model} "
                 f"can learn from under the sampler {self.settings.sampler}. Training needs items "
@@ -298,22 +302,3 @@ class ScorerModule(pl.LightningModule):
                 yield self.scorer if is_plain else copy.deepcopy(self.scorer).float()
         finally:
             torch.set_default_dtype(default)
-
-
-class _MeanLoss(Metric):
-    """The mean over the batches that had negatives. Logging each batch costs 2% of a step."""
-
-    total: Tensor
-    batches: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("total", torch.zeros(()), "sum")
-        self.add_state("batches", torch.zeros(()), "sum")
-
-    def update(self, loss: Tensor) -> None:
-        self.total += loss.reshape(())
-        self.batches += 1
-
-    def compute(self) -> Tensor:
-        return self.total / self.batches

@@ -1,15 +1,39 @@
 """One run: choose the epochs on validation, refit, and score test once. It knows no tracker."""
 
+import copy
 import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
+import pytorch_lightning as pl
+import torch
+import torch._dynamo  # Lightning would import it within the first run, and so add to its cost.
+from pytorch_lightning import callbacks as stock
+from pytorch_lightning.loggers.logger import DummyLogger
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from puelvis.core.console import Progress
+from puelvis.core.devices import check_precision, device_for
 from puelvis.core.errors import InputError
+from puelvis.core.settings import Hardware, Settings
 from puelvis.sampling.diagnostics import diagnose
+from puelvis.training.callbacks import (
+    BLOCKED_HINT,
+    CurveLogger,
+    Observer,
+    ReportEpoch,
+    SelectEpoch,
+    StartWarm,
+)
+from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.fit import fit, test
-from puelvis.training.job import Hooks, Job
+from puelvis.training.job import Hooks, Job, WarmStart
 from puelvis.training.module import ScorerModule
-from puelvis.training.resources import add_costs, free_memory
+from puelvis.training.resources import CostMeter, add_costs, free_memory
 from puelvis.training.result import Fitted, Result
 
 log = logging.getLogger(__name__)
@@ -43,7 +67,9 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
 
 
 def data_for(job: Job, phase: Phase) -> PhotoDataModule:
-    return PhotoDataModule.on_split(job.dataset, job.split, job.protocol, phase)
+    data = PhotoDataModule(job.dataset, phase=phase, **job.protocol.given())
+    data.split = job.split
+    return data
 
 
 def _choose_epochs(job: Job, hooks: Hooks | None) -> Result:
@@ -79,3 +105,130 @@ def _diagnose(job: Job, module: ScorerModule, epochs: int) -> dict[str, float]:
     diagnostics = diagnose(job.dataset, module.data.batcher)
     module.data.release()
     return diagnostics
+
+
+def fit(
+    settings: Settings,
+    data: PhotoDataModule,
+    epochs: int,
+    hardware: Hardware | None = None,
+    hooks: Hooks | None = None,
+    start: WarmStart | None = None,
+) -> tuple[ScorerModule, FitState]:
+    """Train for `epochs`, unless validation stops it sooner. An older model may `start` it."""
+    hooks, hardware = hooks or Hooks(), hardware or Hardware()
+    path = hooks.folder and hooks.folder / f"{data.phase}.safetensors"
+    resumed = Checkpoint.load(path) if path else None
+    state = resumed.state if resumed else FitState()
+    if resumed:
+        log.info(f"Resuming {data.phase} after epoch {state.epochs}.")
+
+    meter = CostMeter(device_for(hardware.accelerator), state.cost)
+    with _quietly(), torch.random.fork_rng(devices=[]), meter:
+        module = ScorerModule(settings)
+        module.build(data, prepare=not (resumed or start))
+        warm = [StartWarm(start, module)] if start else []
+        if resumed:
+            module.load_weights(resumed.weights)
+
+        validates = data.validation_cases is not None
+        theirs = _for_phase(hooks.callbacks, validates)
+        selection = SelectEpoch(state, meter, hooks.best_weights, any(map(_monitors, theirs)))
+        observers = [_progress(data, settings, epochs, state.epochs), hooks.observer]
+        report = ReportEpoch(selection, [*filter(None, observers)], path, resumed)
+        curves = hooks.log_curves and CurveLogger(hooks.log_curves, data.phase)
+        del resumed
+        # A model that reads the user's photos is of use untrained, and training may harm it.
+        tries_untrained = validates and settings.epochs is None and module.scorer.reads_history
+        trainer = _trainer(
+            hardware,
+            max_epochs=epochs,
+            precision=settings.precision,
+            callbacks=[selection, report, *warm, *theirs],
+            logger=curves or (bool(theirs) and DummyLogger()),
+            num_sanity_val_steps=int(tries_untrained and not state.best),
+        )
+        # All randomness derives from (seed, epoch), so the number is all that the loop needs.
+        counted: Any = trainer.fit_loop.epoch_progress.current
+        counted.processed = counted.completed = state.epochs
+        if epochs and not state.finished:
+            if settings.is_mixed:
+                check_precision(trainer.strategy.root_device.type)
+            trainer.fit(module, data)
+        elif validates and not state.best:
+            trainer.validate(module, data, verbose=False)
+        if not state.finished:
+            state.cost = meter.read()
+    # The trainer and the optimiser refer to each other, and would hold their memory for long.
+    for optimiser in trainer.optimizers:
+        optimiser.state.clear()
+    module.zero_grad()
+    return module.eval(), state
+
+
+def _progress(data: PhotoDataModule, settings: Settings, epochs: int, done: int) -> Observer:
+    label = f"{data.dataset.label} {settings.model}+{settings.sampler}, {data.phase} epochs"
+    hint = BLOCKED_HINT if settings.batching == "paper" else ""
+    progress = Progress(label, epochs, done, if_long=hint)
+    return lambda epoch: progress.advance(note=f"loss {epoch.loss:.4f}")
+
+
+def _for_phase(callbacks: Sequence[pl.Callback], validates: bool) -> list[pl.Callback]:
+    """Leave out what would miss its metric, and start each phase's average of weights afresh."""
+    averaging = (stock.WeightAveraging, stock.StochasticWeightAveraging)
+    return [
+        copy.deepcopy(callback) if isinstance(callback, averaging) else callback
+        for callback in callbacks
+        if validates or not _monitors(callback)
+    ]
+
+
+def _monitors(callback: pl.Callback) -> bool:
+    """Whether it watches a metric of validation."""
+    return str(getattr(callback, "monitor", "")).startswith("val_")
+
+
+def test(module: ScorerModule, hardware: Hardware) -> None:
+    """Rank the test cases on one device, which leaves them in `module.test_cases`."""
+    with _quietly():
+        trainer = _trainer(Hardware(accelerator=hardware.accelerator), logger=False)
+        trainer.test(module, module.data, verbose=False)
+
+
+def _trainer(hardware: Hardware, **options: Any) -> pl.Trainer:
+    alone, device = hardware.processes == 1, device_for(hardware.accelerator, hardware.devices)
+
+    def has(kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in options.get("callbacks", ()))
+
+    return pl.Trainer(
+        accelerator=device,
+        devices=hardware.devices,
+        num_nodes=hardware.nodes,
+        strategy="auto" if alone else DDPStrategy(broadcast_buffers=False),
+        # Left to itself, Lightning takes the workers of one cluster job for one training.
+        plugins=[LightningEnvironment()] if alone else None,
+        deterministic="warn" if device == "cuda" else None,
+        enable_checkpointing=has(stock.Checkpoint),
+        enable_progress_bar=has(stock.ProgressBar),
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+        inference_mode=False,
+        **options,
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide Lightning's advice on our own Trainers, and leave it on for anyone else's."""
+    names = ("pytorch_lightning", "lightning_fabric")
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning")
+            for logger in levels:
+                logger.setLevel(logging.ERROR)
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -2,6 +2,9 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ from puelvis.data.split import Fold, Split
 from puelvis.models import model_class
 from puelvis.models.fitted import FittedScorer
 from puelvis.site.edits.retraining import Moderation
+from puelvis.site.model import storage
 from puelvis.site.model.catalogue import assemble
 from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.training.job import Job, WarmStart
@@ -20,26 +24,59 @@ from puelvis.training.resolve import class_values
 from puelvis.training.resources import encode_as_saved, free_memory
 from puelvis.training.result import Result
 
+if TYPE_CHECKING:
+    from puelvis.tracking.run import Upload
+
 log = logging.getLogger(__name__)
 
 
-def make_saved_model(result: Result, moderation: Moderation) -> SavedModel:
-    """Give a run's scorer the dataset's photos as its catalogue, and the site's decisions."""
-    assert result.fitted
-    dataset, (scorer, _, train, fold, encoded) = result.job.dataset, result.fitted
-    free_memory(dataset)
-    if encoded is None:
-        device = device_for(result.job.hardware.accelerator)
-        encoded = encode_as_saved(scorer, dataset.features, device)
-    run_id, projection = result.run_id or "", moderation.projection
-    model = assemble(scorer.cpu(), encoded, train, dataset, fold, run_id, projection)
-    about = model.about | {"epochs": result.epochs, "trained_photos": len(train)}
-    if not result.epochs and result.job.has_few_repeat_users:
-        about["had_few_users"] = True
-    return moderation.apply(replace(model, about=about), dataset)
+class ModelMaker:
+    """Makes a run's saved model on first use, and then saves it, if the user asked for that."""
+
+    def __init__(self, moderation: Moderation, *, saves: bool) -> None:
+        self._moderation, self._saves = moderation, saves
+        self._model: SavedModel | None = None
+
+    def model(self, result: Result) -> SavedModel:
+        if self._model is None:
+            self._model = self._make(result)
+            if self._saves:
+                self._moderation.save(self._model)
+        return self._model
+
+    def log(self, result: Result, folder: Path) -> "Upload":
+        """Write the model into a scratch folder, and return what uploads it to the run."""
+        from puelvis.site.registry.logged_model import upload_model
+
+        storage.save(self.model(result), folder)
+        return partial(upload_model, saved=folder)
+
+    def _make(self, result: Result) -> SavedModel:
+        """Give the scorer the dataset's photos as its catalogue, and the site's decisions."""
+        assert result.fitted
+        dataset, (scorer, _, train, fold, encoded) = result.job.dataset, result.fitted
+        free_memory(dataset)
+        if encoded is None:
+            device = device_for(result.job.hardware.accelerator)
+            encoded = encode_as_saved(scorer, dataset.features, device)
+        run_id, projection = result.run_id or "", self._moderation.projection
+        model = assemble(scorer.cpu(), encoded, train, dataset, fold, run_id, projection)
+        about = model.about | {"epochs": result.epochs, "trained_photos": len(train)}
+        if not result.epochs and result.job.has_few_repeat_users:
+            about["had_few_users"] = True
+        return self._moderation.apply(replace(model, about=about), dataset)
 
 
-def with_settings_of(older: SavedModel, job: Job) -> Job:
+def go_on_from(folder: Path, job: Job, *, afresh: bool) -> Job:
+    """Take the settings of the model in this folder, and its weights too unless `afresh`."""
+    older = storage.load(folder)
+    job = _with_settings_of(older, job)
+    # Going on from a model that had too few users would never run an epoch.
+    has_outgrown = older.about.get("had_few_users") and not job.has_few_repeat_users
+    return job if afresh or has_outgrown else _warm_start(older, job)
+
+
+def _with_settings_of(older: SavedModel, job: Job) -> Job:
     """Keep the older model's settings, also those that a later default would switch on."""
     settings, dataset, given = older.scorer.settings, job.dataset, job.asked.given()
     check_encoder(older.encoder, dataset.encoder)
@@ -55,7 +92,7 @@ def with_settings_of(older: SavedModel, job: Job) -> Job:
     return replace(job, asked=asked, overrides=(values, "the older model"))
 
 
-def warm_start(older: SavedModel, job: Job) -> Job:
+def _warm_start(older: SavedModel, job: Job) -> Job:
     """Start from the older model's weights, and test only what it never read."""
     if job.protocol.scenario != "in-matrix":
         raise InputError("--from goes with the scenario in-matrix only.")

@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow.parquet
 import safetensors.numpy
 
-from puelvis.compat.stages import old_stages as old_stages
 from puelvis.compat.stages import upgrade_stages
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.core.hashing import digest

@@ -116,7 +116,7 @@ def test_forgetting_erases_the_vectors_of_photos_taken_down_earlier(caplog):
     model = saved_site()
     before = storage.load(model)
     row = before.catalogue["row"][before.catalogue["photo"] == min(THEIRS)].item()
-    traces = before.embeddings[row].tobytes(), before.encoded[row].numpy().tobytes()
+    traces = before.embeddings[row].tobytes(), before.encoded[row].tobytes()
     arrays = {name for name in files(model) if name.endswith(".npy")}
     edits.remove_photos(model, sorted(THEIRS))
     assert arrays <= files(model).keys()  # A takedown does not write the large files.
@@ -143,7 +143,10 @@ def test_a_rollback_takes_the_newer_takedowns():
     rolled = obey(older, storage.read_record(newer))
     assert USER not in Explainer(rolled).index.users
     assert obey(rolled, storage.read_record(newer)) is rolled
-    assert older.scorer.users.weight.any(1).all() and not rolled.scorer.users.weight.any(1).all()
+    assert [each.scorer.weights["users.weight"].any(1).all() for each in (older, rolled)] == [
+        True,
+        False,
+    ]
 
 
 def test_update_takes_a_changed_vector_and_otherwise_changes_nothing():

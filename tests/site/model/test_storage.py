@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+from builders import write_dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from sites import model_of, photos_of, saved_site, site
@@ -70,7 +72,7 @@ def test_an_update_adds_to_the_files_and_a_reload_reuses_the_rest(monkeypatch, i
     assert set(TABLE["photo"][880:883]) <= set(picks(reloaded)["photo"])
     storage.save(storage.load(folder), Path("rewritten"))
     pd.testing.assert_frame_equal(picks(reloaded), picks(storage.load(Path("rewritten"))))
-    assert reloaded.encoded.dtype == (torch.float16 if is_halved else torch.float32)
+    assert reloaded.encoded.dtype == (np.float16 if is_halved else np.float32)
 
 
 @pytest.mark.parametrize("name", ["elvis", "brie"])
@@ -86,7 +88,7 @@ def test_half_precision_halves_the_files_and_keeps_the_picks(monkeypatch, name):
     assert (ours["photo"] == theirs["photo"]).mean() > 0.95
     one, other = (Explainer.load(f).explain("u3", "i1", 1, liked=["p00002"]) for f in (half, whole))
     assert one[0].score == pytest.approx(other[0].score, abs=0.02)
-    assert storage.load(saved_site("taste")).encoded.dtype == torch.float32
+    assert storage.load(saved_site("taste")).encoded.dtype == np.float32
 
 
 def test_an_update_leaves_a_hard_linked_copy_alone(model):
@@ -151,9 +153,9 @@ def test_a_forgotten_user_leaves_no_trace(name):
     assert "someone" not in json.dumps(storage.read_manifest(model))
     assert len(after.encoded) == len(after.catalogue)
     if name != "taste":
-        theirs = torch.tensor((before.users == "someone").to_numpy())
-        assert not after.scorer.users.weight[theirs].any()
-        assert torch.equal(after.scorer.users.weight[~theirs], before.scorer.users.weight[~theirs])
+        theirs = (before.users == "someone").to_numpy()
+        then, now = (each.scorer.weights["users.weight"] for each in (before, after))
+        assert not now[theirs].any() and (now[~theirs] == then[~theirs]).all()
     explainer = Explainer(after)
     assert photos_of(explainer.explain("someone", "i0")) == photos_of(explainer.explain("", "i0"))
 
@@ -213,3 +215,23 @@ def test_topics_stay_out_of_the_manifest_and_are_not_written_again(model):
     saved = storage.load(model)
     assert written.exists() and list(saved.topics) == ["b", "a c"]
     assert tuple(saved.topics["b"][0]) == saved.record.topics["b"].direction
+
+
+EDITS = """
+import sys, puelvis
+puelvis.pin("m", "p00001")
+puelvis.remove_photo("m", "p00002")
+puelvis.topic("m", ["p00003", "p00004"], name="some")
+puelvis.avoid("m", ["p00005"], name="some")
+puelvis.forget_user("m", "u3")
+assert puelvis.update("m", "d", show_if="kind!=stray")["added"]
+print(*sys.modules)
+"""
+
+
+@pytest.mark.parametrize("name", ["elvis", "taste"])
+def test_editing_a_folder_imports_no_training_library(name):
+    saved_site(name=name, table_and_vectors=(TABLE[:200], VECTORS[:200]))
+    write_dataset("d", TABLE[:220], VECTORS[:220])
+    imported = set(subprocess.check_output([sys.executable, "-c", EDITS], text=True).split())
+    assert not imported & {"torch", "pytorch_lightning", "mlflow", "optuna"}

@@ -4,9 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
-import tomllib
 from functools import partial
-from importlib.metadata import requires
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import mlflow
@@ -16,12 +15,11 @@ from builders import dataset_of, random_triads, save_model
 from mlflow.pyfunc.scoring_server import invocations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from processes import ROOT
 
 from puelvis import Explainer, InputError
 from puelvis.site.edits import decisions as edits
 from puelvis.site.model import storage
-from puelvis.site.registry.logged_model import REQUIRED, upload_model
+from puelvis.site.registry.logged_model import upload_model
 from puelvis.site.registry.versions import Registry, Version
 from puelvis.tracking.run import tracked
 from puelvis.tracking.store import Store
@@ -187,6 +185,29 @@ def installed_with(names):
     return set(names)
 
 
+def picks_where_only_its_requirements_are_installed(user, item):
+    (packed,) = (path.parent for path in Path("mlruns").rglob("MLmodel"))
+    listed = [Requirement(line).name for line in (packed / "requirements.txt").read_text().split()]
+    assert "pu-elvis" not in listed
+    installed = installed_with(listed)
+    absent = [
+        module
+        for module, names in packages_distributions().items()
+        if installed.isdisjoint(map(canonicalize_name, names)) and module != "puelvis"
+    ]
+    assert "optuna" in absent
+    command = [sys.executable, "-I", "-c", ELSEWHERE, packed, user, item, *absent]
+    return json.loads(subprocess.check_output(command)), absent
+
+
+def test_a_built_in_model_needs_only_what_it_lists_and_no_torch(store, saved_models, city):
+    Registry().register(logged(store, folder := saved_models("centroid")), "shop")
+    user, item = city.user_ids[0], city.triads()["item"].mode()[0]
+    photos, absent = picks_where_only_its_requirements_are_installed(user, item)
+    assert photos == [pick.photo for pick in Explainer.load(folder).explain(user, item)]
+    assert "torch" in absent
+
+
 @pytest.mark.slow
 def test_a_model_loads_with_its_plug_in_where_puelvis_is_not_installed(store, city, monkeypatch):
     Path("own").mkdir()
@@ -196,14 +217,6 @@ def test_a_model_loads_with_its_plug_in_where_puelvis_is_not_installed(store, ci
     folder = save_model(city, "shop_model:Doubled", Path("model"))
     logged(store, folder)
     shutil.rmtree("own")
-    (packed,) = (path.parent for path in Path("mlruns").rglob("MLmodel"))
-    assert "elvis" not in (packed / "requirements.txt").read_text()
-
     user, item = city.user_ids[0], city.triads()["item"].mode()[0]
-    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    absent = {Requirement(line).name for line in ours} - installed_with(REQUIRED)
-    assert "optuna" in absent
-    modules = [name.replace("-", "_") for name in absent]
-    command = [sys.executable, "-I", "-c", ELSEWHERE, packed, user, item, *modules]
-    photos = json.loads(subprocess.check_output(command))
+    photos, _ = picks_where_only_its_requirements_are_installed(user, item)
     assert photos == [pick.photo for pick in Explainer.load(folder).explain(user, item)]

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError, some
@@ -204,7 +203,7 @@ def _with_rows(model: SavedModel, features: Features) -> SavedModel:
     new = encode_all(model.scorer, features)
     added = embeddings_of(features, model.projection, model.embeddings.dtype)
     embeddings = as_rows(np.concatenate([np.asarray(model.embeddings), added]))
-    encoded = torch.cat([model.encoded, new.to(model.encoded.dtype)])
+    encoded = np.concatenate([model.encoded, new], dtype=model.encoded.dtype)
     return replace(model, encoded=encoded, embeddings=embeddings)
 
 
@@ -217,7 +216,7 @@ def _has_new_vector(
     if (unhashed := is_new & (hashes == 0)).any():
         now = encode_all(model.scorer, dataset.features.of(unhashed))
         then = model.encoded[earlier["row"].to_numpy()[unhashed]]
-        is_new[unhashed] = ((now - then).norm(dim=1) > 2e-3 * then.norm(dim=1)).numpy()
+        is_new[unhashed] = np.linalg.norm(now - then, axis=1) > 2e-3 * np.linalg.norm(then, axis=1)
     return is_new
 
 

@@ -1,24 +1,26 @@
 """Builds a saved model's catalogue, and tells how one differs from the one that is stored."""
 
 import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from puelvis.core.arrays import BoolArray, FloatArray
+from puelvis.core.arrays import Array, BoolArray, FloatArray, as_numpy, spans
 from puelvis.data.dataset import Dataset
-from puelvis.data.features import Features
+from puelvis.data.features import CHUNK, Features
 from puelvis.data.split import Fold, Train
 from puelvis.encoders.attributes import photo_attributes
 from puelvis.geometry.projection import Projection
-from puelvis.geometry.vectors import chunks
-from puelvis.models.base import Scorer
+from puelvis.models.batch_scorer import HALVED_FROM
+from puelvis.models.fitted import FittedScorer
 from puelvis.site.model.matrices import as_rows
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
 from puelvis.site.picks.stages import default_stages, precompute
+
+if TYPE_CHECKING:
+    from puelvis.models.base import Scorer
 
 BLANK = {
     "address": "",
@@ -50,8 +52,6 @@ BLANK = {
 }
 """The columns that a photo starts with."""
 GONE = "gone"
-HALVED_FROM = 200_000
-"""Photos, from which a model of ids is kept in half precision."""
 _MAX_CHANGED = 0.1
 """The share of a stored catalogue that may be outdated before it is written anew."""
 
@@ -79,8 +79,8 @@ def by_item(catalogue: pd.DataFrame) -> pd.DataFrame:
 
 
 def assemble(
-    scorer: Scorer,
-    encoded: Tensor,
+    scorer: "Scorer | FittedScorer",
+    encoded: Array,
     train: Train,
     dataset: Dataset,
     fold: Fold,
@@ -101,9 +101,10 @@ def assemble(
     keys = listing["key"].to_numpy()
     projection = projection or Projection.fit(dataset.features, dataset.item, dataset.user, keys)
     about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": run_id}
-    encoded = encoded.cpu().to(torch.float16 if _is_halved(scorer, encoded) else torch.float32)
+    fitted, encoded = FittedScorer.of(scorer), as_numpy(encoded)
+    encoded = encoded.astype(np.float16 if _is_halved(fitted, encoded) else np.float32, copy=False)
     model = SavedModel(
-        scorer.eval(),
+        fitted,
         encoded,
         catalogue,
         pd.Series(users, dtype="str"),
@@ -111,13 +112,13 @@ def assemble(
         dataset.encoder,
         about | {"trained_at": time.time()},
         projection,
-        as_rows(embeddings_of(dataset.features, projection, encoded.numpy().dtype)),
+        as_rows(embeddings_of(dataset.features, projection, encoded.dtype)),
         stages=default_stages(),
     )
     return precompute(model)
 
 
-def _is_halved(scorer: Scorer, encoded: Tensor) -> bool:
+def _is_halved(scorer: FittedScorer, encoded: FloatArray) -> bool:
     """A model of histories scores its mapped rows in place, which needs single precision."""
     if scorer.reads != "id" or len(encoded) < HALVED_FROM:
         return False
@@ -126,8 +127,8 @@ def _is_halved(scorer: Scorer, encoded: Tensor) -> bool:
 
 def embeddings_of(features: Features, projection: Projection, dtype: np.dtype) -> FloatArray:
     embeddings = np.empty((len(features.rows), projection.matrix.shape[1]), dtype)
-    for span, vectors in chunks(features, np.arange(len(embeddings))):
-        embeddings[span] = projection.of(vectors.numpy())
+    for span in spans(len(embeddings), CHUNK):
+        embeddings[span] = projection.of(features[span])
     return embeddings
 
 

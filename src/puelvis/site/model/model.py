@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError
 from puelvis.data.features import CHUNK
 from puelvis.geometry.direction import cosines
 from puelvis.geometry.projection import Projection
-from puelvis.models.base import Scorer
+from puelvis.models.fitted import FittedScorer
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Line, Record
 
@@ -31,8 +30,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class SavedModel:
-    scorer: Scorer
-    encoded: Tensor
+    scorer: FittedScorer
+    encoded: FloatArray
     """Indexed by the catalogue's `row`. A photo that was taken down may leave its row behind.
 
     A large model of ids has it in half precision.

@@ -16,11 +16,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-import safetensors.torch
-import torch
 
 from puelvis.compat.saved_models import format_1_generation, read_encoded, upgrade_manifest
-from puelvis.compat.taste_0_1 import completed
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
@@ -28,8 +25,7 @@ from puelvis.core.settings import Settings
 from puelvis.core.version import __version__
 from puelvis.geometry.projection import Projection
 from puelvis.io.files import copy_owner
-from puelvis.models import model_class
-from puelvis.models.base import Scorer
+from puelvis.models.fitted import FittedScorer
 from puelvis.site.model import folder as folders
 from puelvis.site.model import matrices, upgrade
 from puelvis.site.model.catalogue import changes_since, with_changes
@@ -97,7 +93,7 @@ def _plan(
 ) -> tuple[list[str], dict[str, Writer], dict[str, Any]]:
     """Return the parts to keep and the files to write. Rows are added to the matrices at once."""
     kept, writers, added = list[str](), dict[str, Writer](), dict[str, Any]()
-    arrays, projection = {"encoded": model.encoded.numpy()}, None
+    arrays, projection = {"encoded": model.encoded}, None
     if model.can_learn_rules:  # A stand-in and its embeddings are made anew by each load.
         arrays["looks"], projection = model.embeddings, model.projection
     topics = {name: [line] for name, line in model.topics.items()}
@@ -155,11 +151,9 @@ def _write(path: Path, write: Writer) -> Path:
 
 
 def _write_weights(model: SavedModel, file: BinaryIO) -> None:
-    weights = {name: value.cpu().contiguous() for name, value in model.scorer.state_dict().items()}
-    if model.encoded.dtype == torch.float16:
-        for table in model.scorer.user_tables(len(model.users)):
-            weights[f"{table}.weight"] = weights[f"{table}.weight"].half()
-    file.write(safetensors.torch.save(weights))
+    weights = model.scorer.weights
+    halved = model.scorer.user_tables if model.encoded.dtype == np.float16 else []
+    _write_arrays({**weights, **{name: weights[name].astype(np.float16) for name in halved}}, file)
 
 
 def _write_projection(model: SavedModel, file: BinaryIO) -> None:
@@ -265,7 +259,8 @@ def _load(
         return read(part, lambda path: matrices.read_rows(path, *rest), check=False)
 
     users = read("users", lambda path: pd.read_parquet(path)["user"])
-    scorer = read("weights", partial(_read_scorer, manifest, len(users)))
+    shape = Settings.of(manifest["settings"]), len(users), manifest["features"]
+    scorer = read("weights", lambda path: FittedScorer(*shape, _arrays(path)))
     encoded = matrix("encoded")
     catalogue = with_changes(read("catalogue", pd.read_parquet), read("changes", pd.read_parquet))
     catalogue = upgrade.catalogue_of(catalogue, manifest)
@@ -276,7 +271,7 @@ def _load(
         projection, embeddings = upgrade.stand_in(scorer, encoded, catalogue["row"].to_numpy())
     model = SavedModel(
         scorer=scorer,
-        encoded=torch.from_numpy(encoded),
+        encoded=encoded,
         catalogue=catalogue,
         users=users,
         features=manifest["features"],
@@ -294,18 +289,6 @@ def _load(
         stored=stored,
     )
     return upgrade.complete(model, folder, manifest)
-
-
-def _read_scorer(manifest: Mapping[str, Any], users: int, path: Path) -> Scorer:
-    settings = completed(Settings.of(manifest["settings"]))
-    with torch.random.fork_rng(devices=[]):
-        scorer = model_class(settings.model)(users, manifest["features"], settings)
-    try:
-        scorer.load_state_dict(safetensors.torch.load(path.read_bytes()))
-    except RuntimeError as error:
-        problem = f"The class {settings.model} no longer fits {path.parent}: {error}"
-        raise InputError(problem) from error
-    return scorer.eval()
 
 
 def _arrays(path: Path) -> dict[str, Any]:

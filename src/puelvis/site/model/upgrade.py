@@ -9,35 +9,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow
-import torch
 
 from puelvis.compat.saved_models import as_keys, format_of, upgrade_catalogue
 from puelvis.core.arrays import FloatArray, IntArray
 from puelvis.geometry.projection import Projection, unit
-from puelvis.models.base import Scorer
+from puelvis.models.fitted import FittedScorer
 from puelvis.site.model.catalogue import BLANK, by_item
 from puelvis.site.model.folder import files_of
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Record, keys_of
-from puelvis.site.picks.stages import precompute
 
 
 @dataclass(frozen=True)
 class _StandIn(Projection):
     """Version 0.1 fitted no projection, and compared photos as its scorer encodes them."""
 
-    scorer: Scorer
+    scorer: FittedScorer
 
-    def __bool__(self) -> bool:
-        return False
-
-    @torch.no_grad()
     def of(self, vectors: FloatArray) -> FloatArray:
-        return unit(self.scorer.encode(torch.from_numpy(vectors)).numpy() - self.mean)
+        return unit(self.scorer.encode(vectors) - self.mean)
 
 
-def stand_in(scorer: Scorer, encoded: FloatArray, rows: IntArray) -> tuple[Projection, FloatArray]:
+def stand_in(
+    scorer: FittedScorer, encoded: FloatArray, rows: IntArray
+) -> tuple[Projection, FloatArray]:
     """Return a projection and embeddings for a model that has none."""
     centre, width = encoded[rows].mean(0), encoded.shape[1]
     projection = _StandIn(centre, np.eye(width, dtype=np.float32), width, False, np.inf, 0, scorer)
@@ -88,9 +84,6 @@ def complete(model: SavedModel, folder: Path, manifest: Mapping[str, Any]) -> Sa
         model = replace(model, learnt={**model.learnt, **padded})
     if not lacks_record(manifest):
         return model
-    if format_of(manifest) == 1:
-        terms = precompute(model).catalogue.filter(like="term_")
-        model = replace(model, catalogue=model.catalogue.assign(**terms))
     record = record_of(folder, manifest)
     rules = [rule for rule in record.rules.values() if rule.fits(model.encoder, model.features)]
     hidden = model.catalogue[model.catalogue["avoided"]]

@@ -1,6 +1,5 @@
 """The one way in which a record reaches a model, and which of its entries hides a photo."""
 
-import copy
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -120,9 +119,10 @@ def _without_takedowns(model: SavedModel) -> tuple[SavedModel, pd.Series]:
     erased = record.decide("erased", theirs["key"], user_keys(theirs["author"]).astype(str))
     model = replace(model, record=erased)
     if (has_row := record.forgets(model.users)).any():
-        scorer = copy.deepcopy(model.scorer)
-        for table in scorer.user_tables(len(model.users)).values():
-            table.weight.data[np.flatnonzero(has_row)] = 0
+        weights = dict(model.scorer.weights)
+        for name in model.scorer.user_tables:
+            weights[name] = np.where(has_row[:, None], 0, weights[name])
+        scorer = replace(model.scorer, weights=weights)
         model = replace(model, scorer=scorer, users=model.users.mask(has_row))
     left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
     return replace(model, catalogue=left), catalogue["item"][gone]

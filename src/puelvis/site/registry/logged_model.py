@@ -23,7 +23,7 @@ from puelvis.tracking.store import Store
 NAME = "model"
 """The model is found as runs:/ID/model."""
 REQUIRED = (
-    *("mlflow", "torch", "numpy", "pandas", "pyarrow", "scipy", "narwhals", "pydantic"),
+    *("mlflow", "numpy", "pandas", "pyarrow", "scipy", "narwhals", "pydantic"),
     *("safetensors", "filelock", "pillow", "psutil", "charset-normalizer"),
 )
 """What explaining imports, as a test checks. Not pu-elvis: anyone could claim that name."""
@@ -81,15 +81,15 @@ def _pack(saved: Path, about: Model, scratch: Path) -> Path:
             artifacts={"explainer": saved.absolute().as_uri()},  # MLflow decodes any % in it.
             code_paths=[str(path) for path in (package, *_plug_in_files(saved))],
             signature=_SIGNATURE,
-            pip_requirements=_requirements(),
+            pip_requirements=_requirements(saved),
         )
     return scratch / NAME
 
 
-@cache
-def _requirements() -> list[str]:
-    # An index has no local version, such as torch's +cpu.
-    return [f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED]
+def _requirements(saved: Path) -> list[str]:
+    """A plug-in is a torch module. An index has no local version, such as torch's +cpu."""
+    names = (*REQUIRED, "torch") if _plug_ins(saved) else REQUIRED
+    return [f"{name}=={version(name).partition('+')[0]}" for name in names]
 
 
 @cache
@@ -101,12 +101,16 @@ def _zipped_package() -> bytes:
     return packed.getvalue()
 
 
-def _plug_in_files(saved: Path) -> list[Path]:
-    """Return the file or package of each plug-in, with those of the user that it imports."""
+def _plug_ins(saved: Path) -> list[str]:
+    """Return the `module:Class` of each."""
     manifest = read_manifest(saved)
     named = [str(manifest["settings"].get(kind)) for kind in ("model", "sampler", "loss")]
-    named += manifest.get("policy", {}).get("signal", [])
-    modules = [name.partition(":")[0].removesuffix(".py") for name in named if ":" in name]
+    return [name for name in named + manifest.get("policy", {}).get("signal", []) if ":" in name]
+
+
+def _plug_in_files(saved: Path) -> list[Path]:
+    """Return the file or package of each plug-in, with those of the user that it imports."""
+    modules = [name.partition(":")[0].removesuffix(".py") for name in _plug_ins(saved)]
     loaded = filter(sys.modules.__contains__, modules)
     used = [each for name in loaded for each in own_modules(name, through_instances=True)]
     return sorted({home for module in used if (home := _home_of(module.__name__))})

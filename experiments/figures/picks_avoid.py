@@ -1,9 +1,9 @@
-"""How well `avoid` hides a kind of photo among snacks, from ten examples or from words.
+"""How well `avoid` hides a kind of photo among snacks, from examples or from words.
 
     python experiments/figures/picks_avoid.py SNACKS LABELS.csv
 
 LABELS.csv is from `label_people.py`, so the photos of people are model-labelled. Words are tried
-where SNACKS is embedded with `siglip`.
+where SNACKS is embedded with an encoder that knows words.
 """
 
 import logging
@@ -40,6 +40,24 @@ def main(folder: Path, labels: Path, model: Path) -> None:
     rng, people = np.random.default_rng(0), is_person.index[is_person]
     draws = [rng.choice(people, EXAMPLES, replace=False).tolist() for _ in range(DRAWS)]
     rules = {"ten examples of people": [(is_person, examples, []) for examples in draws]}
+    for name, kinds, count in [
+        ("two unrelated", 2, 1),
+        ("three of a snack", 1, 3),
+        ("ten of a snack", 1, 10),
+    ]:
+        chosen = [rng.choice(dataset.item_ids, kinds, replace=False) for _ in range(DRAWS)]
+        rules[name] = [
+            (
+                item.isin(snacks),
+                [
+                    p
+                    for s in snacks
+                    for p in rng.choice(item.index[item == s], count, replace=False)
+                ],
+                [],
+            )
+            for snacks in chosen
+        ]
     if knows_words(dataset.encoder):
         rules |= {
             "a person": [(is_person, [], ["a person"])],

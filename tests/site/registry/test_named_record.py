@@ -273,10 +273,10 @@ def meanwhile(monkeypatch, step):
     """Take a step once, while an update is about to be registered."""
     upload, steps = mirror_module.upload_model, [step]
 
-    def upload_late(*arguments):
-        upload(*arguments)
+    def upload_late(*arguments, saved):
         if steps:
             steps.pop()()
+        return upload(*arguments, saved)
 
     monkeypatch.setattr(mirror_module, "upload_model", upload_late)
 

@@ -166,8 +166,6 @@ def replace_model(model: SavedModel, folder: Path) -> None:
                 f"The model in {folder} hides photos by --show-if, and this one would show "
                 "them. Train with that folder as `out`, to keep its policy, or name another."
             )
-        record = (model.record.in_force() | older.in_force()).adopt(model.record | older)
-        check_rules(obey(model, record.only("rule") | model.record))
-        return record
+        return (model.record.in_force() | older.in_force()).adopt(model.record | older)
 
     obey_and_save(model, folder, merge)

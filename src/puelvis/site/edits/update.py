@@ -148,15 +148,13 @@ def _merge(model: SavedModel, dataset: Dataset, sync: bool) -> tuple[SavedModel,
     flaws = _flaws_of_unlisted(kept, held)
     catalogue = pd.concat([listed, kept.assign(flaw=flaws)], ignore_index=True)
     # A table of a few new uploads may come without the names.
-    names = catalogue["item"].map(dataset.item_names).astype("str").fillna(catalogue["item_name"])
-    names = names.groupby(catalogue["item"]).transform("max").astype("str")
+    known = held.drop_duplicates("item").set_index("item")["item_name"]
+    names = catalogue["item"].map(dataset.item_names.combine_first(known)).astype("str").fillna("")
     model = replace(model, catalogue=by_item(catalogue.assign(item_name=names).sort_values("row")))
     if is_fresh.any():
         model = _with_rows(model, dataset.features.of(is_fresh))
     lost = kept[flaws != kept["flaw"]]
-    items = pd.concat(
-        [part["item"] for part in (listed[is_touched], earlier[is_moved], dropped, lost)]
-    )
+    items = pd.concat([listed[is_touched], earlier[is_moved], dropped, lost])["item"]
     return model, items, int((is_changed & is_held).sum()) + len(lost)
 
 

@@ -70,11 +70,18 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
     return score_new_photos(model) if len(items) else model
 
 
-def obey_and_save(model: SavedModel, folder: Path, merge: Callable[[Record], Record]) -> SavedModel:
-    """Replace a folder's model. `merge` gets the record that lies there, and gives the new one."""
+def obey_and_save(
+    model: SavedModel, folder: Path, merge: Callable[[Record], Record], *, goes_live: bool = True
+) -> SavedModel:
+    """Replace a folder's model. `merge` gets the record that lies there, and gives the new one.
+
+    A model that is live already takes a takedown even if it cannot apply every rule.
+    """
     check_target(folder)
     with locked(folder):
         model = obey(model, merge(storage.read_record(folder)))
+        if goes_live:
+            check_rules(model)
         return replace(model, id=storage.save(model, folder))
 
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -24,7 +24,7 @@ from puelvis.site.model import storage, upgrade
 from puelvis.site.model.folder import found_manifest, locked, read_manifest
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import TAKEDOWNS, Record
-from puelvis.site.moderation.apply import check_rules, obey, obey_and_save
+from puelvis.site.moderation.apply import obey, obey_and_save
 from puelvis.site.registry.logged_model import upload_model
 from puelvis.site.registry.versions import (
     OvertakenError,
@@ -55,7 +55,7 @@ class Mirror:
         self.problem: str | None = None
         """Why the copy may be out of date."""
         self._registry: Registry | None = None
-        self._obeyed: list[Record] = []
+        self._obeyed: object = None
         self._lifted = 0
         self._thread, self._polled_at = threading.Thread(), time.monotonic()
 
@@ -94,10 +94,9 @@ class Mirror:
         registry = self._registry = self._registry or Registry()
         if held := self._about():  # First, so that no fault of the next version holds these up.
             self._obey(self._records(registry, held.get("origin")))
-        version = registry.resolve(self._address)
-        if not self._holds(self._about(), version):
-            with locked(self.folder):
-                if not self._holds(self._about(), version):  # Another worker may have been quicker.
+        if not self._holds(self._about(), registry.resolve(self._address)):
+            with locked(self.folder):  # Another worker may have been quicker, so ask again.
+                if not self._holds(self._about(), version := registry.resolve(self._address)):
                     self._switch(registry, version)
 
     def _about(self) -> dict[str, Any]:
@@ -123,20 +122,19 @@ class Mirror:
 
     def _merge(self, records: list[Record]) -> tuple[Record, bool]:
         """Return the copy's next record, and whether there is anything to save."""
-        held = storage.read_record(self.folder)
-        own = held.after(
-            self._about().get("synced", float("inf")) if self._is_served else float("inf")
-        )
+        held, synced = storage.read_record(self.folder), self._about().get("synced")
+        own = held.after(synced) if self._is_served and synced is not None else Record()
         record = reduce(Record.adopt, records[1:], held | records[0]).overruled_by(own)
         # It changes whenever a takedown is undone.
         self._lifted = sum(sum(record.undone(kind)["time"].tolist()) for kind in TAKEDOWNS) % 2**53
         return record, bool(own or record.since(held))
 
     def _obey(self, records: list[Record]) -> None:
-        if self._obeyed != records and self._merge(records)[1]:
+        state = records, read_manifest(self.folder)["generation"]
+        if self._obeyed != state and self._merge(records)[1]:
             with locked(self.folder):
                 self._save(storage.load(self.folder), self._merge(records)[0])
-        self._obeyed = records
+        self._obeyed = state
 
     def _switch(self, registry: Registry, version: Version) -> None:
         record = self._merge(self._records(registry, version.origin))[0]
@@ -150,29 +148,22 @@ class Mirror:
                 "origin": version.origin,
                 "lifted": self._lifted,
             }
-            record = record.adopt(model.record)
-            model = obey(replace(model, about=model.about | about), record)
-            if self._is_served:
-                check_rules(model)
-            self._save(model, model.record)
+            model = replace(model, about=model.about | about)
+            self._save(model, record.adopt(model.record), goes_live=self._is_served)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _old_copy(self, version: Version) -> Path | None:
         """Before there were records, a name was edited and asked through its served copy."""
         for folder in served_folders(self._name, self._home):
-            manifest = found_manifest(folder)
-            if (
-                manifest
-                and upgrade.lacks_record(manifest)
-                and self._holds(manifest["about"], version)
-            ):
+            old = found_manifest(folder)
+            if old and upgrade.lacks_record(old) and self._holds(old["about"], version):
                 return folder
         return None
 
-    def _save(self, model: SavedModel, record: Record) -> None:
+    def _save(self, model: SavedModel, record: Record, *, goes_live: bool = False) -> None:
         model = replace(model, about=model.about | {"synced": record.latest})
-        obey_and_save(model, self.folder, lambda _: record)
+        obey_and_save(model, self.folder, lambda _: record, goes_live=goes_live)
 
 
 def served_folders(name: str, within: Path | None = None) -> list[Path]:
@@ -224,7 +215,7 @@ def update_version(
         with tempfile.TemporaryDirectory(dir=cache_of(name)) as scratch:
             storage.save(replace(after, about=about), folder := Path(scratch, "model"))
             with tracked(registry.store, f"update of {tags['updates']}", tags) as run:
-                upload_model(registry.store, run.id, folder)
+                run.log_outcome({}, partial(upload_model, saved=folder))
         with suppress(OvertakenError):
             return before, after, registry.register(run.id, target, Record(), is_update=True).uri
     raise InputError(f"{address} keeps changing, so this update was not registered. Run it again.")
@@ -242,7 +233,7 @@ def erase_forgotten(name: str, record: Record) -> int:
         shutil.rmtree(place)
     for folder in filter(found_manifest, served_folders(name)):
         with locked(folder):
-            obey_and_save(storage.load(folder), folder, lambda held: held | users)
+            obey_and_save(storage.load(folder), folder, lambda held: held | users, goes_live=False)
     if left := registry.sweep_record(name):
         problems.append(f"MLflow can neither delete nor empty {', '.join(left)}.")
     if problems:

@@ -73,11 +73,8 @@ class Registry:
     def watch(self, target: str) -> None:
         """Note how NAME or NAME@ALIAS stands, so that `register` undoes nothing done meanwhile."""
         name, _, alias = target.partition("@")
-        numbers = [version.number for version in self.versions(name)]
-        self._watched[target] = (
-            self._aliases(name).get(alias) if numbers else None,
-            max(numbers, default=0),
-        )
+        newest = max((version.number for version in self.versions(name)), default=0)
+        self._watched[target] = self._aliases(name).get(alias) if newest else None, newest
 
     def register(
         self, run_id: str, target: str, record: Record | None = None, *, is_update: bool = False

@@ -26,7 +26,7 @@ def test_serving_a_folder_imports_no_training_library():
 
 @pytest.mark.slow
 def test_the_weekly_routine_runs_as_written(cli, store, start):
-    manual = (ROOT / "docs/retraining.md").read_text()
+    manual = (ROOT / "docs/moderation.md").read_text()
     weekly = next(b for b in re.findall(r"```sh\n(.*?)```", manual, re.DOTALL) if "set -e" in b)
     table, rng = random_triads(0, 206, 40, 20), np.random.default_rng(0)
     table["photo"] += ".png"

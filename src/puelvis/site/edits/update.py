@@ -15,12 +15,13 @@ from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError, some
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
+from puelvis.data.quality import GONE
 from puelvis.encoders.attributes import photo_attributes
 from puelvis.io.images import is_url, photo_file
 from puelvis.models.batch_scorer import encode_all
 from puelvis.site.edits.decisions import check_features, counts, edit
 from puelvis.site.edits.sources import Model, is_registered, with_version
-from puelvis.site.model.catalogue import BLANK, GONE, by_item, differs, embeddings_of, listing_of
+from puelvis.site.model.catalogue import BLANK, by_item, differs, embeddings_of, listing_of
 from puelvis.site.model.matrices import as_rows
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy

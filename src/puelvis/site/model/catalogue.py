@@ -9,6 +9,7 @@ import pandas as pd
 from puelvis.core.arrays import Array, BoolArray, FloatArray, as_numpy, spans
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
+from puelvis.data.quality import GONE
 from puelvis.data.split import Fold, Train
 from puelvis.encoders.attributes import photo_attributes
 from puelvis.geometry.projection import Projection
@@ -51,7 +52,6 @@ BLANK = {
     "duplicates": np.int32(0),
 }
 """The columns that a photo starts with."""
-GONE = "gone"
 _MAX_CHANGED = 0.1
 """The share of a stored catalogue that may be outdated before it is written anew."""
 

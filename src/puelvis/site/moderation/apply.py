@@ -10,9 +10,9 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray
 from puelvis.core.errors import InputError, some
+from puelvis.data.quality import GONE
 from puelvis.site.feedback.learner import refit, score_new_photos
 from puelvis.site.model import storage
-from puelvis.site.model.catalogue import GONE
 from puelvis.site.model.folder import check_target, locked
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import TAKEDOWNS, Kind, Line, Record, Rule, among, user_keys

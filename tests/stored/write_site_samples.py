@@ -16,7 +16,7 @@ import torch
 
 from puelvis import Dataset, Explainer, PhotoDataModule, RankingModule
 from puelvis.cli import main as cli
-from puelvis.site.edits.sources import note_log
+from puelvis.site.edits.forgetting import note_log
 from puelvis.site.registry.mirror import Mirror
 
 PHOTOS, WIDTH = 180, 24
@@ -42,10 +42,12 @@ def write_site():
             "photo": [f"p{n:03}" for n in number],
             "status": np.where(number % 11 == 7, "rejected", "approved"),
             "likes": number * 37 % 101,
+            "caption": [f"Photo {n}" for n in number],
             "date": np.datetime64("2020-01-01") + number * 11 % 599,
         }
     )
     Path("site").mkdir()
+    Path("site/items.csv").write_text("item,name\ni0,Casa Pepe\n")
     np.save("site/features.npy", vectors.astype(np.float32))
     table.to_csv("site/triads.csv", index=False)
     return table

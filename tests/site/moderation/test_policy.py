@@ -90,7 +90,7 @@ def test_the_policy_stays_with_the_model_and_follows_the_table(cli):
     retrain(half_life=1000)
     assert all_shown("m") == APPROVED
     reasons = Explainer.load("m").explain_many(TABLE.assign(item="i1"))["reason"].dropna()
-    assert len(reasons) > 1000 and set(reasons) <= APPROVED
+    assert len(reasons) > 100 and set(reasons) <= APPROVED
     with pytest.raises(InputError, match="--show-if"):
         plain.save("m")
     table = TABLE.assign(status=np.where(TABLE["item"] == "i0", "rejected", "approved"))

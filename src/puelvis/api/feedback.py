@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from math import isnan
 from os import PathLike
 from pathlib import Path
@@ -25,7 +26,7 @@ from puelvis.io.options import TableOptions
 from puelvis.io.values import numbers
 from puelvis.site.edits.decisions import decide
 from puelvis.site.edits.sources import Model, is_registered, load_model, with_version
-from puelvis.site.evaluation.assessment import RESERVED, Assessment, count_of
+from puelvis.site.evaluation.assessment import RESERVED, Assessment, count_of, label
 from puelvis.site.evaluation.comparison import compare
 from puelvis.site.evaluation.gain import Learnt, held_out_gain
 from puelvis.site.feedback.summary import summarise
@@ -155,9 +156,11 @@ def evaluate(
     about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}
     about |= {"baseline": str(baseline)} if baseline else {}
     if out:
-        from puelvis.site.pages.feedback import feedback_page
+        from puelvis.site.pages.html import render
 
-        write_text(as_path(out), feedback_page(found, about, models["model"].about["synthetic"]))
+        details = {"about": about, "synthetic": models["model"].about["synthetic"]}
+        page = render("feedback.html", found=found, label=label, today=date.today(), **details)
+        write_text(as_path(out), page)
     if track:
         _log_to_mlflow(found, about, optional_path(out))
     return found

@@ -203,7 +203,7 @@ def test_click_rates_are_those_of_a_plain_reference(folder):
 def test_a_log_that_is_small_or_never_explored_says_what_it_lacks(folder):
     small = judged(folder, SITE.log(RATES, 300))
     assert small.verdict == "unclear"
-    assert f"too small to tell: it needs about {small.more_needed:,} more" in str(small)
+    assert f"it takes about {small.more_needed:,} more impressions" in str(small)
     assert not small.is_not_worse()
 
     log = SITE.log(RATES, 20_000)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.site.evaluation.assessment import Assessment, Interval, Z, round_roughly
+from puelvis.site.evaluation.assessment import POWER, Assessment, Interval, Z, round_roughly
 
 MAX_PAIRS = 3_000_000
 """Beyond so many, each marked photo is paired with a random few of its item's."""
@@ -21,21 +21,18 @@ class Preferences(NamedTuple):
     worse: IntArray
 
 
-def compare_orders(pairs: Preferences, hits: Mapping[str, FloatArray]) -> Assessment:
-    """`hits` says how each policy did on each pair. The first is "model", the second its rival."""
-    policies = {name: agreement(pairs, right) for name, right in hits.items()}
-    others = [name for name in hits if name != "model"]
-    gaps = {name: agreement_gain(pairs, hits["model"], hits[name]) for name in others}
-    gap, count, more = gaps[others[0]], len(pairs.better), None
-    notes: tuple[str, ...] = ()
+def compare_orders(hits: pd.DataFrame) -> Assessment:
+    """`hits` comes from `score_pairs`. Its first policy is "model", and the second its rival."""
+    policies = {name: agreement(hits[name]) for name in hits.columns}
+    gaps = {name: agreement_gain(hits["model"] - hits[name]) for name in hits.columns[1:]}
+    gap, more = gaps[hits.columns[1]], None
     margin = (gap.high - gap.low) / 2
     if gap.low < 0 < gap.high and margin > _WORTH_KNOWING:
-        times = (1.4 * margin / max(abs(gap.value), _WORTH_KNOWING)) ** 2
-        more = round_roughly(count * (times - 1))
-        notes = (f"The feedback is too small to tell: it needs about {more:,} more pairs.",)
-    counted = {"pairs": count, "photos": len(np.union1d(*pairs))}
+        times = (POWER * margin / max(abs(gap.value), _WORTH_KNOWING)) ** 2
+        more = round_roughly(len(hits) * (times - 1))
+    counted = {"pairs": len(hits), "photos": len(np.unique(_photos(hits)))}
     method = "the share of pairs ordered as people did"
-    return Assessment("agreement", policies, gaps, counted, method, notes=notes, more_needed=more)
+    return Assessment("agreement", policies, gaps, counted, method, more_needed=more)
 
 
 def pairs_of(
@@ -74,32 +71,39 @@ def _orient(first: IntArray, second: IntArray, lead: FloatArray) -> Preferences:
     return Preferences(np.where(is_first, first, second), np.where(is_first, second, first))
 
 
-def score_pairs(pairs: Preferences, scores: FloatArray) -> FloatArray:
-    """Return 1 for each pair that higher `scores` put right, and a half for a tie."""
-    better, worse = scores[pairs.better], scores[pairs.worse]
-    return (better > worse) + (better == worse) / 2
+def score_pairs(pairs: Preferences, scores: Mapping[str, FloatArray]) -> pd.DataFrame:
+    """Return, by pair and policy, 1 where the better photo scores higher and a half for a tie."""
+    hits = {
+        name: (each[pairs.better] > each[pairs.worse])
+        + (each[pairs.better] == each[pairs.worse]) / 2
+        for name, each in scores.items()
+    }
+    return pd.DataFrame(hits, pd.MultiIndex.from_arrays(pairs))
 
 
-def agreement(pairs: Preferences, right: FloatArray) -> Interval:
-    share = float(right.mean())
-    if (right == 0.5).all():
+def agreement(hits: pd.Series) -> Interval:
+    share = float(hits.mean())
+    if (hits == 0.5).all():
         return Interval(0.5, 0.5, 0.5)
     # The effective number of pairs. A few photos make many pairs, which say little more.
-    count = len(np.union1d(*pairs)) / 2
-    if 0 < share < 1 and (variance := _variance(pairs, right)):
+    count = len(np.unique(_photos(hits))) / 2
+    if 0 < share < 1 and (variance := _variance(hits)):
         count = min(share * (1 - share) / variance, 3 * count)
     return Interval.of_share(share, count)
 
 
-def agreement_gain(pairs: Preferences, right: FloatArray, other: FloatArray) -> Interval:
-    gaps = right - other
+def agreement_gain(gaps: pd.Series) -> Interval:
     # One pair more each way, or three pairs out of three would be a certainty.
-    margin = Z * np.sqrt(_variance(pairs, gaps) + 2 * gaps.any() / len(gaps) ** 2)
+    margin = Z * np.sqrt(_variance(gaps) + 2 * gaps.any() / len(gaps) ** 2)
     return Interval.of_difference(float(gaps.mean()), margin)
 
 
-def _variance(pairs: Preferences, values: FloatArray) -> float:
+def _variance(values: pd.Series) -> float:
     """Return the variance of the mean. Pairs that share a photo err together."""
-    errors = (values - values.mean()) / len(values)
-    by_photo = np.bincount(np.concatenate(pairs), np.tile(errors, 2))
+    errors = (values - values.mean()).to_numpy() / len(values)
+    by_photo = np.bincount(_photos(values), np.tile(errors, 2))
     return float(max(by_photo @ by_photo - errors @ errors, errors @ errors))
+
+
+def _photos(hits: pd.DataFrame | pd.Series) -> IntArray:
+    return hits.index.to_frame().to_numpy().ravel("F")

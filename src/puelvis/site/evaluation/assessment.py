@@ -9,6 +9,8 @@ from puelvis.core.results import Failure
 
 Z = 1.959964
 """Standard errors on either side of a 95% interval."""
+POWER = (Z + 0.84) / Z
+"""An interval must be so much narrower than a difference, to show it four times in five."""
 RESERVED = {
     "model": "the model",
     "baseline": "the baseline model",
@@ -16,7 +18,7 @@ RESERVED = {
     "logged": "what the site showed",
 }
 """Any other policy is a column of the dataset."""
-FEW_CLICKS = 100
+_FEW_CLICKS = 100
 
 
 class Interval(NamedTuple):
@@ -95,7 +97,7 @@ class Assessment:
             return f"This log allows no verdict: {self.problem}"
         if is_clicks and self.verdict == "unclear":
             clicks = self.counted["clicks"]
-            if clicks < FEW_CLICKS or (self.more_needed and not isnan(gap.value)):
+            if self._has_few_clicks or (self.more_needed and not isnan(gap.value)):
                 few = f"{count_of(clicks, 'clicks')} {'is' if clicks == 1 else 'are'} too few"
                 return f"{few} to tell whether the model's covers beat {name}."
         if isnan(gap.value):
@@ -148,7 +150,7 @@ class Assessment:
             "left_out": self.left_out,
             "method": self.method,
             "more_needed": self.more_needed,
-            "notes": list(self.notes),
+            "notes": self.remarks,
         }
 
     def __str__(self) -> str:
@@ -163,13 +165,37 @@ class Assessment:
 
     @property
     def remarks(self) -> list[str]:
-        if not (found := self.personal):
-            return [*self.notes]
-        return [
-            f"Each user's own order agrees with them on {self.format(found['own'])} of pairs. "
-            f"That is {self.format(found['gain'], '+')} points against a visitor's order.",
-            *self.notes,
-        ]
+        remarks = [*self.notes]
+        if self.more_needed:
+            unit = next(iter(self.counted))
+            remarks.append(f"To tell, it takes about {self.more_needed:,} more {unit}.")
+        if self.personal:
+            own, gain = self.format(self.personal["own"]), self.format(self.personal["gain"], "+")
+            remarks.append(
+                f"Each user's own order agrees with them on {own} of their pairs. That is {gain} "
+                "points against a visitor's order."
+            )
+        return remarks
+
+    @property
+    def in_numbers(self) -> str:
+        """Spell out the answer's interval, where that says anything."""
+        gap = self.differences[self.rival]
+        if isnan(gap.value) or self.verdict == "same" or self._has_few_clicks:
+            return ""
+        if self.measure != "click rate":
+            low, high = self.percent(gap.low, "+"), self.percent(gap.high, "+")
+            return f"With 95% confidence, the model's lead lies between {low} and {high} points."
+        ours, theirs = (1000 * self.policies[name].value for name in ("model", self.rival))
+        low, high = (f"{abs(end) * 1000:.1f} {'more' if end >= 0 else 'fewer'}" for end in gap[1:])
+        return (
+            f"That is {ours:.1f} clicks in 1,000 impressions, against {theirs:.1f}. With 95% "
+            f"confidence, the model gets between {low} and {high}."
+        )
+
+    @property
+    def _has_few_clicks(self) -> bool:
+        return self.measure == "click rate" and self.counted["clicks"] < _FEW_CLICKS
 
 
 def label(policy: str) -> str:

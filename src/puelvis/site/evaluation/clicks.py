@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.site.evaluation.assessment import Assessment, Interval, Z, label, round_roughly
+from puelvis.site.evaluation.assessment import POWER, Assessment, Interval, Z, label, round_roughly
 from puelvis.site.feedback.summary import number_days
 from puelvis.site.feedback.tables import Feedback
 
@@ -27,8 +27,6 @@ _BIAS_ERRORS, _BIAS_SHARE = 4, 0.02
 """A log is biased if a check is off by so many standard errors, and by this share besides."""
 _WORTH_KNOWING = 0.1
 """A log should be able to show a difference of this share of its click rate."""
-_POWER = (Z + 0.84) / Z
-"""An interval must be so much narrower than a difference, to show it four times in five."""
 _ADVISED_EXPLORE = 0.2
 _CERTAIN = 1 - 1e-9
 
@@ -262,14 +260,11 @@ def compare_clicks(
         more = _needed_with_exploring(log, weights)
         notes.append(
             "The site always showed its first choice, so the log says nothing of the other photos. "
-            f"Let it try them, with explore={_ADVISED_EXPLORE}, and log about {more:,} impressions."
+            f"Let it try them, by asking with explore={_ADVISED_EXPLORE}."
         )
     else:
-        if not (gap.low >= 0 or gap.high <= 0) and (more := _more_needed(log, model, rival)):
-            notes.append(
-                f"The log is too small to tell: it needs about {more:,} more impressions, or fewer "
-                "if the site explores more."
-            )
+        if not (gap.low >= 0 or gap.high <= 0):
+            more = _more_needed(log, model, rival)
         notes += [
             f"For about {rate.unseen:.0%} of the impressions, the log never shows the cover of "
             f"{label(name)}, whose click rate is therefore "
@@ -375,9 +370,9 @@ def _more_needed(log: ClickLog, model: WeightedRate, rival: WeightedRate) -> int
     wanted = max(abs(model.value - rival.value), _WORTH_KNOWING * log.rate)
     margin = _margin(log, model, rival)
     is_hopeless = (model.unseen + rival.unseen) * log.rate > wanted
-    if is_hopeless or margin < _WORTH_KNOWING * log.rate / _POWER:
+    if is_hopeless or margin < _WORTH_KNOWING * log.rate / POWER:
         return None
-    return round_roughly(log.total * max((_POWER * margin / wanted) ** 2 - 1, 0.5))
+    return round_roughly(log.total * max((POWER * margin / wanted) ** 2 - 1, 0.5))
 
 
 def _needed_with_exploring(log: ClickLog, weights: Mapping[str, FloatArray]) -> int:
@@ -385,4 +380,4 @@ def _needed_with_exploring(log: ClickLog, weights: Mapping[str, FloatArray]) -> 
     shares = weights.get("random", np.zeros(0))
     photos = np.mean(1 / shares[shares > 0]) if shares.any() else 1
     variance = log.rate * (1 - log.rate) * (1 + photos / _ADVISED_EXPLORE)
-    return round_roughly(variance * (_POWER * Z / (_WORTH_KNOWING * log.rate)) ** 2)
+    return round_roughly(variance * (POWER * Z / (_WORTH_KNOWING * log.rate)) ** 2)

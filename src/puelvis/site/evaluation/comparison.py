@@ -12,14 +12,13 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.site.evaluation.agreement import (
-    Preferences,
     agreement,
     agreement_gain,
     compare_orders,
     pairs_of,
     score_pairs,
 )
-from puelvis.site.evaluation.assessment import Assessment, Interval, label, list_counts
+from puelvis.site.evaluation.assessment import Assessment, label, list_counts
 from puelvis.site.evaluation.clicks import Covers, best_of_item, compare_clicks
 from puelvis.site.feedback.learner import refit
 from puelvis.site.feedback.summary import summarise, was_learnt
@@ -128,57 +127,48 @@ class Replay:
     def knows(self, users: pd.Index) -> BoolArray:
         return users.isin(self._index.user_ids) | users.isin(users_with_taste(self._model))
 
-    def covers(self, rows: pd.DataFrame, item: IntArray, photo: IntArray) -> IntArray:
+    def covers(self, feedback: Feedback) -> IntArray:
         """Return the first pick for each impression's `user` and `options`, or -1 for none."""
-        user = self._visitors_as_one(rows["user"])
-        options = rows["options"].cat if "options" in rows else None
-        asked = np.zeros(len(rows), int) if options is None else options.codes.to_numpy(int)
-        pair = pd.factorize(user.codes.astype(int) * (item.max() + 1) + item)[0]
-        case, cases = pd.factorize(asked * (pair.max() + 1) + pair)
-        row = np.zeros(len(cases), int)
-        row[case] = np.arange(len(rows))
-        texts = ["{}"] if options is None else options.categories
-        requests = {
-            n: self._logged_request(json.loads(texts[n])) for n in np.unique(asked).tolist()
-        }
-        chosen = [requests[n] for n in asked[row].tolist()]
-        return self._picks(user[row], photo[row], chosen if options else chosen[:1])[case, 0]
+        options = feedback.rows.get("options", "{}")
+        case, cases = self._distinct(feedback.rows["user"], feedback.photo, options)
+        requests = {text: self._logged_request(text) for text in cases["options"].unique()}
+        return self._picks(cases, [requests[text] for text in cases["options"]])[case, 0]
 
-    def scores(self, users: pd.Series, item: IntArray, photo: IntArray) -> FloatArray:
+    def scores(self, users: pd.Series, photo: IntArray) -> FloatArray:
         """Return a number that falls along each user's list. What no list has is last."""
-        user = self._visitors_as_one(users)
-        case, cases = pd.factorize(user.codes.astype(int) * (item.max() + 1) + item)
-        row = np.zeros(len(cases), int)
-        row[case] = np.arange(len(case))
-        photos, first = np.unique(photo, return_index=True)
-        options = {"variety": 0, "among": self._ids.iloc[photos].tolist()}
-        request = self._request(options, int(np.bincount(item[first]).max()))
-        picks = self._picks(user[row], photo[row], [request])
+        case, cases = self._distinct(users, photo, "")
+        photos = np.unique(photo)
+        longest = int(np.bincount(self._items[photos] + 1).max())
+        request = self._request({"variety": 0, "among": self._ids.iloc[photos].tolist()}, longest)
+        picks = self._picks(cases, [request])
         lists, ranks = np.nonzero(picks >= 0)
         cells = pd.Index(lists * len(self._ids) + picks[lists, ranks])
         return -np.append(ranks, np.inf)[cells.get_indexer(case * len(self._ids) + photo)]
 
-    def _visitors_as_one(self, users: pd.Series) -> pd.Categorical:
+    def _distinct(
+        self, users: pd.Series, photo: IntArray, options: pd.Series | str
+    ) -> tuple[IntArray, pd.DataFrame]:
+        """Number the distinct questions, and list them. All unknown users ask as one visitor."""
         names = users.cat.categories
-        codes, distinct = pd.factorize(names.where(self.knows(names), ""))
-        return pd.Categorical.from_codes(codes[users.cat.codes], distinct)
+        user = pd.Categorical(names.where(self.knows(names), "")).take(users.cat.codes)
+        rows = pd.DataFrame({"user": user, "item": self._items[photo], "options": options})
+        groups = rows.groupby([*rows.columns], observed=True)
+        return groups.ngroup().to_numpy(), groups.size().reset_index()
 
     def _request(self, options: Mapping[str, Any], k: int = 1) -> Request:
         return Request(self._index, self.pipeline.options, k, options)
 
-    def _logged_request(self, logged: Mapping[str, Any]) -> Request:
+    def _logged_request(self, text: str) -> Request:
         """Ask what the site asked, or if this model has other options, for the plain cover."""
-        options = {name: value for name, value in logged.items() if name not in _NOT_REPLAYED}
+        options = {name: v for name, v in json.loads(text).items() if name not in _NOT_REPLAYED}
         with suppress(InputError):
             return self._request(options)
         return self._request({})
 
-    def _picks(
-        self, user: pd.Categorical, photo: IntArray, requests: Sequence[Request]
-    ) -> IntArray:
-        """Answer each user's request for the item of a photo."""
-        numbers = self._index.user_ids.get_indexer(user.categories)[user.codes]
-        pairs = Pairs(numbers, self._items[photo], np.arange(len(photo)), user.tolist())
+    def _picks(self, cases: pd.DataFrame, requests: Sequence[Request]) -> IntArray:
+        names = cases["user"].tolist()
+        users = self._index.user_ids.get_indexer(pd.Index(names))
+        pairs = Pairs(users, cases["item"].to_numpy(), np.arange(len(cases)), names)
         return self._numbers[answer_pairs(self.pipeline, requests, pairs).picks["photo"]]
 
 
@@ -195,7 +185,7 @@ def _compare_covers(
         part = feedback.where(is_held)
         for name, each in served.items():
             chosen = firsts.setdefault(name, np.zeros(len(photo), np.int32))
-            chosen[is_held] = each.covers(part.rows, part.item, part.photo)
+            chosen[is_held] = each.covers(part)
     covers = {name: Covers(by_row=chosen) for name, chosen in firsts.items()}
     item = pd.factorize(model.catalogue["item"])[0]
     # Our own server never explores photos that come last, so its log can judge only policies that
@@ -220,82 +210,64 @@ def _compare_lists(
     model: SavedModel, feedback: Feedback, folds: Folds, columns: Mapping[str, FloatArray]
 ) -> Assessment:
     """Hold a visitor's order against everybody's feedback, and each user's against their own."""
-    item = pd.factorize(model.catalogue["item"])[0]
-    shared, personal = _Tally(), _Tally()
+    sizes = np.bincount(pd.factorize(model.catalogue["item"])[0])
     fixed = {name: np.nan_to_num(values, nan=-np.inf) for name, values in columns.items()}
-    fixed["random"] = np.zeros(len(item))
+    fixed["random"] = np.zeros(len(model.catalogue))
+    shared, personal = pd.DataFrame(), pd.DataFrame()
     for is_held, served in folds:
         part = feedback.where(is_held)
-        pairs = pairs_of(part.rows, part.item, part.photo, part.loser)
-        photos = np.union1d(part.photo, part.photo if part.loser is None else part.loser)
-        visitors = pd.Series("", photos, "category")
-        scores = {name: np.zeros(len(item)) for name in served}
-        for name, each in served.items():
-            scores[name][photos] = each.scores(visitors, item[photos], photos)
-        shared.add(pairs, {n: score_pairs(pairs, s) for n, s in (scores | fixed).items()})
-        _add_users(personal, part, item, served, scores["model"], fixed)
+        pooled = replace(
+            part, rows=part.rows.assign(user=pd.Series("", part.rows.index, "category"))
+        )
+        shared = pd.concat([shared, _score_lists(pooled, served, fixed)])
+        if (is_chosen := _choose_users(part, served["model"], sizes)).any():
+            personal = pd.concat([personal, _score_lists(part.where(is_chosen), served, fixed)])
 
-    own: dict[str, Interval] = {}
-    if personal:
-        pairs, hits = personal.total()
-        own = {
-            "own": agreement(pairs, hits["model"]),
-            "shared": agreement(pairs, visitor := hits.pop("")),
-            "gain": agreement_gain(pairs, hits["model"], visitor),
-        }
-        if not shared:  # People disagree so evenly that only their own orders can be right.
-            return replace(compare_orders(pairs, hits), personal=own)
-    if not shared:
+    # Where people disagree evenly, only their own orders can be right.
+    hits = shared if len(shared) else personal
+    if not len(hits):
         raise InputError(
             f"{feedback.source} has no two photos of one item of which people preferred "
             "one. Give feedback on several photos of the same items."
         )
-    return replace(compare_orders(*shared.total()), personal=own)
+    found = compare_orders(hits.drop(columns=""))
+    if not len(personal):
+        return found
+    own, visitor = personal["model"], personal[""]
+    gain = agreement_gain(own - visitor)
+    return replace(
+        found, personal={"own": agreement(own), "shared": agreement(visitor), "gain": gain}
+    )
 
 
-class _Tally:
-    """Pairs of photos, and how each policy did on them."""
-
-    def __init__(self) -> None:
-        self._parts: list[tuple[Preferences, dict[str, FloatArray]]] = []
-
-    def __bool__(self) -> bool:
-        return any(len(pairs.better) for pairs, _ in self._parts)
-
-    def add(self, pairs: Preferences, hits: dict[str, FloatArray]) -> None:
-        self._parts.append((pairs, hits))
-
-    def total(self) -> tuple[Preferences, dict[str, FloatArray]]:
-        pairs, hits = zip(*self._parts, strict=True)
-        joined = {name: np.concatenate([part[name] for part in hits]) for name in hits[0]}
-        return Preferences(*np.concatenate(pairs, axis=1)), joined
-
-
-def _add_users(
-    tally: _Tally,
-    feedback: Feedback,
-    item: IntArray,
-    served: Mapping[str, Replay],
-    visitor: FloatArray,
-    fixed: Mapping[str, FloatArray],
-) -> None:
-    """Count the pairs of each user whom the model knows. A visitor's order has the name ""."""
+def _choose_users(feedback: Feedback, model: Replay, sizes: IntArray) -> BoolArray:
+    """Mark the rows of the users whom the model knows, as far as `_PERSONAL_WORK` reaches."""
     users = feedback.rows["user"].cat
-    user, count = users.codes.to_numpy(int), len(item)
-    lists = np.unique(np.column_stack([user, feedback.item]), axis=0)
-    work = np.bincount(lists[:, 0], np.bincount(item)[lists[:, 1]] ** 2, len(users.categories))
-    work *= served["model"].knows(users.categories)
-    is_chosen = (work > 0) & (work.cumsum() - work < _PERSONAL_WORK)
-    if not is_chosen.any():
-        return
-    feedback, user = feedback.where(is_chosen[user]), user[is_chosen[user]]
+    user, item = np.unique([users.codes, feedback.item], axis=1)
+    work = np.bincount(user, sizes[item] ** 2, len(users.categories)) * model.knows(
+        users.categories
+    )
+    return ((work > 0) & (work.cumsum() - work < _PERSONAL_WORK))[users.codes]
+
+
+def _score_lists(
+    feedback: Feedback, served: Mapping[str, Replay], fixed: Mapping[str, FloatArray]
+) -> pd.DataFrame:
+    """Score each policy on each user's pairs. The model's order for a visitor has the name ""."""
+    users, count = feedback.rows["user"].cat, len(fixed["random"])
+    start = users.codes.to_numpy(int) * count
     sides = [feedback.photo] if feedback.loser is None else [feedback.photo, feedback.loser]
-    cells, cell = np.unique(user * count + np.array(sides), return_inverse=True)
+    cells, cell = np.unique(start + np.array(sides), return_inverse=True)  # Of user and photo.
     loser = None if feedback.loser is None else cell[1]
-    pairs = pairs_of(feedback.rows, user * count + feedback.item, cell[0], loser)
-    who = pd.Series(pd.Categorical.from_codes(cells // count, users.categories))
-    photo = cells % count
-    scores = {name: each.scores(who, item[photo], photo) for name, each in served.items()}
-    scores |= {name: values[photo] for name, values in {**fixed, "": visitor}.items()}
-    hits = {name: score_pairs(pairs, values) for name, values in scores.items()}
-    tally.add(Preferences(photo[pairs.better], photo[pairs.worse]), hits)
+    pairs = pairs_of(feedback.rows, start + feedback.item, cell[0], loser)
+
+    who, photo = (
+        pd.Series(pd.Categorical.from_codes(cells // count, users.categories)),
+        cells % count,
+    )
+    scores = {name: each.scores(who, photo) for name, each in served.items()}
+    scores |= {name: values[photo] for name, values in fixed.items()}
+    is_pooled = (who == "").all()
+    visitors = pd.Series("", who.index, "category")
+    scores[""] = scores["model"] if is_pooled else served["model"].scores(visitors, photo)
+    return score_pairs(pairs, scores).set_index([photo[pairs.better], photo[pairs.worse]])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.results import Failure
-from puelvis.site.evaluation.agreement import Preferences, compare_orders, pairs_of, score_pairs
+from puelvis.site.evaluation.agreement import compare_orders, pairs_of, score_pairs
 from puelvis.site.evaluation.assessment import Assessment, count_of
 from puelvis.site.evaluation.clicks import Covers, compare_clicks
 from puelvis.site.feedback.learner import Learner, fitting_order, is_showable
@@ -159,12 +159,13 @@ def _in_clicks(
 def _in_pairs(parts: list[tuple[Feedback, FloatArray]], before: FloatArray) -> Assessment | None:
     """Marks that are spread thinly over items are paired across them."""
     for within in (1, 0):
-        each = [pairs_of(p.rows, p.item * within, p.photo, p.loser) for p, _ in parts]
-        pairs = Preferences(*np.concatenate(each, axis=1))
-        if len(pairs.better) >= _ENOUGH_PAIRS:
+        hits = pd.concat(
+            score_pairs(
+                pairs_of(part.rows, part.item * within, part.photo, part.loser),
+                {"model": after, "baseline": before},
+            )
+            for part, after in parts
+        )
+        if len(hits) >= _ENOUGH_PAIRS:
             break
-    if not len(pairs.better):
-        return None
-    after = [score_pairs(own, score) for own, (_, score) in zip(each, parts, strict=True)]
-    hits = {"model": np.concatenate(after), "baseline": score_pairs(pairs, before)}
-    return compare_orders(pairs, hits)
+    return compare_orders(hits) if len(hits) else None

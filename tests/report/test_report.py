@@ -316,7 +316,7 @@ def test_a_strangers_file_is_refused_before_any_training(cli, name):
     path = Path("reports", name)
     path.parent.mkdir(parents=True)
     path.write_text("mine")
-    assert cli("benchmark").refused(str(path), "--out")
+    assert cli("benchmark").refused(str(path))
     assert (path.read_text(), Path("mlruns").exists()) == ("mine", False)
 
 

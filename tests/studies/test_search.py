@@ -351,3 +351,10 @@ def test_chance_is_what_random_ranks_give(metric):
 
 def test_a_setting_that_does_nothing_is_not_searched():
     assert list(Space.of({"lr": [0.1, 1], "percentile": [10, 90]}, ELVIS).axes) == ["lr"]
+    with pytest.raises(InputError, match="block_size makes no difference"):
+        tune(
+            dataset_of(random_triads(0)),
+            space={"block_size": [4, 8]},
+            batching="paper",
+            track=False,
+        )

@@ -406,3 +406,8 @@ def test_a_published_split_is_called_so():
     for text in (str(found), found.latex()):
         assert "Split: published." in text
         assert "split seed" not in text
+
+
+def test_a_setting_that_no_method_uses_is_named(caplog):
+    puelvis.benchmark(TOY, models="elvis+uniform", percentile=50, **UNTRACKED)
+    assert "percentile makes no difference to any method" in caplog.text

@@ -1,13 +1,10 @@
 """A report's folder, in which only our own files are ever replaced or removed."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from puelvis.compat.reports_0_1 import UNSIGNED
-from puelvis.core.errors import InputError
-from puelvis.io.files import atomic
+from puelvis.io.files import atomic, check_ours, check_writable, is_ours
 
 FIGURES = ("recall", "ndcg", "recall-gain", "ndcg-gain")
 PLOTTED = ("auc", "ndcg_at_10", "rejected")
@@ -40,7 +37,7 @@ def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
         for measure in PLOTTED
         for path in out.glob(f"figures/{measure}-by-*.pdf")
     )
-    stale = {*_MARKS, *(name for name in plots if _is_ours(out, name))} - files.keys()
+    stale = {*_MARKS, *(name for name in plots if is_ours(out / name, _FIGURE))} - files.keys()
     for name, content in files.items():
         with atomic(out / name) as scratch:
             scratch.write_bytes(content)
@@ -49,19 +46,6 @@ def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _check(out: Path, names: Iterable[str]) -> None:
-    for folder in (*out.parents, out, out / "figures"):
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file. Name another folder with --out.")
-    if not os.access(next(f for f in (out, *out.parents) if f.exists()), os.W_OK):
-        raise InputError(f"Cannot write to {out}. Name another folder with --out.")
     for name in names:
-        if (out / name).exists() and not _is_ours(out, name):
-            raise InputError(
-                f"{out / name} is no part of a pu-elvis report, and would be overwritten. Move it, "
-                "or name another folder with --out."
-            )
-
-
-def _is_ours(out: Path, name: str) -> bool:
-    path, mark = out / name, _MARKS.get(name, _FIGURE)
-    return path.is_file() and bool(re.search(mark.encode(), path.read_bytes()))
+        check_writable(out / name)
+        check_ours(out / name, _MARKS.get(name, _FIGURE), "report")

@@ -39,7 +39,7 @@ from puelvis.studies.tracked import (
 )
 from puelvis.training.callbacks import BLOCKED_HINT
 from puelvis.training.job import Job
-from puelvis.training.resolve import Overrides, applies
+from puelvis.training.resolve import Overrides, applies, unused
 from puelvis.training.result import Result
 from puelvis.training.run import data_for
 
@@ -69,8 +69,8 @@ class Tuning:
             listed |= {name for name, _ in flatten(written)}
             if own := {name: axis for name, axis in flatten(written) if applies(name, asked)}:
                 spaces[method] = Space.of(own, asked)
-        if unused := listed.difference(*(each.axes for each in spaces.values())):
-            raise unused_setting(min(unused))
+        if unknown := listed.difference(*(each.axes for each in spaces.values())):
+            raise unused_setting(min(unknown))
         return cls(trials, metric, spaces)
 
 
@@ -109,7 +109,7 @@ def run_benchmark(plan: BenchmarkPlan, backend: Backend) -> Benchmark:
 
 def _help(plan: BenchmarkPlan, backend: Backend) -> None:
     runner = Runner(plan, backend, is_helper=True)
-    with runner.parent:
+    with runner.stack:
         for name in plan.cities.sources:
             with suppress(InputError):  # The first worker meets it too, and reports it.
                 runner.work(*runner.open(name), wait=False)
@@ -121,14 +121,15 @@ class Runner:
     def __init__(self, plan: BenchmarkPlan, backend: Backend, *, is_helper: bool = False) -> None:
         self.plan, self.backend, self.is_helper = plan, backend, is_helper
         self.store, self.queue = backend.store(), WorkQueue("benchmark", backend.studies())
-        self.count, self.parent = _RunCounter(plan), _ParentRun(plan, self.store, self.queue)
+        self.count, self.stack = _RunCounter(plan), ExitStack()
+        self.parent: TrackedRun | None = None
         self.results: dict[str, Result] = {}
         """By job key, for the city at hand, since a result holds on to its dataset."""
         self._searches: dict[tuple[str, Method], SearchResult] = {}
 
     def run(self) -> Benchmark:
         plan = self.plan
-        with self.parent:
+        with self.stack:
             # A first pass never waits for another worker, so that all of them stay busy.
             first = {name: self._run_city(name, wait=False) for name in plan.cities.sources}
             cities = [city or self._run_city(name, wait=True) for name, city in first.items()]
@@ -139,7 +140,11 @@ class Runner:
                 plan.cities.left_out,
                 plan.keywords,
             )
-            self.parent.record(found)
+            if self.parent:
+                self.parent.log(tags={"mlflow.note.content": "\n\n".join(found.answer)})
+                folder = Path(self.stack.enter_context(TemporaryDirectory()))
+                (folder / "study.toml").write_bytes(found.study().encode(errors="replace"))
+                self.parent.log_folder(folder)
         return found
 
     def open(self, name: str) -> tuple[DatasetResults, Jobs]:
@@ -168,13 +173,13 @@ class Runner:
         jobs.sort(key=lambda entry: methods.index(entry[0]))
         for method, job in jobs:
             city.sources[method], city.settings[method] = job.settings.summary(), _settings_of(job)
-        city.notes = list(dict.fromkeys(city.notes + _unequal_batching(jobs)))
+        city.notes = list(dict.fromkeys(city.notes + _unequal_batching(jobs) + _idle(jobs)))
         return city, jobs
 
     def work(self, city: DatasetResults, jobs: Jobs, *, wait: bool) -> bool:
         """Do the jobs that lack a result. Return False while another worker has one of them."""
         pending = {job.key: (method, job) for method, job in jobs if not self._result(job)}
-        parent_id = self.parent.open() if pending else None
+        parent_id = self._open_parent() if pending else None
 
         def objective(trial: optuna.Trial) -> float:
             method, job = pending[cell_of(trial)["job"]]
@@ -194,6 +199,16 @@ class Runner:
 
         cells = [{"job": key} for key in pending]
         return self.queue.work(cells, objective, wait=wait, on_settled=count)
+
+    def _open_parent(self) -> str | None:
+        """Return the id of the study's MLflow run. It is opened only if there is work to do."""
+        if not self.parent:
+            plan = self.plan
+            key = digest(repr(plan.keywords), plan.tuning and plan.tuning.trials)
+            name = f"benchmark on {', '.join(plan.cities.sources)}"
+            opening = self.queue.parent_run(self.store, name, {"kind": "benchmark", "job": key})
+            self.parent = self.stack.enter_context(opening)
+        return self.parent.id if self.parent else None
 
     def _choose_settings(
         self, asked: dict[Method, Settings], city: DatasetResults, base: Job
@@ -281,38 +296,6 @@ class Runner:
         self.count.start(city.name, len(jobs), finished)
         if any(job.settings.batching == "paper" for _, job in jobs):
             self.count.progress.if_long = BLOCKED_HINT
-
-
-class _ParentRun(ExitStack):
-    """The MLflow run whose children are the benchmark's runs. The same study reopens it."""
-
-    def __init__(self, plan: BenchmarkPlan, store: "Store | None", queue: WorkQueue) -> None:
-        super().__init__()
-        self._plan, self._store, self._queue = plan, store, queue
-        self._run: TrackedRun | None = None
-
-    def open(self) -> str | None:
-        """Return its id. It is opened only where something is left to train."""
-        if self._store and not self._run:
-            from puelvis.tracking.run import tracked
-
-            plan = self._plan
-            key = digest(
-                repr(plan.keywords), plan.tuning and plan.tuning.trials, list(plan.resolved)
-            )
-            name = f"benchmark on {', '.join(plan.cities.sources)}"
-            tags = {"kind": "benchmark", "job": key}
-            with self._queue.lock():
-                earlier = next((run.info.run_id for run in self._store.find(None, job=key)), None)
-                self._run = self.enter_context(tracked(self._store, name, tags, earlier))
-        return self._run.id if self._run else None
-
-    def record(self, found: Benchmark) -> None:
-        if self._run:
-            self._run.log(tags={"mlflow.note.content": "\n\n".join(found.answer)})
-            with TemporaryDirectory() as folder:
-                Path(folder, "study.toml").write_bytes(found.study().encode(errors="replace"))
-                self._run.log_folder(Path(folder))
 
 
 class _RunCounter:
@@ -411,3 +394,12 @@ def _unequal_batching(jobs: Jobs) -> list[str]:
         for model in sorted(forced)
         if any(m.model == model and job.settings.batching != "paper" for m, job in jobs)
     ]
+
+
+def _idle(jobs: Jobs) -> list[str]:
+    """Name the settings that were asked for, and that no method makes use of."""
+    given, used = set[str](), set[str]()
+    for job in (job for _, job in jobs if job.is_trained):
+        given |= {*job.asked.given()}
+        used |= job.asked.given().keys() - unused(job.asked, job.settings)
+    return [f"{name} makes no difference to any method here." for name in sorted(given - used)]

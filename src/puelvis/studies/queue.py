@@ -10,8 +10,8 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +34,7 @@ from puelvis.tracking import Abandoned
 from puelvis.tracking.owner import heartbeat, is_alive, stamp
 
 if TYPE_CHECKING:
+    from puelvis.tracking.run import TrackedRun
     from puelvis.tracking.store import Store
 
 log = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ class WorkQueue:
         space: Space | None = None,
         pruner: BasePruner | None = None,
     ) -> None:
-        self.name, self.lock, self._space = name, studies.lock, space or Space({})
+        self.name, self.lock, self.space = name, studies.lock, space or Space({})
         with self.lock():
             self._study = optuna.create_study(
                 storage=studies.storage,
@@ -104,6 +105,23 @@ class WorkQueue:
 
     def remember_run(self, run_id: str) -> None:
         self._study.set_user_attr("run_id", run_id)
+
+    @contextmanager
+    def parent_run(
+        self, store: "Store | None", name: str, tags: Mapping[str, Any]
+    ) -> Iterator["TrackedRun | None"]:
+        """Open the MLflow run that all workers share, or reopen the one with the tag `job`."""
+        if store is None:
+            yield None
+            return
+        from puelvis.tracking.run import tracked
+
+        with ExitStack() as stack:
+            with self.lock():
+                earlier = (run.info.run_id for run in store.find(None, job=tags["job"]))
+                resume = self.run_id or next(earlier, None)
+                run = stack.enter_context(tracked(store, name, tags, resume))
+            yield run
 
     def latest(self) -> list[FrozenTrial]:
         """Return the last attempt at each cell, in the order in which the cells were begun."""
@@ -178,9 +196,9 @@ class WorkQueue:
             action="ignore", category=optuna.exceptions.ExperimentalWarning
         ):
             self._study.sampler = optuna.samplers.PartialFixedSampler(
-                self._space.params(cell), optuna.samplers.RandomSampler()
+                self.space.params(cell), optuna.samplers.RandomSampler()
             )
-        trial = self._study.ask(self._space.distributions)
+        trial = self._study.ask(self.space.distributions)
         trial.set_user_attr("cell", cell_name(cell))
         trial.set_user_attr("owner", stamp())
         return trial

@@ -1,15 +1,15 @@
 """Each case's value of each metric. A tie scores its expectation over a random order."""
 
 from math import log2
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from puelvis.core.arrays import Array
+
 TOP = 10
 KS = range(1, TOP + 1)
-Array = Any
-"""Of NumPy or of torch. Each formula takes either."""
 
 
 class Ranks(NamedTuple):
@@ -23,13 +23,6 @@ class Ranks(NamedTuple):
     def arrays(cls, cases: pd.DataFrame, prefix: str = "") -> Self:
         columns = (prefix + "above", prefix + "tied", "candidates")
         return cls(*(cases[column].to_numpy(np.float64) for column in columns))
-
-    @classmethod
-    def of(cls, cases: pd.DataFrame, prefix: str = "") -> Self:
-        """Return tensors, as torchmetrics takes them."""
-        import torch
-
-        return cls(*map(torch.tensor, cls.arrays(cases, prefix)))
 
 
 def recall(ranks: Ranks, k: int) -> Array:

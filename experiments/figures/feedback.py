@@ -4,6 +4,7 @@
     python experiments/figures/feedback.py personal BEAUTY...
     python experiments/figures/feedback.py clicks BEAUTY...
     python experiments/figures/feedback.py coverage BEAUTY
+    python experiments/figures/feedback.py visitor BEAUTY
     python experiments/figures/feedback.py rounds BEAUTY OUT.png
 
 DISHES is an embedded dataset with a choices.csv, and BEAUTY one with a ratings.csv.
@@ -135,15 +136,23 @@ def coverage(folder: str) -> None:
         "random": rates[explored].groupby(item[explored]).mean().mean(),
         "logged": np.average(rates, weights=chances),
     }
-    for count in 3000, 30_000:
+    for count, days in (3000, None), (30_000, None), (30_000, 7):
         rows = []
         for _ in range(200):
             shown = rng.choice(len(item), count, p=chances / chances.sum())
+            day = rng.integers(days or 1, size=count)
+            if days:  # With one seed a day, all visitors see the same photo of an item that day.
+                race = pd.DataFrame(
+                    rng.exponential(size=(len(item), days)) / (chances[:, None] + 1e-12)
+                )
+                shown = race.groupby(item).idxmin().to_numpy()[item[shown], day]
             log = pd.DataFrame({"photo": site.photos.array[shown], "propensity": chances[shown]})
+            log["seed"] = day.astype(str) if days else ""
             log["clicked"] = rng.random(count) < rates.to_numpy()[shown]
             found = judged(learnt, log, likes=likes)
             rows.append(
-                {
+                {"no false alarm": found.problem is None}
+                | {
                     name: low <= truth[name] <= high
                     for name, (_, low, high) in found.policies.items()
                 }
@@ -152,10 +161,26 @@ def coverage(folder: str) -> None:
                     for name, (_, low, high) in found.differences.items()
                 }
             )
-        print(
-            f"\nOf 200 simulated logs of {count:,} impressions, the intervals that hold the truth"
-        )
+        seeds = ", with one seed a day" if days else ""
+        print(f"\nOf 200 simulated logs of {count:,} impressions{seeds}, those that hold the truth")
         print(pd.DataFrame(rows).mean().to_string(), flush=True)
+
+
+def visitor(folder: str) -> None:
+    """Add one visitor's 1,500 reloads of a card, and 25 clicks on one of its photos, to a log."""
+    themes, liked, rows = trained(Path(folder)), liking(Path(folder)), []
+    for seed in range(SEED, SEED + 5):
+        site, rng = Visitors(dealt(themes, PLACE, seed), liked), np.random.default_rng(seed)
+        honest = site.log(site.model, 25 * len(site.photos), EXPLORE, rng)
+        honest["user"] = rng.integers(len(honest) // 3, size=len(honest)).astype(str)
+        reloads = pd.DataFrame({"photo": np.resize(site.photos[:PLACE], 1500)})
+        reloads["clicked"] = (reloads.index % PLACE == 0) & (reloads.index < 25 * PLACE)
+        before, row = site.covers(taught(site.model, honest)), {}
+        for name, user in ("with an id", "someone"), ("without", ""):
+            after = site.covers(taught(site.model, pd.concat([honest, reloads.assign(user=user)])))
+            row[name] = np.not_equal(before, after)[1:].mean()
+        rows.append(row)
+    show("The share of other items whose cover one visitor changes", rows)
 
 
 def rounds(folder: str, out: str) -> None:
@@ -228,4 +253,6 @@ def _draw(curves: "pd.api.typing.DataFrameGroupBy", out: Path) -> None:
 if __name__ == "__main__":
     logging.getLogger("puelvis").setLevel(logging.ERROR)
     command, *arguments = sys.argv[1:]
-    {f.__name__: f for f in (choices, personal, clicks, coverage, rounds)}[command](*arguments)
+    {f.__name__: f for f in (choices, personal, clicks, coverage, visitor, rounds)}[command](
+        *arguments
+    )

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -203,7 +205,7 @@ def test_click_rates_are_those_of_a_plain_reference(folder):
 def test_a_log_that_is_small_or_never_explored_says_what_it_lacks(folder):
     small = judged(folder, SITE.log(RATES, 300))
     assert small.verdict == "unclear"
-    assert f"it takes about {small.more_needed:,} more impressions" in str(small)
+    assert f"needs about {small.more_needed:,} more impressions" in str(small)
     assert not small.is_not_worse()
 
     log = SITE.log(RATES, 20_000)
@@ -309,3 +311,14 @@ def test_two_models_with_the_same_covers_are_equal_on_a_log_of_sure_clicks(folde
     assert found.is_not_worse(0)
     assert found.policies["model"].low > 0.85
     assert "never shows" not in str(found)
+
+
+def test_learning_and_evaluating_import_no_heavy_library(folder):
+    SITE.log(RATES, 900).to_csv("f.csv", index=False)
+    code = (
+        "import sys, puelvis; puelvis.learn('m', 'f.csv')\n"
+        "puelvis.evaluate('m', feedback='f.csv', track=False, out='a.html')\n"
+        "import puelvis.site.evaluation.unseen; print(*sys.modules)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "pytorch_lightning", "mlflow", "optuna"} & {*imported}

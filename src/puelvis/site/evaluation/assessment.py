@@ -168,7 +168,7 @@ class Assessment:
         remarks = [*self.notes]
         if self.more_needed:
             unit = next(iter(self.counted))
-            remarks.append(f"To tell, it takes about {self.more_needed:,} more {unit}.")
+            remarks.append(f"An answer needs about {self.more_needed:,} more {unit}.")
         if self.personal:
             own, gain = self.format(self.personal["own"]), self.format(self.personal["gain"], "+")
             remarks.append(

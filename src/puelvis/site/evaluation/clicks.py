@@ -335,8 +335,8 @@ def _check_counts(
         is_short = found + margin < expected * (1 - _BIAS_SHARE)
         if is_short or (mean - _BIAS_ERRORS * error) * (1 - lacking) > 1 + _BIAS_SHARE:
             return (
-                "some covers appear in it more or less often than their propensities say. Look for "
-                "rows that were lost, filtered or repeated."
+                "rows seem to have been lost, filtered or repeated. Some covers appear more or "
+                "less often than their propensities say."
             )
     return None
 

@@ -15,7 +15,6 @@ from puelvis.data.split import Fold, Train
 from puelvis.evaluation import paired
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.models.batch_scorer import BatchScorer, choose_crowd, encode_all
-from puelvis.models.fitted import FittedScorer
 from puelvis.site.edits.decisions import check_features
 from puelvis.site.evaluation.assessment import list_counts
 from puelvis.site.model.model import SavedModel
@@ -89,8 +88,8 @@ def evaluate(
     has_siblings = pd.MultiIndex.from_frame(triads.iloc[photos][["user", "item"]]).isin(reviews)
     photos = without(photos, has_siblings, "of a review that is in the model")
 
-    known = np.asarray(model.encoded)[catalogue["row"].to_numpy()].astype(np.float32, copy=False)
-    encoded = encode_all(FittedScorer.of(model.scorer), dataset.features.of(photos))
+    known = model.encoded[catalogue["row"].to_numpy()].astype(np.float32, copy=False)
+    encoded = encode_all(model.scorer, dataset.features.of(photos))
     is_copy = _copies(encoded, known) & (model.scorer.reads != "nothing")
     photos = without(photos, is_copy, "copies of a photo in the model")
 
@@ -132,4 +131,4 @@ def _cases(
     index = pd.Series(rows.index, rows).reindex(users, fill_value=-1).to_numpy()
     is_known = cases.people.index >= 0 if model.scorer.reads_history else index >= 0
     people = replace(cases.people, index=index, crowd=choose_crowd(users, is_known))
-    return BatchScorer(FittedScorer.of(model.scorer), vectors[table.index], people), cases
+    return BatchScorer(model.scorer, vectors[table.index], people), cases

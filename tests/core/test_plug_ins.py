@@ -160,7 +160,7 @@ def test_own_settings_are_set_logged_and_saved_from_the_command_line(cli, store)
         "0.3",
         "0.2",
     ]
-    assert len(puelvis.Explainer.load("m").model.scorer.more) == 4
+    assert len(puelvis.Explainer.load("m").model.scorer.weights["more"]) == 4
 
 
 def test_a_sampler_that_answers_by_degrees_is_told_of_weights():
@@ -385,6 +385,7 @@ def test_a_losss_parameter_is_trained_and_saved(loss):
     first, again = (train(loss=loss, epochs=2, out="m") for _ in range(2))
     learnt = first.fitted.weights["loss.temperature"]
     assert 1 != learnt == again.fitted.weights["loss.temperature"]
+    assert train(from_="m", epochs=0).fitted.weights["loss.temperature"] == learnt
     assert job(model="elvis", loss=loss).corrections == ["loss parameters"]
 
 

@@ -142,3 +142,9 @@ def test_light_imports(code, absent):
     heavy = {"pytorch_lightning", "mlflow", "optuna", *absent.split()}
     check = f"{code}; import sys; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True, capture_output=True)
+
+
+def test_a_run_of_random_logs_a_model_only_to_register_it(cli, store, toy):
+    for flags, models in ((), 0), (("--register", "site"), 1):
+        assert cli("train", toy, "--model", "random", "--min-user-photos", 1, *flags).status == 0
+        assert len(list(Path("mlruns/artifacts").rglob("MLmodel"))) == models

@@ -136,12 +136,12 @@ def test_a_model_without_weights_fits_and_tests_too():
 
 def test_a_model_that_is_saved_in_float16_is_tested_in_it(monkeypatch):
     whole = train(model="elvis")
-    assert whole.model.encoded.dtype == torch.float32
+    assert whole.model.encoded.dtype == np.float32
     for home in ("site.model.catalogue", "training.resources"):
         monkeypatch.setattr(f"puelvis.{home}.HALVED_FROM", 100)
     halved = train(model="elvis")
-    assert halved.model.encoded.dtype == torch.float16
-    assert torch.equal(halved.model.encoded, whole.model.encoded.half())
+    assert halved.model.encoded.dtype == np.float16
+    assert np.array_equal(halved.model.encoded, whole.model.encoded.astype(np.float16))
     assert halved.metrics["auc"] == pytest.approx(whole.metrics["auc"], abs=0.005)
 
 
@@ -200,3 +200,11 @@ def test_a_model_of_too_few_users_starts_afresh_once_there_are_enough():
 def test_a_result_says_why_it_ran_no_epoch():
     assert "no epoch did better" in str(train(model="taste", epochs=None, max_epochs=1, lr=1e-20))
     assert "needs no training" in str(train(model="centroid", epochs=None))
+
+
+def test_a_table_without_users_trains_taste_and_refuses_a_model_of_ids():
+    frame = random_triads(0).drop(columns="user")
+    dataset = puelvis.Dataset.from_frame(frame, random_vectors(len(frame)))
+    assert puelvis.train(dataset, track=False).explainer.explain("", "1")
+    with pytest.raises(InputError, match="names no users"):
+        train(dataset, model="elvis")

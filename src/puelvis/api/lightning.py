@@ -9,6 +9,7 @@ from puelvis.core.devices import check_precision
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Settings
 from puelvis.models.base import Scorer
+from puelvis.models.fitted import FittedScorer
 from puelvis.models.losses import Loss
 from puelvis.site.explainer import Explainer
 from puelvis.site.model.catalogue import assemble
@@ -52,8 +53,9 @@ class RankingModule(ScorerModule):
         elif not self.shape:
             raise InputError("Fit the module, or load it from a checkpoint, first.")
         self._build(data)
-        scorer = copy.deepcopy(self.scorer).float()
-        encoded = encode_as_saved(scorer, data.dataset.features, "cpu")
+        frozen = copy.deepcopy(self).float()
+        encoded = encode_as_saved(frozen.scorer, data.dataset.features, "cpu")
+        scorer = FittedScorer.of(frozen.scorer, frozen.weights())
         return Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
 
     def configure_callbacks(self) -> Any:

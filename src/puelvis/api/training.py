@@ -103,7 +103,9 @@ def train(
         return run_job(job, None, hooks=Hooks(folder, callbacks=callbacks))
 
     maker = ModelMaker(moderation, saves=bool(out))
-    result = run_job(job, store, tags=tags, hooks=Hooks(callbacks=callbacks), log_model=maker.log)
+    # Nobody serves `random`, and a catalogue would be nearly all of its run's size.
+    log_model = maker.log if register or job.settings.model != "random" else None
+    result = run_job(job, store, tags=tags, hooks=Hooks(callbacks=callbacks), log_model=log_model)
     if out or older:  # The older model is read now, while it is sure to be there.
         maker.model(result)
     if registry and register:

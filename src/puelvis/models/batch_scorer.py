@@ -101,7 +101,7 @@ class Histories:
         """Only the `seen` photos enter an item's mean, and only they are given one."""
         by_item, rows = Groups.by(item[seen], seen, int(item.max(initial=0)) + 1), as_numpy(encoded)
         means = np.zeros((len(by_item), rows.shape[1]), np.float32)
-        for number in np.flatnonzero(by_item.sizes):
+        for number in np.flatnonzero(by_item.sizes).tolist():
             means[number] = take_rows(rows, by_item[number]).sum(0)
         means /= by_item.sizes.clip(1).astype(np.float32)[:, None]
         _, review, review_sizes = np.unique(
@@ -210,4 +210,5 @@ class BatchScorer:
         photos, real = self.people.history.padded(users, None if self.scorer.reads_history else 0)
         index = np.where(users >= 0, self.people.index[users], -1)
         asked = None if items is None else self.asarray(items)
-        return self.histories.users(*map(self.asarray, (index, photos, real)), asked)
+        index, photos, real = map(self.asarray, (index, photos, real))
+        return self.histories.users(index, photos, real, asked)

@@ -1,7 +1,7 @@
 """A trained model as NumPy weights. It scores without torch, unless it is a plug-in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 LOSS_PREFIX = "loss."
 """Marks the weights of a loss with learnt parameters, which are saved with the model's."""
+_FEW_ROWS = 6
+"""So many products with a vector cost less than one with a matrix, for which BLAS copies both."""
 _FORMULAS = {
     MODELS["elvis"]: formulas.ElvisFormula,
     MODELS["mf-elvis"]: formulas.DotFormula,
@@ -42,6 +44,7 @@ class FittedScorer:
     """Under the names of the scorer's `state_dict`."""
     module: InitVar["Scorer | None"] = None
     """A plug-in that holds these weights already."""
+    _formula: Any = field(init=False, repr=False)
 
     def __post_init__(self, module: "Scorer | None") -> None:
         kind = _FORMULAS.get(MODELS.get(self.settings.model, self.settings.model))
@@ -68,10 +71,8 @@ class FittedScorer:
         module: Any = scorer
         weights = {n: as_numpy(tensor) for n, tensor in (weights or module.state_dict()).items()}
         plug_in = None if is_ours(type(module)) else module.cpu().eval()
-        return cls(module.settings, *module.built_for, weights, plug_in)
-
-    if TYPE_CHECKING:
-        _formula: Any = None
+        users, features = module.built_for
+        return cls(module.settings, users, features, weights, plug_in)
 
     @property
     def reads(self) -> Reads:
@@ -213,8 +214,12 @@ class _RaggedTransposed:
 
     def __rmatmul__(self, left: FloatArray) -> FloatArray:
         products = np.zeros((len(self._lists), left.shape[1], self._longest), np.float32)
-        for n, photos in enumerate(self._lists):
-            products[n, :, : len(photos)] = photos.dot(left[n % len(left)].T).T
+        each = left if len(left) > 1 else [left[0]] * len(products)
+        for rows, photos, out in zip(each, self._lists, products, strict=True):
+            if len(rows) <= _FEW_ROWS:
+                np.matmul(photos, rows[:, :, None], out=out[:, : len(photos), None])
+            else:
+                np.matmul(rows, photos.T, out=out[:, : len(photos)])
         return products
 
 

@@ -31,8 +31,8 @@ class Loss(nn.Module, PlugIn, ABC):
         nn.Module.__init__(loss)
         for name, part in inspect.getmembers_static(cls):
             if isinstance(part, nn.Parameter | nn.Module):
-                own = vars(loss)[name] = copy.deepcopy(part)  # No two runs may share it.
-                (loss._modules if isinstance(part, nn.Module) else loss._parameters)[name] = own
+                registry: Any = loss._modules if isinstance(part, nn.Module) else loss._parameters
+                vars(loss)[name] = registry[name] = copy.deepcopy(part)  # No two runs may share it.
         return loss
 
     def __init__(self, **settings: Any) -> None:

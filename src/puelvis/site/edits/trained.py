@@ -54,13 +54,15 @@ class ModelMaker:
     def _make(self, result: Result) -> SavedModel:
         """Give the scorer the dataset's photos as its catalogue, and the site's decisions."""
         assert result.fitted
-        dataset, (scorer, _, train, fold, encoded) = result.job.dataset, result.fitted
+        dataset, (scorer, weights, train, fold, encoded) = result.job.dataset, result.fitted
         free_memory(dataset)
         if encoded is None:
             device = device_for(result.job.hardware.accelerator)
             encoded = encode_as_saved(scorer, dataset.features, device)
         run_id, projection = result.run_id or "", self._moderation.projection
-        model = assemble(scorer.cpu(), encoded, train, dataset, fold, run_id, projection)
+        model = assemble(
+            FittedScorer.of(scorer, weights), encoded, train, dataset, fold, run_id, projection
+        )
         about = model.about | {"epochs": result.epochs, "trained_photos": len(train)}
         if not result.epochs and result.job.has_few_repeat_users:
             about["had_few_users"] = True
@@ -103,7 +105,7 @@ def _warm_start(older: SavedModel, job: Job) -> Job:
     )
     start = WarmStart(
         id=older.id,
-        weights=FittedScorer.of(older.scorer).weights,
+        weights=older.scorer.weights,
         users=older.users,
         # The first release did not note the number that validation chose.
         epochs=older.about.get("epochs", -(-job.settings.max_epochs // 2)),

@@ -12,8 +12,8 @@ from puelvis.models.batch_scorer import encode_all
 from puelvis.site.model import storage
 from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
-from puelvis.training.fit import fit
 from puelvis.training.resolve import resolve
+from puelvis.training.run import fit
 
 
 def triads(users, items, **columns):

@@ -152,7 +152,7 @@ def avoid(
     given = _listed(photos), _listed(keep), _listed(text)
     if not any(given) and soft is None:
         raise InputError("Give example photos or --text, or else --undo.")
-    sheet = sheet_path(optional_path(out), name)
+    sheet = sheet_path(optional_path(out), name, str(model))
     local = optional_path(weights)
     after = decisions.teach(model, "rule", name, *given, soft=soft, weights=local)[1]
     rule, found = after.record.rules[name], verdicts(after, name)

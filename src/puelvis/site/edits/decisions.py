@@ -1,6 +1,7 @@
 """Changes a saved model's decisions, in a folder or under a registered name."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -197,23 +198,17 @@ def _examples(
     """Return the keys of those in the catalogue, and the vectors of the other files."""
     places = find_photos(model, photos)[1]
     files = [as_path(photos[n]) for n in np.flatnonzero(places < 0).tolist()]
-    if unknown := [str(file) for file in files if not _is_file(file)]:
+    # pathlib's own test raises for an id that is too long for a file's name.
+    if unknown := [str(file) for file in files if not os.path.isfile(file)]:  # noqa: PTH113
         raise UnknownError(
             f"The model has no photo {some(unknown)}, nor is that a file. Nothing was changed."
         )
-    vectors = _encoded(model.encoder, weights, files).tolist() if files else []
+    vectors = _encode_files(model.encoder, weights, files).tolist() if files else []
     keys = model.catalogue["key"].to_numpy()[places[places >= 0]]
     return set(keys.tolist()), tuple(map(tuple, vectors))
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # An id may be too long for a file's name.
-        return False
-
-
-def _encoded(encoder: str | None, weights: Path | None, files: list[Path]) -> FloatArray:
+def _encode_files(encoder: str | None, weights: Path | None, files: list[Path]) -> FloatArray:
     from puelvis.encoders.encoder import encode_photos
 
     return encode_photos(encoder, weights, files)

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -43,12 +43,13 @@ def as_rows(matrix: FloatArray) -> FloatArray:
     return matrix.view(Halved) if matrix.dtype == np.float16 else matrix
 
 
-def write_rows(matrix: FloatArray, rows: IntArray, file: BinaryIO) -> None:
+def write_rows(matrix: FloatArray, rows: IntArray, path: Path) -> None:
     shape, plain = (len(rows), matrix.shape[1]), np.asarray(matrix)
     header = {"descr": plain.dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(file, header)
-    for span in spans(len(rows), CHUNK):
-        file.write(np.ascontiguousarray(plain[rows[span]]).data)
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for span in spans(len(rows), CHUNK):
+            file.write(np.ascontiguousarray(plain[rows[span]]).data)
 
 
 def can_hold(path: Path, matrix: FloatArray) -> bool:

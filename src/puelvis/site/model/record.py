@@ -344,10 +344,10 @@ class Record:
 
     # Storage
 
-    def to_bytes(self) -> bytes:
+    def write(self, path: Path) -> None:
         table = pd.concat(self.tables, names=["kind", "key"]).reset_index()
         table.attrs = {"format": FORMAT}
-        return table.to_parquet(index=False, compression="zstd", write_statistics=False)
+        table.to_parquet(path, index=False, compression="zstd", write_statistics=False)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,6 @@ from puelvis.site.model.model import Part, SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Line, Record, merged, next_segment
 
-Writer = Callable[[BinaryIO], object]
 _OF_THE_PROJECTION = ("content_width", "takes_root", "same_shot", "photos")
 
 
@@ -45,95 +44,109 @@ def save(model: SavedModel, folder: Path) -> str:
     """
     check_target(folder)
     with locked(folder):
-        replaced, generation = check_target(folder), folders.new_generation()
-        is_an_edit = replaced is not None and replaced["generation"] == model.id
-        stored = {n: p for n, p in model.stored.items() if is_an_edit and p.path.parent == folder}
+        generation = _Generation(model, folder, replaced=check_target(folder))
         try:
-            kept, writers, added = _plan(model, stored)
-            files = {name: (stored[name].path, stored[name].checksum) for name in kept}
-            for name, write in writers.items():
-                part, suffix = name.split(".")
-                path = _write(folder / f"{part.split('_')[0]}-{generation}.{suffix}", write)
-                files[part] = path, sha256(path)
-            manifest = _describe(model) | {
-                "generation": generation,
-                "replaces": format_1_generation(replaced),
-                "files": {part: path.name for part, (path, _) in files.items()},
-                "sha256": {part: checksum for part, (_, checksum) in files.items()},
-                "added": added,
-            }
-            text = json.dumps(manifest | {"checksum": digest(manifest)}, indent=1).encode()
-            scratch = _write(folder / f"manifest-{generation}.json", lambda file: file.write(text))
-            if replaced:  # rsync skips a file whose size and time, in seconds, are unchanged.
-                moment = max(time.time(), (folder / MANIFEST).stat().st_mtime + 1)
-                os.utime(scratch, (moment, moment))
-            scratch.replace(folder / MANIFEST)
+            generation.write()
         finally:
             folders.sweep(folder, check_target(folder))
-    return generation
+    return generation.name
 
 
-def _describe(model: SavedModel) -> dict[str, Any]:
-    space = {name: getattr(model.projection, name) for name in _OF_THE_PROJECTION}
-    return {
-        "format": FORMAT,
-        "written_by": __version__,
-        "settings": model.scorer.settings.model_dump(),
-        "features": model.features,
-        "encoder": model.encoder,
-        "about": model.about,
-        "policy": model.policy.model_dump(),
-        "stages": list(model.stages),
-        "space": space,
-    }
+class _Generation:
+    """The files of one save. An edit keeps those of the last save that still hold."""
 
+    def __init__(self, model: SavedModel, folder: Path, replaced: dict[str, Any] | None) -> None:
+        self.name = folders.new_generation()
+        self._model, self._folder, self._replaced = model, folder, replaced
+        is_an_edit = replaced is not None and replaced["generation"] == model.id
+        self._stored = {
+            name: part
+            for name, part in model.stored.items()
+            if is_an_edit and part.path.parent == folder
+        }
+        self._parts: dict[str, Part] = {}
 
-def _plan(
-    model: SavedModel, stored: Mapping[str, Part]
-) -> tuple[list[str], dict[str, Writer], dict[str, Any]]:
-    """Return the parts to keep and the files to write. Rows are added to the matrices at once."""
-    kept, writers, added = list[str](), dict[str, Writer](), dict[str, Any]()
-    arrays, projection = {"encoded": model.encoded}, None
-    if model.can_learn_rules:  # A stand-in and its embeddings are made anew by each load.
-        arrays["looks"], projection = model.embeddings, model.projection
-    topics = {name: [line] for name, line in model.topics.items()}
-    for name, value, write in [
-        ("weights.safetensors", model.scorer, partial(_write_weights, model)),
-        ("users.parquet", model.users, partial(_write_table, model.users.to_frame("user"))),
-        ("space.safetensors", projection, partial(_write_projection, model)),
-        ("learnt.safetensors", model.learnt or None, partial(_write_arrays, model.learnt)),
-        ("rules.safetensors", model.rules or None, partial(_write_lines, model.rules)),
-        ("topics.safetensors", model.topics or None, partial(_write_lines, topics)),
-    ]:
-        if (part := name.split(".")[0]) in stored and stored[part].value is value:
-            kept.append(part)
-        elif value is not None:
-            writers[name] = write
+    def write(self) -> None:
+        model = self._model
+        self._put("weights.safetensors", model.scorer, partial(_write_weights, model.encoded.dtype))
+        self._put(
+            "users.parquet", model.users, lambda ids, path: _write_table(ids.to_frame("user"), path)
+        )
+        self._put("learnt.safetensors", model.learnt or None, _write_arrays)
+        self._put("rules.safetensors", model.rules or None, _write_lines)
+        self._put("topics.safetensors", model.topics or None, _write_topics)
+        arrays = {"encoded": model.encoded}
+        if model.can_learn_rules:  # A stand-in and its embeddings are made anew by each load.
+            self._put("space.safetensors", model.projection, _write_projection)
+            arrays["looks"] = model.embeddings
+        self._put_catalogue(self._put_matrices(arrays))
+        self._put_record()
+        self._switch_manifest()
 
-    catalogue = model.catalogue
-    if all(
-        name in stored and matrices.can_hold(stored[name].path, arrays[name]) for name in arrays
-    ):
-        for name, matrix in arrays.items():
-            added[name] = matrices.append_rows(stored[name].path, matrix, len(stored[name].value))
-            kept.append(name)
-    else:
+    def _put_matrices(self, arrays: Mapping[str, FloatArray]) -> pd.DataFrame:
+        """Append the new rows where the files can take them. Return the catalogue that fits."""
+        catalogue, stored = self._model.catalogue, self._stored
+        if all(n in stored and matrices.can_hold(stored[n].path, arrays[n]) for n in arrays):
+            for name, matrix in arrays.items():
+                added = matrices.append_rows(stored[name].path, matrix, len(stored[name].value))
+                self._parts[name] = stored[name]._replace(added=added)
+            return catalogue
         # In the catalogue's order, an item is one slice, and no unlisted row is left.
-        rows, catalogue = catalogue["row"].to_numpy(), catalogue.assign(row=range(len(catalogue)))
-        writers |= {f"{n}.npy": partial(matrices.write_rows, arrays[n], rows) for n in arrays}
+        for name, matrix in arrays.items():
+            self._put(
+                f"{name}.npy", catalogue["row"].to_numpy(), partial(matrices.write_rows, matrix)
+            )
+        return catalogue.assign(row=range(len(catalogue)))
 
-    changes = changes_since(stored["catalogue"].value, catalogue) if "catalogue" in stored else None
-    if changes is None:
-        writers["catalogue.parquet"] = partial(_write_table, catalogue)
-    else:
-        kept.append("catalogue")
-        writers |= {"changes.parquet": partial(_write_table, changes)} if len(changes) else {}
+    def _put_catalogue(self, catalogue: pd.DataFrame) -> None:
+        stored = self._stored.get("catalogue")
+        if stored and (changes := changes_since(stored.value, catalogue)) is not None:
+            catalogue = stored.value
+            self._put("changes.parquet", changes if len(changes) else None, _write_table)
+        self._put("catalogue.parquet", catalogue, _write_table)
 
-    segments = _segments(stored)
-    count, segment = next_segment([stored[name].value for name in segments], model.record)
-    if segment:
-        writers[f"record_{count}.parquet"] = lambda file: file.write(segment.to_bytes())
-    return kept + segments[:count], writers, added
+    def _put_record(self) -> None:
+        stored = [self._stored[name].value for name in _segments(self._stored)]
+        kept, segment = next_segment(stored, self._model.record)
+        for number, each in enumerate([*stored[:kept], segment or None]):
+            self._put(f"record_{number}.parquet", each, Record.write)
+
+    def _put(self, file: str, value: Any, write: Callable[[Any, Path], object]) -> None:
+        """Keep the part's stored file if `value` was read from it, or else write a new one."""
+        part, suffix = file.split(".")
+        if part in self._stored and self._stored[part].value is value:
+            self._parts[part] = self._stored[part]
+        elif value is not None:
+            path = self._folder / f"{part.split('_')[0]}-{self.name}.{suffix}"
+            _write(path, partial(write, value))
+            self._parts[part] = Part(path, sha256(path), value)
+
+    def _switch_manifest(self) -> None:
+        model, parts, target = self._model, self._parts, self._folder / MANIFEST
+        space = {name: getattr(model.projection, name) for name in _OF_THE_PROJECTION}
+        manifest = {
+            "format": FORMAT,
+            "written_by": __version__,
+            "settings": model.scorer.settings.model_dump(),
+            "features": model.features,
+            "encoder": model.encoder,
+            "about": model.about,
+            "policy": model.policy.model_dump(),
+            "stages": list(model.stages),
+            "space": space if "space" in parts else None,
+            "generation": self.name,
+            "replaces": format_1_generation(self._replaced),
+            "files": {name: part.path.name for name, part in parts.items()},
+            "sha256": {name: part.checksum for name, part in parts.items()},
+            "added": {name: part.added for name, part in parts.items() if part.added},
+        }
+        text = json.dumps(manifest | {"checksum": digest(manifest)}, indent=1)
+        scratch = self._folder / f"manifest-{self.name}.json"
+        _write(scratch, lambda path: path.write_bytes(text.encode()))
+        if self._replaced:  # rsync skips a file whose size and time, in seconds, are unchanged.
+            moment = max(time.time(), target.stat().st_mtime + 1)
+            os.utime(scratch, (moment, moment))
+        scratch.replace(target)
 
 
 def _segments(parts: Mapping[str, object]) -> list[str]:
@@ -141,42 +154,47 @@ def _segments(parts: Mapping[str, object]) -> list[str]:
     return [f"record_{n}" for n in range(sum(name.startswith("record_") for name in parts))]
 
 
-def _write(path: Path, write: Writer) -> Path:
-    with path.open("xb") as file:
-        write(file)
-        file.flush()
+def _write(path: Path, write: Callable[[Path], object]) -> None:
+    path.touch(exist_ok=False)
+    mode = path.stat().st_mode
+    write(path)
+    path.chmod(mode)  # safetensors makes its files private.
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
     copy_owner(path.parent, path)
-    return path
 
 
-def _write_weights(model: SavedModel, file: BinaryIO) -> None:
-    weights = model.scorer.weights
-    halved = model.scorer.user_tables if model.encoded.dtype == np.float16 else []
-    _write_arrays({**weights, **{name: weights[name].astype(np.float16) for name in halved}}, file)
+def _write_weights(dtype: np.dtype, scorer: FittedScorer, path: Path) -> None:
+    """The tables of users have the precision of the encoded photos."""
+    tables = {name: scorer.weights[name].astype(dtype, copy=False) for name in scorer.user_tables}
+    _write_arrays({**scorer.weights, **tables}, path)
 
 
-def _write_projection(model: SavedModel, file: BinaryIO) -> None:
-    _write_arrays({"mean": model.projection.mean, "matrix": model.projection.matrix}, file)
+def _write_projection(projection: Projection, path: Path) -> None:
+    _write_arrays({"mean": projection.mean, "matrix": projection.matrix}, path)
 
 
-def _write_arrays(arrays: Mapping[str, np.ndarray], file: BinaryIO) -> None:
-    file.write(safetensors.numpy.save({n: np.asarray(a, order="C") for n, a in arrays.items()}))
+def _write_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    safetensors.numpy.save_file({n: np.asarray(a, order="C") for n, a in arrays.items()}, path)
 
 
-def _write_lines(lines: Mapping[str, Sequence[Line]], file: BinaryIO) -> None:
+def _write_lines(lines: Mapping[str, Sequence[Line]], path: Path) -> None:
     """Each line is a row: its direction, and then its threshold. Numbers keep the names' order."""
     arrays = {
         f"{number:06} {name}": np.array([np.append(*line) for line in lines[name]])
         for number, name in enumerate(lines)
     }
-    _write_arrays(arrays, file)
+    _write_arrays(arrays, path)
 
 
-def _write_table(table: pd.DataFrame, file: BinaryIO) -> None:
+def _write_topics(topics: Mapping[str, Line], path: Path) -> None:
+    _write_lines({name: [line] for name, line in topics.items()}, path)
+
+
+def _write_table(table: pd.DataFrame, path: Path) -> None:
     repeating = list(table.columns.intersection(["item", "folder", "flaw"]))
     table.to_parquet(
-        file, index=False, compression="zstd", use_dictionary=repeating, write_statistics=False
+        path, index=False, compression="zstd", use_dictionary=repeating, write_statistics=False
     )
 
 

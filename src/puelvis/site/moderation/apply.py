@@ -32,21 +32,20 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
     `items` are those whose photos the caller has changed.
     """
     items, earlier = pd.Series(dtype="str") if items is None else items, model.record
-    if not (changes := record.since(earlier)) and not len(items):
+    changes = record.since(earlier)
+    if not changes and not len(items):
         return model
     if changes.tables.keys() & {*_FORGETTING, "feedback", "fingerprint"}:
         record = record.erase_forgotten()
     record = _with_copies(model, record, changes, items)
     new = record.since(earlier).tables.keys()
+
     model = replace(model, record=record, policy=model.policy.but(show_if=record.conditions))
     if new & {*TAKEDOWNS}:
         model, emptied = _without_takedowns(model)
         items = pd.concat([items, emptied])
-    has_outdated_rows = len(model.encoded) > len(model.catalogue) or "changes" in model.stored
-    if new & _FORGETTING and has_outdated_rows:
-        # Any of those may be theirs. With no stored part to keep, a save leaves them out.
-        model = replace(model, stored={})
-
+    if new & _FORGETTING:
+        model = _without_users(model)
     if "rule" in new:
         rules = _lines("rule", model, record.rules, earlier.rules, model.rules)
         model = replace(model, rules=rules)
@@ -54,6 +53,7 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
         held = {name: (line,) for name, line in model.topics.items()}
         topics = _lines("topic", model, record.topics, earlier.topics, held)
         model = replace(model, topics={name: line for name, (line,) in topics.items()})
+
     before, keys = model.catalogue, model.catalogue["key"]
     catalogue = before.assign(
         allowed=~record.holds("rejected", keys) & (before["flaw"] != GONE),
@@ -63,7 +63,8 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
     model = replace(model, catalogue=catalogue)
 
     differs = (catalogue[_ELIGIBILITY] != before[_ELIGIBILITY]).any(axis=1)
-    if len(items := pd.concat([items, before["item"][differs]]).drop_duplicates()):
+    items = pd.concat([items, before["item"][differs]]).drop_duplicates()
+    if len(items):
         model = precompute(model, items)
     if "feedback" in new or (record.names("feedback") and new & _FORGETTING):
         return refit(model, record.feedback)
@@ -125,14 +126,21 @@ def _without_takedowns(model: SavedModel) -> tuple[SavedModel, pd.Series]:
     ]
     erased = record.decide("erased", theirs["key"], user_keys(theirs["author"]).astype(str))
     model = replace(model, record=erased)
-    if (has_row := record.forgets(model.users)).any():
+    left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
+    return replace(model, catalogue=left), catalogue["item"][gone]
+
+
+def _without_users(model: SavedModel) -> SavedModel:
+    """Erase the forgotten users' rows of the weights, and what the files still hold of them."""
+    if (has_row := model.record.forgets(model.users)).any():
         weights = dict(model.scorer.weights)
         for name in model.scorer.user_tables:
             weights[name] = np.where(has_row[:, None], 0, weights[name])
         scorer = replace(model.scorer, weights=weights)
         model = replace(model, scorer=scorer, users=model.users.mask(has_row))
-    left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
-    return replace(model, catalogue=left), catalogue["item"][gone]
+    # Any outdated row may be theirs. With no stored part to keep, a save leaves those out.
+    has_outdated_rows = len(model.encoded) > len(model.catalogue) or "changes" in model.stored
+    return replace(model, stored={}) if has_outdated_rows else model
 
 
 def _lines(

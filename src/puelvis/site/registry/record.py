@@ -83,7 +83,7 @@ class NamedRecord:
             return
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, name := f"{uuid.uuid4().hex}.parquet")
-            path.write_bytes(segment.to_bytes())
+            segment.write(path)
             self._files(run).log_artifact(str(path))
             self._client.set_tag(run.info.run_id, _SEGMENT + name, sha256(path))
         for name in names[kept:]:

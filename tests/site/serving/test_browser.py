@@ -15,6 +15,9 @@ from PIL import Image
 from playwright.sync_api import expect
 from servers import app_of, encode_by_colour, png, running, until
 from sites import model_of
+from starlette.applications import Starlette
+from starlette.responses import HTMLResponse
+from starlette.routing import Route
 
 import puelvis
 from puelvis import Explainer
@@ -27,6 +30,12 @@ pytestmark = pytest.mark.slow
 
 HOSTILE = "\"><b id=injected>'$x & #?%20"
 ITEMS = [HOSTILE, *(f"r{n:02}" for n in range(1, 70))]
+
+NAMES = [{"r40": "Casa Peña"}.get(item, item) for item in ITEMS]
+COVERS_IN_VIEW = """[...document.querySelectorAll(".card")].filter(card => {
+    const {top, bottom} = card.querySelector(".cover").getBoundingClientRect();
+    return (top + bottom) / 2 > 0 && (top + bottom) / 2 < innerHeight;
+}).map(card => [card.querySelector("h2").textContent, card.dataset.photo])"""
 
 
 def under_a_sub_path(app):
@@ -51,7 +60,9 @@ def site(tmp_path_factory):
     looks = 1.2 * rng.normal(size=(4, 32))[dish] + 0.5 * rng.normal(size=(40, 32))[user]
     vectors = (looks + 0.6 * rng.normal(size=looks.shape)).astype(np.float32)
     table = triads([f"u{n}" for n in user], [ITEMS[n] for n in item])
+    table["caption"] = HOSTILE + table["photo"]
     data = write_dataset(home / "data", table, vectors)
+    (data / "items.csv").write_text("item,name\nr40,Casa Peña\n", encoding="utf-8")
     for photo, kind in zip(table["photo"], dish, strict=True):
         Image.new("RGB", (64, 64), (60 * kind, 120, 90)).save(data / photo, "PNG")
     credits = table[["photo"]].assign(credit="Author of " + table["photo"], licence="CC BY 4.0")
@@ -82,7 +93,7 @@ def ask(tab, **values):
 
 
 def shows(tab, where, picks):
-    alts = f"[...document.querySelectorAll('{where} > img')].map(image => image.alt)"
+    alts = f"[...document.querySelectorAll('{where} > img')].map(image => image.dataset.photo)"
     wanted = [pick.photo for pick in picks]
     expect(tab.locator("#content")).to_have_attribute("aria-busy", "false")
     until(lambda: tab.evaluate(alts) == wanted)
@@ -117,6 +128,7 @@ def test_a_first_visit_leads_from_the_results_to_an_id_and_logs_the_click(tab, s
     card = tab.locator(".card").first
     expect(card).to_contain_text(f"by Author of {picks[0].photo}, CC BY 4.0")
     expect(card.locator("h2")).to_have_text(HOSTILE)
+    expect(card.locator("img")).to_have_attribute("alt", HOSTILE + picks[0].photo)
     width = has_loaded(card.locator("img"))
     expect(card.locator("img")).to_have_js_property("naturalHeight", width * 3 // 4)
 
@@ -130,8 +142,116 @@ def test_a_first_visit_leads_from_the_results_to_an_id_and_logs_the_click(tab, s
 
     tab.goto(f"{site.url}item?user=u1&item=r01")
     expect(tab.locator("#picks h2")).to_have_text("r01, for u1")
-    tab.get_by_role("link", name="API").click()
-    expect(tab.get_by_text("Explain Batch")).to_be_visible()
+
+
+def test_the_references_examples_work(tab, site):
+    tab.set_viewport_size({"width": 1200, "height": 900})
+    tab.goto(f"{site.url}docs")
+    tab.get_by_role("button", name="Authorize", exact=True).click()
+    tab.locator(".modal-ux input").fill("sesame")
+    with tab.expect_response("**/openapi.json*"):
+        tab.get_by_label("Apply credentials").click()
+    tab.locator(".close-modal").click()
+    for title in ("Explain Batch", "Explain With Own Photos"):
+        operation = tab.locator(".opblock", has_text=title)
+        operation.get_by_text(title).click()
+        operation.get_by_role("button", name="Try it out").click()
+        with tab.expect_response("**/picks/explain**") as answer:
+            operation.get_by_role("button", name="Execute").click()
+        assert answer.value.status == 200 and '"status":"ok"' in answer.value.text()
+
+
+def test_a_click_from_another_sites_page_counts(tab, site):
+    headers = {"Authorization": "Bearer sesame"}
+    impression = tab.request.get(f"{site.url}explain?item=r05", headers=headers).json()[
+        "impression"
+    ]
+    shop_app = Starlette(routes=[Route("/", HTMLResponse("<title>A shop</title>"))])
+    with running(shop_app) as shop:
+        tab.goto(shop.url)
+        tab.evaluate(
+            """([url, impression]) => navigator.sendBeacon(url, new Blob(
+                [JSON.stringify({impression, event: "click"})], {type: "application/json"}))""",
+            [f"{site.url}events", impression],
+        )
+        until(
+            lambda: (
+                impression
+                in set(
+                    read_log(site.log, ["impression", "clicked"]).query("clicked > 0")["impression"]
+                )
+            )
+        )
+
+
+def test_an_impression_is_a_cover_that_was_seen(tab, site):
+    def logged():
+        tab.wait_for_timeout(1500)  # For what must not come. The log is written twice a second.
+        return read_log(site.log).query("user == 'watcher'")
+
+    def on_screen():
+        return set(map(tuple, tab.evaluate(COVERS_IN_VIEW)))
+
+    def rows():
+        return sorted(logged()[["item", "photo"]].itertuples(False, None))
+
+    visit(tab, site, user="watcher", explore=0.5)
+    seen = until(on_screen)
+    until(lambda: rows() == sorted(seen))
+    assert len(seen) <= 6 and logged()["propensity"].max() < 1
+
+    tab.locator(".heart").first.evaluate("heart => heart.click()")
+    expect(tab.locator("#saved button")).to_have_count(1)
+    seen |= until(lambda: tab.wait_for_timeout(500) or on_screen())
+    puelvis.topic(site.model, site.table["photo"][:12].tolist(), name="Another")
+    expect(tab.locator("#topics")).to_contain_text("Another")
+    until(lambda: rows() == sorted(seen | on_screen()))
+
+    seen |= on_screen()
+    tab.locator(".card").last.scroll_into_view_if_needed()
+    until(lambda: rows() == sorted(seen | on_screen()))
+    assert 24 in set(logged()["position"]) and len(logged()) < 24
+
+
+def test_hearts_and_half_typed_text_stay(tab, site):
+    visit(tab, site, history=["r03", "r40"])
+    for link in ("Review", "Results", "Results", "One item", "Results"):
+        tab.get_by_role("link", name=link, exact=True).click()
+        expect(tab.locator("#content")).to_have_attribute("aria-busy", "false")
+    expect(tab.locator("#saved button")).to_have_text(["r03", "Casa Peña"])
+
+    tab.fill("#user", "u1")
+    tab.fill("#q", "casa pen")
+    puelvis.topic(site.model, site.table["photo"][12:24].tolist(), name="Later")
+    expect(tab.locator("#topics")).to_contain_text("Later")
+    expect(tab.locator("#content")).to_have_attribute("aria-busy", "false")
+    assert (tab.input_value("#user"), tab.input_value("#q")) == ("u1", "casa pen")
+    tab.get_by_role("option", name="Casa Peña").click()
+    expect(tab.locator("#picks h2")).to_have_text("Casa Peña, for you")
+    expect(tab.locator("#context")).to_contain_text("2 saved items")
+    ask(tab, item="r01")
+    expect(tab.locator("#picks h2")).to_have_text("r01, for you")
+    ask(tab, item="casa peña")
+    expect(tab.locator("#picks h2")).to_have_text("Casa Peña, for you")
+
+
+def test_a_picture_that_failed_is_tried_again(tab, site):
+    tab.route("**/photos/**", lambda route: route.abort())
+    visit(tab, site)
+    cover = tab.locator(".cover").first
+    expect(cover.locator("span.picture")).to_be_visible()
+    tab.unroute("**/photos/**")
+    assert has_loaded(cover.locator("img"))
+
+
+def test_a_rejected_upload_leaves_the_user_and_their_likes(tab, site, monkeypatch):
+    encode_by_colour(monkeypatch, site.vectors)
+    Path("notes.jpg").write_text("no photo")
+    explainer = visit(tab, site, "item", user="u1", item="r01", liked="p00005")
+    tab.set_input_files("#own", "notes.jpg")
+    assert says(tab, "Left out notes.jpg")
+    assert shows(tab, "#picks figure", explainer.explain("u1", "r01", 6, liked=["p00005"]))
+    assert tab.input_value("#user") == "u1"
 
 
 def test_hearts_change_the_other_cards_and_keep_the_focus(tab, site):
@@ -148,10 +268,10 @@ def test_hearts_change_the_other_cards_and_keep_the_focus(tab, site):
     assert shows(tab, ".cover", after)
     tab.go_back()
     assert shows(tab, ".cover", covers(tab, explainer, history=saved[:2]))
-    tab.get_by_label("All picks of r20").click()
+    tab.get_by_title("All picks of r20").click()
     expect(tab.locator("#picks")).to_contain_text("Personalised from 2 saved items.")
     tab.go_back()
-    expect(tab.get_by_label("All picks of r20")).to_be_in_viewport()
+    expect(tab.get_by_title("All picks of r20")).to_be_in_viewport()
 
 
 def test_the_search_box_takes_topics_and_items_and_always_offers_a_way_on(tab, site):
@@ -167,7 +287,7 @@ def test_the_search_box_takes_topics_and_items_and_always_offers_a_way_on(tab, s
     ask(tab, q="")
     for first in (24, 48):
         tab.get_by_role("button", name="Next").click()
-        expect(tab.locator(".card h2")).to_have_text(ITEMS[first : first + 24])
+        expect(tab.locator(".card h2")).to_have_text(NAMES[first : first + 24])
     expect(tab.get_by_role("button", name="Next")).to_be_disabled()
 
 
@@ -179,7 +299,7 @@ def test_items_are_suggested_listed_in_full_and_drawn_anew(tab, site):
     tab.click("#item")
     options = tab.locator("#item-list li")
     options.nth(49).scroll_into_view_if_needed()
-    expect(options.locator("span")).to_have_text(ITEMS)
+    expect(options.locator("span")).to_have_text(NAMES)
     for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
         tab.keyboard.press(key)
     heading = tab.locator("#picks h2")
@@ -309,3 +429,49 @@ def test_an_editor_chooses_by_key_and_tap_and_the_pages_command_learns(tab, site
     assert list(pd.read_parquet(command[3])[["winner", "loser"]].itertuples(False, None)) == made
     assert cli(*command[1:]).status == 0
     assert list(Explainer.load(site.model).model.record.feedback) == ["editors"]
+
+
+def test_an_editor_saves_and_undoes_only_what_they_meant(tab, site):
+    (site.model / "choices.parquet").unlink(missing_ok=True)
+    visit(tab, site, "review")
+
+    def saved(count):
+        expect(tab.locator("#count")).to_contain_text(f"{count} choice")
+        tab.wait_for_load_state("networkidle")
+        tab.wait_for_timeout(500)  # For what must not come.
+        return len(pd.read_parquet(site.model / "choices.parquet")) == count
+
+    on_screen(tab)
+    tab.dblclick("#left")
+    assert saved(1)
+    for _ in range(2):
+        on_screen(tab)
+        tab.keyboard.press("ArrowLeft")
+    assert saved(3)
+
+    skipped = on_screen(tab)
+    tab.keyboard.press("ArrowDown")
+    tab.keyboard.press("Backspace")
+    until(lambda: on_screen(tab) == skipped)
+    assert saved(3)
+
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    tab.route("**/undo", lose_the_answer, times=2)
+    tab.keyboard.press("Backspace")
+    for _ in range(2):
+        tab.get_by_role("button", name="Try again").click()
+    assert saved(2)
+    expect(tab.locator("#status")).to_be_hidden()
+
+
+def test_an_editor_goes_on_after_the_pictures_failed(tab, site):
+    tab.route("**/photos/**", lambda route: route.abort())
+    visit(tab, site, "review")
+    assert says(tab, "The photos cannot be loaded")
+    tab.unroute("**/photos/**")
+    tab.get_by_role("button", name="Try again").click()
+    item = site.table.set_index("photo")["item"][on_screen(tab)[0]]
+    expect(tab.locator("#asked")).to_contain_text(NAMES[ITEMS.index(item)])

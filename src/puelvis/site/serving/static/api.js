@@ -46,5 +46,14 @@ export async function draw(kind, current, most = Infinity) {
   return [...found, ...first].find(({ id }) => id !== current)?.id ?? current;
 }
 
-// A beacon is sent even while the click leaves the page.
-export const reportClick = (impression) => navigator.sendBeacon("events", JSON.stringify({ impression, event: "click" }));
+// An item, as the server lists it, goes by its name where it has one.
+export const nameOf = ({ id, name }) => name ?? id;
+
+const names = new Map();
+export async function itemName(id) {
+  if (!names.has(id)) {
+    const { found } = await find("item", { q: id, limit: 5 });
+    names.set(id, nameOf(found.find((item) => item.id === id) ?? { id }));
+  }
+  return names.get(id);
+}

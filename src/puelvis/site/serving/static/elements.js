@@ -11,11 +11,23 @@ export function element(tag, properties, ...children) {
 
 export const button = (text, onclick, properties = {}) => element("button", { type: "button", onclick, ...properties }, text);
 
-export function picture({ photo, url, crop }, width, properties = {}) {
+// A picture that fails gives way to its id, and is tried again after ever longer pauses.
+export function picture({ photo, url, crop, caption }, width, properties = {}) {
   const isOurs = url.startsWith("/");
   const src = isOurs ? `.${url}${url.includes("?") ? "&" : "?"}w=${devicePixelRatio > 1 ? 2 * width : width}` : url;
-  const image = element("img", { className: "picture", alt: photo, loading: "lazy", ...properties, src });
-  image.onerror ??= () => image.replaceWith(element("span", { className: "picture" }, photo));
+  const image = element("img", { className: "picture", alt: caption || "A customer's photo", loading: "lazy", ...properties, src });
+  const blank = element("span", { className: "picture" }, photo);
+  let pause = 500;
+  image.dataset.photo = photo;
+  image.onload = () => {
+    if (!blank.isConnected) return;
+    blank.replaceWith(image);
+    image.dispatchEvent(new Event("load")); // The first one did not reach the page.
+  };
+  image.onerror = () => {
+    image.replaceWith(blank);
+    setTimeout(() => blank.isConnected && Object.assign(image, { loading: "eager", src }), (pause *= 2));
+  };
   if (crop && !isOurs) {
     // A photo on another host comes whole, so the browser cuts it to the box.
     const [left, top, right, bottom] = crop;
@@ -46,7 +58,7 @@ export async function copy(text, pressed) {
 }
 
 // A list under a text field. A <datalist> would offer only what contains the field's present text.
-// `offer(text, offset)` gives {found: [{id, note}], total}, and `choose` gets one of those found.
+// `offer(text, offset)` gives {found: [{id, name, note}], total}, and `choose` gets one of those found.
 export function suggestions(input, offer, choose) {
   const list = element("ul", { id: `${input.id}-list`, className: "suggestions", role: "listbox", hidden: true, tabIndex: -1 });
   let shown = { text: "", found: [], total: 0 };
@@ -74,7 +86,7 @@ export function suggestions(input, offer, choose) {
     shown = { text, found: [...before, ...found], total };
     const option = (one, n) => {
       const properties = { id: `${list.id}-${before.length + n}`, role: "option", onclick: () => (close(), choose(one)) };
-      return element("li", properties, element("span", {}, one.id), element("small", {}, one.note ?? count(one.photos, "photo")));
+      return element("li", properties, element("span", {}, one.name ?? one.id), element("small", {}, one.note ?? count(one.photos, "photo")));
     };
     if (!before.length) list.replaceChildren();
     list.append(...found.map(option));

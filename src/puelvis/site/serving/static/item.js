@@ -1,19 +1,23 @@
 // One item: a user's picks beside a visitor's.
 
-import { draw, find, get, parameters, post } from "./api.js";
+import { draw, find, get, itemName, parameters, post } from "./api.js";
 import { $, button, copy, count, credited, element, heart, picture, suggestions } from "./elements.js";
-import { NO_PICK, changeUrl, didYouMean, inUrl, numberInUrl, say, showSlider, start, toggled } from "./shell.js";
+import { NO_PICK, changeUrl, didYouMean, fill, inUrl, numberInUrl, say, showSlider, start, toggled } from "./shell.js";
 import { prepare, survivors } from "./uploads.js";
 
-const SLIDERS = ["personal", "variety"];
+const SLIDERS = ["personal", "typical", "variety"];
 const notes = []; // What to say with the next answer.
 let uploads = [];
 let usedUploads = false;
+let beforeUploads = {}; // The user and their likes, which come back if no upload can be used.
 
 async function show(signal, health) {
   if (!inUrl().get("item")) await drawQuestion(signal);
   const question = questionInUrl(health.defaults);
-  const { user, item, k, variety, query, aspect } = question;
+  const { user, item, k, typical, variety, query, aspect } = question;
+  const name = await itemName(item);
+  signal.throwIfAborted();
+  fill($("#item"), name);
   const cover = inUrl().get("cover");
   const listed = await photosOf([...question.liked, cover].filter(Boolean), signal);
   question.liked = stillShown(question.liked, listed);
@@ -21,19 +25,19 @@ async function show(signal, health) {
   const images = mine.length ? mine.map(({ base64 }) => base64) : undefined;
   const answers = await Promise.all([
     post("explain", { ...question, images, log: false }, signal),
-    post("explain", { item, k, variety, query, aspect, log: false }, signal),
+    post("explain", { item, k, typical, variety, query, aspect, log: false }, signal),
     user && get("users/photos", { user, limit: 11 }, signal).catch(() => null),
   ]).catch((error) => error);
   signal.throwIfAborted();
-  if (answers.status === 404) return showUnknown(item);
+  if (answers.status === 404) return showUnknown(item, signal, health);
   if (images && [413, 422].includes(answers.status)) {
     uploads = survivors(uploads, answers, notes);
-    changeUrl({ uploads: uploads.length || "" }, "replaceState");
+    changeUrl(uploads.length ? { uploads: uploads.length } : { ...beforeUploads, uploads: "" }, "replaceState");
     return show(signal, health);
   }
   if (images && answers.status === 503) {
     notes.push(answers.message);
-    changeUrl({ uploads: "" }, "replaceState");
+    changeUrl({ ...beforeUploads, uploads: "" }, "replaceState");
     return show(signal, health);
   }
   if (answers instanceof Error) throw answers;
@@ -44,11 +48,11 @@ async function show(signal, health) {
   keepingFocus(() => {
     showCover(listed.get(cover), item);
     showTaste(user, own, mine, question.liked.map((photo) => listed.get(photo)));
-    showLists(question, answer, visitor, own, mine);
+    showLists({ ...question, name }, answer, visitor, own, mine);
   });
   say(...notes.splice(0), ...answer.warnings, ...unknown);
-  $("header a").href = `./?${parameters({ user: own && user, history: question.history, q: query, aspect })}`;
-  document.title = `${item}, for ${user || "a visitor"} · pu-elvis`;
+  $("header a").href = `./?${parameters({ user: own && user, history: question.history, q: query, aspect, typical })}`;
+  document.title = `${name}, for ${user || "a visitor"} · pu-elvis`;
 }
 
 // A user with many photos shows best what the model does.
@@ -64,7 +68,7 @@ function questionInUrl(defaults) {
   for (const name of ["query", "aspect"]) question[name] = url.get(name) ?? undefined;
   for (const name of ["k", ...SLIDERS]) question[name] = numberInUrl($(`#${name}`), notes);
   question.k ??= 6;
-  for (const name of ["user", "item", "k"]) $(`#${name}`).value = question[name];
+  for (const name of ["user", "k"]) fill($(`#${name}`), question[name]);
   for (const name of SLIDERS) showSlider($(`#${name}`), question[name] ?? defaults[name]);
   const context = [question.query && `“${question.query}”`, question.history.length && count(question.history.length, "saved item"), question.aspect && `the shape ${question.aspect}`];
   $("#context").hidden = !context.some(Boolean);
@@ -103,7 +107,13 @@ function uploadsInUse() {
   return usedUploads ? uploads : [];
 }
 
-async function showUnknown(item) {
+// What was typed may be an item's name.
+async function showUnknown(item, signal, health) {
+  const named = (await find("item", { q: item, limit: 2 }, signal)).found.filter(({ name }) => name?.toLowerCase() === item.toLowerCase());
+  if (named.length === 1 && named[0].id !== item) {
+    changeUrl({ item: named[0].id }, "replaceState");
+    return show(signal, health);
+  }
   const offered = await didYouMean("item", item, (id) => change({ item: id }));
   for (const part of ["#results", "#cover", "#taste"]) $(part).hidden = true;
   say(...offered, element("a", { href: `./?${parameters({ q: item })}` }, "or search the results page for it"));
@@ -155,9 +165,9 @@ function showTaste(user, own, mine, liked) {
   const upload = (one) => figure(one, 200, button("×", remove(one), { className: "corner", ariaLabel: `Remove ${one.photo}` }), one.photo);
   const more = own && own.total > own.photos.length ? ` (${own.photos.length} of ${own.total.toLocaleString("en")})` : "";
   const strips = [
-    ["#theirs", `${user}'s own photos${more}`, (own?.photos ?? []).map((one) => figure(one, 200, null, one.item))],
+    ["#theirs", `${user}'s own photos${more}`, (own?.photos ?? []).map((one) => figure(one, 200, null, one.item_name))],
     ["#uploaded", "Your photos", mine.map(upload)],
-    ["#liked", "Liked photos", liked.map((one) => figure(one, 200, like(one), one.item))],
+    ["#liked", "Liked photos", liked.map((one) => figure(one, 200, like(one), one.item_name))],
   ];
   for (const [id, title, figures] of strips) {
     $(id).hidden = !figures.length;
@@ -168,7 +178,7 @@ function showTaste(user, own, mine, liked) {
 }
 
 function showLists(question, answer, visitor, own, mine) {
-  const { user, item, liked, history, personal } = question;
+  const { user, name, liked, history, personal } = question;
   const used = [
     own?.total && personal !== 0 && `${user}'s ${count(own.total, "photo")}`,
     mine.length && personal !== 0 && `your ${count(mine.length, "photo")}`,
@@ -180,8 +190,8 @@ function showLists(question, answer, visitor, own, mine) {
   const basis = answer.personalised
     ? `Personalised from ${new Intl.ListFormat("en").format(used) || "what the model learnt"}.`
     : `Not personalised${personal === 0 ? ", since Personal is at 0" : ""}.`;
-  showList($("#picks"), `${item}, for ${user || "you"}`, `${basis} ${outcome}`, answer, liked, mine);
-  showList($("#visitor"), `${item}, for a visitor`, "What anyone without photos or likes sees.", visitor, liked, mine);
+  showList($("#picks"), `${name}, for ${user || "you"}`, `${basis} ${outcome}`, answer, liked, mine);
+  showList($("#visitor"), `${name}, for a visitor`, "What anyone without photos or likes sees.", visitor, liked, mine);
   $("#picks").hidden = !(user || mine.length || liked.length || history.length);
   $("#results").style.setProperty("--aspect", question.aspect?.replace(":", "/") ?? 1);
   $("#results").hidden = false;
@@ -208,18 +218,20 @@ function showList(section, title, basis, answer, liked, mine) {
 const change = start(show);
 // Likes and uploads belong to one person.
 const ofUser = (user) => (user === (inUrl().get("user") ?? "") ? {} : { user, liked: [], uploads: "" });
-const typed = () => ({ ...ofUser($("#user").value.trim()), item: $("#item").value.trim(), k: $("#k").value === "6" ? "" : $("#k").value });
+// The field shows the item's name, and the URL holds its id.
+const typedItem = ({ value, dataset }) => (value === dataset.filled ? inUrl().get("item") : value.trim());
+const typed = () => ({ ...ofUser($("#user").value.trim()), item: typedItem($("#item")), k: $("#k").value === "6" ? "" : $("#k").value });
 
 for (const kind of ["user", "item"]) {
   const choose = (id) => {
-    $(`#${kind}`).value = id;
+    Object.assign($(`#${kind}`), { value: id }).dataset.filled = "";
     change(typed());
   };
   suggestions($(`#${kind}`), (q, offset) => find(kind, { q, offset, limit: 50 }), ({ id }) => choose(id));
   $(`[data-draw=${kind}]`).onclick = () => draw(kind, inUrl().get(kind), kind === "user" ? 200 : Infinity).then(choose, () => change());
 }
 for (const name of SLIDERS) {
-  $(`#${name}`).oninput = ({ target }) => showSlider(target, target.value);
+  $(`#${name}`).oninput = ({ target }) => showSlider(target);
   $(`#${name}`).onchange = ({ target }) => change({ ...typed(), [name]: target.value });
 }
 $("#question").onsubmit = (event) => {
@@ -232,6 +244,7 @@ $("#own").onchange = async ({ target }) => {
   const added = await prepare([...target.files], kept.length, notes);
   target.value = "";
   if (added.length) uploads = [...kept, ...added];
+  beforeUploads = { user: inUrl().get("user"), liked: inUrl().getAll("liked") };
   // The photos stand alone: among a user's hundred, a few would change nothing.
   change(added.length ? { ...ofUser(""), uploads: uploads.length } : {});
 };

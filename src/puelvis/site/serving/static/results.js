@@ -1,44 +1,57 @@
 // The results page: one batch gives a cover for each card.
 
-import { draw, find, get, parameters, post, reportClick } from "./api.js";
+import { draw, find, get, itemName, nameOf, parameters, post } from "./api.js";
 import { $, button, copy, count, credited, element, heart, picture, suggestions } from "./elements.js";
-import { NO_PICK, changeUrl, didYouMean, inUrl, numberInUrl, say, showSlider, start, toggled } from "./shell.js";
+import { reportClick, watchCovers } from "./impressions.js";
+import { NO_PICK, changeUrl, didYouMean, fill, inUrl, numberInUrl, say, showSlider, start, toggled, visitorInUrl } from "./shell.js";
 
 const PER_PAGE = 24;
-const PAGE_VARIETY = 0.25;
+const SLIDERS = ["typical", "page_variety", "explore"];
+const DEFAULTS = { page_variety: 0.25, explore: 0 };
+const CLICK_PATIENCE = 1000;
+const seed = (sessionStorage.seed ??= Math.random().toString(36).slice(2)); // So that a reload explores the same photos.
 const cards = new Map(); // By item. A card is kept while its item stays, and so is the focus on it.
 
-async function show(signal) {
+async function show(signal, health) {
   const [url, notes] = [inUrl(), []];
   const [text, user, saved] = [url.get("q")?.trim() ?? "", url.get("user") ?? "", url.getAll("history")];
   const aspect = shapeInUrl(notes);
-  const variety = numberInUrl($("#page_variety"), notes) ?? PAGE_VARIETY;
-  showSlider($("#page_variety"), variety);
+  const dials = Object.fromEntries(SLIDERS.map((name) => [name, numberInUrl($(`#${name}`), notes) ?? DEFAULTS[name]]));
+  for (const name of SLIDERS) showSlider($(`#${name}`), dials[name] ?? health.defaults[name]);
   showHearts();
-  [$("#q").value, $("#user").value] = [text, user];
+  fill($("#q"), text);
+  fill($("#user"), user);
 
   const { topics, words } = await get("topics", {}, signal);
   const topic = topics.find((name) => name === text) ?? topics.find((name) => name.toLowerCase() === text.toLowerCase());
-  const query = topic ?? ((words && text) || undefined);
+  const query = topic ?? (words && text && !(await namesAnItem(text, signal)) ? text : undefined);
   showTopics(topics, topic, words);
   const { found, total, offset } = await itemsOfPage(query ? "" : text, signal);
   if (text && !query && !total) notes.push(...nothingFound(text, topics, found));
 
-  const question = { history: saved, query, aspect, page_variety: variety, fallback: true };
-  const pairs = found.map(({ id }) => ({ user, item: id }));
-  const [answer, isKnown] = await Promise.all([
-    pairs.length ? post("explain/batch", { k: 1, pairs, ...question }, signal) : { results: [], warnings: [] },
+  const pairs = found.map(({ id }, n) => ({ user, item: id, position: offset + n + 1 }));
+  const batch = { k: 1, pairs, history: saved, query, aspect, ...dials, seed: dials.explore ? seed : undefined, fallback: true, log: false };
+  const [answer, savedNames, isKnown] = await Promise.all([
+    pairs.length ? post("explain/batch", batch, signal) : { results: [], warnings: [] },
+    Promise.all(saved.map(itemName)),
     !user || get("users/photos", { user, limit: 1 }, signal).catch(() => null),
   ]);
   if (!isKnown) notes.push(...(await didYouMean("user", user, (id) => change({ user: id }))));
   signal.throwIfAborted();
 
-  const changed = showCards(answer.results, found, { user, history: saved, query, aspect });
+  const changed = showCards(answer.results, found, { user, history: saved, query, aspect, typical: dials.typical });
+  watchCovers(batch, answer.results.map(({ item, photos }) => ({ holder: cards.get(item).querySelector(".cover"), photo: photos[0]?.photo })));
   $("#cards").style.setProperty("--aspect", aspect.replace(":", "/"));
-  showSummary({ text, query, saved, changed, user: isKnown && user });
+  showSummary({ text, query, saved, savedNames, changed, user: isKnown && user });
   showPager(offset, found.length, total);
   say(...notes, ...answer.warnings);
   document.title = `${text ? `${text} · ` : ""}pu-elvis`;
+}
+
+// Where the model reads free words, only an item's whole name or id is taken for an item.
+async function namesAnItem(text, signal) {
+  const { found } = await find("item", { q: text, limit: 1 }, signal);
+  return found.some((item) => [item.id, nameOf(item)].some((name) => !name.localeCompare(text, "en", { sensitivity: "base" })));
 }
 
 function shapeInUrl(notes) {
@@ -86,20 +99,19 @@ function showTopics(topics, chosen, words) {
 function showCards(rows, items, context) {
   let changed = 0;
   const listed = rows.map((row, n) => {
-    const card = cards.get(row.item) ?? newCard(row.item);
+    const card = cards.get(row.item) ?? newCard(items[n]);
     const [pick] = row.photos;
     const link = card.querySelector("a.open");
     link.href = `item?${parameters({ item: row.item, ...context, cover: pick?.photo })}`;
-    link.onclick = link.onauxclick = ({ button }) => void (row.impression && button < 2 && reportClick(row.impression));
-    const cover = JSON.stringify([pick?.url, pick?.crop]);
-    if (card.dataset.cover !== cover) {
+    const cover = JSON.stringify([pick?.url, pick?.crop, pick?.caption]);
+    if (card.dataset.cover !== cover || !card.querySelector("img")) {
       changed += "photo" in card.dataset && card.dataset.photo !== (pick?.photo ?? "");
       Object.assign(card.dataset, { cover, photo: pick?.photo ?? "" });
       const blank = element("span", { className: "picture" }, NO_PICK[row.status]);
       card.querySelector(".cover").replaceChildren(pick ? picture(pick, 400, { loading: n < 8 ? "eager" : "lazy" }) : blank);
     }
     card.querySelector("small").textContent = count(items[n].photos, "photo");
-    card.querySelector(".about").replaceChildren(...(pick ? about(pick, context.query) : []));
+    card.querySelector(".about").replaceChildren(...(pick ? about(pick) : []));
     return card;
   });
   cards.clear();
@@ -110,16 +122,25 @@ function showCards(rows, items, context) {
   return changed;
 }
 
-function about(pick, query) {
-  const words = pick.match > 0.5 ? `${Math.round(100 * pick.match)}% match` : "No match";
-  const match = query && element("span", { className: "match" }, words);
+function about(pick) {
+  const match = pick.reasons.some(({ code }) => code === "query") && element("span", { className: "match" }, "Match");
   return [match, element("p", { className: "why" }, pick.why), credited(pick.credit)].filter(Boolean);
 }
 
 function newCard(item) {
-  const title = element("span", { className: "title" }, element("h2", {}, item), element("small"));
-  const link = element("a", { className: "open", ariaLabel: `All picks of ${item}` }, element("span", { className: "cover" }), title);
-  return element("li", { className: "card" }, link, heart(`Save ${item}`, () => change(toggled("history", item)), false), element("div", { className: "about" }));
+  const [name, cover] = [nameOf(item), element("span", { className: "cover" })];
+  const title = element("span", { className: "title" }, element("h2", { title: name }, name), element("small"));
+  const link = element("a", { className: "open", title: `All picks of ${name}` }, cover, title);
+  link.onauxclick = ({ button }) => void (button === 1 && reportClick(cover));
+  link.onclick = async (event) => {
+    const reported = reportClick(cover);
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return; // This page stays open.
+    event.preventDefault();
+    await Promise.race([reported, new Promise((resolve) => setTimeout(resolve, CLICK_PATIENCE))]);
+    location.assign(link.href);
+  };
+  const save = heart(`Save ${name}`, () => change(toggled("history", item.id)), false);
+  return element("li", { className: "card" }, link, save, element("div", { className: "about" }));
 }
 
 function showHearts() {
@@ -127,7 +148,7 @@ function showHearts() {
   for (const [item, card] of cards) card.querySelector(".heart").ariaPressed = saved.includes(item);
 }
 
-function showSummary({ text, query, saved, changed, user }) {
+function showSummary({ text, query, saved, savedNames, changed, user }) {
   const basis = [user && `${user}'s photos`, saved.length && count(saved.length, "saved item"), query && `“${query}”`].filter(Boolean);
   const chosen = basis.length ? `Covers chosen for ${new Intl.ListFormat("en").format(basis)}.` : "A visitor's covers. Save an item with its heart, and the other covers follow your taste.";
   const filter = text && !query ? `Items named like “${text}”. ` : "";
@@ -136,7 +157,7 @@ function showSummary({ text, query, saved, changed, user }) {
     $("#summary").focus();
     change(toggled("history", item));
   };
-  const chip = (item) => button(item, () => forget(item), { className: "chip saved", ariaLabel: `Forget ${item}` });
+  const chip = (item, n) => button(savedNames[n], () => forget(item), { className: "chip saved", ariaLabel: `Forget ${savedNames[n]}` });
   $("#saved").replaceChildren(...saved.map(chip));
 }
 
@@ -162,15 +183,17 @@ async function topicsAndItems(text, offset) {
 }
 
 const change = start(show);
-const search = (q) => change({ q, page: "" });
+const search = (q) => change({ q: ($("#q").value = q), page: "" });
 const onSubmit = (act) => (event) => (event.preventDefault(), act());
 
 $("#search").onsubmit = onSubmit(() => search($("#q").value.trim()));
 $("#person").onsubmit = onSubmit(() => change({ user: $("#user").value.trim() }));
 $("#draw").onclick = () => draw("user", inUrl().get("user"), 200).then((user) => change({ user }), () => change());
 $("#aspect").onchange = ({ target }) => change({ aspect: target.value });
-$("#page_variety").oninput = ({ target }) => showSlider(target, target.value);
-$("#page_variety").onchange = ({ target }) => change({ page_variety: target.value });
+for (const name of SLIDERS) {
+  $(`#${name}`).oninput = ({ target }) => showSlider(target);
+  $(`#${name}`).onchange = ({ target }) => change({ [name]: target.value });
+}
 $("#share").onclick = ({ target }) => copy(location.href, target);
-suggestions($("#q"), topicsAndItems, ({ id, note }) => (note ? search(id) : location.assign(`item?${parameters({ item: id, user: inUrl().get("user") })}`)));
-suggestions($("#user"), (q, offset) => find("user", { q, offset, limit: 50 }), ({ id }) => change({ user: id }));
+suggestions($("#q"), topicsAndItems, ({ id, note }) => (note ? search(id) : location.assign(`item?${parameters({ item: id, ...visitorInUrl() })}`)));
+suggestions($("#user"), (q, offset) => find("user", { q, offset, limit: 50 }), ({ id }) => change({ user: ($("#user").value = id) }));

@@ -1,7 +1,7 @@
 // What all pages share: messages, the token, and a question that lives in the URL, so that Back, a reload
 // and a shared link all bring it back.
 
-import { Refusal, find, get, parameters, token } from "./api.js";
+import { Refusal, find, get, nameOf, parameters, token } from "./api.js";
 import { $, button, element } from "./elements.js";
 
 export const NO_PICK = {
@@ -22,6 +22,9 @@ export function changeUrl(values, how = "pushState") {
   if (`${query}` !== `${inUrl()}`) history[how](null, "", query.size ? `?${query}` : location.pathname);
 }
 
+// Who is looking, and what they saved, goes along to every other page.
+export const visitorInUrl = () => ({ user: inUrl().get("user"), history: inUrl().getAll("history") });
+
 export function toggled(name, value) {
   const listed = inUrl().getAll(name);
   return { [name]: listed.includes(value) ? listed.filter((one) => one !== value) : [...listed, value] };
@@ -38,8 +41,13 @@ export function numberInUrl(input, notes) {
   return undefined;
 }
 
-export function showSlider(input, value) {
-  input.value = value;
+// A field is set only when its part of the question has changed, so that a redraw wipes no half-typed text.
+export function fill(input, value) {
+  if (input.dataset.filled !== `${value}`) input.value = input.dataset.filled = value;
+}
+
+export function showSlider(input, value = null) {
+  if (value !== null) fill(input, value);
   $(`output[for=${input.id}]`).value = Number(input.value).toFixed(2);
 }
 
@@ -53,9 +61,11 @@ export function say(...parts) {
 export async function didYouMean(kind, name, choose) {
   const near = (await find(kind, { q: name, limit: 5 })).found;
   const offered = near.length ? near : (await find(kind, { limit: 5 })).found;
-  const buttons = offered.map(({ id }) => button(id, () => choose(id)));
+  const buttons = offered.map((one) => button(nameOf(one), () => choose(one.id)));
   return [`There is no ${kind} “${name}”.`, near.length ? "Did you mean" : "Try", ...buttons];
 }
+
+export const tryAgain = (retry) => button("Try again", () => (say(), retry()));
 
 export function complain(error, retry) {
   if (error.status === 401) {
@@ -65,8 +75,8 @@ export function complain(error, retry) {
     $("#token").focus();
     return say(token.get() && "That token is wrong.");
   }
-  if (error instanceof Refusal && error.message) return say(error.message, error.status >= 500 && button("Try again", retry));
-  return say("The server does not answer.", button("Try again", retry));
+  if (error instanceof Refusal && error.message) return say(error.message, error.status >= 500 && tryAgain(retry));
+  return say("The server does not answer.", tryAgain(retry));
 }
 
 // Runs a page. `show(signal, health)` asks the question in the URL and draws its answer.
@@ -80,6 +90,7 @@ export function start(show) {
     asking.abort(); // A late answer must not appear under a newer question.
     const { signal } = (asking = new AbortController());
     $("#content").ariaBusy = true;
+    for (const link of document.querySelectorAll("header a")) link.search = parameters(visitorInUrl());
     try {
       health = await get("health", {}, signal);
       $("#synthetic").hidden = !health.synthetic;

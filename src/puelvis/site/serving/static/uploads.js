@@ -38,7 +38,7 @@ async function encoded(photo, blob) {
     const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
     reader.readAsDataURL(blob);
   });
-  return { photo, url, base64: url.slice(url.indexOf(",") + 1) };
+  return { photo, caption: photo, url, base64: url.slice(url.indexOf(",") + 1) };
 }
 
 // Returns the uploads that are worth sending again after a refusal, and adds a note on the others.

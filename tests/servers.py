@@ -6,7 +6,6 @@ import re
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import urllib3
@@ -17,7 +16,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from puelvis.core.network import listen
 from puelvis.io.images import open_image
-from puelvis.site.serving import explain
 from puelvis.site.serving.app import create_app
 from puelvis.site.serving.options import ServerOptions
 from puelvis.site.serving.server import uvicorn_config
@@ -59,7 +57,7 @@ def encode_by_colour(monkeypatch, vectors):
     def encode(name, weights, photos, names):
         return np.stack([vectors[open_image(photo, 32).getpixel((0, 0))[0]] for photo in photos])
 
-    monkeypatch.setattr(explain, "encode_photos", encode)
+    monkeypatch.setattr("puelvis.encoders.encoder.encode_photos", encode)
 
 
 def ask(url, body=None, method=None, **headers):
@@ -84,9 +82,9 @@ def sample(text, name, **labels):
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
-def app_of(model, source_problem=lambda: None, **options):
+def app_of(model, **options):
     """The options are the keywords of `puelvis.serve`."""
-    return create_app(ServerOptions(str(model), **options), Path(model), source_problem)
+    return create_app(ServerOptions(str(model), **options))
 
 
 def client_of(model, url="http://localhost", **options):

@@ -9,10 +9,12 @@ from typing import Annotated
 
 from puelvis.api.command import Flag
 from puelvis.core.errors import InputError
+from puelvis.core.network import host_name, is_loopback
 from puelvis.io.files import as_path, optional_path
 from puelvis.site.serving.options import ServerOptions
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+")
+_HOST = re.compile(r"\*|[\w.:-]+", re.ASCII)
 
 
 def serve(
@@ -27,13 +29,14 @@ def serve(
     log: str | PathLike[str] | None = None,
     log_days: float | None = None,
     allow_origin: str | Sequence[str] = (),
+    allow_host: str | Sequence[str] = (),
     choices: str | PathLike[str] | None = None,
 ) -> None:
     """Serve picks over HTTP until a signal comes, and follow the model whenever it changes.
 
     Args:
         model: A saved model's folder, or a `models:/` address.
-        host: The address to listen on.
+        host: The address to listen on. Any but this machine's own needs `token` or `allow_host`.
         port: The port to listen on.
         workers: Processes, which share one copy of the model. From Python, several need
             `if __name__ == "__main__":`.
@@ -43,6 +46,8 @@ def serve(
         log: The folder in which to record each first pick and each click.
         log_days: Delete what is older than this from the log.
         allow_origin: Sites whose pages may call the server, such as "https://shop.example".
+        allow_host: Serve other machines without a token, under these host names or * for any.
+            Whoever reaches the port can then list every user and their photos.
         choices: Where /review keeps the editors' choices (.parquet). By default in the model's
             folder, or under mlruns/ for a registered model.
     """
@@ -54,7 +59,11 @@ def serve(
         raise InputError(f"--photos {photos} is not a folder.")
     if log_days is not None and not (log and log_days > 0):
         raise InputError("--log-days must be above 0, and needs --log.")
-    origins = [allow_origin] if isinstance(allow_origin, str) else allow_origin
+    if not (token or allow_host or is_loopback(host)):
+        raise InputError(
+            f"At {host or 'every address'}, anyone could list every user and their photos. Set "
+            "PUELVIS_TOKEN, or on a network that you trust, give the server's name as --allow-host."
+        )
     options = ServerOptions(
         model=str(model),
         host=host,
@@ -65,12 +74,23 @@ def serve(
         weights=optional_path(weights),
         log=optional_path(log),
         log_days=log_days,
-        allow_origin=tuple(map(_origin, origins)),
+        allow_origin=tuple(map(_origin, _as_list(allow_origin))),
+        allow_host=tuple(map(_host, _as_list(allow_host))),
         choices=optional_path(choices),
     )
     if options.log:
         _check_log(options.log)
     run(options)
+
+
+def _as_list(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
+
+
+def _host(given: str) -> str:
+    if not _HOST.fullmatch(name := host_name(given)) or "/" in given:
+        raise InputError(f"--allow-host {given}: give a name such as covers.example, or * for any.")
+    return name
 
 
 def _origin(given: str) -> str:

@@ -39,6 +39,17 @@ def test_the_document_is_valid_and_lists_every_route_and_refusal(served, saved_m
     assert "HTTPValidationError" not in str(paths)
 
 
+def test_the_examples_work_and_name_an_item_only_to_the_tokens_holder(saved_models):
+    client = client_of(saved_models("taste"), token="sesame")
+    to_anyone = client.get("/openapi.json").text
+    client.headers["Authorization"] = "Bearer sesame"
+    paths = client.get("/openapi.json").json()["paths"]
+    for path in ("/events", "/explain/batch", "/explain"):
+        body = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        assert client.post(path, json=body).status_code == 200
+    assert body["item"] not in to_anyone
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("path", "method"), OPERATIONS)
 def test_schemathesis_finds_no_fault(served, city, path, method):

@@ -4,12 +4,12 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet
 import pytest
-from servers import client_of
+from servers import client_of, until
 from sites import saved_site, site
 
 import puelvis
 from puelvis import InputError
-from puelvis.site.serving.choices import Choices, default_path
+from puelvis.site.edits.choices import Choices, default_path
 
 SAMPLE = Path(__file__).with_name("choices-1.parquet")
 TOKEN = {"Authorization": "Bearer sesame"}
@@ -63,6 +63,19 @@ def test_a_choice_is_between_two_shown_photos_of_one_item():
         choice = {"id": "x", "winner": "p00000", "loser": loser}
         assert client.post("/review/choose", json=choice).status_code == status
     assert not default_path(str(model)).exists()
+
+
+def test_a_server_erases_a_forgotten_users_photos_from_choices_that_nobody_else_knows_of():
+    model, path = saved_site(), Path("elsewhere/choices.parquet")
+    with client_of(model, choices=path) as client:
+        made = [choose(client, number) for number in range(6)]
+        index = puelvis.Explainer.load(model).index
+        user = index.find(made[0]["winner"]).author
+        theirs = set(index.photos_of(user))
+        kept = [one["id"] for one in made if not theirs & {one["winner"], one["loser"]}]
+        puelvis.forget_user(model, [user])
+        until(lambda: pd.read_parquet(path)["id"].tolist() == kept)
+    assert kept
 
 
 def test_workers_lose_none_of_each_others_choices():

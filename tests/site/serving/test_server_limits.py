@@ -237,7 +237,7 @@ def test_work_stops_when_its_client_leaves(server, pair, crawling):
 def test_nothing_waits_for_a_hub_that_hangs(server, pair, city, monkeypatch):
     hub_answers = threading.Event()
     monkeypatch.setattr(Explainer, "encoder", FAST)
-    monkeypatch.setattr(waiting, "cached_path", lambda *_: Path("nowhere"))
+    monkeypatch.setattr(type(RESNET18), "cached", lambda *_: None)
     monkeypatch.setattr(waiting, "_fetches", {})
     monkeypatch.setattr(type(RESNET18), "download", lambda *_: hub_answers.wait(120))
     question = pair | {"images": [base64_of(png())]}
@@ -261,7 +261,7 @@ def test_large_pictures_are_decoded_one_at_a_time(server, pair, city, monkeypatc
     def upload(image):
         return ask(f"{server.url}explain", pair | {"images": [base64_of(image)]}).status
 
-    monkeypatch.setattr(explain, "encode_photos", encode)
+    monkeypatch.setattr("puelvis.encoders.encoder.encode_photos", encode)
     with ThreadPoolExecutor(3) as threads:
         statuses = threads.map(upload, [large] * 3)
         until(lambda: len(server.server_state.tasks) == 3 and decoding)
@@ -290,7 +290,7 @@ def test_workers_map_one_model_add_up_their_metrics_and_end(start, saved_models,
 
     def workers():
         children = psutil.Process(server.popen.pid).children()
-        return [c for c in children if any("model/encoded" in m.path for m in c.memory_maps())]
+        return [c for c in children if any("/encoded" in m.path for m in c.memory_maps())]
 
     until(lambda: len(workers()) == 2)
     for paused in workers():  # So that each of the two answers some.

@@ -9,12 +9,14 @@ import pytest
 from builders import random_triads, save_model, write_dataset
 from fastapi.testclient import TestClient
 from PIL import ExifTags, Image
-from servers import app_of, base64_of, client_of, encode_by_colour, png, sample, until
+from servers import app_of, ask, base64_of, client_of, encode_by_colour, png, sample, started, until
 
-from puelvis import Explainer
+import puelvis
+from puelvis import Explainer, InputError
 from puelvis.data.folder import load_dataset
 from puelvis.site.edits import decisions as edits
-from puelvis.site.serving import explain, limits, schemas
+from puelvis.site.serving import explain, limits, pictures, schemas
+from puelvis.site.serving.server import uvicorn_config
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,7 @@ def client(saved_models):
 @pytest.fixture(scope="module")
 def guarded(saved_models):
     app = app_of(saved_models("taste"), token="sesame", allow_origin=["https://shop.example"])
-    return TestClient(app, follow_redirects=False)
+    return TestClient(app, "http://localhost", follow_redirects=False)
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +54,13 @@ def test_explain_matches_the_library_and_its_urls_serve(client, pair, explainer,
     picks = explainer.explain(**pair, k=2)
     schemas.Explanation(**answer)
     assert (answer["personalised"], answer["status"], answer["warnings"]) == (True, "ok", [])
-    assert [(p["photo"], p["score"], p["why"], p["reason"]) for p in answer["photos"]] == [
-        (p.photo, p.score, p.why, p.reason) for p in picks
-    ]
-    for key, photo in (("url", picks[0].photo), ("reason_url", picks[0].reason)):
-        image = client.get(answer["photos"][0][key])
+    for name in ("photo", "score", "why", "reasons", "reason", "caption"):
+        assert [p[name] for p in answer["photos"]] == [getattr(p, name) for p in picks]
+    liked = picks[0].photo
+    twin = client.get("/explain", params={"item": pair["item"], "liked": liked}).json()["photos"]
+    twin = next(p for p in twin if p["reason"])
+    for url, photo in ((answer["photos"][0]["url"], liked), (twin["reason_url"], twin["reason"])):
+        image = client.get(url)
         assert picture(image).tobytes() == Image.open(city_folder / photo).convert("RGB").tobytes()
         assert image.headers["content-type"] == "image/png"
         assert image.headers["cache-control"].startswith("max-age=60")
@@ -139,13 +143,14 @@ def test_slices_and_threads_give_the_same_answers(seconds, client, pair, city, m
 
 
 def test_a_visitor_may_bring_vectors_or_images(client, pair, city, monkeypatch):
-    question = {"item": pair["item"], "vectors": city.features[:1].tolist()}
+    own = city.features[(city.triads()["item"] == pair["item"]).to_numpy().nonzero()[0][:1]]
+    question = {"item": pair["item"], "k": 100, "vectors": own.tolist()}
     answer = client.post("/explain", json=question).json()
-    first = answer["photos"][0]
-    assert (answer["personalised"], first["reason"], first["reason_url"]) == (True, "given:0", None)
+    reasons = {(pick["reason"], pick["reason_url"]) for pick in answer["photos"]}
+    assert (answer["personalised"], reasons - {(None, None)}) == (True, {("given:0", None)})
 
-    encode_by_colour(monkeypatch, city.features[:1])
-    question = {"item": pair["item"], "images": [base64_of(png())]}
+    encode_by_colour(monkeypatch, own)
+    question = {"item": pair["item"], "k": 100, "images": [base64_of(png())]}
     assert client.post("/explain", json=question).json()["photos"] == answer["photos"]
     question["images"].append(base64_of(b"notes"))
     assert "Cannot read image 1" in client.post("/explain", json=question).json()["detail"]
@@ -264,7 +269,9 @@ def test_items_and_users_can_be_found(site):
         answer = client.get(f"/{kind}", params=query).json()
         return [entry["id"] for entry in answer[kind]], answer["total"]
 
-    assert client.get("/items?limit=1").json()["items"] == [{"id": "carrot cake", "photos": 30}]
+    assert client.get("/items?limit=1").json()["items"] == [
+        {"id": "carrot cake", "name": "carrot cake", "photos": 30}
+    ]
     assert found("items", q="Cake ") == (["cake", "carrot cake"], 2)
     assert found("items", offset=1, limit=1) == (["cake"], 3)
     assert len(found("items", random=True)[0]) == 3
@@ -316,6 +323,107 @@ def test_an_unchanged_photo_is_not_sent_again(site):
     assert statuses == [304, 200]
 
 
+def test_a_picture_is_drawn_once_and_still_follows_its_file_and_a_takedown(site, monkeypatch):
+    drawn, draw, url = [], pictures.render, "/photos/scan.tif?w=50"
+    monkeypatch.setattr(pictures, "render", lambda *a, **k: drawn.append(a) or draw(*a, **k))
+    with client_of(site) as client:
+
+        def take_down(photo):
+            before = client.get("/health").json()["generation"]
+            edits.remove_photos(site, [photo])
+            until(lambda: client.get("/health").json()["generation"] != before)
+
+        first = client.get(url)
+        take_down("p00050")
+        assert {client.get(url).content for _ in range(3)} == {first.content}
+        assert len(drawn) == 1
+
+        Image.new("RGB", (100, 100), "blue").save("site/scan.tif")
+        second = client.get(url, headers={"If-None-Match": first.headers["etag"]})
+        assert picture(second).size == (50, 50)
+
+        take_down("scan.tif")
+        for headers in ({}, {"If-None-Match": second.headers["etag"]}):
+            refusal = client.get(url, headers=headers)
+            assert (refusal.status_code, refusal.headers["cache-control"]) == (404, "no-store")
+
+
+def test_a_picture_is_webp_where_that_is_accepted(site):
+    client, tags = client_of(site), {}
+    for accepted, kind in [
+        ("image/avif,image/webp,*/*;q=0.8", "WEBP"),
+        ("*/*", "JPEG"),
+        ("image/webp;q=0, */*", "JPEG"),
+        ("image/webp;q=0.5", "WEBP"),
+    ]:
+        response = client.get("/photos/scan.tif?w=50", headers={"Accept": accepted})
+        assert (picture(response).format, response.headers["vary"]) == (kind, "Accept")
+        assert response.headers["content-type"] == f"image/{kind.lower()}"
+        tags[response.headers["etag"]] = kind
+    assert len(tags) == 2
+
+
+def test_only_a_picture_may_be_stored(client, guarded, pair):
+    answers = [
+        *map(client.get, ["/", "/static/page.css", "/health", "/users", "/metrics", "/nowhere"]),
+        client.get("/explain", params=pair),
+        client.post("/explain/batch", json={}),
+        guarded.get("/users"),
+        guarded.get("/health/"),
+    ]
+    assert {answer.headers["cache-control"] for answer in answers} == {"no-store"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "answered"),
+    [
+        ({"Host": "localhost:8000"}, "plain named"),
+        ({"Host": "[::1]:8000"}, "plain named"),
+        ({"Host": "127.0.0.1", "X-Forwarded-For": "::1"}, "plain named"),
+        ({"Host": "Covers.Example.:443"}, "named"),
+        ({"Host": "192.0.2.7:8000"}, "named"),
+        ({"Host": "127.0.0.1", "X-Forwarded-For": "192.0.2.7, 127.0.0.1"}, "named"),
+        ({"Host": "127.0.0.1", "X-Forwarded-Host": "other.example"}, ""),
+        ({"Host": "localhost.other.example"}, ""),
+        ({"Host": "127.0.0.1.other.example"}, ""),
+    ],
+)
+def test_without_a_token_only_the_servers_own_names_are_answered(headers, answered, hosts):
+    found = {name: client.get("/users", headers=headers) for name, client in hosts.items()}
+    assert {name for name in found if found[name].is_success} == {*answered.split(), "any", "token"}
+    assert all("--allow-host" in answer.text for answer in found.values() if not answer.is_success)
+
+
+@pytest.fixture(scope="module")
+def hosts(saved_models):
+    options = {
+        "plain": {},
+        "named": {"allow_host": ("covers.example",)},
+        "any": {"allow_host": ("*",)},
+        "token": {"token": "sesame"},
+    }
+    clients = {name: client_of(saved_models("taste"), **options[name]) for name in options}
+    clients["token"].headers["Authorization"] = "Bearer sesame"
+    return clients
+
+
+def test_a_public_address_needs_a_token_or_a_name(monkeypatch):
+    started = []
+    monkeypatch.setattr("puelvis.site.serving.server.run", started.append)  # No port is opened.
+    for host in ("0.0.0.0", "::", "", "192.0.2.7", "covers.example"):
+        with pytest.raises(InputError, match="PUELVIS_TOKEN"):
+            puelvis.serve("model", host=host, token="")
+    assert not started
+    puelvis.serve("model", host="0.0.0.0", token="sesame")
+    puelvis.serve("model", host="0.0.0.0", allow_host="Covers.example:8000")
+    puelvis.serve("model", host="::1")
+    assert [options.allow_host for options in started] == [(), ("covers.example",), ()]
+
+
+def test_uvicorn_is_told_of_the_workers_since_windows_must_share_their_socket():
+    assert uvicorn_config(dict, workers=3).workers == 3
+
+
 def test_a_closing_slash_is_redirected_without_leaving_a_sub_path(guarded):
     for path in ("health", "docs", "explain/batch"):
         there = guarded.get(f"/{path}/?a=%20b").headers["location"]
@@ -331,7 +439,7 @@ def test_only_the_named_sites_may_ask_and_any_may_report_a_click(guarded):
         return response.is_success and response.headers["access-control-allow-origin"]
 
     assert [allowed("/explain/batch", origin) for origin in (shop, other)] == [shop, False]
-    assert (allowed("/events", other), allowed("/review/choices", shop)) == ("*", False)
+    assert (allowed("/events", other), allowed("/review/choices", shop)) == (other, False)
     refusal = client.get("/explain", headers={"Origin": shop})
     assert (refusal.status_code, refusal.headers["access-control-allow-origin"]) == (401, shop)
 
@@ -361,6 +469,7 @@ def test_only_the_servers_own_page_may_write_a_review(token, headers, status, cl
     [
         (["--allow-origin", "shop.example"], "https://shop.example"),
         (["--allow-origin", "https://shop.example/page"], "without a path"),
+        (["--allow-host", "https://covers.example/"], "such as covers.example"),
         (["--log-days", 30], "needs --log"),
         (["--log", __file__], "Cannot write --log"),
     ],
@@ -412,6 +521,19 @@ def test_a_failed_reload_shows_in_health_while_the_old_model_goes_on(site):
         until(lambda: client.get("/health").json()["status"] == "ok")
 
 
+@pytest.mark.slow
+def test_a_server_outlives_a_copy_over_its_folder(start, saved_models, pair):
+    model = Path(shutil.copytree(saved_models("taste"), "model"))
+    _, url = started(start, model)
+    before = ask(f"{url}explain", pair).json()["photos"]
+    for file in model.iterdir():  # As `cp` leaves each file for a moment.
+        file.write_bytes(b"")
+    until(lambda: ask(f"{url}health").json()["status"] == "stale")
+    assert ask(f"{url}explain", pair).json()["photos"] == before
+    shutil.copytree(saved_models("taste"), model, dirs_exist_ok=True)
+    until(lambda: ask(f"{url}health").json()["status"] == "ok")
+
+
 @pytest.mark.parametrize("name", ["taste", "elvis", "edited", "random"])
 def test_a_model_of_the_first_release_is_served(name):
     with tarfile.open(Path(__file__).parents[2] / "stored/formats-1-wide.tar.xz") as stored:
@@ -421,7 +543,7 @@ def test_a_model_of_the_first_release_is_served(name):
     pair = {"user": explainer.index.users[0], "item": explainer.index.items[0]}
     answer = schemas.Explanation(**client.get("/explain", params=pair).json())
     assert [p.photo for p in answer.photos] == [p.photo for p in explainer.explain(**pair)] != []
-    assert client.get("/health").json()["defaults"] == {"personal": 1, "variety": 0}
+    assert client.get("/health").json()["defaults"].items() >= {("personal", 1), ("variety", 0)}
 
 
 def test_metrics_count_what_was_asked(site):

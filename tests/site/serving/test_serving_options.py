@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from builders import random_triads, save_model, write_dataset
-from fastapi.testclient import TestClient
 from PIL import Image
 from pydantic import Field
 from servers import app_of, ask, client_of, running, until
@@ -20,13 +19,14 @@ from puelvis.api.edit import remove_photo, topic, update
 from puelvis.core.config import Config
 from puelvis.data.folder import load_dataset
 from puelvis.site.model import storage
-from puelvis.site.picks.options import Picking
-from puelvis.site.picks.signals.query import Queries
+from puelvis.site.picks.query import Queries
+from puelvis.site.picks.stages import Picking
 from puelvis.site.serving import explain, limits
 from puelvis.site.serving.reading import request_schemas
 
 OPTIONS = {
     "personal": 0.9,
+    "typical": 0.3,
     "variety": 0.1,
     "exclude": ["p00001", "p00002"],
     "among": ["p00003", "p00004", "p00005"],
@@ -86,6 +86,54 @@ def test_every_option_reaches_the_library_on_every_route(model):
     assert client.get("/topics").json() == {"topics": ["sweet"], "words": False}
 
 
+def test_an_unknown_query_costs_a_batch_no_cover(model):
+    client = client_of(model)
+
+    def batch(*queries, **options):
+        pairs = [{"item": "4", "query": query} for query in queries]
+        return client.post("/explain/batch", json={"pairs": pairs, **options}).json()
+
+    def covers(answer):
+        return [(row["photos"][0]["photo"], row["photos"][0]["match"]) for row in answer["results"]]
+
+    usual, sweet = covers(batch(None, "sweet"))
+    assert usual[1] is None and sweet[1] is not None
+    for answer in (
+        batch("sour", "sweet"),
+        batch("sour", None, query="sweet"),
+        batch(None, "sweet", query="sour"),
+    ):
+        assert covers(answer) == [usual, sweet]
+        assert ["'sour'" in warning for warning in answer["warnings"]] == [True]
+
+
+def test_a_pair_says_for_itself_whether_it_is_logged(model):
+    pairs = [{"item": "1", "log": log} for log in (True, False, None)]
+    for log in (True, False):
+        answer = client_of(model).post("/explain/batch", json={"pairs": pairs, "log": log}).json()
+        assert [bool(row["impression"]) for row in answer["results"]] == [True, False, log]
+
+
+def test_names_and_captions_are_served_and_found():
+    table = random_triads(0, photos=30, items=3).drop(columns="user")
+    folder = write_dataset("site", table.assign(caption="Of " + table["photo"]))
+    (folder / "items.csv").write_text("item,name\n0,Casa Peña\n1,Bar 2\n", encoding="utf-8")
+    client = client_of(save_model(load_dataset(folder), "taste", Path("model")))
+
+    def found(text):
+        return [
+            (i["id"], i["name"]) for i in client.get("/items", params={"q": text}).json()["items"]
+        ]
+
+    assert found("PENA") == found("Casa Pema") == [("0", "Casa Peña")]
+    assert found("2") == [("2", "2"), ("1", "Bar 2")]
+    pick = client.get("/explain?item=0").json()["photos"][0]
+    (listed,) = client.get("/photos", params={"photo": pick["photo"]}).json()["photos"]
+    assert pick["caption"] == listed["caption"] == f"Of {pick['photo']}"
+    assert listed["item_name"] == "Casa Peña"
+    assert client.get("/users").json()["users"] == []
+
+
 def test_a_new_option_needs_no_edit_of_the_server():
     class Declared(Picking, Config):
         moods: list[int] = Field([], json_schema_extra={"max_items": 2})
@@ -117,7 +165,8 @@ def test_slices_keep_each_users_page_together(model, monkeypatch):
 
 @pytest.mark.parametrize("token", [None, "sesame"])
 def test_a_crop_keeps_the_subject(model, token):
-    client = TestClient(app_of(model, token=token), headers={"Authorization": "Bearer sesame"})
+    client = client_of(model, token=token)
+    client.headers["Authorization"] = "Bearer sesame"
     whole, square = (
         client.get(f"/explain?item=1{shape}").json()["photos"][0] for shape in ("", "&aspect=1:1")
     )
@@ -176,6 +225,7 @@ def test_new_words_hold_up_no_other_request(model, monkeypatch):
         return sweet
 
     monkeypatch.setattr(Queries, "prepare", prepare)
+    monkeypatch.setattr(Queries, "check", lambda *_: None)
     monkeypatch.setattr(Queries, "is_ready", lambda _, query: query == "sweet" or done.is_set())
     with running(app_of(model)) as server, ThreadPoolExecutor(4) as threads:
         url = f"{server.url}explain?item=1"
@@ -187,15 +237,6 @@ def test_new_words_hold_up_no_other_request(model, monkeypatch):
         assert (others, len(encoding)) == ([200] * 3, 1)
         done.set()
         assert [search.status for search in searches] == [200] * 4
-
-
-def test_health_is_stale_while_the_source_has_a_problem(model):
-    problems = ["No space left on device."]
-    client = client_of(model, source_problem=lambda: problems[-1])
-    health = client.get("/health").json()
-    assert (health["status"], health["problem"]) == ("stale", problems[0])
-    problems.append("")
-    assert client.get("/health").json()["status"] == "ok"
 
 
 def test_serving_writes_nothing_into_the_models_folder(model):

@@ -1,15 +1,15 @@
 """Puts the app together: its routes, its pages, and how it refuses a request."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
@@ -18,42 +18,52 @@ from puelvis.core.errors import InputError, UnknownError
 from puelvis.core.repeat import repeated
 from puelvis.core.version import __version__
 from puelvis.encoders.weights import WeightsUnavailable
+from puelvis.site.edits.choices import Choices, default_path
+from puelvis.site.model.record import Record
 from puelvis.site.serving import explain, pictures, review, schemas, search
 from puelvis.site.serving.admission import Admission
 from puelvis.site.serving.impressions import Impressions
 from puelvis.site.serving.live import LiveModel
 from puelvis.site.serving.metrics import Metrics
-from puelvis.site.serving.middleware import CrossOrigin, Middleware
+from puelvis.site.serving.middleware import CrossOrigin, Middleware, has_token
 from puelvis.site.serving.options import ServerOptions
 from puelvis.site.serving.reading import describe_errors
-from puelvis.site.serving.schemas import openapi_document, refusals
+from puelvis.site.serving.schemas import openapi_document, refusals, with_examples
 from puelvis.site.serving.state import AppState
 
 _STATIC = Path(__file__).with_name("static")
-_PAGES = {"/": "index.html", "/item": "item.html", "/review": "review.html"}
+_PAGES = {"/": "index.html", "/item": "item.html", "/review": "review.html", "/docs": "docs.html"}
 _PAGE_HEADERS = {
     # A photo may be a URL on any host. Nothing else comes from outside, and no site may frame us.
     "Content-Security-Policy": "default-src 'self'; img-src * blob: data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",
 }
 _REFRESH_SECONDS = 0.1
 _CLIENT_LEFT = 499
 """Nobody reads this status, but /metrics counts it, as nginx does."""
 
 
-def create_app(
-    options: ServerOptions, folder: Path, source_problem: Callable[[], str | None] = lambda: None
-) -> FastAPI:
-    """Serve the folder, which is `options.model` itself or the local copy of a registered model."""
-    live, admission = LiveModel(options, folder, source_problem), Admission()
+def create_app(options: ServerOptions, shared: Path | None = None) -> FastAPI:
+    """`shared` is a scratch folder that all of a server's workers are given."""
+    live, admission = LiveModel(options, shared), Admission()
     metrics = Metrics(live)
     impressions = Impressions(live, metrics, options.token, options.log, options.log_days)
-    state = AppState(options, live, admission, impressions, metrics)
+    choices = Choices(options.choices or default_path(options.model))
+    state = AppState(options, live, admission, impressions, metrics, choices)
+
+    @lru_cache(maxsize=1)
+    def erase_forgotten_choices(record: Record) -> bool:
+        """`forget-user` may have run on another machine, which cannot reach this file."""
+        choices.forget(record)
+        return True
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with repeated(live.refresh, _REFRESH_SECONDS), state.impressions.kept():
+        with (
+            repeated(live.follow, _REFRESH_SECONDS),
+            repeated(lambda: erase_forgotten_choices(live.current.model.record)),
+            impressions.kept(),
+        ):
             yield
 
     app = FastAPI(
@@ -68,12 +78,13 @@ def create_app(
     for subject in (explain, pictures, search, review):
         subject.add_routes(app, state)
     _add_health(app, state)
-    _add_pages(app, openapi_document(app, has_token=bool(options.token)))
+    _add_pages(app, state)
     paths = {route.path for route in app.routes if isinstance(route, Route)}
-    app.add_middleware(Middleware, paths, options.token, admission, metrics)
+    app.add_middleware(Middleware, paths, options, admission, metrics)
     app.add_middleware(CrossOrigin, options.allow_origin)
     for error in (InputError, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(error, _refuse)
+    app.state.live = live
     return app
 
 
@@ -104,7 +115,7 @@ def _add_health(app: FastAPI, state: AppState) -> None:
 
 
 class _Scripts(StaticFiles):
-    """Browsers must ask again each time, or an upgrade would mix old scripts with new ones."""
+    """The pages lie here too, so they get the same headers."""
 
     def file_response(self, *arguments: Any, **keywords: Any) -> Response:
         response = super().file_response(*arguments, **keywords)
@@ -112,8 +123,10 @@ class _Scripts(StaticFiles):
         return response
 
 
-def _add_pages(app: FastAPI, document: dict[str, Any]) -> None:
+def _add_pages(app: FastAPI, state: AppState) -> None:
     """They name every address from their own, so that a proxy may serve them under a sub-path."""
+    token = state.options.token
+    document = openapi_document(app, has_token=bool(token))
 
     async def page(request: Request) -> FileResponse:
         return FileResponse(_STATIC / _PAGES[request.scope["route"].path], headers=_PAGE_HEADERS)
@@ -122,19 +135,10 @@ def _add_pages(app: FastAPI, document: dict[str, Any]) -> None:
         app.add_api_route(path, page, include_in_schema=False)
 
     @app.get("/openapi.json", include_in_schema=False)
-    async def spec() -> JSONResponse:
-        return JSONResponse(document)
-
-    @app.get("/docs", include_in_schema=False)
-    async def docs() -> HTMLResponse:
-        return get_swagger_ui_html(
-            openapi_url="openapi.json",
-            title="pu-elvis API",
-            swagger_js_url="docs/swagger-ui-bundle.js",
-            swagger_css_url="docs/swagger-ui.css",
-            swagger_favicon_url="data:,",
-            swagger_ui_parameters={"validatorUrl": None},
-        )
+    async def spec(request: Request) -> JSONResponse:
+        may_know = not token or has_token(request.scope, token)
+        item = state.live.current.items.most_photographed() if may_know else None
+        return JSONResponse(with_examples(document, item or "an item's id"))
 
     app.mount("/static", _Scripts(directory=_STATIC))
     app.mount("/docs", StaticFiles(packages=[("fastapi_offline", "static")]))

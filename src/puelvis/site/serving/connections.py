@@ -19,6 +19,7 @@ _SEND_BUFFER = 2**17
 """By default the kernel buffers megabytes, and a slow reader then seems to make no progress."""
 _REFUSAL = (
     "HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n"
+    "cache-control: no-store\r\n"
     f"content-length: {len(limits.HEAD_TOO_LONG)}\r\n\r\n{limits.HEAD_TOO_LONG}"
 ).encode()
 

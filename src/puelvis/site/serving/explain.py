@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, UnknownError, some
-from puelvis.encoders.encoder import encode_photos
+from puelvis.encoders.words import knows_words
 from puelvis.io.images import UnreadablePhoto, pixels_to_decode
 from puelvis.site.explainer import Pick
 from puelvis.site.feedback.log import Impression
@@ -31,6 +31,7 @@ from puelvis.site.serving.waiting import await_weights
 
 SLICE_SECONDS = 0.05
 _ENCODERS_SIDE = 512
+_MAX_QUERY_WARNINGS = 5
 _NAME_PHOTOS = ("liked", "among")
 Row = dict[str, Any]
 
@@ -157,6 +158,18 @@ class Call:
         self._all_options = [own for _, _, own in self.pairs if own]
         if self.options:
             self._all_options.append(self.options)
+        self._query_problems = self._drop_unusable_queries()
+
+    def _drop_unusable_queries(self) -> list[str]:
+        """Return what is wrong with each. Their pairs get their usual covers."""
+        explainer, problems = self.served.explainer, []
+        for options in self._all_options:
+            if options.get("query") and (problem := explainer.words.problem(options["query"])):
+                if "pairs" not in self._asked and not knows_words(explainer.encoder):
+                    raise InputError(problem)  # An unknown topic, and no other pair to spare.
+                problems.append(problem[:1000])
+                options["query"] = ""
+        return list(dict.fromkeys(problems))[:_MAX_QUERY_WARNINGS]
 
     async def answer(self) -> list[Row]:
         """Return a `schemas.BatchRow` for each pair."""
@@ -168,13 +181,23 @@ class Call:
                 await take_turn()
             rows = self._rows(self.pairs)
         self._state.metrics.count_pairs([(row["status"], row["personalised"]) for row in rows])
-        if self._asked.get("log") is not False and "is_head" not in self._request.scope:
-            shown, impressions = [row for row in rows if row["photos"]], self._state.impressions
+        shown = [
+            row
+            for row, is_logged in zip(rows, self._is_logged(), strict=True)
+            if is_logged and row["photos"]
+        ]
+        if shown and "is_head" not in self._request.scope:
+            impressions = self._state.impressions
             for row, name in zip(shown, impressions.new_ids(len(shown)), strict=True):
                 row["impression"] = name
             if impressions.log:
                 self._log(rows)
         return rows
+
+    def _is_logged(self) -> list[bool]:
+        default = self._asked.get("log") is not False
+        owns = [pair.get("log") for pair in self._asked.get("pairs", [self._asked])]
+        return [default if own is None else own for own in owns]
 
     def _new_queries(self) -> set[str]:
         queries = {options["query"] for options in self._all_options if options.get("query")}
@@ -276,11 +299,11 @@ class Call:
     def warnings(self) -> list[str]:
         """Name what the call's lists hold and the model does not."""
         if not self.options:
-            return []
+            return self._query_problems
         index, lists = self.served.index, self.options
         history = [getattr(entry, "item", entry) for entry in lists.get("history", ())]
         checks = [(name, "photo", lists.get(name, ()), index.photo_number) for name in _NAME_PHOTOS]
-        return [
+        return self._query_problems + [
             f"Ignored {some(unknown)} in {name}: the model has no such {kind}."
             for name, kind, ids, number in [
                 *checks,
@@ -316,7 +339,9 @@ def _describe_pick(served: Served, pick: Pick, aspect: str | None) -> dict[str, 
         "score": pick.score,
         "url": served.url(photo, aspect),
         "credit": served.credit(photo),
+        "caption": pick.caption,
         "why": pick.why,
+        "reasons": pick.reasons,
         "reason": reason,
         "reason_url": reason_url,
         "reason_credit": reason_credit,
@@ -335,6 +360,8 @@ def _json_response(body: dict[str, Any]) -> Response:
 async def _encode_uploads(
     state: AppState, encoder: str | None, images: Sequence[bytes]
 ) -> FloatArray:
+    from puelvis.encoders.encoder import encode_photos  # Slow to import, and seldom needed.
+
     admission, vectors = state.admission, []
     sizes = await admission.files.run(partial(_count_pixels, images))
     await admission.weights.run(partial(await_weights, encoder, state.options.weights))

@@ -1,26 +1,24 @@
 """The model that is being served, swapped for a newer one without a pause."""
 
-from __future__ import annotations
-
 import hmac
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import brief
 from puelvis.data.credits import Credit, credits_in
+from puelvis.data.triads import is_placeholder
 from puelvis.io.images import is_url, photo_file
+from puelvis.site.edits.sources import Follower
 from puelvis.site.explainer import Explainer
-from puelvis.site.model import storage
-from puelvis.site.model.folder import read_manifest
 from puelvis.site.model.model import SavedModel
 from puelvis.site.serving.options import ServerOptions
 from puelvis.site.serving.reading import request_schemas
@@ -32,46 +30,12 @@ _COMPARED = 5000
 """A misspelling is compared with this many ids, since each comparison is slow."""
 
 
-class LiveModel:
-    def __init__(
-        self, options: ServerOptions, folder: Path, source_problem: Callable[[], str | None]
-    ) -> None:
-        """`source_problem` says why the folder is not being kept current, if it is a copy."""
-        self._options, self._folder, self._source_problem = options, folder, source_problem
-        self.current = Served(storage.load(folder), options)
-        self.current.warm_up_options()
-        self.current.warn_of_missing_files()
-        self._failure: str | None = None
-
-    @property
-    def problem(self) -> str | None:
-        """Why a newer model may exist than the one being served."""
-        return self._failure or self._source_problem() or None
-
-    def refresh(self) -> bool:
-        """Load a replaced model, and changed credits. While that fails, the old model goes on."""
-        try:
-            if read_manifest(self._folder)["generation"] != self.current.model.id:
-                model = storage.load(self._folder, earlier=self.current.model)
-                self.current = Served(model, self._options)
-                log.info(f"Now serving generation {model.id}.")
-                self.current.warm_up_options()  # Afterwards, so that it delays no takedown.
-            self.current.read_credits()
-            self._failure = None
-        except Exception as error:  # A plug-in's code runs here, and may raise anything.
-            is_new, self._failure = brief(error) != self._failure, brief(error)
-            if is_new:
-                log.warning(f"Still serving the last good model: {self._failure}")
-        return self._failure is None
-
-
 class Served:
     """One generation of the model. A request uses a single one from start to end."""
 
     def __init__(self, model: SavedModel, options: ServerOptions) -> None:
         self._key, moved_to = (options.token or "").encode(), options.photos
-        self.explainer = Explainer(model)
-        self.explainer.words.weights = options.weights
+        self.explainer = Explainer(model, weights=options.weights)
         self.schemas = request_schemas(self.explainer.options)
         self.model, self.index = model, self.explainer.index
         self.identity = {
@@ -81,7 +45,8 @@ class Served:
             "version": model.about.get("version"),
         }
         catalogue, shown = model.catalogue, self.index.is_shown
-        self.items, self.users = Names(catalogue["item"], shown), Names(catalogue["author"], shown)
+        self.items = Names(catalogue["item"], shown, self.index.item_names)
+        self.users = Names(catalogue["author"], shown, {})
         self.item_sizes = [*self.index.by_item.sizes.tolist(), 0]
         """By an item's number, which for an unknown one is -1."""
         self.addresses: dict[str, str] = _addresses(catalogue)
@@ -109,6 +74,19 @@ class Served:
     def credit(self, photo: str) -> dict[str, str] | None:
         found = self._credits.get(photo)
         return _credit_fields(found) if found else None
+
+    def describe(self, photo: str, aspect: str | None = None) -> dict[str, Any]:
+        """Return a `schemas.Listed` for a photo of the catalogue."""
+        listing = self.index.find(photo)
+        assert listing
+        return {
+            "photo": photo,
+            "url": self.url(photo, aspect),
+            "credit": self.credit(photo),
+            "caption": listing.caption,
+            "item": listing.item,
+            "item_name": self.index.item_name(listing.item),
+        }
 
     def url(self, photo: str, aspect: str | None = None) -> str:
         """With an aspect it leads to the crop, unless the photo lies on another host."""
@@ -158,6 +136,26 @@ class Served:
         )
 
 
+class LiveModel(Follower[Served]):
+    def __init__(self, options: ServerOptions, shared: Path | None) -> None:
+        """Workers that are given the same `shared` folder map one copy of the large arrays."""
+        super().__init__(
+            options.model, partial(Served, options=options), served=True, shared=shared
+        )
+        self.current.warm_up_options()
+        self.current.warn_of_missing_files()
+
+    def follow(self) -> bool:
+        """Load a changed model and changed credits. While that fails, the old model goes on."""
+        before = self.current
+        self.refresh()
+        if self.current is not before:
+            log.info(f"Now serving generation {self.current.model.id}.")
+            self.current.warm_up_options()  # After the swap, so that it delays no takedown.
+        self.current.read_credits()
+        return True  # The follower spaces its own retries, and a repair should show at once.
+
+
 def _addresses(catalogue: pd.DataFrame) -> dict[str, str]:
     apart = catalogue.loc[catalogue["address"] != "", ["photo", "address"]]
     return dict(zip(apart["photo"].tolist(), apart["address"].tolist(), strict=True))
@@ -174,36 +172,50 @@ def _credit_fields(found: Credit) -> dict[str, str]:
 
 
 class Names:
-    """Finds users or items by a part of their id."""
+    """Finds users or items by a part of their id or name, whatever its case and accents."""
 
-    def __init__(self, owners: pd.Series, is_shown: BoolArray | None) -> None:
+    def __init__(
+        self, owners: pd.Series, is_shown: BoolArray | None, names: Mapping[str, str]
+    ) -> None:
         """`owners` holds each photo's user, or its item. Hidden photos do not count."""
-        self._owners, self._is_shown = owners, is_shown
+        self._owners, self._is_shown, self._names = owners, is_shown, names
 
     @cached_property
     def _table(self) -> pd.DataFrame:
         """Those with the most photos come first."""
         owners = self._owners if self._is_shown is None else self._owners[self._is_shown]
         photos = owners.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        return pd.DataFrame({"photos": photos, "lower": photos.index.str.lower()})
+        photos = photos[[not is_placeholder(one) for one in photos.index]]
+        ids = pd.Series(photos.index, photos.index, dtype="str")
+        names = ids.map(lambda one: self._names.get(one, one)).astype("str")
+        return pd.DataFrame({"photos": photos, "id": _fold(ids), "name": _fold(names)})
+
+    def most_photographed(self) -> str | None:
+        return next(iter(self._table.index), None)
 
     def find(
         self, text: str, limit: int, offset: int = 0, *, at_random: bool = False
     ) -> tuple[pd.Series, int]:
-        """Return some ids that hold the text, with their counts of photos, and how many do.
+        """Return some matching ids with their counts of photos, and how many match in all.
 
-        Where none does, the ids are those that are spelt most like it.
+        Where none does, the ids are those whose names are spelt most like it.
         """
-        table, text = self._table, text.strip().lower()
-        found = table[table["lower"].str.contains(text, regex=False)]
+        table, text = self._table, text.strip()
+        folded = _fold(pd.Series([text]))[0]
+        in_id, in_name = (table[key].str.contains(folded, regex=False) for key in ("id", "name"))
+        found = table[in_id | in_name]
         if found.empty:
-            near = get_close_matches(text, table["lower"].iloc[:_COMPARED].tolist(), limit)
-            places = table["lower"].map({name: n for n, name in enumerate(near)}).dropna()
+            near = get_close_matches(folded, table["name"].iloc[:_COMPARED].tolist(), limit)
+            places = table["name"].map({name: n for n, name in enumerate(near)}).dropna()
             return table["photos"][places.sort_values(kind="stable").index[offset:limit]], 0
         if at_random:
             # By the square root, or one large item would come up nearly every time.
             draws = np.random.default_rng().exponential(size=len(found)) / np.sqrt(found["photos"])
             return found["photos"].iloc[np.argsort(draws.to_numpy())[:limit]], len(found)
-        is_exact = found["lower"] == text
-        ordered = pd.concat([found[is_exact], found[~is_exact]])["photos"]
-        return ordered.iloc[offset : offset + limit], len(found)
+        is_exact = (found["id"] == folded) | (found["name"] == folded)
+        order = np.lexsort([~is_exact, found.index != text])
+        return found["photos"].iloc[order[offset : offset + limit]], len(found)
+
+
+def _fold(texts: pd.Series) -> pd.Series:
+    return texts.str.normalize("NFKD").str.replace("[\u0300-\u036f]", "", regex=True).str.casefold()

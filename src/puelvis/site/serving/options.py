@@ -18,4 +18,5 @@ class ServerOptions:
     log: Path | None = None
     log_days: float | None = None
     allow_origin: tuple[str, ...] = ()
+    allow_host: tuple[str, ...] = ()
     choices: Path | None = None

@@ -110,18 +110,18 @@ def request_schemas(declared: type[Config]) -> RequestSchemas:
         name: _optional(f.annotation, f.description, *f.metadata, **_at_most(most.get(name)))
         for name, f in declared.model_fields.items()
     }
-    pair = _PAIR | _K | options
+    pair = _PAIR | _K | options | _LOG
     pairs = _list(
         _object("Pair", pair),
         limits.MAX_PAIRS,
-        "A pair's own user, k and options take the place of the batch's.",
+        "A pair's own user, k, log and options take the place of the batch's.",
     )
     return RequestSchemas(
         options=frozenset(options),
         lists=frozenset(most),
-        names=frozenset(pair | _LOG),
-        query=TypeAdapter(_object("Query", pair | _LOG)),
-        question=TypeAdapter(_object("Question", pair | _LOG | _UPLOADS)),
+        names=frozenset(pair),
+        query=TypeAdapter(_object("Query", pair)),
+        question=TypeAdapter(_object("Question", pair | _UPLOADS)),
         batch=TypeAdapter(_object("Batch", {"pairs": pairs} | _USER | _K | options | _LOG)),
     )
 

@@ -10,7 +10,6 @@ from puelvis.core.errors import InputError, UnknownError
 from puelvis.site.edits.sources import is_registered
 from puelvis.site.feedback.pairs import next_pair
 from puelvis.site.pages.commands import quoted
-from puelvis.site.serving.choices import Choices, Row, default_path
 from puelvis.site.serving.live import Served
 from puelvis.site.serving.state import AppState
 
@@ -22,24 +21,24 @@ Skipped = Annotated[list[tuple[str, str]], Body(embed=True, max_length=1000)]
 
 def add_routes(app: FastAPI, state: AppState) -> None:
     """The middleware lets only the token's holder in here, and no other site's page."""
-    options = state.options
+    options, choices = state.options, state.choices
     router = APIRouter(prefix="/review", include_in_schema=False)
-    choices = Choices(options.choices or default_path(options.model))
     model = options.model if is_registered(options.model) else str(Path(options.model).absolute())
     command = f"puelvis learn {quoted(model)} {quoted(str(choices.path))} --name editors"
 
-    def progress(rows: list[Row]) -> dict[str, Any]:
+    def progress(rows: list[dict[str, Any]]) -> dict[str, Any]:
         agreed = sum(row["agreed"] for row in rows)
         return {"choices": len(rows), "agreed": agreed, "command": command}
 
     def pair_after(served: Served, skip: list[tuple[str, str]]) -> dict[str, Any]:
-        def side(photo: str) -> dict[str, Any]:
-            url = served.url(photo, _ASPECT)
-            return {"photo": photo, "url": url, "credit": served.credit(photo)}
-
         rows = choices.read()
         pair = next_pair(served.model, [(row["winner"], row["loser"]) for row in rows], skip)
-        shown = pair and {"item": pair.item, "left": side(pair.left), "right": side(pair.right)}
+        shown = pair and {
+            "item": pair.item,
+            "item_name": served.index.item_name(pair.item),
+            "left": served.describe(pair.left, _ASPECT),
+            "right": served.describe(pair.right, _ASPECT),
+        }
         return progress(rows) | {"pair": shown}
 
     @router.post("/pair")

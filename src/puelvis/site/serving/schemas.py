@@ -1,5 +1,6 @@
 """The OpenAPI document: the bodies of answers, and what FastAPI cannot see of our routes."""
 
+from copy import deepcopy
 from itertools import filterfalse
 from typing import Annotated, Any, Literal
 
@@ -34,12 +35,16 @@ class Shown(_Answer):
     photo: str
     url: str
     credit: Credit | None
+    caption: str | None = Field(description="The picture's alternative text.")
 
 
 class Photo(Shown):
     score: float
-    why: str = Field(description="Why it was chosen, in words.")
-    reason: str | None = Field(description="The user's own or liked photo that is most like it.")
+    why: str = Field(description="The reasons as a sentence for the visitor, or empty.")
+    reasons: list[dict[str, Any]] = Field(
+        description="Each a `code` and its evidence, strongest first."
+    )
+    reason: str | None = Field(description="The user's own or liked photo that it resembles.")
     reason_url: str | None
     reason_credit: Credit | None
     propensity: float | None = Field(description="For a first pick, its chance of being first.")
@@ -95,13 +100,17 @@ class Name(_Answer):
     photos: int
 
 
+class Item(Name):
+    name: str = Field(description="From items.csv, or else the id.")
+
+
 class _Found(_Answer):
-    total: int = Field(description="How many ids hold `q`. With 0, those listed are spelt like it.")
+    total: int = Field(description="How many hold `q`. With 0, those listed are spelt like it.")
     warnings: Warnings
 
 
 class Items(_Found):
-    items: list[Name]
+    items: list[Item]
 
 
 class Users(_Found):
@@ -110,6 +119,7 @@ class Users(_Found):
 
 class Listed(Shown):
     item: str
+    item_name: str
 
 
 class Listing(_Answer):
@@ -127,7 +137,9 @@ class Health(Identity):
     photos: int
     items: int
     age_seconds: float
-    defaults: dict[str, float] = Field(description="The model's own `personal` and `variety`.")
+    defaults: dict[str, float] = Field(
+        description="The model's own `personal`, `typical` and `variety`."
+    )
 
 
 _REFUSALS = {
@@ -181,3 +193,20 @@ def openapi_document(app: FastAPI, *, has_token: bool) -> dict[str, Any]:
             for operation in spec["paths"][path].values():
                 operation["security"] = [{"HTTPBearer": []}]
     return spec
+
+
+def with_examples(document: dict[str, Any], item: str) -> dict[str, Any]:
+    """Give each request an example that works as it stands, and that is not logged."""
+    document, preview = deepcopy(document), {"k": 2, "log": False}
+    bodies = {
+        "/explain": {"item": item, **preview},
+        "/explain/batch": {"pairs": [{"item": item}], **preview},
+        "/events": {"impression": "from an answer", "event": "click"},
+    }
+    for path, body in bodies.items():
+        content = document["paths"][path]["post"]["requestBody"]["content"]
+        content["application/json"]["example"] = body
+    for parameter in document["paths"]["/explain"]["get"]["parameters"]:
+        if parameter["name"] in bodies["/explain"]:
+            parameter["example"] = bodies["/explain"][parameter["name"]]
+    return document

@@ -7,10 +7,11 @@ from fastapi import FastAPI, Query, Request
 from pydantic import BaseModel, Field
 
 from puelvis.core.errors import UnknownError
+from puelvis.data.triads import is_placeholder
 from puelvis.encoders.words import knows_words
 from puelvis.site.serving import limits, schemas
 from puelvis.site.serving.admission import while_connected
-from puelvis.site.serving.live import Names, Served
+from puelvis.site.serving.live import Names
 from puelvis.site.serving.reading import unknown_parameters
 from puelvis.site.serving.schemas import refusals
 from puelvis.site.serving.state import AppState
@@ -19,7 +20,7 @@ Limit = Annotated[int, Field(ge=1, le=limits.MAX_K, description="How many to lis
 
 
 class Search(BaseModel):
-    q: str = Field("", max_length=200, description="A part of the id, in any case.")
+    q: str = Field("", max_length=200, description="A part of the id or name, in any case.")
     limit: Limit = 20
     offset: int = Field(0, ge=0, le=10**9, description="How many to pass over first.")
     random: bool = Field(False, description="Draw them. Those with more photos come more often.")
@@ -35,22 +36,14 @@ def add_routes(app: FastAPI, state: AppState) -> None:
             "warnings": unknown_parameters(request, Search.model_fields),
         }
 
-    def listed(served: Served, photos: list[str]) -> list[dict[str, Any]]:
-        return [
-            {
-                "photo": p,
-                "item": listing.item,
-                "url": served.url(p),
-                "credit": served.credit(p),
-            }
-            for p in photos
-            if (listing := served.index.find(p))
-        ]
-
     @app.get("/items", response_model=schemas.Items, responses=refusals(401, 422, 503))
     async def items(search: Annotated[Search, Query()], request: Request) -> Any:
         """Find items. Those with the most photos come first."""
-        return await found("items", state.live.current.items, search, request)
+        served = state.live.current
+        answer = await found("items", served.items, search, request)
+        for item in answer["items"]:
+            item["name"] = served.index.item_name(item["id"])
+        return answer
 
     @app.get("/users", response_model=schemas.Users, responses=refusals(401, 422, 503))
     async def users(search: Annotated[Search, Query()], request: Request) -> Any:
@@ -61,11 +54,11 @@ def add_routes(app: FastAPI, state: AppState) -> None:
     async def own_photos(user: str, request: Request, limit: Limit = 20) -> Any:
         """Some of a user's own photos, spread over their items."""
         served = state.live.current
-        if served.index.user_number(user) < 0:
+        if served.index.user_number(user) < 0 or is_placeholder(user):
             raise UnknownError(f"The model has no user {user[:200]!r}.")
         own = list(filter(served.is_shown, served.index.photos_of(user)))
         count = min(limit, len(own))
-        photos = listed(served, [own[n * len(own) // count] for n in range(count)])
+        photos = [served.describe(own[n * len(own) // count]) for n in range(count)]
         warnings = unknown_parameters(request, ("user", "limit"))
         return {"photos": photos, "total": len(own), "warnings": warnings}
 
@@ -75,7 +68,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
     ) -> Any:
         """The URLs and credits of some photos. Those that are unknown or hidden are left out."""
         served = state.live.current
-        shown = listed(served, list(filter(served.is_shown, dict.fromkeys(photo))))
+        shown = [served.describe(one) for one in dict.fromkeys(photo) if served.is_shown(one)]
         warnings = unknown_parameters(request, ("photo",))
         return {"photos": shown, "total": len(shown), "warnings": warnings}
 

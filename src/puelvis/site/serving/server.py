@@ -1,9 +1,6 @@
 """Runs the app under uvicorn, in one process or several."""
 
-import ctypes
 import gc
-import ipaddress
-import logging
 import multiprocessing
 import os
 import signal
@@ -21,7 +18,8 @@ from puelvis.core.console import guarded
 from puelvis.core.errors import InputError
 from puelvis.core.network import listen
 from puelvis.core.signals import stopping_is_normal
-from puelvis.site.edits.sources import followed_model, note_log
+from puelvis.io.files import as_path
+from puelvis.site.edits.sources import is_registered
 from puelvis.site.model.folder import read_manifest
 from puelvis.site.serving import limits
 from puelvis.site.serving.options import ServerOptions
@@ -37,9 +35,6 @@ except ImportError as error:
         f'Serving needs the extra `serve`: pip install ".[serve]". ({error})'
     ) from error
 
-log = logging.getLogger(__name__)
-
-_PROBLEM_BYTES = 2048
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
@@ -61,63 +56,53 @@ def uvicorn_config(build_app: Callable[[], Any], workers: int = 1) -> uvicorn.Co
 
 def run(options: ServerOptions) -> None:
     """Serve until a signal comes."""
-    # The workers read here why a registered model's copy is out of date. It is shared memory and
-    # not a file, because the cause may be a full disk.
-    problem: Any = (
-        multiprocessing.RawArray("c", _PROBLEM_BYTES)
-        if options.workers > 1
-        else ctypes.create_string_buffer(_PROBLEM_BYTES)
-    )
-
-    def report(text: str | None) -> None:
-        problem.value = (text or "").encode(errors="replace")[: _PROBLEM_BYTES - 1]
-
-    with followed_model(options.model, report) as folder:
-        read_manifest(folder)
-        if options.log:
-            with suppress(OSError):  # The model may be read-only. `forget-user --log` still works.
-                note_log(folder, options.log)
-        build_app = partial(_build_app, options, folder, problem)
-        app = build_app() if options.workers == 1 else None
-        with listen(options.host, options.port) as listener:
-            address, port = listener.getsockname()[:2]
-            if not (options.token or ipaddress.ip_address(address).is_loopback):
-                log.warning(
-                    "Anyone who can reach this port can ask about any user. Set PUELVIS_TOKEN."
-                )
-            host = f"[{options.host}]" if ":" in options.host else options.host
-            print(f"Serving {options.model} at http://{host}:{port}/", flush=True)
-            if app:
-                uvicorn.Server(uvicorn_config(lambda: app)).run([listener])
-            else:
-                _run_workers(options, build_app, listener)
+    if not is_registered(options.model):
+        read_manifest(as_path(options.model))  # A wrong path fails before any worker starts.
+    app = _build_app(options) if options.workers == 1 else None
+    with listen(options.host, options.port) as listener:
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        print(f"Serving {options.model} at http://{host}:{listener.getsockname()[1]}/", flush=True)
+        if app:
+            uvicorn.Server(uvicorn_config(lambda: app)).run([listener])
+        else:
+            _run_workers(options, listener)
 
 
-def _build_app(options: ServerOptions, folder: Path, problem: Any) -> Any:
+def _build_app(options: ServerOptions, shared: Path | None = None) -> Any:
     """The imports stand here so that a process which only supervises stays small."""
-    import torch
     from threadpoolctl import threadpool_limits
 
+    from puelvis.site.edits.forgetting import note_choices, note_log
     from puelvis.site.serving.app import create_app
 
-    torch.set_num_threads(1)  # Requests are small, and run side by side.
+    # Requests are small, and run side by side. The variable reaches libraries that load later.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
     # By default a busy thread would delay a small request by 5 ms at each of its calls to NumPy.
     sys.setswitchinterval(0.0005)
-    app = create_app(options, folder, lambda: problem.value.decode(errors="ignore"))
+    app = create_app(options, shared)
+    with suppress(OSError):  # The model may be read-only. The server erases its own files anyway.
+        if options.log:
+            note_log(app.state.live.folder, options.log)
+        if options.choices:
+            note_choices(app.state.live.folder, options.choices)
     gc.freeze()  # Otherwise each full collection walks every imported module during a request.
+    gc.set_threshold(2000)  # A command collects seldom, but a request's cycles may hold its body.
     return app
 
 
-def _run_workers(options: ServerOptions, build_app: Callable[[], Any], port: socket.socket) -> None:
-    config = uvicorn_config(partial(_start_worker, build_app), options.workers)
+def _run_workers(options: ServerOptions, listener: socket.socket) -> None:
     handlers = {number: signal.getsignal(number) for number in SIGNALS}
     # The workers map their metrics' files, and writing to a map on a full disk kills a process.
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    with tempfile.TemporaryDirectory(prefix="puelvis-", dir=memory) as metrics:
+    with (
+        tempfile.TemporaryDirectory(prefix="puelvis-", dir=memory) as metrics,
+        tempfile.TemporaryDirectory(prefix="puelvis-") as shared,
+    ):
         os.environ[_METRICS_FOLDER] = metrics  # prometheus_client reads it when it is imported.
         try:
-            supervisor = Multiprocess(config, [port])
+            config = uvicorn_config(partial(_start_worker, options, Path(shared)), options.workers)
+            supervisor = Multiprocess(config, [listener])
             supervisor.run()
         finally:
             del os.environ[_METRICS_FOLDER]
@@ -127,13 +112,13 @@ def _run_workers(options: ServerOptions, build_app: Callable[[], Any], port: soc
         raise InputError(f"Cannot serve {options.model}.")
 
 
-def _start_worker(build_app: Callable[[], Any]) -> Any:
+def _start_worker(options: ServerOptions, shared: Path) -> Any:
     """Return a worker's app. A failure is reported as any command's is, and stops the server."""
     apps = []
 
     def build() -> None:
         with stopping_is_normal():
-            apps.append(build_app())
+            apps.append(_build_app(options, shared))
 
     def end_with_the_supervisor() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]

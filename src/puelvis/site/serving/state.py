@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from puelvis.site.edits.choices import Choices
 from puelvis.site.serving.admission import Admission
 from puelvis.site.serving.impressions import Impressions
 from puelvis.site.serving.live import LiveModel
@@ -16,3 +17,4 @@ class AppState:
     admission: Admission
     impressions: Impressions
     metrics: Metrics
+    choices: Choices

@@ -2,7 +2,8 @@
 
 Training would change the weights, and not the work of a request. The photos get random sizes,
 subjects and appeal, and a dozen of them make a topic, so that no stage is idle.
-  cpu    the server's CPU time for a pick and for a page, against an empty FastAPI route
+  cpu    the server's CPU time for a pick, a page and a picture, against an empty FastAPI route;
+         and while it is idle
   load   pages a second, p50, p99 and memory under wrk; with --beside, also of another release
   pairs  pairs a second of `explain_many` and `explain --pairs`
 """
@@ -26,9 +27,10 @@ import numpy as np
 import pandas as pd
 import psutil
 from common import city, machine, parser
+from PIL import Image
 
 PUELVIS = [sys.executable, "-m", "puelvis"]
-PAGE, HISTORY, ROUNDS, PAIRS = 30, 20, 5, 100_000
+PAGE, HISTORY, ROUNDS, PAIRS, TOPICS, IDLE_SECONDS = 30, 20, 5, 100_000, 200, 10
 Request = tuple[str, str, bytes | None]
 
 EMPTY_APP = """
@@ -111,6 +113,24 @@ def with_options(page: bytes, items: pd.Series, rng: np.random.Generator) -> byt
     return json.dumps(json.loads(page) | options).encode()
 
 
+def with_many_topics(model: Path, catalogue: pd.DataFrame) -> Path:
+    from puelvis import topic
+
+    if not (folder := model.with_name(f"{model.name}-topics")).exists():
+        shutil.copytree(model, folder)
+        for number in range(TOPICS - 1):
+            topic(folder, catalogue["photo"].sample(12, random_state=number), name=f"t{number}")
+    return folder
+
+
+def one_picture(folder: Path, photo: str) -> Request:
+    """Give a photo a file, of coarse noise, and return the request for its card."""
+    (folder / photo).parent.mkdir(parents=True, exist_ok=True)
+    noise = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
+    Image.fromarray(noise).resize((1200, 900)).save(folder / photo, "JPEG")
+    return "GET", f"/photos/{photo}?w=400&h=300", None
+
+
 def cpu(model: Path, catalogue: pd.DataFrame) -> None:
     sizes = catalogue["item"].value_counts()
     sizes = sizes[sizes.between(80, 125)]
@@ -118,8 +138,11 @@ def cpu(model: Path, catalogue: pd.DataFrame) -> None:
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, log)
         empty = stack.enter_context(server(sys.executable, "-c", EMPTY_APP))
-        ours = stack.enter_context(server(*PUELVIS, "serve", model, "--port", 0))
-        logging = stack.enter_context(server(*PUELVIS, "serve", model, "--port", 0, "--log", log))
+        picture = one_picture(photos := model.with_name("photos"), catalogue["photo"].iloc[0])
+        serve = [*PUELVIS, "serve", "--port", 0, "--photos", photos]
+        ours = stack.enter_context(server(*serve, model))
+        logging = stack.enter_context(server(*serve, model, "--log", log))
+        topics = stack.enter_context(server(*serve, with_many_topics(model, catalogue)))
         seconds: dict[tuple[str, str], list[float]] = {}
         for seed in range(ROUNDS + 1):  # In turns, so that all meet the same noise.
             work = {("empty", ""): (empty, [("GET", "/async", None)] * 2000)}
@@ -130,8 +153,10 @@ def cpu(model: Path, catalogue: pd.DataFrame) -> None:
                 rich = [(*to, with_options(body, catalogue["item"], rng)) for *to, body in plain]
                 work["one pick", how] = ours, [("GET", f"/explain?{pair}", None) for pair in pairs]
                 work["page", how] = ours, plain
+                work[f"page, with {TOPICS} topics", how] = topics, plain
                 work["page, logged", how] = logging, plain
                 work["page with a history, a topic and a shape", how] = ours, rich
+            work["a picture, again", "uniformly"] = ours, [picture] * 2000
             for name, ((process, port), requests) in work.items():
                 before = sum(process.cpu_times()[:2])
                 send(port, requests)
@@ -139,10 +164,14 @@ def cpu(model: Path, catalogue: pd.DataFrame) -> None:
                     time.sleep(0.6)  # Until its last rows are written.
                 spent = sum(process.cpu_times()[:2]) - before
                 seconds.setdefault(name, []).append(spent / len(requests))
+        before = sum(topics[0].cpu_times()[:2])
+        time.sleep(IDLE_SECONDS)
+        idle = (sum(topics[0].cpu_times()[:2]) - before) / IDLE_SECONDS
     means = {name: np.mean(rounds[1:]) for name, rounds in seconds.items()}  # The first warms up.
     empty_seconds = means.pop(("empty", ""))
     print(f"Items of {sizes.mean():.0f} photos on average, k = 3, pages of {PAGE}.")
-    print(f"An empty `async def` route takes {1000 * empty_seconds:.2f} ms.\n")
+    print(f"An empty `async def` route takes {1000 * empty_seconds:.2f} ms.")
+    print(f"Idle, with {TOPICS} topics, the server takes {idle:.1%} of a core.\n")
     print(
         "| request | users drawn | CPU ms | empty requests | plain pages |\n|---|---|--:|--:|--:|"
     )
@@ -214,8 +243,7 @@ def untrained(arguments: Namespace) -> Path:
 def measured(arguments: Namespace) -> Path:
     """Return the model with today's stages and a topic, as if `embed` had measured its photos."""
     from puelvis import Explainer, topic
-    from puelvis.site.picks.precompute import precomputed
-    from puelvis.site.picks.stages import default_stages
+    from puelvis.site.picks.stages import default_stages, precompute
 
     folder = arguments.scratch.resolve() / f"london-{arguments.scale:g}-measured"
     if not folder.exists():
@@ -226,7 +254,7 @@ def measured(arguments: Namespace) -> Path:
         attributes |= {"appeal": rng.normal(size=count), "person": rng.beta(0.2, 2, count)}
         catalogue = model.catalogue.assign(**attributes).astype(model.catalogue.dtypes.to_dict())
         model = replace(model, catalogue=catalogue, stages=default_stages())
-        Explainer(precomputed(model)).save(folder)
+        Explainer(precompute(model)).save(folder)
         topic(folder, catalogue["photo"].iloc[:12], name="dozen")
     return folder
 

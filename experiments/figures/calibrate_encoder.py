@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
 
+from puelvis.encoders import siglip2
 from puelvis.encoders.encoder import FastEncoder, Siglip2Encoder
 from puelvis.encoders.names import FAST, SIGLIP2, STAGES
-from puelvis.encoders.networks import MEAN, SPREAD, siglip2
-from puelvis.encoders.networks.resnet import RANGES
-from puelvis.encoders.networks.resnet_float import FloatResnet
+from puelvis.encoders.resnet import MEAN, RANGES, SPREAD
+from puelvis.encoders.torch_networks import FloatResnet
 from puelvis.encoders.weights import RESNET18, SIGLIP2_IMAGE, Weights
 from puelvis.io.images import open_image
 

@@ -18,12 +18,9 @@ from puelvis import Dataset
 from puelvis.core.settings import Protocol
 from puelvis.data.split import make_split
 from puelvis.encoders.names import FAST, STAGES
-from puelvis.encoders.networks import MEAN, SPREAD
-from puelvis.encoders.networks.dinov2 import Dinov2
-from puelvis.encoders.networks.resnet import Int8Resnet
-from puelvis.encoders.networks.siglip import ImageTower, fastest_type
-from puelvis.encoders.networks.siglip2 import CALIBRATION
-from puelvis.encoders.networks.siglip2 import ImageTower as Siglip2Tower
+from puelvis.encoders.resnet import MEAN, SPREAD, Int8Resnet
+from puelvis.encoders.siglip2 import CALIBRATION, ImageTower
+from puelvis.encoders.torch_networks import Dinov2, Siglip, fastest_type
 from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP2_IMAGE, SIGLIP_IMAGE
 from puelvis.io.images import open_image
 
@@ -59,7 +56,7 @@ def dinov2(side: int) -> Encode:
 
 def siglip(side: int) -> Encode:
     weights = {name: torch.from_numpy(array) for name, array in SIGLIP_IMAGE.load().items()}
-    network = ImageTower(weights, fastest_type(torch.device("cpu")), range(1, 12))
+    network = Siglip(weights, fastest_type(torch.device("cpu")), range(1, 12))
 
     def encode(photo: Image.Image) -> np.ndarray:
         pixels = torch.tensor(np.asarray(photo.resize((side, side)))) / 127.5 - 1
@@ -69,7 +66,7 @@ def siglip(side: int) -> Encode:
 
 
 def siglip2(side: int) -> Encode:
-    network = Siglip2Tower(SIGLIP2_IMAGE.load(), load_file(CALIBRATION), range(1, 12))
+    network = ImageTower(SIGLIP2_IMAGE.load(), load_file(CALIBRATION), range(1, 12))
     return lambda photo: network(np.asarray(photo.resize((side, side)))[None])[0]
 
 

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from scipy.special import expit, logsumexp
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.data.dataset import Dataset
@@ -48,7 +47,9 @@ class PromptHeads(NamedTuple):
     def log_odds(self, prompts: FloatArray, vectors: FloatArray) -> FloatArray:
         """Compare how well the best of `prompts` and the best ordinary ones describe each photo."""
         content = _SHARPNESS * vectors[:, -prompts.shape[1] :]
-        matches = [logsumexp(content @ some.T, axis=1) for some in (prompts, self.ordinary)]
+        matches = [
+            np.logaddexp.reduce(content @ some.T, axis=1) for some in (prompts, self.ordinary)
+        ]
         return _PROMPT_WEIGHT * (matches[0] - matches[1])
 
 
@@ -77,7 +78,7 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
         .rename(columns={"hash": "pixels"})
         .reset_index(drop=True)
         .assign(colour=colour, appeal=_appeal(dataset.encoder, content, colour))
-        .assign(person=expit(person), text=expit(text))
+        .assign(person=_chance(person), text=_chance(text))
     )
 
 
@@ -119,6 +120,10 @@ def _appeal(encoder: str | None, content: FloatArray, colour: FloatArray) -> Flo
     # A head was fitted on ordinary photos, and may say anything of a drawing or a scan.
     parts = np.stack([content.clip(-4, 3), np.nan_to_num(colour)], 1)
     return parts @ heads.mix
+
+
+def _chance(log_odds: FloatArray) -> FloatArray:
+    return (1 + np.tanh(log_odds / 2)) / 2
 
 
 def _line(weights: FloatArray, inputs: FloatArray) -> FloatArray:

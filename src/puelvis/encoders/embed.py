@@ -124,9 +124,8 @@ def embed_dataset(
             stored = (
                 Stored(folder) if options.replace else Stored.find(folder, table, data_rows, shards)
             )
-            result = _Update(root, folder, name, stored, shards, options, downloading).run(
-                addresses
-            )
+            update = _Update(root, folder, name, stored, shards, options, downloading)
+            result = update.run(addresses)
     except Timeout as error:
         raise InputError(f"Another `embed` is working on {folder}. Wait for it.") from error
     if not store:
@@ -213,25 +212,27 @@ class _Update:
             cards = photos[photos.isin(quality.index[quality["flaw"] == PLACEHOLDER])]
             failures |= dict.fromkeys(cards, f"{PLACEHOLDER}: redirected to a stand-in picture")
 
+        result = self._save(quality, failures, len(to_encode - failures.keys()))
+        if missing and self.name in names.UNNAMED:
+            raise InputError(
+                f"{len(missing):,} photos have no vector ({some(missing)}), and features.json "
+                "names no encoder that could add them. Add them yourself, or --replace them all."
+            )
+        return result
+
+    def _save(self, quality: pd.DataFrame, failures: dict[str, str], embedded: int) -> Embedded:
         left_out = pd.Index(list(failures), dtype="str")
         total = self.stored.merge(self.shards, left_out, self.name, quality)
         if total and not quality.equals(read_quality(self.folder)):
             write_quality(self.folder, quality)
         self.shards.discard()
         flaws = quality["flaw"][(quality["flaw"] != "") & ~quality.index.isin(left_out)]
-        result = Embedded(
-            self.folder, self.name, total, len(to_encode - failures.keys()), failures, dict(flaws)
-        )
+        result = Embedded(self.folder, self.name, total, embedded, failures, dict(flaws))
         result.write_lists()
         if not total:
             raise InputError(
                 f"No photo could be read; {self.folder / UNREADABLE} says why. Paths start from "
                 f"{self.root}."
-            )
-        if missing and self.name in names.UNNAMED:
-            raise InputError(
-                f"{len(missing):,} photos have no vector ({some(missing)}), and features.json "
-                "names no encoder that could add them. Add them yourself, or --replace them all."
             )
         return result
 

@@ -69,7 +69,7 @@ class Siglip2Encoder(_Int8Encoder):
     SIZE, FILTER, DEPTHS = 144, Image.Resampling.BICUBIC, (3, 6, 9)
 
     def __init__(self, weights: Path | None) -> None:
-        from puelvis.encoders.networks.siglip2 import CALIBRATION, ImageTower
+        from puelvis.encoders.siglip2 import CALIBRATION, ImageTower
 
         tensors = SIGLIP2_IMAGE.load(weights)
         super().__init__(ImageTower(tensors, load_file(CALIBRATION), self.DEPTHS))
@@ -81,7 +81,7 @@ class FastEncoder(_Int8Encoder):
     SIZE, FILTER = 160, Image.Resampling.BILINEAR
 
     def __init__(self, weights: Path | None) -> None:
-        from puelvis.encoders.networks.resnet import Int8Resnet
+        from puelvis.encoders.resnet import Int8Resnet
 
         super().__init__(Int8Resnet(RESNET18.load(weights)))
 

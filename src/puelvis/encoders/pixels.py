@@ -11,7 +11,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter1d
 
 from puelvis.core.arrays import BoolArray, FloatArray
 
@@ -181,6 +180,8 @@ def _blur(square: FloatArray, sigma: float) -> FloatArray:
 
 @cache
 def _blur_matrix(size: int, sigma: float) -> FloatArray:
+    from scipy.ndimage import gaussian_filter1d  # Slow to import, and a server never needs it.
+
     return gaussian_filter1d(np.eye(size, dtype=np.float32), sigma)
 
 

@@ -16,9 +16,8 @@ from puelvis.core.devices import device_for
 from puelvis.core.errors import InputError, brief, some
 from puelvis.encoders.encoder import Encoder
 from puelvis.encoders.names import hub_repository
-from puelvis.encoders.networks import MEAN, SPREAD, siglip
-from puelvis.encoders.networks.dinov2 import Dinov2
-from puelvis.encoders.networks.resnet_float import FloatResnet
+from puelvis.encoders.resnet import MEAN, SPREAD
+from puelvis.encoders.torch_networks import Dinov2, FloatResnet, Siglip, fastest_type
 from puelvis.encoders.weights import (
     DINOV2_SMALL,
     RESNET18,
@@ -67,19 +66,18 @@ class AccurateEncoder(_TorchEncoder):
 class SiglipEncoder(_TorchEncoder):
     """SigLIP on the whole photo: the mean patch at a few depths, and the text-aligned vector."""
 
-    DEPTHS = (1, 3, 6)
-    side = 2 * siglip.SIDE
+    SIDE, DEPTHS = 224, (1, 3, 6)
+    side = 2 * SIDE
 
     def __init__(
         self, weights: Path | None, accelerator: str, dtype: torch.dtype | None = None
     ) -> None:
         super().__init__(accelerator)
-        dtype = dtype or siglip.fastest_type(self.device)
-        self._network = siglip.ImageTower(self._tensors(SIGLIP_IMAGE, weights), dtype, self.DEPTHS)
+        dtype = dtype or fastest_type(self.device)
+        self._network = Siglip(self._tensors(SIGLIP_IMAGE, weights), dtype, self.DEPTHS)
 
-    @staticmethod
-    def prepare(picture: Image.Image) -> np.ndarray:
-        size = (siglip.SIDE, siglip.SIDE)
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        size = (self.SIDE, self.SIDE)
         return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
 
     def _forward(self, pictures: Tensor) -> Tensor:

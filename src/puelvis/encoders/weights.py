@@ -37,19 +37,18 @@ class PublishedWeights:
     """Where the file holds several networks, what this one's keys start with."""
 
     def load(self, copy: Path | None = None) -> Weights:
-        path = self.file(copy)
-        if _checksum(weights := self._read(path)) == self.checksum:
+        if (weights := self._read(self.file(copy))) is not None:
             return weights
-        if not copy:
-            # Other programs share the cache, so a file in it is replaced and never deleted.
-            if _checksum(weights := self._read(self.download(again=True))) == self.checksum:
-                return weights
+        if copy:
+            raise InputError(
+                f"{copy} does not hold the published weights of {self.repository}: it is damaged, "
+                f"or its keys or values differ. Use that repository's {FILE}. For weights of "
+                "your own, name their timm model with --encoder."
+            )
+        # Other programs share the cache, so a file in it is replaced and never deleted.
+        if (weights := self._read(self.download(again=True))) is None:
             raise _unavailable(self.repository, FILE, ValueError("what it sent is damaged."))
-        raise InputError(
-            f"{path} does not hold the published weights of {self.repository}: it is damaged, "
-            f"or its keys or values differ. Use that repository's {FILE}. For weights of "
-            "your own, name their timm model with --encoder."
-        )
+        return weights
 
     def file(self, copy: Path | None) -> Path:
         return weights_file(copy) if copy else self.download()
@@ -59,7 +58,7 @@ class PublishedWeights:
         return safe_open(self.file(copy), "numpy").get_slice(self.prefix + TOKEN_TABLE)
 
     def is_in(self, copy: Path) -> bool:
-        return _checksum(self._read(weights_file(copy))) == self.checksum
+        return self._read(weights_file(copy)) is not None
 
     def download(self, name: str = FILE, *, again: bool = False) -> Path:
         from huggingface_hub import hf_hub_download
@@ -81,15 +80,16 @@ class PublishedWeights:
         path = try_to_load_from_cache(self.repository, name, revision=self.revision)
         return Path(path) if isinstance(path, str) else None
 
-    def _read(self, path: Path) -> Weights:
-        """Return no tensors for a file of another format, which cannot be a published one."""
+    def _read(self, path: Path) -> Weights | None:
+        """Return None unless the file holds these very weights."""
         try:
             with safe_open(path, "numpy") as file:
                 keys = set(file.keys()) - {self.prefix + TOKEN_TABLE}
                 ours = [key for key in keys if key.startswith(self.prefix)]
-                return {key.removeprefix(self.prefix): file.get_tensor(key) for key in ours}
+                weights = {key.removeprefix(self.prefix): file.get_tensor(key) for key in ours}
         except (SafetensorError, TypeError):  # NumPy lacks some types, such as bfloat16.
-            return {}
+            return None
+        return weights if _checksum(weights) == self.checksum else None
 
 
 RESNET18 = PublishedWeights(

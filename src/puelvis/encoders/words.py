@@ -65,7 +65,7 @@ def _any_photo(encoder: str | None, weights: Path | None) -> FloatArray:
 
 @lru_cache(maxsize=1)
 def _text_encoder(encoder: str, weights: Path | None) -> Callable[[str], FloatArray]:
-    from puelvis.encoders.networks.siglip2 import TextTower
+    from puelvis.encoders.siglip2 import TextTower
 
     published, padding = _TOWERS[encoder]
     tower, table = TextTower(published.load(weights)), published.token_table(weights)

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puelvis.core.arrays import FloatArray
-from puelvis.encoders.networks import MEAN, SPREAD
-from puelvis.encoders.networks.graph import LARGEST_WEIGHT, Graph
+from puelvis.encoders.graph import LARGEST_WEIGHT, Graph
 
+MEAN = 255 * np.array([0.485, 0.456, 0.406], dtype=np.float32)
+SPREAD = 255 * np.array([0.229, 0.224, 0.225], dtype=np.float32)
+"""ImageNet's red, green and blue, by which the networks' inputs are standardised."""
 # What each value's byte spans. Measured once, by experiments/figures/calibrate_encoder.py, and
 # part of what the encoder's name stands for: other ranges need another name.
 RANGES = {

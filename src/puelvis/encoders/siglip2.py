@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from puelvis.core.arrays import FloatArray
-from puelvis.encoders.networks.graph import LARGEST_WEIGHT, Graph
+from puelvis.encoders.graph import LARGEST_WEIGHT, Graph
 
 WIDTH, _HEADS, _LAYERS, _PATCH, _TRAINED_GRID = 768, 12, 12, 16, 14
 POSITIONS = [0, 2, 3, 5, 6, 8, 10, 11, 13]

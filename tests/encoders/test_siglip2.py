@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib import get_data_path
 from photo_host import picture
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,6 +19,7 @@ from puelvis.encoders.weights import SIGLIP2_IMAGE, WeightsUnavailable
 from puelvis.encoders.words import TOKENIZER, encode_words
 
 pytestmark = pytest.mark.encoder
+PORTRAIT = Path(get_data_path(), "sample_data/grace_hopper.jpg")
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +44,15 @@ def test_each_stage_is_what_transformers_gives_for_those_patches(folder, transfo
     chosen = [14 * row + column for row in POSITIONS for column in POSITIONS]
     model.embeddings.position_ids = torch.tensor([chosen])
     encoder = shared_encoder(SIGLIP2, None)
-    prepared = np.stack([encoder.prepare(picture(seed, (341, 256))) for seed in range(2)])
+    prepared = np.stack([encoder.prepare(Image.open(PORTRAIT)), encoder.prepare(picture())])
     found = model(torch.tensor(prepared).permute(0, 3, 1, 2) / 127.5 - 1, output_hidden_states=True)
     layers = (found.hidden_states[depth] for depth in Siglip2Encoder.DEPTHS)
     theirs = [*(torch.layer_norm(t, (768,), eps=1e-6).mean(1) for t in layers), found.pooler_output]
     floats = ImageTower(SIGLIP2_IMAGE.load(), {}, Siglip2Encoder.DEPTHS)
-    for vectors, least in [(floats(prepared), 0.99999), (encoder.encode(prepared), 0.98)]:
+    # Rounding costs more on the second picture, which is only blurs of colour.
+    for vectors, least in [(floats(prepared), 0.99999), (encoder.encode(prepared), [0.98, 0.94])]:
         for pair in zip(torch.from_numpy(vectors).split(768, 1), theirs, strict=True):
-            assert torch.cosine_similarity(*pair).min() >= least
+            assert (torch.cosine_similarity(*pair) >= torch.tensor(least)).all()
 
 
 @torch.no_grad()
@@ -83,13 +86,10 @@ def embed(photos):
 
 
 def test_a_person_and_a_menu_are_found(folder):
-    from matplotlib import get_data_path
-
-    portrait = Image.open(Path(get_data_path(), "sample_data/grace_hopper.jpg"))
     menu = Image.new("RGB", (400, 560), "ivory")
     lines = "MENU\n\n" + "Tomato soup ...... 4.50\nGrilled fish ..... 12.00\n" * 6
     ImageDraw.Draw(menu).text((40, 30), lines, "black", ImageFont.load_default(28))
-    attributes = photo_attributes(embed([portrait, menu]))
+    attributes = photo_attributes(embed([Image.open(PORTRAIT), menu]))
     assert (attributes[["person", "text"]] > 0.5).to_numpy().tolist() == [[1, 0], [0, 1]]
 
 

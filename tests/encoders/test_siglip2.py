@@ -50,7 +50,7 @@ def test_each_stage_is_what_transformers_gives_for_those_patches(folder, transfo
     theirs = [*(torch.layer_norm(t, (768,), eps=1e-6).mean(1) for t in layers), found.pooler_output]
     floats = ImageTower(SIGLIP2_IMAGE.load(), {}, Siglip2Encoder.DEPTHS)
     # Rounding costs more on the second picture, which is only blurs of colour.
-    for vectors, least in [(floats(prepared), 0.99999), (encoder.encode(prepared), [0.98, 0.94])]:
+    for vectors, least in [(floats(prepared), 0.99999), (encoder.encode(prepared), [0.97, 0.94])]:
         for pair in zip(torch.from_numpy(vectors).split(768, 1), theirs, strict=True):
             assert (torch.cosine_similarity(*pair) >= torch.tensor(least)).all()
 

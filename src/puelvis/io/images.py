@@ -144,9 +144,6 @@ def render(
     return _save(cut, "JPEG", quality=85)
 
 
-rendered = render
-
-
 def pixels_to_decode(source: bytes | Path, at_least: int | None = None) -> int:
     """Return how many pixels `open_image` will hold at once, from the header alone."""
     with _open(source) as image:

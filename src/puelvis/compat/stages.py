@@ -52,9 +52,10 @@ _FORMAT_2: dict[str, dict[str, Any]] = {
 }
 """Formats 1 and 2 did not store their stages."""
 _ADDED_IN_FORMAT_4: dict[str, dict[str, Any]] = {
+    "history": {"by_support": False},
     "query": {"likely_only": False},
     "typicality": {"known_for_weight": 0.0},
-    "last": {"small_below": 0.0, "text_above": 1.0, "asked_from": 2.0},
+    "last": {"small_below": 0.0, "text_above": 1.0, "obeys_query": False},
     "reason": {"only_if_alike": False},
 }
 """For each setting that came later, the value under which a model picks as it did."""
@@ -88,7 +89,3 @@ def _unstored_stages(has_projection: bool) -> list[dict[str, Any]]:
         stages["typicality"] = {"stage": "crowd", "weight": 1.0}
         stages["variety"]["default"] = 0.0
     return list(stages.values())
-
-
-def old_stages(has_projection: bool) -> tuple[dict[str, Any], ...]:
-    return upgrade_stages({"space": has_projection})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from puelvis.core.arrays import FloatArray, Groups, IntArray
+from puelvis.core.arrays import FloatArray, Groups, IntArray, unit
 
 if TYPE_CHECKING:
     from puelvis.data.features import Features
@@ -26,11 +26,9 @@ NEIGHBOUR = 5
 """The neighbour whose distance is a site's scale. The very nearest is too often a copy."""
 _DUPLICATE_SHARE = 0.3
 """Two photos are near-duplicates within this share of the median distance to that neighbour."""
+CONTENT_LENGTH = 0.7
+"""Of a usual photo's content, before that is brought to a fixed length."""
 _BY_CHANCE = 1e-4
-
-
-def unit(vectors: FloatArray) -> FloatArray:
-    return vectors / np.maximum(np.sqrt(np.vecdot(vectors, vectors)), 1e-12)[..., None]
 
 
 def similarity(embeddings: FloatArray, others: FloatArray) -> FloatArray:
@@ -127,6 +125,12 @@ class Projection:
     def inverse(self) -> FloatArray:
         """Maps content back to the encoder's vectors, less their mean."""
         return np.linalg.pinv(self.content(self.matrix).astype(float))
+
+    def text_scores(self, content: FloatArray, text: FloatArray) -> FloatArray:
+        """Estimate the dot products of a text's vector with the photos' last stage."""
+        stage = slice(-len(text), None)
+        along = self.inverse[:, stage] @ text
+        return self.mean[stage] @ text + CONTENT_LENGTH * (unit(content) @ along)
 
     def to_encoder(self, direction: FloatArray) -> FloatArray:
         """Express a direction of content in the encoder's terms, which outlive this fit."""

@@ -322,7 +322,7 @@ def _encode(pipeline: Pipeline, vectors: ArrayLike) -> GivenPhotos:
         )
     if problem := first_unusable(matrix):
         raise InputError(f"Vector {problem[0]} {problem[1]}.")
-    encoded = pipeline.index.scorer_of_known.scorer.encode(matrix)
+    encoded = model.scorer.encode(matrix)
     return GivenPhotos(encoded, model.projection.of(matrix))
 
 

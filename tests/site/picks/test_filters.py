@@ -7,7 +7,7 @@ import pytest
 from sites import WIDTH, photos_of, plain_site
 
 from puelvis import Explainer
-from puelvis.geometry.projection import unit
+from puelvis.core.arrays import unit
 from puelvis.site.picks import filters
 from puelvis.site.picks.stages import precompute
 

@@ -13,7 +13,7 @@ from sites import covers, menu, photos_of, plain_site, with_settings
 
 import puelvis
 from puelvis import Explainer
-from puelvis.geometry.projection import unit
+from puelvis.core.arrays import unit
 from puelvis.site.model.policy import Policy
 from puelvis.site.picks.rerankers import clusters
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sites import DISHES, covers, menu, photos_of, plain_site, with_settings
 
 from puelvis import Explainer, InputError
+from puelvis.core.arrays import unit
 from puelvis.geometry.direction import learn
-from puelvis.geometry.projection import unit
 from puelvis.site.model.policy import Policy
 from puelvis.site.picks import personal, query, typicality
 
@@ -162,7 +162,8 @@ def test_words_are_encoded_once_in_a_bounded_cache(monkeypatch):
 
     def encode(encoder, texts, weights):
         asked.extend(texts)
-        return unit(centres[int(texts[0][-1])])
+        centre = centres[int(texts[0][-1])]
+        return 0.12 * centre / (centre @ centre)  # What SigLIP gives a good match.
 
     monkeypatch.setattr("puelvis.encoders.words.encode_kind", encode)
     monkeypatch.setattr(query, "_CACHED_QUERIES", 2)

@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow
-from pyarrow.compute import index_in
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
 from puelvis.io.ids import as_text, match_id
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
-from puelvis.models.fitted import FittedScorer
 from puelvis.site.picks.attributes import crop_boxes
 from puelvis.site.picks.subjects import PAIRED_SAMPLE, Likeness, Subjects
 
@@ -42,9 +39,7 @@ class Index:
         self.item, items = pd.factorize(catalogue["item"])
         table = model.users.dropna()
         # A user whose photos were all taken down is still in a model's table of users.
-        places = (
-            index_in(pyarrow.array(table), pyarrow.array(authors)).fill_null(-1).to_numpy().copy()
-        )
+        places = authors.get_indexer(table)
         is_absent = places < 0
         places[is_absent] = len(authors) + np.arange(is_absent.sum())
         users = authors.append(pd.Index(table[is_absent]))
@@ -75,9 +70,7 @@ class Index:
         author[self.rows], item[self.rows] = self.author, self.item
         history = Groups(self.rows[self.history.values], self.history.offsets)
         people = People(table_rows, history, read[:0], author, item, self.rows[read])
-        return BatchScorer(
-            FittedScorer.of(self._model.scorer), np.asarray(self._model.encoded), people
-        )
+        return BatchScorer(self._model.scorer, self._model.encoded, people)
 
     @cached_property
     def batch_scorer(self) -> BatchScorer:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans, unit
 from puelvis.core.config import Config
-from puelvis.geometry.projection import unit
 from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, GivenPhotos
 from puelvis.site.picks.stage import Signal
 

@@ -22,7 +22,7 @@ from puelvis.site.picks.subjects import logistic, lower_half
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from puelvis.core.arrays import FloatArray, IntArray
+    from puelvis.core.arrays import FloatArray
     from puelvis.site.model.model import SavedModel
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
@@ -30,9 +30,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CACHED_QUERIES = 4096
-_BEST_MATCHES, _SHARE_OF_THE_WAY = 12, 0.52
-_LEAST_DEVIATIONS = (0.3, 0.6), (3.0, 5.5)
+_BEST_MATCHES, _SHARE_OF_THE_WAY = 12, 0.48
+_LEAST_DEVIATIONS = (0.35, 0.55), (3.0, 6.5)
 """With so many doubtful photos for each clear match, a match lies so far above the usual photo."""
+_WORDS_MATCH, _WORDS_DEVIATION = 0.08, 0.015
+"""The score of the encoder from which a photo likely shows what some words name, and its noise."""
+_ASKED_KINDS, _EVIDENCE, _ASKING_SHARE = ("person", "text"), 40, 0.6
+"""A query asks for a kind of photo where this share of so many of its best matches is such."""
 _NEGATION = re.compile(
     r"""(?<![\w'\u2019])(?:
         no(?![.]|\s*\d) | not | non | none | nothing | never | neither | nor | without | w/o
@@ -54,8 +58,8 @@ class PreparedQuery(NamedTuple):
     """The similarity from which it is more likely a true match than not."""
     deviation: float
     """Of the similarity, among the photos that do not match."""
-    matches: IntArray
-    """The photos of the catalogue's sample that reach that similarity."""
+    asks_for: tuple[str, ...]
+    """Which of "person" and "text" its best matches on the site mostly are."""
 
 
 class Query(Signal, Annotator):
@@ -76,7 +80,7 @@ class Query(Signal, Annotator):
         )
 
     def load(self, index: Index) -> bool:
-        self.queries = Queries(self.model, index)
+        self.queries = Queries(self.model, index, self.likely_only)
         return True
 
     def score(self, candidates: Candidates) -> None:
@@ -129,7 +133,8 @@ class Queries:
     weights: Path | None = None
     """A local file of the encoder's weights."""
 
-    def __init__(self, model: SavedModel, index: Index) -> None:
+    def __init__(self, model: SavedModel, index: Index, likely_only: bool) -> None:
+        self._likely_only = likely_only
         self._model, self._index, self._prepared = model, index, _LruCache()
         self._topics = {_normalise(name): name for name in model.topics}
 
@@ -186,8 +191,13 @@ class Queries:
         projection, subjects = self._model.projection, self._index.subjects
         stored, threshold = self._model.topics[topic]
         direction = projection.from_encoder(np.array(stored))
-        subject = direction / projection.spreads @ subjects.axes
-        return self._with_lines(subject, direction, threshold)
+        subject = subjects.scale(direction / projection.spreads @ subjects.axes)
+        if self._likely_only:
+            # The axes favour what tells items apart, which a topic such as "terrace" may not.
+            subject += subjects.scale(np.linalg.solve(subjects.axes, direction))
+        subject = subject.astype(np.float32)
+        threshold = _standardise(threshold, cosines(subjects.sample, direction))
+        return self._query(subject, threshold, *likely_match(subjects.sample_similarity(subject)))
 
     def _of_words(self, text: str) -> PreparedQuery:
         projection, subjects = self._model.projection, self._index.subjects
@@ -197,18 +207,29 @@ class Queries:
         )
         stored, threshold = learn_words(projection, vector, subjects.sample)
         direction = projection.from_encoder(stored)
-        return self._with_lines(np.linalg.solve(subjects.axes, direction), direction, threshold)
+        subject = np.linalg.solve(subjects.axes, direction).astype(np.float32)
+        threshold = _standardise(threshold, cosines(subjects.sample, direction))
+        # The encoder's own score decides, so words may match none of the site, or most of it.
+        scores = projection.text_scores(subjects.sample, vector)
+        deviation = _WORDS_DEVIATION / (float(scores.std()) + 1e-9)
+        return self._query(subject, threshold, _standardise(_WORDS_MATCH, scores), deviation)
 
-    def _with_lines(
-        self, subject: FloatArray, direction: FloatArray, threshold: float
+    def _query(
+        self, subject: FloatArray, threshold: float, likely_from: float, deviation: float
     ) -> PreparedQuery:
-        subjects, subject = self._index.subjects, subject.astype(np.float32)
-        found = cosines(subjects.sample, direction)
-        threshold = float((threshold - found.mean()) / (found.std() + 1e-9))
+        """A search for people or text is vague, but a photo's own flag confirms such a match."""
+        subjects, column = self._index.subjects, self._index.column
         similarity = subjects.sample_similarity(subject)
-        line, deviation = likely_match(similarity)
-        matches = subjects.sampled[similarity > line]
-        return PreparedQuery(subject, threshold, line, deviation, matches)
+        best = np.argsort(-similarity)[: min(np.count_nonzero(similarity > threshold), _EVIDENCE)]
+        counts = {kind: (column(kind)[subjects.sampled[best]] > 0.5).sum() for kind in _ASKED_KINDS}
+        asks_for = tuple(kind for kind in counts if counts[kind] >= _ASKING_SHARE * len(best))
+        if asks_for and len(best):
+            likely_from = min(likely_from, threshold)
+        return PreparedQuery(subject, threshold, likely_from, deviation, asks_for)
+
+
+def _standardise(value: float, sample: FloatArray) -> float:
+    return float((value - sample.mean()) / (sample.std() + 1e-9))
 
 
 def likely_match(similarity: FloatArray) -> tuple[float, float]:

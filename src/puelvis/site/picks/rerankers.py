@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans, unit
 from puelvis.core.config import Config
-from puelvis.geometry.projection import BLOCK, unit
+from puelvis.geometry.projection import BLOCK
 from puelvis.site.picks.request import Id
 from puelvis.site.picks.stage import Reason, Reranker
 
 if TYPE_CHECKING:
     from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
-    from puelvis.site.picks.query import PreparedQuery
     from puelvis.site.picks.stage import ChangedItems
 
 
@@ -29,7 +28,7 @@ _LAST_KINDS = (
     "of a kind that a soft rule names",
     "flawed",
 )
-_PERSON, _TEXT = 2, 3
+_KIND_OF = {"person": 2, "text": 3}
 """A photo's kind is 0, or its position in `_LAST_KINDS` counted from 1. Later kinds are worse."""
 
 
@@ -41,12 +40,12 @@ class Last(Reranker):
     """A photo is small below this share of its item's median side."""
     large_enough: int = 720
     """A photo whose mean side has this many pixels is never small."""
-    person_above: float = 0.4
+    person_above: float = 0.5
     """The chance of being mainly a person from which a photo comes last."""
     text_above: float = 0.5
     """The same for adverts, menus, receipts and photos with text over them."""
-    asked_from: float = 1 / 3
-    """A query asks for people, or for text, where this share of its matches on the site is such."""
+    obeys_query: bool = True
+    """Whether people, or text, keep their place where they match a query that asks for them."""
     match_above: float = 0.0
     """Under any query, a match is not taken for a person up to this chance."""
 
@@ -65,7 +64,7 @@ class Last(Reranker):
         # Only the kinds that occur get a tier, so that scores fall no further than they must.
         tiers = np.append(0, np.cumsum(np.bincount(self.kind)[1:] > 0))
         self._tier = tiers.astype(np.int8)[self.kind]
-        self._is_doubtful = (self.kind == _PERSON) & (person <= self.match_above)
+        self._is_doubtful = (self.kind == _KIND_OF["person"]) & (person <= self.match_above)
         return bool(self.kind.any())
 
     def _is_small(self, index: Index) -> BoolArray:
@@ -79,32 +78,22 @@ class Last(Reranker):
             side < (self.small_below * median[index.item]).clip(0, self.large_enough)
         )
 
-    def always_says(self) -> list[BoolArray]:
-        return [self.kind > 0]
-
     def cause(self, photo: int) -> str | None:
         return _LAST_KINDS[self.kind[photo] - 1] if self.kind[photo] else None
 
     def rerank(self, candidates: Candidates) -> None:
         tier = self._tier.take(candidates.photos)
         if candidates.query and np.count_nonzero(tier):
-            is_asked = self._kinds_asked_for(candidates.query)[self.kind.take(candidates.photos)]
-            is_asked |= self._is_doubtful.take(candidates.photos)
-            tier = tier * ~(is_asked & candidates.is_match)
+            is_spared = self._is_doubtful.take(candidates.photos)
+            for name in candidates.query.asks_for if self.obeys_query else ():
+                is_spared |= self.kind.take(candidates.photos) == _KIND_OF[name]
+            tier = tier * ~(is_spared & candidates.is_match)
         if np.count_nonzero(tier):
             scores = candidates.score
             reach = np.maximum.reduce(scores, 1) - np.minimum.reduce(scores, 1)
             # Below whatever variety can do to the photos above.
             candidates.score = scores - tier * (reach[:, None] + (MAX_COST + 1) * candidates.spread)
             candidates.is_last = tier > 0
-
-    def _kinds_asked_for(self, query: PreparedQuery) -> BoolArray:
-        """Most matches of "a menu" are text, while of "pizza" only a few adverts are."""
-        counts = np.bincount(self.kind[query.matches], minlength=len(_LAST_KINDS) + 1)
-        is_asked = np.zeros(len(counts), bool)
-        for kind in (_PERSON, _TEXT):
-            is_asked[kind] = counts[kind] + 1 >= self.asked_from * (len(query.matches) + 1)
-        return is_asked
 
 
 _PINNED = Reason("chosen by the site", {"code": "pinned"})

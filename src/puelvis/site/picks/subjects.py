@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.arrays import FloatArray, Groups, IntArray
+from puelvis.core.arrays import FloatArray, Groups, IntArray, unit
 from puelvis.core.config import Config
-from puelvis.geometry.projection import unit
 from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Id, Request
 from puelvis.site.picks.stage import Annotator, Reason, Signal
 
@@ -71,10 +70,14 @@ class Subjects:
         """Do the same for the `sample`."""
         return self._standardise(self.sample, self._sample_lengths, subject)
 
+    def scale(self, subject: FloatArray) -> FloatArray:
+        """Scale a subject so that its similarities have a standard deviation of 1."""
+        return subject / np.sqrt(max(subject @ self._covariance @ subject, 1e-12))
+
     def _standardise(
         self, content: FloatArray, lengths: FloatArray, subject: FloatArray
     ) -> FloatArray:
-        subject = subject / np.sqrt(max(subject @ self._covariance @ subject, 1e-12))
+        subject = self.scale(subject)
         return content @ (self.axes @ subject) / lengths - self._mean @ subject
 
 
@@ -135,7 +138,8 @@ def lower_half(values: FloatArray) -> tuple[float, float]:
     return median, median - low + 1e-9
 
 
-_LIKE_AN_ITEM = 3.5
+_LEAST_SUPPORT = 0.5
+_LIKE_AN_ITEM = 4.0
 """The likeness to an item's main subject from which a pick is said to be like that item."""
 _CACHED_ITEMS, _MAX_PHOTOS_PER_ITEM = 2**16, 512
 
@@ -158,6 +162,8 @@ class History(Signal, Annotator):
     """A pseudo-count of visits, which shrinks the weight of a short history."""
     threshold: float = 1.5
     """The similarity from which a photo gains, in standard deviations, for a single visit."""
+    by_support: bool = True
+    """Whether an item stands for what its authors agree on, or for all its photos alike."""
     beside_query: float = 0.25
     """The factor on the weight during a search, which says more surely what they want."""
 
@@ -169,7 +175,9 @@ class History(Signal, Annotator):
         )
 
     def load(self, index: Index) -> bool:
-        self._subject = lru_cache(_CACHED_ITEMS)(partial(_mean_subject, index))
+        self._subject = lru_cache(_CACHED_ITEMS)(
+            partial(_item_subject, index, by_support=self.by_support)
+        )
         self._main_subject = lru_cache(_CACHED_ITEMS)(partial(_main_subject, index))
         return True
 
@@ -237,17 +245,24 @@ def _saved_items(request: Request) -> dict[int, float]:
     return request.cached("history", weights)
 
 
-def _shown_photos(index: Index, item: int) -> IntArray:
-    photos = index.only_shown(index.by_item[item])
-    return photos[:: len(photos) // _MAX_PHOTOS_PER_ITEM + 1]
-
-
-def _mean_subject(index: Index, item: int) -> FloatArray:
-    return unit(index.subjects.of(index.content(_shown_photos(index, item))).sum(0))
+def _item_subject(index: Index, item: int, by_support: bool) -> FloatArray:
+    """Return the mean of an item's photos in `Subjects`."""
+    photos, weights = _weighted_photos(index, item)
+    subjects = index.subjects.of(index.content(photos))
+    return unit(weights @ subjects if by_support else subjects.sum(0))
 
 
 def _main_subject(index: Index, item: int) -> FloatArray:
-    """Return the mean of the item's photos in `Likeness`, weighted by who agrees with each."""
-    photos = _shown_photos(index, item)
-    weights = index.column("support").take(photos) ** 2 + 0.1
-    return unit(weights @ index.likeness.of(index.embeddings(photos)))
+    """Return that mean in `Likeness`, or zeros where the item's authors agree on nothing."""
+    photos, weights = _weighted_photos(index, item)
+    is_agreed = (index.column("support").take(photos) > _LEAST_SUPPORT).any()
+    return unit(weights @ index.likeness.of(index.embeddings(photos))) * is_agreed
+
+
+def _weighted_photos(index: Index, item: int) -> tuple[IntArray, FloatArray]:
+    """Weigh an item's photos by who agrees with them, and let each author count once."""
+    photos = index.only_shown(index.by_item[item])
+    photos = photos[:: len(photos) // _MAX_PHOTOS_PER_ITEM + 1]
+    _, author, counts = np.unique(index.author[photos], return_inverse=True, return_counts=True)
+    weights = (index.column("support").take(photos) + 0.5) / counts[author]
+    return photos, weights.astype(np.float32)

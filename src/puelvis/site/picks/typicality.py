@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans, unit
 from puelvis.core.config import Config
 from puelvis.data.triads import is_placeholder
-from puelvis.geometry.projection import BLOCK, unit
+from puelvis.geometry.projection import BLOCK
 from puelvis.site.picks.attributes import REWEIGHTED
 from puelvis.site.picks.stage import Reason, Signal, within_item
 from puelvis.site.picks.subjects import Likeness, logistic
@@ -26,6 +26,8 @@ _MAX_FACTOR = 4
 """At a `typical` of 1, the signal has this many times its usual weight."""
 
 _MAX_VOTERS, _MAX_VOTERS_PER_AUTHOR = 1024, 10
+_LUCK = 0.2
+"""By about this much for each e-fold of photos, the best of an author's is alike by chance."""
 _HALF_A_VOTE, _VOTE_WIDTH = 2.0, 0.4
 """The likeness at which an author's vote for a photo is a half, and how gradually it rises."""
 _SURELY_THE_SAME = 2.5
@@ -92,7 +94,7 @@ class Typicality(Signal):
         if self.full_from_authors > 2:
             values = values * ((authors - 2) / (self.full_from_authors - 2)).clip(_BREAKS_TIES, 1)
         left = self.beside_appeal * np.minimum(authors.clip(1) / self.beside_appeal_from_authors, 1)
-        support, most = photos["support"].to_numpy(), _most_support(photos)[0]
+        support, most = photos["support"].to_numpy(), self._most_support(photos)[0]
         # An item is known for nothing until more than one other author agrees with a photo.
         gain = np.interp(support / most, (_MINOR_SUPPORT, _MAIN_SUPPORT), (0, 1)) * (most - 1).clip(
             0, 1
@@ -112,10 +114,22 @@ class Typicality(Signal):
 
     def stands_out(self, photos: pd.DataFrame, values: FloatArray) -> BoolArray:
         """All photos of the main subject get the count of the most central one."""
-        most, central = _most_support(photos)
+        most, central = self._most_support(photos)
         self._witnesses = photos["witnesses"].to_numpy()[central]
         is_known = self._witnesses >= np.maximum(_CLAIMED_AUTHORS, _CLAIMED_SHARE * self._authors)
         return is_known & (photos["support"].to_numpy() >= _CLAIMED_SUPPORT * most)
+
+    def _most_support(self, photos: pd.DataFrame) -> tuple[FloatArray, IntArray]:
+        """Return for each photo the most support among its item's, and the photo that has it.
+
+        No item is known for its adverts, nor for its guests unless the site shows people.
+        """
+        is_person = (photos["person"] > 0.5) & (not self.model.policy.people)
+        counts = photos["votes"] & ~is_person & ~(photos["text"] > 0.5)
+        support, item = np.where(counts, photos["support"], 0), photos["item_number"].to_numpy()
+        most = np.maximum.reduceat(support, np.flatnonzero(np.diff(item, prepend=-1)))[item]
+        best = np.flatnonzero(support == most)
+        return most.clip(1e-6), best[np.searchsorted(item[best], item)]
 
     def reason(self, photo: int) -> Reason:
         count, of = int(self._witnesses[photo]), int(self._authors[photo])
@@ -144,27 +158,20 @@ def votes(
     rank = np.arange(len(voters)) - np.searchsorted(author[voters], author[voters])
     voters = voters[rank < _MAX_VOTERS_PER_AUTHOR]
     authors, firsts = np.unique(author[voters], return_index=True)
+    _, number, counts = np.unique(author, return_inverse=True, return_counts=True)
+    luck = _LUCK * np.log(counts.clip(max=_MAX_VOTERS_PER_AUTHOR))[number]
     subjects = likeness.of(embeddings)
     support, witnesses = np.zeros(len(author)), np.ones(len(author), int)
     for span in spans(len(author), BLOCK) if len(authors) > 1 else ():
         near = likeness.deviations(subjects[span] @ subjects[voters].T)
         near[duplicates[span, None] == duplicates[voters]] = -np.inf
-        nearest = np.maximum.reduceat(near, firsts, axis=1)
+        nearest = (
+            np.maximum.reduceat(near, firsts, axis=1) - luck[voters[firsts]] - luck[span, None]
+        )
         nearest[author[span, None] == authors] = -np.inf
         support[span] = logistic((nearest - _HALF_A_VOTE) / _VOTE_WIDTH).sum(1)
         witnesses[span] += (nearest > _SURELY_THE_SAME).sum(1)
     return support, witnesses
-
-
-def _most_support(photos: pd.DataFrame) -> tuple[FloatArray, IntArray]:
-    """Return for each photo the most support among its item's, and the photo that has it."""
-    support, item = (
-        np.where(photos["votes"], photos["support"], 0),
-        photos["item_number"].to_numpy(),
-    )
-    most = np.maximum.reduceat(support, np.flatnonzero(np.diff(item, prepend=-1)))[item]
-    best = np.flatnonzero(support == most)
-    return most.clip(1e-6), best[np.searchsorted(item[best], item)]
 
 
 def _authors_of_item(photos: pd.DataFrame) -> IntArray:

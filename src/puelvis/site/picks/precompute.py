@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa
-from puelvis.site.picks.stages import precompute as precomputed

@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa
-from puelvis.site.picks.query import Queries

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from puelvis.core.arrays import FloatArray
-from puelvis.geometry.projection import Projection, unit
+from puelvis.core.arrays import FloatArray, unit
+from puelvis.geometry.projection import CONTENT_LENGTH, Projection
 
 _KEPT_WEIGHT = 0.5
 _SUREST = 0.03
@@ -14,8 +14,6 @@ _SHARE_OF_THE_WAY = 0.45
 _ENOUGH_EXAMPLES, _LEAST_AGREEMENT = 8, 0.75
 """To generalise takes so many examples, which resemble each other by so many deviations."""
 _WORDS_MATCH, _DEVIATIONS_FOR_WORDS = 0.065, 2.5
-_CONTENT_LENGTH = 0.7
-"""Of a usual photo's projection, before that is brought to a fixed length."""
 
 
 def cosines(content: FloatArray, direction: FloatArray) -> FloatArray:
@@ -76,7 +74,7 @@ def learn_words(
     stage = slice(-len(words), None)
     direction = unit(along := projection.inverse[:, stage] @ words)
     lacking = _WORDS_MATCH - projection.mean[stage] @ words
-    matches = lacking / (_CONTENT_LENGTH * np.linalg.norm(along) + 1e-12)
+    matches = lacking / (CONTENT_LENGTH * np.linalg.norm(along) + 1e-12)
     low, usual = np.quantile(cosines(projection.content(catalogue), direction), [0.16, 0.5])
     stands_out = usual + _DEVIATIONS_FOR_WORDS * (usual - low)
     return projection.to_encoder(direction), float(min(matches, stands_out))

@@ -8,14 +8,12 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from puelvis.core.errors import InputError, brief
-from puelvis.io.files import as_file_name as as_file_name
 from puelvis.io.files import as_path
 from puelvis.site.model import storage
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
@@ -132,22 +130,3 @@ class Follower(Generic[Built]):
             self._model, self.current = model, self._build(model)
         elif not all((self.folder / name).exists() for name in files_of(manifest).values()):
             raise InputError(f"The model {self.folder} is incomplete. Copy it again.")
-
-
-def note_log(folder: Path, log: Path) -> None:
-    from puelvis.site.edits import forgetting
-
-    forgetting.note_log(folder, log)
-
-
-@contextmanager
-def followed_model(model: Model, report: Callable[[str | None], object]) -> Iterator[Path]:
-    from puelvis.core.repeat import repeated
-
-    if not is_registered(model):
-        yield as_path(model)
-        return
-    follower = Follower(model, id, served=True)
-    report(follower.problem)
-    with repeated(lambda: (follower.refresh(), report(follower.problem))[0]):
-        yield follower.folder

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow
 
 from puelvis.compat.saved_models import as_keys, format_of, upgrade_catalogue
-from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.geometry.projection import Projection, unit
+from puelvis.core.arrays import FloatArray, IntArray, unit
+from puelvis.geometry.projection import Projection
 from puelvis.models.fitted import FittedScorer
 from puelvis.site.model.catalogue import BLANK, by_item
 from puelvis.site.model.folder import files_of

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray, IntArray, spans
-from puelvis.geometry.projection import BLOCK, beyond_chance, unit
+from puelvis.core.arrays import FloatArray, IntArray, spans, unit
+from puelvis.geometry.projection import BLOCK, beyond_chance
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Record, keys_of, user_keys
 from puelvis.site.picks.filters import SAME_TURNED_BITS

@@ -84,6 +84,11 @@ def test_of_two_rows_with_one_id_the_clicked_one_counts():
     assert read_feedback(pd.DataFrame(rows)).rows["value"].tolist() == [0, 0, 1]
 
 
+def test_guests_are_not_one_visitor():
+    rows = pd.DataFrame({"user": ["Guest", "ann", "", "anonymous"], "photo": "p", "clicked": 1})
+    assert (read_feedback(rows).visitors < 0).tolist() == [True, False, True, True]
+
+
 def test_a_propensity_is_read_under_its_usual_names_and_a_photographer_is_no_visitor():
     Path("f.csv").write_text(
         "visitor,photographer,photo,clicked,propensity_score\nv1,ana,p0,1,0.8\nv2,bo,p1,0,0.1\n"

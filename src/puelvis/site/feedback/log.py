@@ -213,7 +213,7 @@ def expire_log(folder: Path, days: float) -> None:
     """Delete the files of the hours that ended more than so many days ago."""
     oldest = datetime.fromtimestamp(max(time.time() - days * 86_400, 0), UTC).strftime(_HOUR)
     for table in _TABLES:
-        for path in (folder / table).glob("????-??-??T??-*.jsonl*"):
+        for path in (folder / table).rglob("????-??-??T??-*.jsonl*"):
             if path.name < oldest:
                 with _lock(folder):
                     path.unlink(missing_ok=True)

@@ -39,6 +39,8 @@ _NUMBERS = ("rating", "count", "clicked", "propensity", "impressions", "clicks")
 FOLDS = 5
 _ITEMS_TO_FOLD = 25
 _BEYOND_CHANCE = 10
+_NOBODY = "anon|anonymous|guest|unknown|undefined|none|null"
+"""As one user, all these visitors' clicks would be scaled down to those of one person."""
 _SEED = r'"seed":("(?:[^"\\]|\\.)+"|\d+)'
 
 
@@ -264,6 +266,9 @@ def _to_rows(table: pd.DataFrame, kind: Kind, source: str, options: TableOptions
         rows = rows.assign(loser=table["loser"].astype("category"), count=count)
         differ = table["winner"].astype("str") != table["loser"].astype("str")
         return rows[(rows["count"] > 0) & differ]
+    users = rows["user"].cat
+    if (is_nobody := users.categories.str.fullmatch(_NOBODY, case=False)).any():
+        rows["user"] = pd.Categorical(users.categories.where(~is_nobody, "")).take(users.codes)
     if "position" in table:
         rows["position"] = pd.factorize(table["position"], use_na_sentinel=False)[0].astype("i4")
     for name in table.columns.intersection(["options", "seed"]):

@@ -96,7 +96,7 @@ def test_a_zone_is_never_guessed(zone):
 @pytest.mark.parametrize("mark", "-/.")
 def test_a_year_of_two_digits_may_come_first_or_last(mark):
     texts = [mark.join(parts) for parts in (("24", "12", "31"), ("24", "03", "15"))]
-    with pytest.raises(InputError, match=r"line 0: cannot tell.*--date-order"):
+    with pytest.raises(InputError, match=r"cannot tell.*24.12.31.*--date-order"):
         parse(*texts)
     assert parse(*texts, order="ymd")[0] == pd.Timestamp("2024-12-31")
     assert parse(*texts, order="dmy")[0] == pd.Timestamp("2031-12-24")

@@ -76,9 +76,8 @@ def test_lookalikes_stay_two_with_a_warning(users, caplog):
 def test_odd_ids_are_warned_of_even_without_a_twin(caplog):
     users_read(["007", "7", "José", "Jose"])
     assert not caplog.text
-    users_read(["ann\x1b[0m", "1,001"])
+    users_read(["ann\x1b[0m"])
     assert "colour code" in caplog.text
-    assert "a spreadsheet has formatted" in caplog.text
 
 
 KNOWN = ["101", "7", "007", "5.0", "8", "8.0", "=a", "1001", "12345678901234568"]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +100,7 @@ def covers(
     explainer = _fit(dataset, folder / _MODEL, has_model, policy)
     done = export_covers(explainer, folder, asked, k, None, None)
     _write_page(done, explainer, asked, dataset.name)
-    return Covers(**vars(done) | {"removed": done.removed + removed}, embedded=embedded)
+    return replace(Covers(**vars(done), embedded=embedded), removed=done.removed + removed)
 
 
 def _check_out(out: Path, photos: Path, k: int) -> None:

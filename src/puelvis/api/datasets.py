@@ -85,7 +85,7 @@ def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any)
         out: The CSV file to write, with the columns user, item, photo and negative.
         **options: Any flag of `puelvis negatives`, such as `sampler="pu"` or `percentile=20`.
     """
-    from puelvis.sampling.negatives import export_negatives  # The others here need no torch.
+    from puelvis.sampling.diagnostics import export_negatives  # The others here need no torch.
 
     settings, protocol, table_options = sort_keywords(options, Settings, Protocol, TableOptions)
     out = as_path(out)

@@ -28,9 +28,6 @@ def as_dataset(dataset: Dataset | str | PathLike[str], table_options: TableOptio
     return load_dataset(as_path(dataset), table_options)
 
 
-loaded = as_dataset
-
-
 def read_pairs(source: Any, table_options: TableOptions) -> pd.DataFrame:
     """A blank user is a visitor without an account. A column may hold each pair's own option."""
     return read_table(source, ["user", "item"], ["k", *Picking.model_fields], table_options)

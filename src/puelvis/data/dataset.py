@@ -22,7 +22,7 @@ from puelvis.data.quality import quality_table
 from puelvis.data.triads import PARTS, is_placeholder, read_triads
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
-from puelvis.io.frames import as_pandas
+from puelvis.io.formats import as_pandas
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_other_columns
 
@@ -109,7 +109,7 @@ class Dataset:
         folder = as_path(folder).absolute()
         table, rows = read_triads(frame, options, folder)
         matrix = as_matrix(vectors, rows, stages)
-        dataset = cls.build(
+        return cls.build(
             table,
             matrix,
             Path("vectors"),
@@ -119,8 +119,8 @@ class Dataset:
             date_order=options.date_order,
             stages=tuple(map(int, stages)) if len(stages) > 1 else (),
             read_columns=partial(read_other_columns, frame.copy(deep=False), options),
+            folder=folder,
         )
-        return replace(dataset, folder=folder)
 
     @classmethod
     def build(
@@ -130,11 +130,9 @@ class Dataset:
         source: Path,
         *,
         name: str,
-        origin: Origin,
-        encoder: str | None,
-        date_order: str | None = None,
+        folder: Path = Path(),
         stages: tuple[int, ...] = (),
-        **readers: Any,
+        **fields: Any,
     ) -> Self:
         """Index a table of user, item, photo and `row` of the matrix, which came from `source`."""
         table = table.sort_values(["photo", *table.columns.intersection(["date"])], kind="stable")
@@ -156,9 +154,7 @@ class Dataset:
         has_urls = "address" in table and (table["address"] != table["photo"]).any()
         return cls(
             name=name,
-            folder=source.parent,
-            origin=origin,
-            encoder=encoder,
+            folder=folder,
             user_ids=user_ids,
             item_ids=item_ids,
             photo_ids=pd.Index(table["photo"]),
@@ -168,10 +164,9 @@ class Dataset:
             hashes=hashes[~repeat],
             part=pd.Index(PARTS).get_indexer(table["split"]) if "split" in table else None,
             dates=table.get("date"),
-            date_order=date_order,
             urls=pd.Index(table["address"]) if has_urls else None,
             given_captions=pd.Index(table["caption"]) if "caption" in table else None,
-            **readers,
+            **fields,
         )
 
     def subset(self, photo_mask: ArrayLike) -> Self:

@@ -49,7 +49,7 @@ def load_dataset(
         readers["read_negatives"] = partial(negatives.Negatives.read, drawn.absolute())
     stem = source.name.partition(".")[0]
     is_named = source != folder and stem.lower() != "triads"
-    dataset = Dataset.build(
+    return Dataset.build(
         table,
         matrix,
         store / "features.npy",
@@ -58,9 +58,9 @@ def load_dataset(
         encoder=encoder,
         date_order=options.date_order,
         stages=read_stages(store, matrix.shape[1]),
+        folder=folder,
         **readers,
     )
-    return replace(dataset, folder=folder)
 
 
 def _prepared_city(path: Path) -> Path | None:
@@ -78,6 +78,7 @@ def _load_city(pickles: Path) -> Dataset:
         matrix,
         pickles / "IMG_VEC",
         name=cities.city_name(pickles),
+        folder=pickles,
         origin="published",
         encoder=cities.ENCODER,
         read_negatives=partial(tripadvisor.read_negatives, pickles.absolute(), ids, images),

@@ -49,17 +49,12 @@ def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") 
     spelt = texts[~blanks(texts) & (texts != "0")].str.slice(0, 100).str.normalize("NFKC")
     if spelt.empty:
         raise InputError(f"{source} has no date in its date column. Fill it in.")
-    codes, values = pd.factorize(spelt)
-    distinct = pd.Series(values)
-    is_numeric = distinct.str.fullmatch(_NUMBER).mean() > 0.5
-    try:
-        read, is_junk = _read_numbers(distinct) if is_numeric else _read_words(distinct, order)
-    except _TwoFormatsError as error:
-        row = spelt.index[codes == error.args[0]][0]
-        raise InputError(
-            f"{place} {lines[row]}: cannot tell the day, the month and the year apart in "
-            f"{spelt[row]!r}. Give their order with --date-order dmy, mdy or ymd."
-        ) from None
+    codes, _ = pd.factorize(spelt)
+    distinct = spelt.drop_duplicates()
+    if distinct.str.fullmatch(_NUMBER).mean() > 0.5:
+        read, is_junk = _read_numbers(distinct)
+    else:
+        read, is_junk = _read_words(distinct, order, source)
     dates = read.take(codes).set_axis(spelt.index)
 
     # A few impossible dates are common. Any other that we cannot read may be a real one.
@@ -77,10 +72,6 @@ def parse_dates(texts: pd.Series, order: str | None, source: str = "The table") 
             f"{len(undated):,} rows count as undated, and so as the oldest."
         )
     return dates.set_axis(lines)
-
-
-class _TwoFormatsError(Exception):
-    """Holds the position of a date that they read differently."""
 
 
 def _cast(texts: pd.Series) -> pd.Series | None:
@@ -121,7 +112,7 @@ def _from_numbers(numbers: pd.Series) -> pd.Series:
     return dates.dt.as_unit("us").reindex(numbers.index)
 
 
-def _read_words(texts: pd.Series, order: str | None) -> tuple[pd.Series, np.ndarray]:
+def _read_words(texts: pd.Series, order: str | None, source: str) -> tuple[pd.Series, np.ndarray]:
     """Return the dates, and which texts are surely none."""
     is_iso = texts.str.match(r"[1-9]\d{3}-\d\d")
     iso = pd.to_datetime(texts.where(is_iso), format="ISO8601", utc=True, errors="coerce")
@@ -138,7 +129,10 @@ def _read_words(texts: pd.Series, order: str | None) -> tuple[pd.Series, np.ndar
     counts[_YEAR_FIRST] += dates.count()
     best = readings[counts.index[counts == counts.max()]]
     if len(unclear := best.index[best.max(axis="columns") > best.min(axis="columns")]):
-        raise _TwoFormatsError(unclear[0])
+        raise InputError(
+            f"{source}: cannot tell the day, the month and the year apart in "
+            f"{texts[unclear[0]]!r}. Give their order with --date-order dmy, mdy or ymd."
+        )
     if dates.count() and best.columns[0] != _YEAR_FIRST:
         dates[:] = pd.NaT
     dates[rest.index] = _add_clock(best.iloc[:, 0].dt.as_unit("us"), rest)

@@ -17,7 +17,6 @@ import pyarrow
 
 from puelvis.core.arrays import spans
 from puelvis.core.errors import InputError, brief
-from puelvis.io.frames import as_pandas, from_arrow
 from puelvis.io.headers import Wanted
 from puelvis.io.ids import as_text
 from puelvis.io.text import COMPRESSIONS, check_unpacked, read_text
@@ -33,6 +32,11 @@ _DECORATION = re.compile(r"[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*
 """An empty row, or a rule or last line that a database's client prints around a table."""
 _VECTORS = re.compile(r"list<\w+: (halffloat|float|double|list|fixed_size_list)")
 _ESCAPED_QUOTE = re.compile(r'(?:^|[,;\t|])"[^"]*\\"[^",;\t|\n]')
+# Left to itself, Arrow would turn whole numbers with a blank into floats, which lose digits.
+_WHOLE_NUMBERS = {
+    pyarrow.type_for_alias(name.lower()): pd.api.types.pandas_dtype(name)
+    for name in (f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64))
+}
 
 
 class RawTable(NamedTuple):
@@ -57,6 +61,40 @@ def open_table(source: Any, wanted: Wanted, encoding: str | None) -> RawTable:
     if not (text := read_text(source, encoding)) or text.isspace():
         raise InputError(f"{source} is empty.")
     return _open_json(source, text) if name.endswith(JSON) else _open_text(source, text, wanted)
+
+
+def is_frame(value: object) -> bool:
+    import narwhals as nw
+
+    wrapped = nw.from_native(value, pass_through=True)
+    is_batches = isinstance(value, pyarrow.RecordBatch | pyarrow.RecordBatchReader)
+    return is_batches or isinstance(wrapped, nw.DataFrame | nw.LazyFrame)
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    """Return a frame of any library as one of pandas. A lazy one is computed."""
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    import narwhals as nw
+
+    if not is_frame(frame):
+        raise InputError(
+            f"The table is a {type(frame).__name__}. Give a DataFrame of pandas, polars, Arrow or "
+            "DuckDB, or open a dataset's file with Dataset.load."
+        )
+    if isinstance(frame, pyarrow.RecordBatch | pyarrow.RecordBatchReader):
+        return _from_arrow(pyarrow.table(frame))
+    table = nw.from_native(frame)
+    table = table.collect() if isinstance(table, nw.LazyFrame) else table
+    # Of polars' Python objects, such as UUIDs, Arrow would get only the addresses in memory.
+    objects = {
+        name: table[name].to_list() for name, kind in table.schema.items() if kind == nw.Object
+    }
+    return _from_arrow(table.drop(*objects).to_arrow()).assign(**objects)[table.columns]
+
+
+def _from_arrow(table: pyarrow.Table) -> pd.DataFrame:
+    return table.to_pandas(ignore_metadata=True, types_mapper=_WHOLE_NUMBERS.get)
 
 
 def _open_frame(frame: pd.DataFrame, first_row: int) -> RawTable:
@@ -104,11 +142,11 @@ def _open_parquet(path: Path) -> RawTable:
     def blocks(places: list[int]) -> Iterator[pd.DataFrame]:
         columns, done = [header[n] for n in places], 0
         with _naming_damage(path, "Parquet table"):
-            yield from_arrow(parts.schema.empty_table().select(columns)).rename_axis("row")
+            yield _from_arrow(parts.schema.empty_table().select(columns)).rename_axis("row")
             # By row group, since one scan of the whole would read far ahead of its reader.
             for part in parts.get_fragments():
                 for group in part.split_by_row_group(schema=parts.schema):
-                    block = from_arrow(group.to_table(parts.schema, columns))
+                    block = _from_arrow(group.to_table(parts.schema, columns))
                     yield block.set_axis(pd.RangeIndex(len(block), name="row") + done + 1)
                     done += len(block)
 
@@ -246,7 +284,7 @@ def _data_rows(
                 f"{path}, line {lines[n]}: {len(row) + 1} values under {len(row)} headers. Put "
                 "quotes around a value that holds the delimiter."
             )
-    return pd.DataFrame(cells[np.ix_(is_data, places)], lines[is_data], dtype=object)
+    return pd.DataFrame(cells[:, places][is_data], lines[is_data], dtype=object)
 
 
 @contextmanager

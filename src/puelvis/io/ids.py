@@ -121,11 +121,6 @@ def warn_of_lookalikes(column: pd.Series, source: object) -> None:
             f"{source}: {len(missing):,} rows have the {column.name} {some(missing.unique())}, "
             f"which counts as a real {column.name}. If it stands for none, leave those cells blank."
         )
-    if len(grouped := ids[ids.str.fullmatch(_GROUPED)]):
-        log.warning(
-            f"{source}: {column.name} ids such as {grouped.iloc[0]!r} look like numbers that a "
-            "spreadsheet has formatted. They are taken as text, as they stand."
-        )
     if len(unusual := ids[ids.str.contains(r"[^ -~]|  |\.0+$")]):
         if len(hidden := unusual[unusual.str.contains(_HIDDEN)]):
             log.warning(

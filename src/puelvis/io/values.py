@@ -65,31 +65,26 @@ def numbers(column: pd.Series, source: object) -> FloatArray:
     """Return a column's numbers: NaN for a blank, and 1 or 0 for a truth value, `good` or `bad`."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(float, na_value=np.nan)
-        _refuse(column[np.isinf(values)], source, "must hold numbers, not {}")
+        _refuse(column[np.isinf(values)], source, "must hold numbers, not {}.")
         return values
     codes, _ = pd.factorize(column, use_na_sentinel=False)
     spelt = column.drop_duplicates()
     texts = _truths_as_digits(_fold(spelt)).replace(_MARKS).str.replace("\u2212", "-")
     is_blank = texts.isin(BLANKS).to_numpy()
-    point, comma = _with_mark(texts, ".", ","), _with_mark(texts, ",", ".")
     mark = column.attrs.get(DECIMAL)
-    if mark in (".", ","):
-        values = point if mark == "." else comma
-    else:
-        values = np.where(np.isnan(point), comma, point)
-        # 1.200 reads both ways. Another value of the column, such as 0.5, may tell which is meant.
-        unclear = np.isfinite(point) & np.isfinite(comma) & (point != comma)
-        for_point, for_comma = (
-            (np.isnan(comma) & ~np.isnan(point)),
-            np.isnan(point) & ~np.isnan(comma),
+    marks = [mark] if mark in (".", ",") else [".", ","]
+    readings = [_with_mark(texts, each) for each in marks]
+    counts = [np.isfinite(reading).sum() for reading in readings]
+    values = readings[np.argmax(counts)]
+    _refuse(spelt[~np.isfinite(values) & ~is_blank], source, "must hold numbers, not {}.")
+    # 1.200 reads both ways, unless another value of the column, such as 0.5, rules one out.
+    if counts[0] == counts[-1] and not _has_points(texts, mark):
+        _refuse(
+            spelt[(readings[0] != readings[-1]) & ~is_blank],
+            source,
+            "holds {}, which is ambiguous: it may be a fraction, or have a thousands separator. "
+            "Name the decimal mark with --decimal . or --decimal ,",
         )
-        if for_comma.any() and not for_point.any():
-            values = comma
-        elif for_comma.any() or not (for_point.any() or _has_points(texts, mark)):
-            problem = "holds {}, which is ambiguous: it may be a fraction, or have a thousands "
-            problem += "separator. Name the decimal mark with --decimal . or --decimal ,"
-            _refuse(spelt[unclear], source, problem, end="")
-    _refuse(spelt[~np.isfinite(values) & ~is_blank], source, "must hold numbers, not {}")
     return values[codes]
 
 
@@ -136,8 +131,9 @@ def _plain(column: pd.Series) -> pd.Series:
     return texts.replace(["\\n", "null", "nan"], "")
 
 
-def _with_mark(texts: pd.Series, decimal: str, thousands: str) -> FloatArray:
+def _with_mark(texts: pd.Series, decimal: str) -> FloatArray:
     """Read numbers that have this decimal mark. One that cannot have it gives NaN."""
+    thousands = "," if decimal == "." else "."
     separator = f"(?:[{thousands}]|{_GAP})"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+)"
     number = f"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:e[-+]?[0-9]+)?{_GAP}?%?"
@@ -153,8 +149,8 @@ def _has_points(texts: pd.Series, mark: str | None) -> bool:
     return not (mark == UNSURE or is_grouped or texts.str.contains(",").any())
 
 
-def _refuse(cells: pd.Series, source: object, problem: str, end: str = ".") -> None:
+def _refuse(cells: pd.Series, source: object, problem: str) -> None:
     if len(cells):
         place = f", {cells.index.name} {cells.index[0]}" if cells.index.name else ""
         value = repr(str(cells.iloc[0])[:60])
-        raise InputError(f"{source}{place}: the column {cells.name!r} {problem.format(value)}{end}")
+        raise InputError(f"{source}{place}: the column {cells.name!r} {problem.format(value)}")

@@ -68,7 +68,7 @@ def test_a_folder_becomes_covers_and_a_page():
     assert html.escape("Casa <i>Pepe</i>") in page and "<i>" not in page and "<b>" not in page
     assert page.count("CC BY 4.0") == 6
     assert set(done.enlarged) == set(done.table["file"][done.table["size"] == "200x200"])
-    assert "3 covers had to be enlarged, by up to 3.1" in str(done)
+    assert "3 of the covers had to be enlarged, by up to 3.1" in str(done)
     assert "no user" not in page + (OUT / "covers.csv").read_text()
     assert str(Path.cwd()) not in page and not Path("mlruns").exists()
     assert done.model.stat().st_mode & 0o077 == 0

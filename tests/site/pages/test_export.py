@@ -144,7 +144,7 @@ def test_it_says_what_it_enlarged(model):
     wide = done.table[done.table["size"] == "192x96"]
     widths = [Image.open(Path("site", photo)).width for photo in wide["photo"]]
     assert done.enlarged == dict(zip(wide["file"], 192 / np.array(widths), strict=True))
-    assert "6 covers had to be enlarged" in str(done)
+    assert "6 of the covers had to be enlarged" in str(done)
 
 
 def test_photos_that_have_moved(model):

@@ -22,7 +22,7 @@ from puelvis.data.folder import load_dataset
 from puelvis.site.edits import decisions as edits
 from puelvis.site.model import storage
 from puelvis.site.pages.album import Album
-from puelvis.site.pages.commands import quoted
+from puelvis.site.pages.html import quoted
 
 
 def page_of(cli, *arguments):

@@ -15,7 +15,7 @@ from puelvis.site.edits.sources import is_registered
 from puelvis.site.explainer import Explainer
 from puelvis.site.moderation.apply import hidden_by
 from puelvis.site.pages.album import Album, Tile, album_of
-from puelvis.site.pages.commands import avoid_command
+from puelvis.site.pages.html import avoid_command
 
 _OWN = 11
 
@@ -132,7 +132,7 @@ class Cards:
             return self._hidden_picks[pick.photo]
         words = self._name_rules(pick.photo) if pick.photo in self.hidden else pick.why
         reason = None if pd.isna(pick.reason) or pick.reason in self.hidden else pick.reason
-        return self.album.tile(pick.photo, f"{pick.rank}. {words}", reason, pick.crop)
+        return self.album.tile(pick.photo, words, reason, pick.crop)
 
     def _name_rules(self, photo: str) -> str:
         models = [column.explainer.model for column in self.columns]

@@ -106,8 +106,8 @@ class Exported:
         if enlarged := self.enlarged:
             worst = max(enlarged, key=enlarged.__getitem__)
             text += (
-                f"\n{len(enlarged):,} covers had to be enlarged, by up to {enlarged[worst]:g} "
-                f"times ({worst}). The column `enlarged` has each one's factor."
+                f"\n{len(enlarged):,} of the covers had to be enlarged, by up to "
+                f"{enlarged[worst]:g} times ({worst}). The column `enlarged` has each one's factor."
             )
         return text
 
@@ -164,8 +164,6 @@ def export_covers(
                 f"No photo could be read ({photo!r}: {why}). If they have moved, give --photos "
                 "DIR: the folder where their paths start."
             )
-        if not folder.files:  # Even so, the table must be known for ours.
-            folder.save(generation)
         write_bytes(out / TABLE, to_csv(table).encode())
         current = set(table["file"])
         removed += folder.remove(lambda file, _: file not in current)
@@ -202,9 +200,10 @@ def _plan(
 
     plan: dict[str, list[list[_Cover]]] = {item: [] for item in items}
     for size in sizes:
-        options = {"aspect": f"{size.width}:{size.height}", "fallback": True, "query": query}
+        aspect = f"{size.width}:{size.height}"
         for span in spans(len(items), 1000):
-            answers = explainer.answer([("", item) for item in items[span]], k, **options)
+            pairs = [("", item) for item in items[span]]
+            answers = explainer.answer(pairs, k, aspect=aspect, query=query, fallback=True)
             for item, answer in zip(items[span], answers, strict=True):
                 plan[item].append([cover(item, size, pick) for pick in answer.picks])
     return plan
@@ -265,23 +264,13 @@ class ExportFolder:
             """Each file's photo, and the state of the photo's own file when it was read."""
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(f"{manifest} is damaged. Export to a new folder.") from error
-        self._unlisted: dict[str, tuple[str, str]] = {}
-        self._lock = threading.Lock()
 
     def expect(self, covers: Iterable[_Cover]) -> None:
-        """Get ready to write any of these. The caller holds the folder's lock."""
-        self._unlisted = {c.file: (c.pick.photo, "") for c in covers if c.file not in self.files}
+        """List the files before they are written, so that a killed run leaves none unknown."""
         for name in {"", *(file.partition("/")[0] for file in self.files)}:
             sweep(self.path / name)
-
-    def write(self, file: str, data: bytes) -> bool:
-        """Return whether the file changed."""
-        with self._lock:
-            if self._unlisted:  # So a run that is killed leaves no file that the next cannot find.
-                self.files |= self._unlisted
-                self.save()
-                self._unlisted = {}
-        return write_bytes(self.path / file, data)
+        self.files = {cover.file: (cover.pick.photo, "") for cover in covers} | self.files
+        self.save()
 
     def remove(self, is_stale: Callable[[str, str], bool]) -> int:
         stale = [file for file, (photo, _) in self.files.items() if is_stale(file, photo)]
@@ -350,7 +339,7 @@ class _Writer:
             self.unreadable[photo] = str(error)
             self.lacking.add(cover.item)
             return False
-        if self._folder.write(cover.file, jpeg):
+        if write_bytes(self._folder.path / cover.file, jpeg):
             self.written.append(cover.file)
         self._folder.files[cover.file] = photo, stamp
         return True

@@ -111,6 +111,7 @@ def _negatives(
     def tiles(numbers: IntArray) -> list[Tile]:
         return [cards.album.tile(photo) for photo in ids[numbers[:_EXAMPLES]]]
 
+    found: list[dict[str, Any]]
     found = [cards.own(user) | {"samplers": {}} for user in users if user in authors]
     for name in names:
         sampler = fit_sampler(trained.get(name) or Settings(sampler=name), train)

@@ -15,8 +15,7 @@ from puelvis.core.hashing import digest
 from puelvis.io.files import check_ours, check_writable, is_ours, write_text
 from puelvis.site.model.model import SavedModel
 from puelvis.site.pages.album import album_of
-from puelvis.site.pages.commands import avoid_command, model_code, path_argument, quoted
-from puelvis.site.pages.html import render
+from puelvis.site.pages.html import avoid_command, model_code, path_argument, quoted, render
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _PER_SECTION = 24
 _MARK = 'id="puelvis-avoid"'
 
 
-def sheet_path(out: Path | None, name: str, address: str = "") -> Path:
+def sheet_path(out: Path | None, name: str, address: str) -> Path:
     """Choose where to write, before anything is changed. Only an earlier sheet is replaced."""
     path = out or _default_path(name, address)
     if path.suffix.lower() not in (".html", ".htm"):

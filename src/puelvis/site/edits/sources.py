@@ -96,7 +96,7 @@ class Follower(Generic[Built]):
     @property
     def problem(self) -> str | None:
         """Why a newer model may exist than the current one."""
-        return self._failure or (self._mirror and self._mirror.problem)
+        return self._failure or (self._mirror.problem if self._mirror else None)
 
     def refresh(self) -> bool:
         """Load the model again if it has changed, and tell whether all is well. It never raises."""

@@ -146,11 +146,11 @@ class Registry:
 
     def _delete(self, version: Version) -> None:
         with suppress(Exception):  # A store that cannot delete keeps it, as a whole version.
-            files = self._files(self._source(version))
-            files.delete_artifacts()
+            self._files(self._source(version)).delete_artifacts()
             self._client.delete_model_version(version.name, str(version.number))
-            for output in self._client.get_run(version.run_id).outputs.model_outputs:
-                self._client.delete_logged_model(output.model_id)
+            experiment = self._client.get_run(version.run_id).info.experiment_id
+            if logged := logged_model(self.store, experiment, version.run_id):
+                self._client.delete_logged_model(logged.model_id)
             self._client.delete_run(version.run_id)
 
     def _aliases(self, name: str) -> dict[str, int]:

@@ -140,7 +140,7 @@ def avoid(
     Returns:
         How many of the `photos` the rule has `hidden` or `demoted`, and the `sheet` if written.
     """
-    from puelvis.site.pages.commands import check_model
+    from puelvis.site.pages.html import check_model
     from puelvis.site.pages.sheet import lift_sheet, sheet_path, write_sheet
 
     check_model(as_path(model) if not is_registered(model) else str(model), check)

@@ -15,7 +15,7 @@ def demo() -> None:
     import puelvis
     from puelvis.studies.discovery import find_cities
 
-    cities = find_cities(None, samples=True)
+    cities = find_cities(samples=True).sources
     search = puelvis.tune(cities["barcelona"], space=SPACE, metric="auc", **QUICK)
     found = puelvis.benchmark(list(cities.values()), out="reports", **QUICK)
     if found.failure:

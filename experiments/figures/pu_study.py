@@ -1,7 +1,7 @@
 """Tunes ELVis for each sampler alike on sets with known authors, and tests it with several seeds.
 
 Every finished run is kept in OUT, so running this again goes on where it stopped.
-pu_figures.py turns OUT into the tables and figures of docs/pu.md.
+pu_tables.py turns OUT into a table of docs/pu.md.
 """
 
 from functools import partial

@@ -18,7 +18,7 @@ from runs import TOY
 import puelvis
 from puelvis import InputError
 from puelvis.core.settings import Settings
-from puelvis.studies.discovery import find_cities, find_sources
+from puelvis.studies.discovery import find_cities
 from puelvis.studies.methods import Listing, asked_for
 
 QUICK = ("--epochs", 1, "--min-user-photos", 1, "--dim", 8)
@@ -291,7 +291,7 @@ def test_cities_are_found_by_name_or_path(toys):
     shutil.copytree("data/barcelona", "other/town")
 
     def find(*sources):
-        return find_sources(sources, None, samples=False, scratch=None)[0]
+        return find_cities(sources).sources
 
     assert list(find("other/town", TOY, "barcelona")) == ["town", "toy", "barcelona"]
     assert list(find("other", Path("data/barcelona/triads.csv"))) == ["town", "barcelona"]
@@ -300,7 +300,7 @@ def test_cities_are_found_by_name_or_path(toys):
     with pytest.raises(InputError, match="'paris'"):
         find("barcelona", "paris")
     with pytest.raises(InputError, match="no dataset folder"):
-        find_cities(Path("typo"))
+        find_cities(data_dir=Path("typo"))
 
 
 def trained_with(found):

@@ -11,7 +11,8 @@ from builders import dataset_of, random_triads, write_dataset
 
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
-from puelvis.studies.tuned import findings_tags, tuned_settings
+from puelvis.studies.findings import findings_tags
+from puelvis.studies.tuned import tuned_settings
 from puelvis.tracking.run import tracked
 from puelvis.training.job import Job
 

@@ -17,7 +17,7 @@ from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.options import TableOptions
-from puelvis.studies.discovery import Source, find_sources
+from puelvis.studies.discovery import Source, find_cities
 
 if TYPE_CHECKING:
     from puelvis.report.report import Benchmark
@@ -89,10 +89,10 @@ def benchmark(
     from puelvis.core.devices import device_for
     from puelvis.evaluation.paired import JUDGED
     from puelvis.report.folder import check_folder
-    from puelvis.report.study_file import read_resolved
-    from puelvis.studies.benchmark import BenchmarkPlan, Tuning, run_benchmark
+    from puelvis.studies.benchmark import BenchmarkPlan, run_benchmark
     from puelvis.studies.methods import Listing
     from puelvis.studies.queue import Backend
+    from puelvis.studies.tuned import EarlierSearches, OwnSearches, SettingsSource, StudyFile
 
     asked, protocol, table_options, device = sort_keywords(
         settings, Settings, Protocol, TableOptions, Device
@@ -107,7 +107,13 @@ def benchmark(
     device_for(device.accelerator)
     listing = Listing.of(models, samplers, vary, baseline, asked)
     methods = listing.methods(asked)
-    tuning = Tuning.of(tune, metric, space, methods, asked) if tune else None
+    source = SettingsSource()
+    if tune:
+        source = OwnSearches(tune, metric, space, methods.on_published, asked, backend)
+    elif resolved:
+        source = StudyFile(resolved)
+    elif tuned and track:
+        source = EarlierSearches(asked, backend)
     if out is not None:
         check_folder(as_path(out), listing.vary)
 
@@ -115,7 +121,7 @@ def benchmark(
     with TemporaryDirectory() as temporary:
         scratch = None if track else Path(temporary)
         plan = BenchmarkPlan(
-            cities=find_sources(sources, optional_path(data_dir), samples=samples, scratch=scratch),
+            cities=find_cities(sources, optional_path(data_dir), samples=samples, scratch=scratch),
             listing=listing,
             methods=methods,
             seeds=seeds,
@@ -123,9 +129,7 @@ def benchmark(
             protocol=protocol,
             table_options=table_options,
             hardware=Hardware.of(device.given()),
-            tuning=tuning,
-            resolved=read_resolved(resolved),
-            tuned=tuned,
+            source=source,
         )
         found = run_benchmark(plan, backend)
     for warning in found.warnings:

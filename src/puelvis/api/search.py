@@ -8,6 +8,7 @@ from pydantic import Field
 
 from puelvis.api.command import with_options
 from puelvis.core.config import Config, sort_keywords
+from puelvis.core.errors import InputError
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
@@ -79,7 +80,11 @@ def tune(
         settings | {"model": model}, Settings, Protocol, TableOptions, Device, Searching
     )
     if dataset is None:
-        (dataset,) = find_cities(optional_path(data_dir), [city], samples=samples).values()
+        dataset, *others = find_cities(
+            [city], optional_path(data_dir), samples=samples
+        ).sources.values()
+        if others:
+            raise InputError(f"{city} holds several cities. Name one with --city.")
     asked = with_model(asked)
     device_for(device.accelerator)
     backend = Backend(track, storage, workers)

@@ -205,8 +205,8 @@ class Benchmark:
                 warnings=self.warnings,
                 prose=html_prose,
                 samplers={method.sampler for method, _ in results},
-                compares_style=any(
-                    method.sampler == "pu" and settings.get("sampler.space") == "style"
+                pu_departs=any(
+                    method.sampler == "pu" and settings.get("sampler.space", "plain") != "plain"
                     for city in self._cities
                     for method, settings in city.settings.items()
                 ),

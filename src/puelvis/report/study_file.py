@@ -12,8 +12,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from puelvis.core.errors import InputError
 from puelvis.io.text_table import one_line
-from puelvis.report.results import DatasetResults
-from puelvis.training.resolve import Overrides
+from puelvis.report.results import DatasetResults, Method
 
 _SOURCE = "settings_from"
 _HOW = (
@@ -28,6 +27,9 @@ class CityRecord(BaseModel):
     data_fingerprint: str | None = None
     split_fingerprint: str | None = None
     methods: dict[str, dict[str, Any]] = {}
+
+    def settings_of(self, method: Method) -> dict[str, Any]:
+        return {n: value for n, value in self.methods.get(str(method), {}).items() if n != _SOURCE}
 
 
 def study_toml(
@@ -50,39 +52,13 @@ def study_toml(
     return f"{heading}\n{tomli_w.dumps(_without_none(study))}"
 
 
-def read_resolved(resolved: Mapping[str, Any] | None) -> dict[str, CityRecord]:
+def read_resolved(resolved: Mapping[str, Any]) -> dict[str, CityRecord]:
     try:
-        return TypeAdapter(dict[str, CityRecord]).validate_python(resolved or {})
+        return TypeAdapter(dict[str, CityRecord]).validate_python(resolved)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(["resolved", *map(str, problem["loc"])])
         raise InputError(f"The study file's {place}: {problem['msg']}.") from error
-
-
-def recorded_settings(
-    resolved: Mapping[str, CityRecord], city: DatasetResults
-) -> dict[str, Overrides]:
-    """Return the settings that a study had on this city, by method. Other data is refused."""
-    same_data = (r for r in resolved.values() if r.data_fingerprint == city.data_fingerprint)
-    if not (record := resolved.get(city.name) or next(same_data, None)):
-        city.notes.append("The study file has no settings for this city.")
-        return {}
-    if record.data_fingerprint not in (None, city.data_fingerprint):
-        raise InputError(
-            f"{city.name} is not the data that the study ran on: its fingerprint is "
-            f"{city.data_fingerprint}, not {record.data_fingerprint}. To use it all the same, "
-            "delete the city's two fingerprints from the study file."
-        )
-    if record.split_fingerprint not in (None, city.split_fingerprint):
-        city.notes.append(
-            "The study file's settings are not used: they were chosen on another split, whose "
-            "validation photos may be test photos here."
-        )
-        return {}
-    return {
-        method: ({n: v for n, v in settings.items() if n != _SOURCE}, "from the study file")
-        for method, settings in record.methods.items()
-    }
 
 
 def _without_none(value: Any) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import optuna
 
@@ -19,59 +19,34 @@ from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Hardware, Protocol, Settings
-from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, describe, make_split
 from puelvis.io.options import TableOptions
 from puelvis.report.report import Benchmark
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
-from puelvis.report.study_file import CityRecord, recorded_settings
 from puelvis.studies.discovery import Cities
-from puelvis.studies.methods import Listing, Methods, asked_for, unused_setting
+from puelvis.studies.methods import Listing, Methods, asked_for
 from puelvis.studies.queue import Backend, WorkQueue, explain_failure, extra_workers
-from puelvis.studies.search import Search, SearchPlan, SearchResult, choose_space
-from puelvis.studies.space import Space, cell_of, flatten
+from puelvis.studies.space import cell_of
 from puelvis.studies.tracked import (
     failure_recorded,
     finished_result,
     run_job,
     with_original_defaults,
 )
+from puelvis.studies.tuned import SettingsSource
 from puelvis.training.callbacks import BLOCKED_HINT
 from puelvis.training.job import Job
-from puelvis.training.resolve import Overrides, applies, unused
+from puelvis.training.resolve import applies, unused
 from puelvis.training.result import Result
 from puelvis.training.run import data_for
 
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
-    from puelvis.tracking.store import Store
 
 log = logging.getLogger(__name__)
 
 Jobs = list[tuple[Method, Job]]
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The same search for each method: so many trials of its model's space."""
-
-    trials: int
-    metric: str
-    spaces: dict[Method, Space]
-
-    @classmethod
-    def of(cls, trials: int, metric: str, space: Any, methods: Methods, settings: Settings) -> Self:
-        """Each method searches those settings of the space that it has."""
-        spaces, listed = {}, set()
-        for method in filter(lambda method: method.is_trained, methods.on_published):
-            asked, written = asked_for(method, settings), choose_space(space, method.model)
-            listed |= {name for name, _ in flatten(written)}
-            if own := {name: axis for name, axis in flatten(written) if applies(name, asked)}:
-                spaces[method] = Space.of(own, asked)
-        if unknown := listed.difference(*(each.axes for each in spaces.values())):
-            raise unused_setting(min(unknown))
-        return cls(trials, metric, spaces)
 
 
 @dataclass(frozen=True)
@@ -86,12 +61,7 @@ class BenchmarkPlan:
     protocol: Protocol
     table_options: TableOptions
     hardware: Hardware
-    tuning: Tuning | None
-    """The search that each method is given, if any."""
-    resolved: dict[str, CityRecord]
-    """Otherwise, the settings of a study file."""
-    tuned: bool
-    """Otherwise, whether to use what earlier searches found."""
+    source: SettingsSource
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -119,13 +89,12 @@ class Runner:
     """One worker's part in a benchmark."""
 
     def __init__(self, plan: BenchmarkPlan, backend: Backend, *, is_helper: bool = False) -> None:
-        self.plan, self.backend, self.is_helper = plan, backend, is_helper
+        self.plan, self.is_helper = plan, is_helper
         self.store, self.queue = backend.store(), WorkQueue("benchmark", backend.studies())
         self.count, self.stack = _RunCounter(plan), ExitStack()
         self.parent: TrackedRun | None = None
         self.results: dict[str, Result] = {}
         """By job key, for the city at hand, since a result holds on to its dataset."""
-        self._searches: dict[tuple[str, Method], SearchResult] = {}
 
     def run(self) -> Benchmark:
         plan = self.plan
@@ -149,32 +118,34 @@ class Runner:
 
     def open(self, name: str) -> tuple[DatasetResults, Jobs]:
         """Load a city, and return it with a job for each method and seed."""
-        plan, source, self.results = self.plan, self.plan.cities.sources[name], {}
+        plan, data, self.results = self.plan, self.plan.cities.sources[name], {}
         with failure_recorded(None if self.is_helper else self.store, name):
-            dataset = (
-                load_dataset(source, plan.table_options) if isinstance(source, Path) else source
-            )
+            dataset = load_dataset(data, plan.table_options) if isinstance(data, Path) else data
             split = make_split(dataset, plan.protocol)
             base = Job(dataset, split, plan.settings, plan.protocol, "test", plan.hardware)
             data_for(base, "refit").test_cases.counted(plan.protocol)
-        city, jobs = _describe_city(name, base), []
+        city = _describe_city(name, base)
         methods = plan.methods.on_published if dataset.origin == "published" else plan.methods.usual
-        seeds = range(plan.settings.seed, plan.settings.seed + plan.seeds)
-        for asked in _by_model(methods, plan.settings):
-            planned = [
-                (method, replace(base, asked=asked[method].but(seed=seed), overrides=overrides))
-                for method, overrides in self._choose_settings(asked, city, base).items()
-                for seed in seeds
-            ]
-            begun = (
-                with_original_defaults([job for _, job in planned], self.store) if planned else []
-            )
-            jobs += [(method, job) for (method, _), job in zip(planned, begun, strict=True)]
+        jobs = [
+            entry
+            for asked in _by_model(methods, plan.settings)
+            for entry in self._jobs_of_model(asked, city, base)
+        ]
         jobs.sort(key=lambda entry: methods.index(entry[0]))
         for method, job in jobs:
             city.sources[method], city.settings[method] = job.settings.summary(), _settings_of(job)
         city.notes = list(dict.fromkeys(city.notes + _unequal_batching(jobs) + _idle(jobs)))
         return city, jobs
+
+    def _jobs_of_model(
+        self, asked: dict[Method, Settings], city: DatasetResults, base: Job
+    ) -> Jobs:
+        methods, jobs, first_seed = [], [], self.plan.settings.seed
+        for method, overrides in self.plan.source.choose(asked, city, base).items():
+            for seed in range(first_seed, first_seed + self.plan.seeds):
+                methods.append(method)
+                jobs.append(replace(base, asked=asked[method].but(seed=seed), overrides=overrides))
+        return list(zip(methods, jobs and with_original_defaults(jobs, self.store), strict=True))
 
     def work(self, city: DatasetResults, jobs: Jobs, *, wait: bool) -> bool:
         """Do the jobs that lack a result. Return False while another worker has one of them."""
@@ -204,58 +175,11 @@ class Runner:
         """Return the id of the study's MLflow run. It is opened only if there is work to do."""
         if not self.parent:
             plan = self.plan
-            key = digest(repr(plan.keywords), plan.tuning and plan.tuning.trials)
+            key = digest(repr(plan.keywords), type(plan.source).__name__)
             name = f"benchmark on {', '.join(plan.cities.sources)}"
             opening = self.queue.parent_run(self.store, name, {"kind": "benchmark", "job": key})
             self.parent = self.stack.enter_context(opening)
         return self.parent.id if self.parent else None
-
-    def _choose_settings(
-        self, asked: dict[Method, Settings], city: DatasetResults, base: Job
-    ) -> dict[Method, Overrides | None]:
-        """Return what one model's methods take in place of their defaults."""
-        plan, chosen = self.plan, dict[Method, Overrides | None].fromkeys(asked)
-        recorded = recorded_settings(plan.resolved, city) if plan.resolved else {}
-        if plan.tuning:
-            for method in filter(plan.tuning.spaces.__contains__, asked):
-                try:
-                    chosen[method] = self._search(method, asked[method], city, base.dataset)
-                except InputError as error:
-                    city.failures.append(FailedRun(f"Its search failed. {error}", method))
-                    del chosen[method]
-        elif plan.resolved:
-            chosen |= {method: recorded.get(str(method)) for method in asked}
-        elif plan.tuned and self.store:
-            chosen |= _from_earlier_searches(self.store, list(asked), plan.settings, city, base)
-        return chosen
-
-    def _search(
-        self, method: Method, asked: Settings, city: DatasetResults, dataset: Dataset
-    ) -> Overrides | None:
-        """Give a method the search of its own, and return the best cell."""
-        plan, tuning, key = self.plan, self.plan.tuning, (city.name, method)
-        assert tuning
-        if key not in self._searches:
-            log.info(f"{city.label}: searching the settings of {method}.")
-            search = SearchPlan(
-                dataset,
-                asked,
-                plan.protocol,
-                plan.table_options,
-                plan.hardware,
-                tuning.spaces[method],
-                tuning.trials,
-                metric=tuning.metric,
-            )
-            self._searches[key] = Search(search, self.backend).run()
-        found = self._searches[key]
-        name = f"search of {len(found.cells)} cells by {found.label}"
-        name += f", run {found.run_id}" if found.run_id else ""
-        city.failures += [FailedRun(f"In its search: {why}", method) for _, why in found.failures]
-        if not found.beats_chance:
-            city.notes.append(f"{method} keeps its defaults: its {name} did not beat chance.")
-            return None
-        return found.cells[0][0], f"from its own {name}"
 
     def _run_city(self, name: str, *, wait: bool) -> DatasetResults | None:
         try:
@@ -329,21 +253,6 @@ def _by_model(methods: list[Method], settings: Settings) -> Iterator[dict[Method
         if any(method.sampler == "published" for method in asked):
             asked = {m: Settings.of({"batching": "paper"} | a.given()) for m, a in asked.items()}
         yield asked
-
-
-def _from_earlier_searches(
-    store: "Store", methods: list[Method], settings: Settings, city: DatasetResults, base: Job
-) -> dict[Method, Overrides | None]:
-    from puelvis.studies.tuned import tuned_settings
-
-    # All values of a varied setting share a search, so that nothing else differs.
-    asked = {m: asked_for(replace(m, varied=()), settings) for m in methods if m.is_trained}
-    # An explicit --preset paper is the published recipe, whatever a search found.
-    if not (asked := {method: own for method, own in asked.items() if own.preset != "paper"}):
-        return {}
-    tuned = tuned_settings(store, list(asked.values()), base.dataset, base.split)
-    city.notes += tuned.passed_over
-    return dict(zip(asked, tuned.overrides, strict=True))
 
 
 def _describe_city(name: str, job: Job) -> DatasetResults:

@@ -31,83 +31,73 @@ class Cities(NamedTuple):
 
 
 def find_cities(
-    data_dir: Path | None,
-    names: Sequence[str] = (),
+    sources: Sequence[Source] = (),
+    data_dir: Path | None = None,
     *,
     samples: bool = False,
     scratch: Path | None = None,
-) -> dict[str, Path]:
-    """Return the named cities, or all; the sample cities where the user has none.
+) -> Cities:
+    """Name each dataset and path, and look the other entries up under `data_dir`. None means all.
 
-    The samples are written into `scratch`, or else kept under mlruns/.
+    The samples stand in where that has no city. They are written to `scratch`, or under mlruns/.
     """
-    folder = data_dir or DEFAULT_FOLDER
     if samples and data_dir:
         raise InputError("Give --samples or --data-dir, not both.")
-    found = {} if samples else _cities_in(folder)
-    for reason in [] if samples else _left_out(folder, names):
-        if names:
-            raise InputError(reason)
-        log.warning(reason)
-    if not found and data_dir:
-        hint = " It is a dataset itself: name the folder above it." if is_dataset(folder) else ""
-        raise InputError(f"{folder} holds no dataset folder.{hint or ' ' + WHERE_TO_GET}")
-    available = found or CITIES
-    for name in names:
-        if name not in available:
-            where = f"in {folder}" if found else "among the synthetic samples"
-            raise unknown_name(f"city {where}:", name, available)
-    papers_first = [*(name for name in CITIES if name in available), *available]
-    chosen = dict.fromkeys(names or papers_first)
-    if found:
-        return {name: found[name] for name in chosen}
-    why = "" if samples else f"There is no city under {folder}/. "
-    log.warning(f"{why}This runs on small synthetic cities. {WHERE_TO_GET}")
-    scratch = scratch or home()
-    with FileLock(scratch / ".synthetic.lock"):
-        return {name: sample_city(scratch / "synthetic", name) for name in chosen}
-
-
-def find_sources(
-    sources: Sequence[Source], data_dir: Path | None, *, samples: bool, scratch: Path | None
-) -> Cities:
-    """Name each dataset and path, and look the other entries up as cities. No entry means all."""
     folder = data_dir or DEFAULT_FOLDER
-    known = CITIES if samples else _cities_in(folder)
-    unused = [] if sources or samples else _left_out(folder)
-    paths = {
-        source: as_path(source)
-        for source in sources
-        if isinstance(source, Path)
-        or (isinstance(source, str) and source not in known and as_path(source).exists())
-    }
-    names = [source for source in sources if isinstance(source, str) and source not in paths]
-    is_asked = names or not sources
-    cities = find_cities(data_dir, names, samples=samples, scratch=scratch) if is_asked else {}
+    known = {} if samples else _cities_in(folder)
+    broken = {} if samples else _left_out(folder)
+    left_out = [] if sources else list(broken.values())
+
+    def is_name(source: str | Path) -> bool:
+        if not sources or source in (CITIES if samples else known):
+            return True
+        return isinstance(source, str) and not as_path(source).exists()
 
     named: list[tuple[str, Dataset | Path]] = []
-    for source in sources or list(cities):
+    looked_up = []
+    for source in sources or list(known or CITIES):
         if isinstance(source, Dataset):
             named.append((source.name, source))
-        elif source not in paths:
-            named.append((str(source), cities[str(source)]))
-        elif (path := paths[source]).is_file():
-            named.append((city_name(path.parent), path))
-        elif not is_dataset(path) and _cities_in(path):
-            named += find_cities(path).items()
-            unused += _left_out(path)
+        elif sources and source in broken:
+            raise InputError(broken[str(source)])
+        elif is_name(source):
+            looked_up.append(str(source))
+            named.append((str(source), _look_up(str(source), known, data_dir, scratch)))
+        elif not is_dataset(path := as_path(source)) and _cities_in(path):
+            named += _cities_in(path).items()
+            left_out += _left_out(path).values()
         else:
-            named.append((city_name(path), path))
+            named.append((city_name(path.parent if path.is_file() else path), path))
 
+    for reason in left_out:
+        log.warning(reason)
     found = _by_name(named)
-    keywords: dict[str, Any] = {
-        "cities": [n if n in cities else _place(s) for n, s in found.items()]
-    }
-    if cities:
-        keywords |= (
-            {"data_dir": str(folder.absolute())} if known and not samples else {"samples": True}
-        )
-    return Cities(found, unused, keywords)
+    keywords: dict[str, Any] = {}
+    keywords["cities"] = [name if name in looked_up else _place(found[name]) for name in found]
+    if looked_up and known:
+        keywords["data_dir"] = str(folder.absolute())
+    elif looked_up:
+        keywords["samples"] = True
+        why = "" if samples else f"There is no city under {folder}/. "
+        log.warning(f"{why}This runs on small synthetic cities. {WHERE_TO_GET}")
+    return Cities(found, left_out, keywords)
+
+
+def _look_up(
+    name: str, known: dict[str, Path], data_dir: Path | None, scratch: Path | None
+) -> Path:
+    folder = data_dir or DEFAULT_FOLDER
+    if name in known:
+        return known[name]
+    if data_dir and not known:
+        hint = "It is a dataset itself: name the folder above it." if is_dataset(folder) else ""
+        raise InputError(f"{folder} holds no dataset folder. {hint or WHERE_TO_GET}")
+    if known or name not in CITIES:
+        where = f"in {folder}" if known else "among the synthetic samples"
+        raise unknown_name(f"city {where}:", name, known or CITIES)
+    scratch = scratch or home()
+    with FileLock(scratch / ".synthetic.lock"):
+        return sample_city(scratch / "synthetic", name)
 
 
 def _place(source: Dataset | Path) -> str:
@@ -117,21 +107,21 @@ def _place(source: Dataset | Path) -> str:
     return str(source.absolute())
 
 
-def _left_out(folder: Path, names: Sequence[str] = ()) -> list[str]:
-    """Say which entries of a folder, or of those named, look like cities and are none."""
-    reasons = []
+def _left_out(folder: Path) -> dict[str, str]:
+    """Say which entries of a folder look like cities and are none."""
+    reasons = {}
     for path in sorted(folder.glob("[!.]*")):
-        if is_dataset(path) or path.is_file() or (names and city_name(path) not in names):
-            continue
-        what = "holds no triads table" if path.is_dir() else "is a link that leads nowhere"
-        reasons.append(f"{path} {what}, so it cannot be used as a city.")
+        if not (is_dataset(path) or path.is_file()):
+            what = "holds no triads table" if path.is_dir() else "is a link that leads nowhere"
+            reasons[city_name(path)] = f"{path} {what}, so it cannot be used as a city."
     return reasons
 
 
 def _cities_in(folder: Path) -> dict[str, Path]:
-    return _by_name(
-        (city_name(path), path) for path in sorted(folder.glob("[!.]*")) if is_dataset(path)
-    )
+    """The paper's cities come first, in its order."""
+    paths = (path for path in sorted(folder.glob("[!.]*")) if is_dataset(path))
+    found = _by_name((city_name(path), path) for path in paths)
+    return {name: found[name] for name in [*CITIES, *found] if name in found}
 
 
 def _by_name(named: Iterable[tuple[str, Found]]) -> dict[str, Found]:

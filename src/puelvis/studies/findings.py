@@ -1,5 +1,6 @@
 """What a search found: its ranked cells, whether the best beats chance, and its record."""
 
+import json
 import logging
 from dataclasses import dataclass
 from html import escape
@@ -8,6 +9,7 @@ from statistics import NormalDist
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from optuna.trial import TrialState
 
@@ -27,6 +29,10 @@ if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
 log = logging.getLogger(__name__)
+
+_LONGEST_TAG = 8000
+_KEPT_CELLS = 50
+_SKETCH = 128
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -167,7 +173,6 @@ def record_result(
 ) -> None:
     """Log the findings to the search's run, where a benchmark finds them."""
     from puelvis.report.figures import save_figure, search_figure
-    from puelvis.studies.tuned import findings_tags
 
     tags = findings_tags(dataset, result.cells) | {"mlflow.note.content": result.heading}
     tags |= {"metric": result.metric, "beats_chance": result.beats_chance}
@@ -179,3 +184,16 @@ def record_result(
     with TemporaryDirectory() as folder:
         save_figure(figure, Path(folder, "trials.png" if space.has_ranges else "heat_map.png"))
         run.log_folder(Path(folder))
+
+
+def findings_tags(dataset: Dataset, ranked: list[tuple[Cell, float | None]]) -> dict[str, Any]:
+    """Return what a benchmark reads from a search's run."""
+    kept = [pair for pair in ranked if pair[1] is not None][:_KEPT_CELLS]
+    while len(json.dumps(kept)) > _LONGEST_TAG:
+        kept.pop()
+    sketch = triad_hashes(dataset)[:_SKETCH].tolist()
+    return {"cells": json.dumps(kept), "trials": len(ranked), "data_sketch": json.dumps(sketch)}
+
+
+def triad_hashes(dataset: Dataset) -> np.ndarray:
+    return np.sort(pd.util.hash_pandas_object(dataset.triads(), index=False).to_numpy())

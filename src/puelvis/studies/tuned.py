@@ -1,30 +1,152 @@
-"""Chooses which of the searches in MLflow give a benchmark its settings.
+"""Where a benchmark's methods get the settings that the user left open.
 
-The methods of one model are treated alike. Either each takes a search of its own, all of the same
-size; or all take one that favours none of them, as in the paper; or none takes any.
+From a search of their own, from a study file, from earlier searches in MLflow, or from nowhere.
 """
 
-import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import numpy as np
-import pandas as pd
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from puelvis.compat.reports_0_1 import ranked_cells
+from puelvis.core.errors import InputError
 from puelvis.core.settings import Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
-from puelvis.studies.space import Cell
-from puelvis.tracking.store import Run, Store, check_run_format
+from puelvis.io.options import TableOptions
+from puelvis.report.results import DatasetResults, FailedRun, Method
+from puelvis.report.study_file import read_resolved
+from puelvis.studies.findings import triad_hashes
+from puelvis.studies.methods import asked_for, unused_setting
+from puelvis.studies.queue import Backend
+from puelvis.studies.search import Search, SearchPlan, choose_space
+from puelvis.studies.space import Cell, Space, flatten
+from puelvis.training.job import Job
 from puelvis.training.resolve import Overrides, applies, resolve
 
-_LONGEST_TAG = 8000
-_KEPT_CELLS = 50
-_SKETCH = 128
+if TYPE_CHECKING:
+    from puelvis.tracking.store import Run, Store
+
+log = logging.getLogger(__name__)
+
+Asked = dict[Method, Settings]
+Chosen = dict[Method, Overrides | None]
 _QUICK = 2
 """A search of at most this many cells, or epochs, is a smoke test."""
+
+
+class SettingsSource:
+    """This one leaves every method its defaults."""
+
+    def choose(self, asked: Asked, city: DatasetResults, base: Job) -> Chosen:
+        """Return values for one model's methods. One that is left out is not run."""
+        return dict.fromkeys(asked)
+
+
+class OwnSearches(SettingsSource):
+    """Gives each method the same search: so many trials, of those settings that it has."""
+
+    def __init__(
+        self,
+        trials: int,
+        metric: str,
+        space: Any,
+        methods: Sequence[Method],
+        settings: Settings,
+        backend: Backend,
+    ) -> None:
+        self._trials, self._metric, self._backend = trials, metric, backend
+        self._spaces: dict[Method, Space] = {}
+        listed = set[str]()
+        for method in (method for method in methods if method.is_trained):
+            asked, axes = (
+                asked_for(method, settings),
+                dict(flatten(choose_space(space, method.model))),
+            )
+            listed.update(axes)
+            if own := {name: axis for name, axis in axes.items() if applies(name, asked)}:
+                self._spaces[method] = Space.of(own, asked)
+        if unknown := listed.difference(*(each.axes for each in self._spaces.values())):
+            raise unused_setting(min(unknown))
+
+    def choose(self, asked: Asked, city: DatasetResults, base: Job) -> Chosen:
+        chosen: Chosen = {}
+        for method, settings in asked.items():
+            try:
+                chosen[method] = self._search(method, settings, city, base)
+            except InputError as error:
+                city.failures.append(FailedRun(f"Its search failed. {error}", method))
+        return chosen
+
+    def _search(
+        self, method: Method, asked: Settings, city: DatasetResults, base: Job
+    ) -> Overrides | None:
+        if not (space := self._spaces.get(method)):
+            return None
+        log.info(f"{city.label}: searching the settings of {method}.")
+        plan = SearchPlan(base.dataset, asked, base.protocol, TableOptions(), base.hardware, space)
+        found = Search(replace(plan, trials=self._trials, metric=self._metric), self._backend).run()
+        city.failures += [FailedRun(f"In its search: {why}", method) for _, why in found.failures]
+        name = f"search of {len(found.cells)} cells by {found.label}"
+        name += f", run {found.run_id}" if found.run_id else ""
+        if not found.beats_chance:
+            city.notes.append(f"{method} keeps its defaults: its {name} did not beat chance.")
+            return None
+        return found.cells[0][0], f"from its own {name}"
+
+
+class StudyFile(SettingsSource):
+    """Gives each method what it had in a report's study.toml, if the data is the same."""
+
+    def __init__(self, resolved: Mapping[str, Any]) -> None:
+        self._records = read_resolved(resolved)
+
+    def choose(self, asked: Asked, city: DatasetResults, base: Job) -> Chosen:
+        alike = (r for r in self._records.values() if r.data_fingerprint == city.data_fingerprint)
+        record = self._records.get(city.name) or next(alike, None)
+        if not record:
+            city.notes.append("The study file has no settings for this city.")
+        elif record.data_fingerprint not in (None, city.data_fingerprint):
+            raise InputError(
+                f"{city.name} is not the data that the study ran on: its fingerprint is "
+                f"{city.data_fingerprint}, not {record.data_fingerprint}. To use it all the same, "
+                "delete the city's two fingerprints from the study file."
+            )
+        elif record.split_fingerprint not in (None, city.split_fingerprint):
+            city.notes.append(
+                "The study file's settings are not used: they were chosen on another split, whose "
+                "validation photos may be test photos here."
+            )
+        else:
+            return {method: (record.settings_of(method), "from the study file") for method in asked}
+        return dict.fromkeys(asked)
+
+
+@dataclass
+class EarlierSearches(SettingsSource):
+    """Treats the methods of one model alike.
+
+    Either each takes a search of its own, all of the same size; or all take one that favours none
+    of them, as in the paper; or none takes any.
+    """
+
+    settings: Settings
+    backend: Backend
+
+    def choose(self, asked: Asked, city: DatasetResults, base: Job) -> Chosen:
+        # All values of a varied setting share a search, so that nothing else differs.
+        plain = {m: asked_for(replace(m, varied=()), self.settings) for m in asked if m.is_trained}
+        # An explicit --preset paper is the published recipe, whatever a search found.
+        plain = {method: own for method, own in plain.items() if own.preset != "paper"}
+        if not (plain and (store := self.backend.store())):
+            return dict.fromkeys(asked)
+        tuned = tuned_settings(store, list(plain.values()), base.dataset, base.split)
+        city.notes += tuned.passed_over
+        return dict.fromkeys(asked) | dict(zip(plain, tuned.overrides, strict=True))
 
 
 class Tuned(NamedTuple):
@@ -34,19 +156,12 @@ class Tuned(NamedTuple):
     """A sentence for each search that one might have expected to be used."""
 
 
-def findings_tags(dataset: Dataset, ranked: list[tuple[Cell, float | None]]) -> dict[str, Any]:
-    """Return what `tuned_settings` reads from a search's run."""
-    kept = [pair for pair in ranked if pair[1] is not None][:_KEPT_CELLS]
-    while len(json.dumps(kept)) > _LONGEST_TAG:
-        kept.pop()
-    sketch = _triad_hashes(dataset)[:_SKETCH].tolist()
-    return {"cells": json.dumps(kept), "trials": len(ranked), "data_sketch": json.dumps(sketch)}
-
-
 def tuned_settings(
     store: Store, methods: Sequence[Settings], dataset: Dataset, split: Split
 ) -> Tuned:
     """Return the settings that searches found for the methods of one model."""
+    from puelvis.tracking.store import check_run_format
+
     model, usable, reasons = methods[0].model, [], []
     # Any status: one that was reopened for more trials keeps its earlier findings. Synthetic and
     # real data never exchange settings.
@@ -142,13 +257,9 @@ def _leak(run: Run, dataset: Dataset, split: Split) -> str | None:
 
 def _overlaps(sketch: list[int], dataset: Dataset) -> bool:
     """Whether a tenth of the smaller dataset is in the other. The lowest hashes are a sample."""
-    hashes = _triad_hashes(dataset)
+    hashes = triad_hashes(dataset)
     ours = set(hashes[hashes <= max(sketch, default=0)].tolist())
     return len(ours & set(sketch)) > min(len(ours), len(sketch)) / 10
-
-
-def _triad_hashes(dataset: Dataset) -> np.ndarray:
-    return np.sort(pd.util.hash_pandas_object(dataset.triads(), index=False).to_numpy())
 
 
 def _cells(run: Run) -> list[Cell]:

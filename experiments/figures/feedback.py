@@ -138,7 +138,7 @@ def coverage(folder: str) -> None:
     }
     for count, days in (3000, None), (30_000, None), (30_000, 7):
         rows = []
-        for _ in range(200):
+        for _ in range(100):
             shown = rng.choice(len(item), count, p=chances / chances.sum())
             day = rng.integers(days or 1, size=count)
             if days:  # With one seed a day, all visitors see the same photo of an item that day.
@@ -162,7 +162,7 @@ def coverage(folder: str) -> None:
                 }
             )
         seeds = ", with one seed a day" if days else ""
-        print(f"\nOf 200 simulated logs of {count:,} impressions{seeds}, those that hold the truth")
+        print(f"\nOf 100 simulated logs of {count:,} impressions{seeds}, those that hold the truth")
         print(pd.DataFrame(rows).mean().to_string(), flush=True)
 
 

@@ -14,7 +14,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, some
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
-from puelvis.io.frames import is_frame
+from puelvis.io.formats import is_frame
 from puelvis.io.headers import VISITOR
 from puelvis.io.ids import match_id
 from puelvis.io.options import TableOptions

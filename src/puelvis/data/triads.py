@@ -16,6 +16,7 @@ from puelvis.io.files import write_bytes
 from puelvis.io.formats import PARQUET, SUFFIXES, open_table
 from puelvis.io.headers import Wanted
 from puelvis.io.ids import IDS, visible, warn_of_lookalikes
+from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import Table, find_table, name_of, read_table
 from puelvis.io.text import read_text
@@ -86,27 +87,16 @@ def read_triads(
     The column `row` counts the data rows, and `address` holds each photo's URL or its path from
     `folder`, which for a file is the one that it lies in.
     """
-    name, template = name_of(source), table_options.photo_path
-    if isinstance(source, Path):
-        folder = dataset_folder(source)
-        if not template and (folder / _PHOTO_PATH).is_file():
-            template = read_text(folder / _PHOTO_PATH).strip()
-    if is_item_folders(source):
-        table = _list_photos(source)
-    else:
-        optional = ["user", "split", "date", "url", "caption"]
-        table = read_table(source, ["item", "photo"], optional, table_options)
-    if "user" not in table or (table["user"] == "").all():
+    name, is_table = name_of(source), not is_item_folders(source)
+    table = _read_rows(source, table_options) if is_table else _list_photos(source)
+    has_users = "user" in table and (table["user"] != "").any()
+    if not has_users:
         table["user"] = NO_USER + table["photo"]
-    if "caption" in table:
-        table["caption"] = visible(table["caption"].mask(blanks(table["caption"]), ""))
     data_rows = len(table)
     table["row"] = np.arange(data_rows)
-    if template and not table_options.url_column:
-        table["address"] = _fill_in(template, table)
-    else:
-        table["address"] = _addresses(table, folder or Path(), bool(table_options.url_column))
+    table["address"] = _addresses(table, source, table_options, folder or Path())
     table = table.drop(columns="url", errors="ignore")
+
     blank = (table[IDS] == "").any(axis="columns")
     if blank.any():
         log.warning(
@@ -116,12 +106,12 @@ def read_triads(
         table = table[~blank]
     if table.empty:
         raise InputError(f"{name} has no row with a user, an item and a photo.")
-    if not is_item_folders(source):
+    if is_table:
         table = _drop_lists(table, name)
     if "split" in table:
         table = _read_parts(table, name)
     check_repeats(table, name)
-    for column in ("item", "photo") if is_placeholder(table["user"].iloc[0]) else IDS:
+    for column in IDS if has_users else ["item", "photo"]:
         warn_of_lookalikes(table[column], name)
     return table, data_rows
 
@@ -130,6 +120,19 @@ def keep_photo_path(folder: Path, table_options: TableOptions) -> None:
     """Note the --photo-path that `embed` was given, so that no later command needs it."""
     if table_options.photo_path:
         write_bytes(folder / _PHOTO_PATH, f"{table_options.photo_path}\n".encode())
+
+
+def _read_rows(source: Table, table_options: TableOptions) -> pd.DataFrame:
+    optional = ["user", "split", "date", "url", "caption"]
+    table = read_table(source, ["item", "photo"], optional, table_options)
+    if "user" not in table:
+        log.info(
+            f"{name_of(source)} names no users, so each photo counts as by another person. If a "
+            "column does name them, give --user-column."
+        )
+    if "caption" in table:
+        table["caption"] = visible(table["caption"].mask(blanks(table["caption"]), ""))
+    return table
 
 
 def _fill_in(template: str, table: pd.DataFrame) -> pd.Series:
@@ -146,20 +149,31 @@ def _fill_in(template: str, table: pd.DataFrame) -> pd.Series:
     return addresses
 
 
-def _addresses(table: pd.DataFrame, folder: Path, is_named: bool) -> pd.Series:
-    """Take the column `url`, unless it may well be each photo's page, or its restaurant's."""
-    photos = table["photo"]
-    if "url" not in table:
+def _addresses(
+    table: pd.DataFrame, source: Table, options: TableOptions, folder: Path
+) -> pd.Series:
+    """Return where each picture is: as --photo-path says, or a column `url`, or else its id."""
+    photos, template = table["photo"], options.photo_path
+    if isinstance(source, Path):
+        folder = dataset_folder(source)
+        if not template and (folder / _PHOTO_PATH).is_file():
+            template = read_text(folder / _PHOTO_PATH).strip()
+    if template and not options.url_column:
+        return _fill_in(template, table)
+    if "url" not in table or not (
+        options.url_column or _are_addresses(table["url"], photos, folder)
+    ):
         return photos
-    urls, given = table["url"], ~blanks(table["url"])
-    if not is_named:
-        from puelvis.io.images import is_url, photo_file  # It loads the decoders.
+    return table["url"].mask(blanks(table["url"]), photos)
 
-        sample = photos.iloc[:: len(photos) // 20 + 1]
-        are_addresses = any(is_url(photo) or photo_file(folder, photo) for photo in sample)
-        if are_addresses or 2 * urls[given].nunique() <= photos[given].nunique():
-            return photos
-    return urls.where(given, photos)
+
+def _are_addresses(urls: pd.Series, photos: pd.Series, folder: Path) -> bool:
+    """A column `url` may well be each photo's page, or its restaurant's."""
+    sample = photos.iloc[:: len(photos) // 20 + 1]
+    if any(is_url(photo) or photo_file(folder, photo) for photo in sample):
+        return False
+    given = ~blanks(urls)
+    return 2 * urls[given].nunique() > photos[given].nunique()
 
 
 def _drop_lists(table: pd.DataFrame, source: str) -> pd.DataFrame:

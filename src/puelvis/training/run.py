@@ -10,7 +10,6 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-import torch._dynamo  # Lightning would import it within the first run, and so add to its cost.
 from pytorch_lightning import callbacks as stock
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment

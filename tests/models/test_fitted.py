@@ -16,7 +16,7 @@ from puelvis import Dataset, InputError, Users
 from puelvis.compat.runs_0_1 import TASTE_VALUES
 from puelvis.models import MODELS, formulas
 from puelvis.models.batch_scorer import BatchScorer, encode_all
-from puelvis.models.fitted import FittedScorer
+from puelvis.models.fitted import FittedScorer, _NumpyOps
 from puelvis.models.taste import Taste
 
 
@@ -67,6 +67,12 @@ def test_the_first_releases_taste_scores_alike_in_both_libraries():
     assert_equal_scores(trained(dataset_of(random_triads(0)), **TASTE_VALUES)[0], 9)
 
 
+def test_numpys_gelu_is_torchs():
+    values = torch.linspace(-12, 12, 2001)
+    found = torch.from_numpy(_NumpyOps.gelu(values.numpy()))
+    torch.testing.assert_close(found, torch.nn.functional.gelu(values), atol=2e-6, rtol=0)
+
+
 def test_a_built_in_model_scores_without_torch(taste):
     Path("scorer").write_bytes(pickle.dumps(FittedScorer.of(taste)))
     code = """
@@ -74,7 +80,7 @@ import dataclasses, pickle, sys, numpy, puelvis.models.batch_scorer, puelvis.eva
 scorer = dataclasses.replace(pickle.load(open("scorer", "rb")))
 encoded = scorer.encode(numpy.eye(12, dtype="float32"))
 assert len(scorer.score_lists(0, encoded[:2], 0 * encoded[:2], [encoded])) == 12
-assert "torch" not in sys.modules
+assert not {"torch", "scipy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

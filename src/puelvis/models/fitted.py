@@ -101,18 +101,35 @@ class FittedScorer:
         """Map encoded (batch, candidates, width) to (batch, candidates)."""
         return self._formula.score(users, candidates, mask)
 
+    def prepare_list(self, photos: FloatArray) -> Any:
+        """Do the work on one item's encoded photos that is the same for every user."""
+        if not isinstance(self._formula, TasteFormula):
+            return None
+        mean, products = self._formula.item_terms(photos[None], np.ones((1, len(photos)), bool))
+        return mean[0], products[0].T
+
     def score_lists(
-        self, index: int, history: FloatArray, item_means: FloatArray, lists: Sequence[FloatArray]
+        self,
+        index: int,
+        history: FloatArray,
+        item_means: FloatArray,
+        lists: Sequence[FloatArray],
+        prepared: Sequence[Any] | None = None,
     ) -> FloatArray:
         """Score several items' encoded photos for one user, and return the scores back to back.
 
-        The user is one row of `Users`, without padding. This is the quick way to a page.
+        The user is one row of `Users`, without padding. This is the quick way to a page. A caller
+        who keeps what `prepare_list` gives for each list spares two passes over its photos.
         """
         is_real = np.ones((1, len(history)), bool)
         user = Users(np.array([index]), history[None], is_real, item_means[None])
         if isinstance(self._formula, TasteFormula):
             ragged = _Ragged(lists)
-            return self._formula.score(user, ragged, ragged.mask)[ragged.mask]
+            means, dots = zip(*prepared or map(self.prepare_list, lists), strict=True)
+            products = np.zeros((*ragged.mask.shape, 2), np.float32)
+            products.reshape(-1, 2)[np.flatnonzero(ragged.mask)] = np.concatenate(dots)
+            terms = np.array(means), products.mT
+            return self._formula.score(user, ragged, ragged.mask, terms)[ragged.mask]
         if not isinstance(self._formula, _PlugIn):  # These score each photo by itself.
             lists = [np.concatenate(lists)]
         batches = (photos.astype(np.float32, copy=False)[None] for photos in lists)
@@ -141,9 +158,13 @@ class _NumpyOps:
 
     @staticmethod
     def gelu(values: FloatArray) -> FloatArray:
-        from scipy.special import ndtr  # Slow to import, and only new photos need it.
-
-        return values * ndtr(values)
+        """NumPy has no erf. This is Abramowitz and Stegun's 7.1.26, which is within 1.5e-7."""
+        x = np.abs(values) / 2**0.5
+        t, series = 1 / (1 + 0.3275911 * x), np.zeros_like(x)
+        for factor in 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592:
+            series = (series + factor) * t
+        erf = np.copysign(1 - series * np.exp(-x * x), values)
+        return values * (1 + erf) / 2
 
     @staticmethod
     def dropout(values: FloatArray, rate: float) -> FloatArray:
@@ -189,7 +210,7 @@ def _layers(weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 
 class _Ragged:
-    """Lists of photos that act as one padded (batch, candidates, width) on the right of an `@`.
+    """Lists of photos that act as one padded (batch, candidates, width) in `left @ lists.mT`.
 
     Padding them would copy every candidate, which costs more than scoring it.
     """
@@ -198,24 +219,16 @@ class _Ragged:
 
     def __init__(self, lists: Sequence[FloatArray]) -> None:
         sizes = np.array([len(photos) for photos in lists])
-        self.mask = np.arange(sizes.max()) < sizes[:, None]
-        self._lists, self.mT = lists, _RaggedTransposed(lists, sizes.max())
+        self._lists, self.mask = lists, np.arange(sizes.max()) < sizes[:, None]
+
+    @property
+    def mT(self) -> Self:
+        return self
 
     def __rmatmul__(self, left: FloatArray) -> FloatArray:
-        pairs = zip(left, self._lists, strict=True)
-        return np.array([rows[:, : len(photos)].dot(photos) for rows, photos in pairs])
-
-
-class _RaggedTransposed:
-    __array_ufunc__ = None
-
-    def __init__(self, lists: Sequence[FloatArray], longest: int) -> None:
-        self._lists, self._longest = lists, longest
-
-    def __rmatmul__(self, left: FloatArray) -> FloatArray:
-        products = np.zeros((len(self._lists), left.shape[1], self._longest), np.float32)
-        each = left if len(left) > 1 else [left[0]] * len(products)
-        for rows, photos, out in zip(each, self._lists, products, strict=True):
+        (rows,), (count, longest) = left, self.mask.shape
+        products = np.zeros((count, len(rows), longest), np.float32)
+        for photos, out in zip(self._lists, products, strict=True):
             if len(rows) <= _FEW_ROWS:
                 np.matmul(photos, rows[:, :, None], out=out[:, : len(photos), None])
             else:

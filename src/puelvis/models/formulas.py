@@ -169,13 +169,16 @@ class TasteFormula(Formula):
         log_sharpness, log_scale, alpha, beta = self.knobs * RATE_MULTIPLIER
         return xp.exp(log_sharpness).clip(max=_MAX_SHARPNESS), xp.exp(log_scale), alpha, beta
 
-    def score(self, users: Users, candidates: Array, mask: Array) -> Array:
-        xp = namespace(mask)
-        sharpness, scale, alpha, beta = self.scalars()
-        shares = self._shares(mask)
-        item_mean = shares @ candidates
+    def item_terms(self, candidates: Array, mask: Array) -> tuple[Array, Array]:
+        """Return what no user changes: each list's mean, and its dots with that and the bias."""
+        xp, item_mean = namespace(mask), self._shares(mask) @ candidates
         probes = xp.concat([item_mean, xp.broadcast_to(self.bias, item_mean.shape)], axis=1)
-        products = probes @ candidates.mT
+        return item_mean, probes @ candidates.mT
+
+    def score(self, users: Users, candidates: Array, mask: Array, terms: Any = None) -> Array:
+        xp, shares = namespace(mask), self._shares(mask)
+        sharpness, scale, alpha, beta = self.scalars()
+        item_mean, products = terms or self.item_terms(candidates, mask)
         along_mean, bias = products[:, 0], products[:, 1]
         candidate_length = _shifted_length(alpha, along_mean, item_mean)
 

@@ -82,12 +82,12 @@ class Taste(TasteFormula, Scorer):
         fit = fit_discriminant if self.discriminant else partial(Whitening.fit, personal=True)
         fit(self.whitening, train, partial(square_root, takes_root=self.takes_root))
 
-    def score(self, users: Users, candidates: Tensor, mask: Tensor) -> Tensor:
+    def score(self, users: Users, candidates: Tensor, mask: Tensor, terms: Any = None) -> Tensor:
         if candidates.stride(0) == 0:  # One list for all users: each product becomes a single one.
             candidates = candidates[0]
         # The exponential would blow up the rounding of bfloat16.
         with torch.autocast(candidates.device.type, enabled=False):
-            return super().score(users, candidates, mask)
+            return super().score(users, candidates, mask, terms)
 
 
 def _fast_parameter(values: Sequence[float]) -> nn.Parameter:

@@ -20,7 +20,7 @@ from puelvis.core.config import Config
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.data.features import first_unusable
 from puelvis.io.files import as_path, optional_path
-from puelvis.io.frames import as_pandas
+from puelvis.io.formats import as_pandas
 from puelvis.io.ids import match_ids
 from puelvis.site.edits.sources import Follower
 from puelvis.site.model.model import SavedModel, check_encoder
@@ -28,7 +28,6 @@ from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.index import Index
 from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline, answer_pairs
 from puelvis.site.picks.query import Queries
-from puelvis.site.picks.reasons import sentence
 from puelvis.site.picks.request import GivenPhotos, Pairs, Request
 from puelvis.site.picks.stages import prior_parts
 from puelvis.site.picks.tables import picks_table, requests_of
@@ -283,7 +282,7 @@ def _request(
 
 
 def _warn_of_queries(pipeline: Pipeline, requests: Sequence[Request]) -> None:
-    queries = dict.fromkeys(request.options.query for request in requests)
+    queries = {request.options.query: None for request in requests if request.options.query}
     problems = filter(None, map(pipeline.queries.problem, queries))
     for problem in islice(problems, _MAX_WARNINGS):
         log.warning(f"{problem} The usual cover is shown.")
@@ -331,16 +330,16 @@ def _as_answers(index: Index, lists: PickLists, has_given: bool) -> list[Answer]
     counts = np.add.reduce(is_found, 1).tolist()
     is_full = sum(counts) == is_found.size
     cells = {name: c.ravel() if is_full else c[is_found] for name, c in lists.picks.items()}
-    nearest, reasons = cells["reason"], cells["reasons"].tolist()
+    nearest, explanations = cells["reason"], cells["explanation"].tolist()
     picks = map(
         Pick,
         index.photos[cells["photo"]].tolist(),
         cells["score"].tolist(),
         lists.is_personal.repeat(counts).tolist(),
         map(index.photo_id, nearest.tolist()) if has_given else index.photos[nearest].tolist(),
-        map(sentence, reasons),
+        [why for _, why in explanations],
         *[_with_nones(cells[name]) if name in cells else repeat(None) for name in _OPTIONAL_FIELDS],
-        [[reason.data.copy() for reason in each] for each in reasons],
+        [[r.data.copy() for r in reasons] if reasons else [] for reasons, _ in explanations],
     )
     return [
         Answer(list(islice(picks, count)), STATUSES[number])

@@ -34,7 +34,7 @@ class Candidates:
     """With a query, the candidates that match it."""
     is_personal: BoolArray
     """For each list, whether anything about its user went into the order."""
-    own: OwnPhotos | None = None
+    own: OwnPhotos
     nearest_own: tuple[IntArray, FloatArray]
     """For each pick, the most similar of the `own` photos of its user, and the similarity."""
     cells: IntArray

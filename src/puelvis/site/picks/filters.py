@@ -218,7 +218,6 @@ class Copies(Filter):
 
     def rejects_picks(self, candidates: Candidates) -> bool:
         own, photos = candidates.own, candidates.picks["photo"]
-        assert own
         candidates.nearest_own = own.nearest(candidates.index.embeddings(photos))
         is_copy = self._copies(photos, candidates.nearest_own[1], own)
         if not np.count_nonzero(is_copy):

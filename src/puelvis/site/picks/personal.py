@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -140,8 +141,16 @@ def _centre(values: FloatArray, mask: BoolArray) -> tuple[FloatArray, FloatArray
     return centred, np.sqrt(np.vecdot(centred * shares, centred) + 1e-18)[..., None]
 
 
+_CACHED_ITEMS = 2**14
 _MIN_USERS_FOR_BATCH = 12
 """With this many users, one batched call is cheaper than a call for each."""
+
+
+class _List(NamedTuple):
+    """Some photos of one item, as the scorer takes them."""
+
+    rows: slice | IntArray
+    prepared: Any
 
 
 class Scoring:
@@ -160,10 +169,7 @@ class Scoring:
         photos = np.append(index.history.sizes, 0).clip(1)
         self._evidence = photos * self._batch.needs_no_crowd(everyone)
 
-        starts, ends = index.by_item.offsets[:-1], index.by_item.offsets[1:]
-        breaks = np.append(0, np.cumsum(np.diff(index.rows) != 1))
-        self._first_rows = np.where(breaks[starts] == breaks[ends - 1], index.rows[starts], -1)
-        """Where each item's encoded photos start, if they lie together; else -1."""
+        self._item_list = lru_cache(_CACHED_ITEMS)(partial(_item_list, index, self._votes))
 
     def visible(self, candidates: Candidates) -> BoolArray:
         """Return the candidates that the model sees: neither the user's own nor hidden ones."""
@@ -187,27 +193,25 @@ class Scoring:
             return scores, evidence
         for user in distinct:
             is_theirs = is_scored & (users == user)
-            lists = self._encoded_lists(candidates, mask, np.flatnonzero(is_theirs))
+            lists = self._lists(candidates, mask, np.flatnonzero(is_theirs))
+            encoded = [self._encoded[rows] for rows, _ in lists]
             scores[mask & is_theirs[:, None]] = self._scorer.score_lists(
-                int(self._table_rows[user]), *self._history(user, liked, given), lists
+                int(self._table_rows[user]),
+                *self._history(user, liked, given),
+                encoded,
+                [prepared for _, prepared in lists],
             )
         return scores, evidence
 
-    def _encoded_lists(
-        self, candidates: Candidates, mask: BoolArray, lists: IntArray
-    ) -> list[FloatArray]:
-        """A whole item whose rows lie together is a view, which saves copying it."""
-        items, rows = candidates.pairs.items.take(lists), self._index.rows
-        counts = np.add.reduce(mask, 1, int).take(lists)
-        is_whole = counts == self._index.by_item.sizes.take(items)
-        firsts = np.where(is_whole, self._first_rows.take(items), -1)
+    def _lists(self, candidates: Candidates, mask: BoolArray, lists: IntArray) -> list[_List]:
+        """All users who have no photo of an item see the same list, so that one is cached."""
+        items, index = candidates.pairs.items.tolist(), self._index
+        has_own = (candidates.is_real != candidates.is_by_others).any(1).tolist()
         return [
-            self._encoded[first : first + count]
-            if first >= 0
-            else self._encoded.take(rows.take(candidates.photos[n][mask[n]]), axis=0)
-            for n, first, count in zip(
-                lists.tolist(), firsts.tolist(), counts.tolist(), strict=True
-            )
+            _prepare(index, candidates.photos[n][mask[n]])
+            if has_own[n]
+            else self._item_list(items[n])
+            for n in lists.tolist()
         ]
 
     def _history(
@@ -226,6 +230,18 @@ class Scoring:
             history = np.concatenate([history, given.encoded])
             means = np.concatenate([means, np.zeros_like(given.encoded)])
         return history, means
+
+
+def _item_list(index: Index, votes: BoolArray | None, item: int) -> _List:
+    photos = index.by_item[item]
+    return _prepare(index, photos if votes is None else photos[votes[photos]])
+
+
+def _prepare(index: Index, photos: IntArray) -> _List:
+    rows, batch = index.rows[photos], index.scorer_of_known
+    # Rows that lie together are read through a view, which saves copying them.
+    where = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+    return _List(where, batch.scorer.prepare_list(batch.encoded[where]))
 
 
 def _with_bounded_histories(index: Index, limit: int) -> BatchScorer:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from puelvis.site.picks.candidates import Candidates
-from puelvis.site.picks.reasons import Reasons
+from puelvis.site.picks.reasons import Explanations
 from puelvis.site.picks.stage import Annotator, Filter, Reranker, Signal
 from puelvis.site.picks.stages import label, options_of, prior_values, signal_table, stages_of
 
@@ -61,7 +61,7 @@ class Pipeline:
             self._prior += signal.weight * values
             if signal.weight > 0:
                 stands_out[signal] = signal.stands_out(photos, values) & ~self.comes_last
-        self._reasons = Reasons(stands_out)
+        self._explanations = Explanations(stands_out)
 
     def run(self, request: Request, pairs: Pairs) -> PickLists:
         """Answer a few pairs of known items at once."""
@@ -87,7 +87,7 @@ class Pipeline:
         # Only a first pick has a propensity, which is 1 unless a stage left it to chance.
         propensity = np.full(candidates.cells.shape, None)
         propensity[:, 0] = picks["propensity"][:, 0] if "propensity" in picks else 1.0
-        picks["propensity"], picks["reasons"] = propensity, self._reasons.of(candidates)
+        picks["propensity"], picks["explanation"] = propensity, self._explanations.of(candidates)
 
         is_pick, status = candidates.is_pick, np.zeros(len(candidates.cells), int)
         if np.count_nonzero(is_pick) < is_pick.size:
@@ -126,7 +126,7 @@ def answer_pairs(pipeline: Pipeline, requests: Sequence[Request], pairs: Pairs) 
     batches = list(_batches(pipeline.index, requests, pairs))
     found = [pipeline.run(request, pairs.take(rows)) for request, rows in batches]
     shape = len(pairs.items), max((lists.picks["photo"].shape[1] for lists in found), default=1)
-    blanks = {"photo": -1, "reason": -1, "reasons": None, "score": np.nan}
+    blanks = {"photo": -1, "reason": -1, "explanation": None, "score": np.nan}
     picks = {name: np.full(shape, blank) for name, blank in blanks.items()}
     every = PickLists(picks, np.zeros(shape[0], bool), np.ones(shape[0], int))
     for (_, rows), lists in zip(batches, found, strict=True):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from functools import lru_cache, partial, reduce
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,44 +23,53 @@ _LIKE_A_PHOTO = 4.0
 """The likeness from which a pick is said to be like one of the user's photos."""
 
 
-class Reasons:
+class Explanation(NamedTuple):
+    """A pick's reasons, the strongest first, and their sentence for a visitor."""
+
+    reasons: tuple[Reason, ...] = ()
+    why: str = ""
+
+    def with_reason(self, reason: Reason) -> Explanation:
+        """A pin is the whole reason for its pick. Appeal is put into words only if it is alone."""
+        if not self.reasons:
+            return Explanation((reason,), _sentence(reason.words))
+        if any(reason.data == other.data for other in self.reasons):
+            return self
+        reasons = sorted([reason, *self.reasons], key=lambda each: CODES.index(each.data["code"]))
+        if reasons[0].data["code"] == "pinned":
+            reasons = reasons[:1]
+        words = "; ".join([each.words for each in reasons if each.data["code"] != "appeal"])
+        return Explanation(tuple(reasons), _sentence(words))
+
+
+_NO_REASONS = Explanation()
+
+
+def _sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."
+
+
+class Explanations:
     """Gathers each pick's reasons: those of its photo, whoever asks, and those of the request."""
 
     def __init__(self, stands_out: Mapping[Signal, BoolArray]) -> None:
-        self._of_photo = lru_cache(_CACHED_PHOTOS)(partial(_photo_reasons, stands_out))
+        self._of_photo = lru_cache(_CACHED_PHOTOS)(partial(_explain_photo, stands_out))
 
     def of(self, candidates: Candidates) -> np.ndarray:
-        """Return a tuple of reasons for each pick, in the shape (lists, k)."""
-        photos, added = candidates.picks["photo"], candidates.reasons
+        """Return an `Explanation` for each pick, in the shape (lists, k)."""
+        photos = candidates.picks["photo"]
         found = list(map(self._of_photo, photos.ravel().tolist()))
         for reason, is_true in candidates.claims:
-            picks = np.flatnonzero(is_true.take(candidates.cells))
-            added += [(pick, reason) for pick in picks.tolist()]
-        for pick, reason in added:
-            found[pick] = _in_order([reason, *found[pick]])
+            for pick in np.flatnonzero(is_true.take(candidates.cells)).tolist():
+                found[pick] = found[pick].with_reason(reason)
+        for pick, reason in candidates.reasons:
+            found[pick] = found[pick].with_reason(reason)
         return np.fromiter(found, object, len(found)).reshape(photos.shape)
 
 
-def _photo_reasons(stands_out: Mapping[Signal, BoolArray], photo: int) -> tuple[Reason, ...]:
-    return _in_order([signal.reason(photo) for signal, mask in stands_out.items() if mask[photo]])
-
-
-def _in_order(reasons: list[Reason]) -> tuple[Reason, ...]:
-    """Put the strongest first, without repeats. A pin is the whole reason for its pick."""
-    reasons.sort(key=lambda reason: CODES.index(reason.data["code"]))
-    if reasons and reasons[0].data["code"] == "pinned":
-        return (reasons[0],)
-    return tuple([r for n, r in enumerate(reasons) if not n or r.data != reasons[n - 1].data])
-
-
-def sentence(reasons: Sequence[Reason]) -> str:
-    """Put reasons into words for a visitor. Appeal is mentioned only where nothing else is."""
-    if not reasons:
-        return ""
-    if len(reasons) > 1 and reasons[-1].data["code"] == "appeal":
-        reasons = reasons[:-1]
-    text = "; ".join([reason.words for reason in reasons])
-    return f"{text[:1].upper()}{text[1:]}."
+def _explain_photo(stands_out: Mapping[Signal, BoolArray], photo: int) -> Explanation:
+    reasons = (signal.reason(photo) for signal, mask in stands_out.items() if mask[photo])
+    return reduce(Explanation.with_reason, reasons, _NO_REASONS)
 
 
 class Taste(Annotator):
@@ -76,42 +85,39 @@ class Taste(Annotator):
         if not np.count_nonzero(is_asked):
             candidates.picks["reason"] = np.full(photos.shape, -1)
             return
-        nearest, is_liked = _nearest_photos(candidates)
+        nearest = _nearest_photos(candidates)
         is_asked &= nearest != -1
         likeness = index.likeness
-        ours, theirs = likeness.of(
-            np.array([index.embeddings(photos), _embeddings_of(candidates, nearest)])
-        )
-        is_alike = is_asked & (likeness.deviations(np.vecdot(ours, theirs)) > _LIKE_A_PHOTO)
-        candidates.picks["reason"] = np.where(
-            is_alike if self.only_if_alike else is_asked, nearest, -1
-        )
-        for pick in np.flatnonzero(is_alike).tolist():
-            photo = int(nearest.flat[pick])
-            if photo == photos.flat[pick]:
-                words = "you liked this photo"
-            else:
-                words = f"like a photo that you {'liked' if is_liked.flat[pick] else 'took'}"
-            data = {"code": "taste", "photo": index.photo_id(photo)}
+        subjects = likeness.of(_embeddings_of(candidates, np.array([photos, nearest])))
+        is_alike = is_asked & (likeness.deviations(np.vecdot(*subjects)) > _LIKE_A_PHOTO)
+        is_named = is_alike if self.only_if_alike else is_asked
+        candidates.picks["reason"] = np.where(is_named, nearest, -1)
+
+        liked, picks = set(candidates.request.liked.tolist()), np.flatnonzero(is_alike)
+        pairs = zip(photos.take(picks).tolist(), nearest.take(picks).tolist(), strict=True)
+        for pick, (photo, theirs) in zip(picks.tolist(), pairs, strict=True):
+            words = "like a photo that you took"
+            if theirs in liked:
+                words = "you liked this photo" if theirs == photo else "like a photo that you liked"
+            data = {"code": "taste", "photo": index.photo_id(theirs)}
             candidates.reasons.append((pick, Reason(words, data)))
 
 
-def _nearest_photos(candidates: Candidates) -> tuple[IntArray, BoolArray]:
-    """Return the own or liked photo that is nearest to each pick, and whether it is a liked one."""
+def _nearest_photos(candidates: Candidates) -> IntArray:
+    """Return the own or liked photo that is nearest to each pick."""
     index, own, photos = candidates.index, candidates.own, candidates.picks["photo"]
-    assert own
     nearest, near = candidates.nearest_own
     # It is shown beside the pick, so a photo that the site hides will not do.
     is_shown = index.is_shown
     if is_shown is not None and not is_shown.take(nearest, mode="clip").all():
         shown = own.only(is_shown.take(own.photos, mode="clip") | (own.photos < 0))
         nearest, near = shown.nearest(index.embeddings(photos))
-    if not len(liked := candidates.request.liked):
-        return nearest, np.zeros(nearest.shape, bool)
-    nearest_liked, near_liked = OwnPhotos(liked[None], index.embeddings(liked[None])).nearest(
-        index.embeddings(photos)
-    )
-    return np.where(near_liked > near, nearest_liked, nearest), near_liked > near
+    if len(candidates.request.liked):
+        liked = candidates.request.liked[None]
+        theirs = OwnPhotos(liked, index.embeddings(liked))
+        nearest_liked, near_liked = theirs.nearest(index.embeddings(photos))
+        nearest = np.where(near_liked > near, nearest_liked, nearest)
+    return nearest
 
 
 def _embeddings_of(candidates: Candidates, photos: IntArray) -> FloatArray:

@@ -17,7 +17,6 @@ from puelvis.data.credits import credits_in
 from puelvis.io.ids import column_as_text
 from puelvis.io.values import as_list, blanks, truth
 from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline
-from puelvis.site.picks.reasons import sentence
 from puelvis.site.picks.request import Request
 
 if TYPE_CHECKING:
@@ -109,22 +108,24 @@ def picks_table(ids: pd.DataFrame, lists: PickLists, pipeline: Pipeline) -> pd.D
         personalised=lists.is_personal[pair] & is_found,
         reason=names.take(picks["reason"], allow_fill=True),
         status=pd.array(STATUSES, dtype="str").take(lists.status[pair]),
-        **_reason_columns(picks["reasons"], is_found),
+        **_reason_columns(picks["explanation"], is_found),
         **further,
         **_credits(pipeline.index, picks["photo"]),
     )
 
 
-def _reason_columns(reasons: np.ndarray, is_found: BoolArray) -> dict[str, Any]:
-    """Spell out each distinct tuple of reasons once. Most picks share theirs with many others."""
-    found = reasons[is_found]
-    which = np.full(len(reasons), -1)
+def _reason_columns(explanations: np.ndarray, is_found: BoolArray) -> dict[str, Any]:
+    """Spell out each distinct explanation once. Most picks share theirs with many others."""
+    found = explanations[is_found]
+    which = np.full(len(explanations), -1)
     addresses = np.fromiter(map(id, found), np.int64, len(found))
     _, firsts, which[is_found] = np.unique(addresses, return_index=True, return_inverse=True)
     distinct = found[firsts]
     texts = {
-        "why": [sentence(each) for each in distinct],
-        "reasons": [json.dumps([r.data for r in each], ensure_ascii=False) for each in distinct],
+        "why": [each.why for each in distinct],
+        "reasons": [
+            json.dumps([r.data for r in each.reasons], ensure_ascii=False) for each in distinct
+        ],
     }
     return {
         name: pd.array(column, dtype="str").take(which, allow_fill=True)

@@ -277,8 +277,10 @@ def test_each_table_carries_its_note(saved, name):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_tables_and_figures_compile(saved):
     shutil.copytree(saved, "r")
-    six = report(*(city(name, {RANDOM: 40, PUBLISHED: 30, UNIFORM: 30, PU: 10}) for name in CITIES))
-    Path("six.tex").write_text(six.latex())
+    six = [city(name, {RANDOM: 40, PUBLISHED: 30, UNIFORM: 30, PU: 10}) for name in CITIES]
+    for town in six:  # With the paper's counts, its published rows stand beside ours.
+        town.statistics.update(CITIES[town.name]._asdict())
+    Path("six.tex").write_text(report(*six).latex())
     Path("main.tex").write_text(
         r"\documentclass{article}\usepackage{graphicx}\begin{document}"
         r"\input{r/paper}\input{r/table}\includegraphics{r/figures/ndcg}\end{document}"

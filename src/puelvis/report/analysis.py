@@ -124,7 +124,8 @@ class Analysis:
     def gain(self, metric: str, pair: Pair) -> list[Estimate]:
         """Return a pair's difference at each k, with intervals as wide as the tables'."""
         first, second = (self._side(method, self.city.siblings(method)) for method in pair)
-        tested = (self.differences | self.on_paper).get(pair)
+        compared = self.differences | self.on_paper
+        tested = compared.get(pair) or compared.get(pair[::-1])
         level = tested["ndcg_at_10"].level if tested else paired.LEVEL
         average = self._protocol.average
         return [paired.difference(first, second, f"{metric}_at_{k}", average, level) for k in KS]

@@ -25,7 +25,8 @@ from puelvis.report.summaries import (
 
 CURVES = {"recall": "Recall", "ndcg": "NDCG"}
 _IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
-_ROWS_A_PAGE = 40
+_ROWS_A_PAGE = 54
+_LAYOUT = r"\small\setlength{\tabcolsep}{3pt}"
 
 
 def table3() -> pd.DataFrame:
@@ -141,7 +142,7 @@ class LatexTables:
                 "The last columns are a method's sum over k against its rival's, in per cent."
                 if len(header) > len(KS)
                 else "",
-                size=r"\scriptsize",
+                layout=r"\scriptsize\setlength{\tabcolsep}{2pt}",
             )
 
     def _means(self, measure: str) -> str:
@@ -206,14 +207,14 @@ class LatexTables:
         return self._float("cost", caption, _tabular(header, rows, 2))
 
     def _float(
-        self, label: str, caption: str, tabular: str, note: str = "", size: str = r"\small"
+        self, label: str, caption: str, tabular: str, note: str = "", layout: str = _LAYOUT
     ) -> str:
         note = latex_text(f"{note} {gaps_note(self._cities)}".strip())
         note += r" $^\dagger$Synthetic data." * any(city.synthetic for city in self._cities)
         lines = [
             r"\begin{table}",
             rf"\caption{{{caption}}}\label{{tab:{label}}}",
-            rf"\medskip\centering{size}\setlength{{\tabcolsep}}{{3pt}}",
+            rf"\medskip\centering{layout}",
             tabular,
             *([rf"\par\smallskip{{\footnotesize {note.strip()}\par}}"] if note else []),
             r"\end{table}",
@@ -230,5 +231,5 @@ def _heading(city: DatasetResults) -> str:
 
 
 def _short(figure: str) -> str:
-    """Without leading zeros, six datasets fit the width of a page."""
-    return figure.removeprefix("0").replace("-", "$-$")
+    """With three digits, six datasets fit the width of a page."""
+    return "1.00" if figure == "1.000" else figure.removeprefix("0").replace("-", "$-$")

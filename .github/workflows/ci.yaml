@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-slow, test-photos, smoke]
+        target: [lint, test, test-slow, test-photos, test-oldest, smoke]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -37,3 +37,5 @@ jobs:
       - uses: actions/checkout@v4
       - run: docker build --file docker/Dockerfile --tag pu-elvis .
       - run: docker run --rm pu-elvis
+      - run: docker build --file docker/serving.Dockerfile --tag pu-elvis-serving .
+      - run: docker run --rm pu-elvis-serving --help

@@ -164,7 +164,7 @@ def crawling(monkeypatch):
     at_least = explain._at_least
 
     def slowly(call, pairs):
-        if len(call.pairs) >= 1000:
+        if len(call.cards) >= 1000:
             crawl.slices.append(call)
             crawl.go_on.wait(0.2)
         return rows(call, pairs)

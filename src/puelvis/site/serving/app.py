@@ -82,7 +82,7 @@ def create_app(options: ServerOptions, shared: Path | None = None) -> FastAPI:
     paths = {route.path for route in app.routes if isinstance(route, Route)}
     app.add_middleware(Middleware, paths, options, admission, metrics)
     app.add_middleware(CrossOrigin, options.allow_origin)
-    for error in (InputError, RequestValidationError, ClientDisconnect):
+    for error in (InputError, RequestValidationError, ClientDisconnect, ModuleNotFoundError):
         app.add_exception_handler(error, _refuse)
     app.state.live = live
     return app
@@ -150,6 +150,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     detail = str(error)
     if isinstance(error, RequestValidationError):  # Each place starts with "query" or "body".
         detail = describe_errors([one | {"loc": one["loc"][1:]} for one in error.errors()])
+    if isinstance(error, ModuleNotFoundError):  # A slim install serves without the encoders'.
+        detail = f"This request needs the package {error.name}, which the server lacks."
     printable = detail[:1000].encode(errors="replace").decode()
     if isinstance(error, WeightsUnavailable):
         return JSONResponse({"detail": printable}, 503, {"Retry-After": "5"})

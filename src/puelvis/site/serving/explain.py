@@ -1,9 +1,10 @@
 """The routes that give picks, and the one that hears of clicks on them."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from fastapi import FastAPI, Request, Response
@@ -32,7 +33,6 @@ from puelvis.site.serving.waiting import await_weights
 SLICE_SECONDS = 0.05
 _ENCODERS_SIDE = 512
 _MAX_QUERY_WARNINGS = 5
-_NAME_PHOTOS = ("liked", "among")
 Row = dict[str, Any]
 
 
@@ -130,42 +130,58 @@ def _record_clicks(state: AppState, events: list[dict[str, str]]) -> dict[str, A
     }
 
 
+class Card(NamedTuple):
+    """One pair of a request, with the request's defaults filled in."""
+
+    user: str
+    item: str
+    options: Row
+    """Its own, which take the place of the request's."""
+    k: int
+    position: int | None
+    is_logged: bool
+
+
 class Call:
     """A request for picks. A small one is answered at once, and a large one in slices."""
 
     def __init__(self, state: AppState, request: Request, asked: Row) -> None:
         """`asked` is a batch, or else it is about its one pair."""
-        self._state, self._request, self._asked = state, request, asked
-        self.served, self.k = state.live.current, int(asked.get("k") or 3)
-        names, user = self.served.schemas.options, asked.get("user") or ""
-        self.options = _given(asked, names)
+        self._state, self._request, self.served = state, request, state.live.current
+        self._is_batch, self._k = "pairs" in asked, asked.get("k") or 3
+        self.options = _given(asked, self.served.schemas.options)
         self.uploads: Row = {}
         """The keywords `vectors` and `encoder`, which never enter the log."""
-        self.pairs: list[tuple[str, str, Row]]
-        if "pairs" in asked:
-            names |= {"k"}
-            self.pairs = [
-                (pair.get("user") or user, pair["item"], _given(pair, names))
-                for pair in asked["pairs"]
-            ]
-        else:
-            self.pairs = [(user, asked["item"], {})]
-        self._ks: list[int] = [own.get("k", self.k) for _, _, own in self.pairs]
-        if sum(self._ks) > limits.MAX_PICKS:
+        self.cards = self._read_cards(asked)
+        self._picks = sum([card.k for card in self.cards])
+        if self._picks > limits.MAX_PICKS:
             raise InputError(
                 f"Pairs times k may be {limits.MAX_PICKS:,} at most. Send smaller batches."
             )
-        self._all_options = [own for _, _, own in self.pairs if own]
-        if self.options:
-            self._all_options.append(self.options)
+        self._all_options = [self.options, *[card.options for card in self.cards if card.options]]
         self._query_problems = self._drop_unusable_queries()
+
+    def _read_cards(self, asked: Row) -> list[Card]:
+        user, is_logged = asked.get("user") or "", asked.get("log") is not False
+        if not self._is_batch:
+            return [Card(user, asked["item"], {}, self._k, asked.get("position"), is_logged)]
+        names, places, cards = self.served.schemas.options | {"k"}, Counter[str](), []
+        for pair in asked["pairs"]:
+            own_user, own = pair.get("user") or user, _given(pair, names)
+            places[own_user] += 1
+            position = places[own_user] if pair.get("position") is None else pair["position"]
+            own_log = is_logged if pair.get("log") is None else pair["log"]
+            cards.append(
+                Card(own_user, pair["item"], own, own.get("k", self._k), position, own_log)
+            )
+        return cards
 
     def _drop_unusable_queries(self) -> list[str]:
         """Return what is wrong with each. Their pairs get their usual covers."""
         explainer, problems = self.served.explainer, []
         for options in self._all_options:
             if options.get("query") and (problem := explainer.words.problem(options["query"])):
-                if "pairs" not in self._asked and not knows_words(explainer.encoder):
+                if not self._is_batch and not knows_words(explainer.encoder):
                     raise InputError(problem)  # An unknown topic, and no other pair to spare.
                 problems.append(problem[:1000])
                 options["query"] = ""
@@ -173,43 +189,29 @@ class Call:
 
     async def answer(self) -> list[Row]:
         """Return a `schemas.BatchRow` for each pair."""
-        queries = self._new_queries() if self._all_options else set()
+        queries = self._new_queries()
         if queries or not self._is_small():
             rows = await while_connected(self._request, self._in_threads(queries))
         else:
-            if len(self.pairs) > 1:
+            if self._is_batch:
                 await take_turn()
-            rows = self._rows(self.pairs)
+            rows = self._rows(self.cards)
         self._state.metrics.count_pairs([(row["status"], row["personalised"]) for row in rows])
-        shown = [
-            row
-            for row, is_logged in zip(rows, self._is_logged(), strict=True)
-            if is_logged and row["photos"]
-        ]
-        if shown and "is_head" not in self._request.scope:
-            impressions = self._state.impressions
-            for row, name in zip(shown, impressions.new_ids(len(shown)), strict=True):
-                row["impression"] = name
-            if impressions.log:
-                self._log(rows)
+        if "is_head" not in self._request.scope:
+            self._record_impressions(rows)
         return rows
-
-    def _is_logged(self) -> list[bool]:
-        default = self._asked.get("log") is not False
-        owns = [pair.get("log") for pair in self._asked.get("pairs", [self._asked])]
-        return [default if own is None else own for own in owns]
 
     def _new_queries(self) -> set[str]:
         queries = {options["query"] for options in self._all_options if options.get("query")}
         return {query for query in queries if not self.served.explainer.words.is_ready(query)}
 
     def _is_small(self) -> bool:
-        if self.uploads or sum(self._ks) > limits.SMALL_PICKS:
+        if self.uploads or self._picks > limits.SMALL_PICKS:
             return False
         number, sizes = self.served.index.item_number, self.served.item_sizes
         return (
-            max(self._ks, default=0) <= limits.SMALL_K
-            and sum([sizes[number(item)] for _, item, _ in self.pairs]) <= limits.SMALL_CANDIDATES
+            all(card.k <= limits.SMALL_K for card in self.cards)
+            and sum([sizes[number(card.item)] for card in self.cards]) <= limits.SMALL_CANDIDATES
             and sum(map(self._listed, self._all_options)) <= limits.SMALL_LISTED
         )
 
@@ -227,17 +229,17 @@ class Call:
             await admission.weights.run(partial(await_weights, *weights, words=True))
         for query in queries:
             await admission.words.run(partial(self.served.explainer.words.prepare, query))
-        if sum(self._ks) > limits.HUGE_PICKS:
+        if self._picks > limits.HUGE_PICKS:
             await self._request.scope["budget"].admit_huge()
         return await self._in_slices()
 
     async def _in_slices(self) -> list[Row]:
         """Take turns with other large calls. Each slice is sized by how long the last one took."""
-        rows: list[Any] = [None] * len(self.pairs)
+        rows: list[Any] = [None] * len(self.cards)
 
         def answer_slice(numbers: list[int]) -> float:
             started = time.thread_time()
-            found = self._rows([self.pairs[n] for n in numbers])
+            found = self._rows([self.cards[n] for n in numbers])
             for number, row in zip(numbers, found, strict=True):
                 rows[number] = row
             return max(time.thread_time() - started, 1e-4)
@@ -253,64 +255,65 @@ class Call:
     def _groups(self) -> Iterator[list[int]]:
         """Give the numbers of the pairs that must be answered together."""
         is_spread = self.options.get("page_variety")
-        pages = {user for user, _, own in self.pairs if own.get("page_variety", is_spread)}
+        pages = {card.user for card in self.cards if card.options.get("page_variety", is_spread)}
         groups: dict[object, list[int]] = {}
-        for number, (user, _, _) in enumerate(self.pairs):
-            groups.setdefault(user if user in pages else number, []).append(number)
+        for number, card in enumerate(self.cards):
+            groups.setdefault(card.user if card.user in pages else number, []).append(number)
         most = min(limits.MAX_PAGE, limits.MAX_VALUES // max(self._listed(self.options), 1))
         if max(map(len, groups.values()), default=0) > most:
             raise InputError(f"With page_variety, one user may have {most:,} pairs in this batch.")
         return iter(groups.values())
 
-    def _rows(self, pairs: Sequence[tuple[str, str, Row]]) -> list[Row]:
-        served, aspect = self.served, self.options.get("aspect")
-        asked = [pair if pair[2] else pair[:2] for pair in pairs]
-        answers = served.explainer.answer(asked, self.k, **self.uploads, **self.options)
-        return [
-            {
-                "user": user,
-                "item": item,
-                "photos": [_describe_pick(served, p, own.get("aspect", aspect)) for p in picks],
-                "personalised": bool(picks) and picks[0].personalised,
-                "status": status,
-                "impression": None,
-            }
-            for (user, item, own), (picks, status) in zip(pairs, answers, strict=True)
-        ]
+    def _rows(self, cards: Sequence[Card]) -> list[Row]:
+        served, rows = self.served, []
+        pairs = [card[:3] if card.options else card[:2] for card in cards]
+        answers = served.explainer.answer(pairs, self._k, **self.uploads, **self.options)
+        for card, (picks, status) in zip(cards, answers, strict=True):
+            aspect = card.options.get("aspect", self.options.get("aspect"))
+            rows.append(
+                {
+                    "user": card.user,
+                    "item": card.item,
+                    "photos": [_describe_pick(served, pick, aspect) for pick in picks],
+                    "personalised": bool(picks) and picks[0].personalised,
+                    "status": status,
+                    "impression": None,
+                }
+            )
+        return rows
 
-    def _log(self, rows: list[Row]) -> None:
-        index, is_batch, shown = self.served.index, "pairs" in self._asked, []
-        users = {row["user"] for row in rows}
-        # Spelt as the model spells them, so that learning and forgetting find them in the log.
-        ids = {u: index.users[n] if (n := index.user_number(u)) >= 0 else u.strip() for u in users}
-        places = dict.fromkeys(users, 0)
-        asked = self._asked["pairs"] if is_batch else [self._asked]
-        for row, given, (user, item, own) in zip(rows, asked, self.pairs, strict=True):
-            places[user] += 1
-            if row["impression"]:
-                if (position := given.get("position")) is None and is_batch:
-                    position = places[user]
-                first, item = row["photos"][0], index.items[index.item_number(item)]
-                pick = first["photo"], position, first["propensity"], own
-                shown.append(Impression(row["impression"], ids[user], item, *pick))
-        generation, uploads = self.served.model.id, bool(self.uploads)
-        self._state.impressions.served(shown, generation, self.options, uploads=uploads)
+    def _record_impressions(self, rows: list[Row]) -> None:
+        impressions = self._state.impressions
+        answered = zip(self.cards, rows, strict=True)
+        shown = [(card, row) for card, row in answered if card.is_logged and row["photos"]]
+        for (_, row), name in zip(shown, impressions.new_ids(len(shown)), strict=True):
+            row["impression"] = name
+        if shown and impressions.log:
+            entries = [self._log_entry(card, row) for card, row in shown]
+            generation = self.served.model.id
+            impressions.served(entries, generation, self.options, uploads=bool(self.uploads))
+
+    def _log_entry(self, card: Card, row: Row) -> Impression:
+        """Spell ids as the model does, so that learning and forgetting find them in the log."""
+        index, first = self.served.index, row["photos"][0]
+        number = index.user_number(card.user)
+        user = index.users[number] if number >= 0 else card.user.strip()
+        item = index.items[index.item_number(card.item)]
+        pick = first["photo"], card.position, first["propensity"], card.options
+        return Impression(row["impression"], user, item, *pick)
 
     def warnings(self) -> list[str]:
-        """Name what the call's lists hold and the model does not."""
-        if not self.options:
-            return self._query_problems
-        index, lists = self.served.index, self.options
-        history = [getattr(entry, "item", entry) for entry in lists.get("history", ())]
-        checks = [(name, "photo", lists.get(name, ()), index.photo_number) for name in _NAME_PHOTOS]
-        return self._query_problems + [
-            f"Ignored {some(unknown)} in {name}: the model has no such {kind}."
-            for name, kind, ids, number in [
-                *checks,
-                ("history", "item", history, index.item_number),
-            ]
-            if (unknown := [one[:200] for one in ids if number(one) < 0])
-        ]
+        """Name the queries and the entries of lists that were ignored."""
+        index, options, warnings = self.served.index, self.options, list(self._query_problems)
+        history = [getattr(entry, "item", entry) for entry in options.get("history", ())]
+        for name, kind, ids, number in [
+            ("liked", "photo", options.get("liked", ()), index.photo_number),
+            ("among", "photo", options.get("among", ()), index.photo_number),
+            ("history", "item", history, index.item_number),
+        ]:
+            if unknown := [one[:200] for one in ids if number(one) < 0]:
+                warnings.append(f"Ignored {some(unknown)} in {name}: the model has no such {kind}.")
+        return warnings
 
 
 def _given(asked: Row, names: frozenset[str]) -> Row:

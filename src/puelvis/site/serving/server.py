@@ -70,6 +70,7 @@ def run(options: ServerOptions) -> None:
 
 def _build_app(options: ServerOptions, shared: Path | None = None) -> Any:
     """The imports stand here so that a process which only supervises stays small."""
+    import pyarrow
     from threadpoolctl import threadpool_limits
 
     from puelvis.site.edits.forgetting import note_choices, note_log
@@ -80,6 +81,7 @@ def _build_app(options: ServerOptions, shared: Path | None = None) -> Any:
     threadpool_limits(1)
     # By default a busy thread would delay a small request by 5 ms at each of its calls to NumPy.
     sys.setswitchinterval(0.0005)
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # Its own keeps what loading has freed.
     app = create_app(options, shared)
     with suppress(OSError):  # The model may be read-only. The server erases its own files anyway.
         if options.log:

@@ -117,9 +117,11 @@ def with_many_topics(model: Path, catalogue: pd.DataFrame) -> Path:
     from puelvis import topic
 
     if not (folder := model.with_name(f"{model.name}-topics")).exists():
-        shutil.copytree(model, folder)
+        shutil.rmtree(unfinished := folder.with_name("unfinished"), ignore_errors=True)
+        shutil.copytree(model, unfinished)
         for number in range(TOPICS - 1):
-            topic(folder, catalogue["photo"].sample(12, random_state=number), name=f"t{number}")
+            topic(unfinished, catalogue["photo"].sample(12, random_state=number), name=f"t{number}")
+        unfinished.rename(folder)
     return folder
 
 

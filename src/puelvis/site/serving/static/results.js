@@ -84,8 +84,8 @@ function nothingFound(text, topics, near) {
 }
 
 function showTopics(topics, chosen, words) {
-  const kinds = [words ? "any words" : topics.length && "a topic", "an item"].filter(Boolean);
-  $("#q").placeholder = `Search for ${kinds.join(" or ")}`;
+  const kinds = [words ? "words" : topics.length && "topics", "items"].filter(Boolean);
+  $("#q").placeholder = `Search ${kinds.join(" or ")}`;
   const chips = $("#topics");
   if (JSON.stringify(topics) !== chips.dataset.names) {
     chips.dataset.names = JSON.stringify(topics);

@@ -522,6 +522,18 @@ def test_a_failed_reload_shows_in_health_while_the_old_model_goes_on(site):
 
 
 @pytest.mark.slow
+def test_serving_a_folder_imports_no_large_library(start, saved_models, pair):
+    server, url = started(start, saved_models("taste"), PYTHONPROFILEIMPORTTIME="1")
+    asked = pair | {"history": [pair["item"]], "aspect": "1:1", "explore": 0.5}
+    photo = ask(f"{url}explain", asked).json()["photos"][0]
+    assert ask(url + photo["url"][1:]).status == 200
+    assert ask(f"{url}review/pair", {"skip": []}).json()["pair"]
+    imported = {line.rpartition("|")[2].strip() for line in server.err.splitlines()}
+    assert "pandas" in imported
+    assert not imported & {"torch", "pytorch_lightning", "mlflow", "optuna", "scipy", "onnxruntime"}
+
+
+@pytest.mark.slow
 def test_a_server_outlives_a_copy_over_its_folder(start, saved_models, pair):
     model = Path(shutil.copytree(saved_models("taste"), "model"))
     _, url = started(start, model)

@@ -1,7 +1,7 @@
 """The routes that give picks, and the one that hears of clicks on them."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -165,7 +165,7 @@ class Call:
         user, is_logged = asked.get("user") or "", asked.get("log") is not False
         if not self._is_batch:
             return [Card(user, asked["item"], {}, self._k, asked.get("position"), is_logged)]
-        names, places, cards = self.served.schemas.options | {"k"}, Counter[str](), []
+        names, places, cards = self.served.schemas.options | {"k"}, defaultdict[str, int](int), []
         for pair in asked["pairs"]:
             own_user, own = pair.get("user") or user, _given(pair, names)
             places[own_user] += 1
@@ -317,6 +317,8 @@ class Call:
 
 
 def _given(asked: Row, names: frozenset[str]) -> Row:
+    if names.isdisjoint(asked):
+        return {}
     return {name: value for name, value in asked.items() if name in names and value is not None}
 
 

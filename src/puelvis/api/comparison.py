@@ -21,11 +21,8 @@ from puelvis.studies.discovery import Source, find_cities
 
 if TYPE_CHECKING:
     from puelvis.report.report import Benchmark
-    from puelvis.studies.compare import Comparison, ScoredRun
+    from puelvis.studies.compare import Comparison, Runs
     from puelvis.studies.methods import Entry, Models, Vary
-    from puelvis.training.result import Result
-
-    Runs = Result | str | Sequence[Result | str]
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +149,7 @@ def compare(first: "Runs", second: "Runs") -> "Comparison":
     """
     from puelvis.studies.compare import compare_runs
 
-    return compare_runs(_scored_runs(first), _scored_runs(second))
+    return compare_runs(first, second)
 
 
 @with_options(Settings, TableOptions, only=("seed", "percentile"))
@@ -210,26 +207,3 @@ def check_samplers(
     source = as_path(ratings) if isinstance(ratings, str | Path) else ratings
     rated = read_ratings(source, photos, favourites, table_options)
     return measure_premise(photos, rated, named, lengths, asked.seed)
-
-
-def _scored_runs(side: "Runs") -> list["ScoredRun"]:
-    from puelvis.studies.compare import ScoredRun
-    from puelvis.training.result import Result
-
-    if isinstance(side, str):
-        side = side.split(",")
-    runs = [side] if isinstance(side, Result) else side
-    return [ScoredRun.of(run) if isinstance(run, Result) else _read_run(run) for run in runs]
-
-
-def _read_run(run_id: str) -> "ScoredRun":
-    from puelvis.studies.compare import ScoredRun
-    from puelvis.tracking.store import Store, get_run, read_cases
-
-    if not isinstance(run_id, str):
-        raise InputError(
-            f"compare takes results of `train` or run ids, not {type(run_id).__name__}."
-        )
-    store = Store.existing()
-    run = get_run(store, run_id.strip())
-    return ScoredRun(run.info.run_name, run.data.tags, run.data.params, read_cases(store, run))

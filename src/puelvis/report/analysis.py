@@ -104,6 +104,14 @@ class Analysis:
         """Whether the interval of its AUC lies above 0.5."""
         return method.model != "random" and self.intervals[method]["auc"].low > 0.5
 
+    def other_pairs(self, *, with_random: bool) -> Differences:
+        """Return the pairs that are not the paper's: those with a random order, or the rest."""
+        return {
+            pair: found
+            for pair, found in self.differences.items()
+            if pair not in self.on_paper and any(m.model == "random" for m in pair) == with_random
+        }
+
     def by_history(self) -> dict[str, tuple[int, Intervals]]:
         """For each band of history length, return its number of cases and the intervals."""
         cases = self.city.cases

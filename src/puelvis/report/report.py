@@ -1,6 +1,6 @@
 """A benchmark's outcome: its tables, its answer, and the report that holds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -172,55 +172,39 @@ class Benchmark:
 
     def _tables(self) -> list[Table]:
         main = summaries.main_table(self._cities, self._analyses, self._protocol)
-        differences = self._table_of([analysis.differences for analysis in self._analyses])
+        differences = self._pairs_table(lambda analysis: analysis.differences)
         return [main, differences] if differences.rows else [main]
 
-    def _table_of(self, found: Sequence[Differences]) -> Table:
-        cities = (analysis.city for analysis in self._analyses)
-        return summaries.differences(list(zip(cities, found, strict=True)), self._protocol)
+    def _pairs_table(self, pairs_of: Callable[[Analysis], Differences]) -> Table:
+        found = [(analysis.city, pairs_of(analysis)) for analysis in self._analyses]
+        return summaries.differences(found, self._protocol)
 
     def _page(self, **figures: Any) -> str:
-        def others(*, with_chance: bool) -> Table:
-            return self._table_of(
-                [
-                    {
-                        pair: found
-                        for pair, found in analysis.differences.items()
-                        if pair not in analysis.on_paper
-                        and any(method.model == "random" for method in pair) == with_chance
-                    }
-                    for analysis in self._analyses
-                ]
-            )
-
-        results = [entry for city in self._cities for entry in city.results.items()]
-        return (
-            load_templates("puelvis.report")
-            .get_template("report.html")
-            .render(
-                signed=_SIGNED,
-                cities=self._cities,
-                left_out=self._left_out,
-                answers=self._answers,
-                warnings=self.warnings,
-                prose=html_prose,
-                samplers={method.sampler for method, _ in results},
-                pu_departs=any(
-                    method.sampler == "pu" and settings.get("sampler.space", "plain") != "plain"
-                    for city in self._cities
-                    for method, settings in city.settings.items()
-                ),
-                enough_seeds=ENOUGH_SEEDS,
-                seeds=max(len(runs) for _, runs in results),
-                where_to_get=WHERE_TO_GET if any(city.synthetic for city in self._cities) else None,
-                on_paper=self._table_of([analysis.on_paper for analysis in self._analyses]),
-                others=others(with_chance=False),
-                against_chance=others(with_chance=True),
-                main=summaries.main_table(self._cities, self._analyses, self._protocol),
-                statistics=summaries.statistics(self._cities),
-                **figures,
-                sections=[self._section(analysis) for analysis in self._analyses],
-            )
+        cities = self._cities
+        settings = [entry for city in cities for entry in city.settings.items()]
+        spaces = {own.get("sampler.space") for method, own in settings if method.sampler == "pu"}
+        template = load_templates("puelvis.report").get_template("report.html")
+        return template.render(
+            signed=_SIGNED,
+            cities=cities,
+            left_out=self._left_out,
+            answers=self._answers,
+            warnings=self.warnings,
+            prose=html_prose,
+            samplers=set(self.summary["sampler"]),
+            pu_departs=bool(spaces - {"plain"}),
+            seeds=self.summary["seeds"].max(),
+            enough_seeds=ENOUGH_SEEDS,
+            where_to_get=WHERE_TO_GET if any(city.synthetic for city in cities) else None,
+            on_paper=self._pairs_table(lambda analysis: analysis.on_paper),
+            others=self._pairs_table(lambda analysis: analysis.other_pairs(with_random=False)),
+            against_chance=self._pairs_table(
+                lambda analysis: analysis.other_pairs(with_random=True)
+            ),
+            main=summaries.main_table(cities, self._analyses, self._protocol),
+            statistics=summaries.statistics(cities),
+            sections=[self._section(analysis) for analysis in self._analyses],
+            **figures,
         )
 
     def _section(self, analysis: Analysis) -> dict[str, object]:

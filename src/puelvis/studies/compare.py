@@ -17,6 +17,7 @@ from puelvis.report.results import Method
 from puelvis.report.summaries import CORRECTION, difference_cells, doubts_note
 from puelvis.training.result import Result
 
+Runs = Result | str | Sequence[Result | str]
 _MAY_DIFFER = {"seed", "min_user_photos", "min_candidates", "average"}
 
 
@@ -29,13 +30,20 @@ class ScoredRun(NamedTuple):
     cases: pd.DataFrame
 
     @classmethod
-    def of(cls, result: Result) -> Self:
-        if result.cases is None:
-            raise InputError(f"{result.name} has no test cases. Train it without all_data.")
-        tags, params = (
-            {n: str(v) for n, v in d.items()} for d in (result.job.tags, result.settings)
-        )
-        return cls(result.job.title, tags, params, result.cases)
+    def of(cls, run: Result | str) -> Self:
+        if isinstance(run, str):
+            from puelvis.tracking.store import Store, get_run, read_cases
+
+            store = Store.existing()
+            found = get_run(store, run.strip())
+            cases = read_cases(store, found)
+            return cls(found.info.run_name, found.data.tags, found.data.params, cases)
+        if not isinstance(run, Result):
+            raise InputError(f"compare takes results or run ids, not {type(run).__name__}.")
+        if run.cases is None:
+            raise InputError(f"{run.name} has no test cases. Train it without all_data.")
+        tags, params = ({n: str(v) for n, v in d.items()} for d in (run.job.tags, run.settings))
+        return cls(run.job.title, tags, params, run.cases)
 
     @property
     def seed(self) -> int:
@@ -100,7 +108,8 @@ class Comparison:
         return Table(header, rows, note=CORRECTION + doubts_note(self._differences.values()))
 
 
-def compare_runs(first: Sequence[ScoredRun], second: Sequence[ScoredRun]) -> Comparison:
+def compare_runs(first_runs: Runs, second_runs: Runs) -> Comparison:
+    first, second = _load(first_runs), _load(second_runs)
     runs = [*first, *second]
     _check_same_cases(runs)
     for side in (first, second):
@@ -137,6 +146,11 @@ def compare_runs(first: Sequence[ScoredRun], second: Sequence[ScoredRun]) -> Com
         {name: (mean(ours, name), mean(theirs, name)) for name in differences},
         differences,
     )
+
+
+def _load(runs: Runs) -> list[ScoredRun]:
+    listed = runs.split(",") if isinstance(runs, str) else runs
+    return [ScoredRun.of(run) for run in ([listed] if isinstance(listed, Result) else listed)]
 
 
 def _check_same_cases(runs: Sequence[ScoredRun]) -> None:

@@ -53,6 +53,7 @@ SAME = {
     "trailing delimiter": "user,item,photo\n" + BODY.replace("\n", ",\n"),
     "spaces": CLEAN.replace(",", ", "),
     "windows paths": CLEAN.replace("/", "\\"),
+    "markdown fence": f"```csv\n{CLEAN}```\n",
     "header twice": CLEAN + "user,item,photo\n",
     "rule under the header": "user,item,photo\n---,---,---\n" + BODY,
 }

@@ -77,6 +77,10 @@ def test_truth_values_are_one_however_they_are_spelt(cells):
 def test_truth_in_another_language_is_refused():
     with pytest.raises(InputError, match="'wahr', 'falsch', which is neither true nor false"):
         equals(column("WAHR", "FALSCH"), "true")
+    with pytest.raises(InputError, match="'sí', which is neither"):
+        equals(column("sí", "no"), "true")
+    with pytest.raises(InputError, match="'WAHR' is neither"):
+        equals(column("true", "false"), "WAHR")
     assert equals(column("WAHR", "FALSCH"), "wahr").tolist() == [True, False]
     assert equals(column("false", "NA"), "true").tolist() == [False, False]
 

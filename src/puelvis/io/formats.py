@@ -28,7 +28,7 @@ SUFFIXES = (*PARQUET, ".xlsx", *(k + packed for k in (".csv", ".tsv") for packed
 
 _CELLS_AT_ONCE = 500_000
 _HEADER_WITHIN_ROWS, _HEADER_WITHIN_CELLS = 100, 100_000
-_DECORATION = re.compile(r"[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*|\\\.")
+_DECORATION = re.compile(r"[-+=: ]*|\(\d+ rows?( affected)?\)|\d+ rows? in set.*|\\\.|```")
 """An empty row, or a rule or last line that a database's client prints around a table."""
 _VECTORS = re.compile(r"list<\w+: (halffloat|float|double|list|fixed_size_list)")
 _ESCAPED_QUOTE = re.compile(r'(?:^|[,;\t|])"[^"]*\\"[^",;\t|\n]')

@@ -45,6 +45,11 @@ def equals(column: pd.Series, value: str) -> BoolArray:
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     cells, asked = _plain(pd.Series(distinct)), _plain(pd.Series([value])).iloc[0]
     if (meant := truth(asked)) is None:
+        truths = [truth(cell) for cell in cells if cell]
+        if asked.isalpha() and {True, False} == set(truths):
+            raise InputError(
+                f"The column {column.name!r} holds only true and false, and {value!r} is neither."
+            )
         return (cells == asked).to_numpy()[codes]
     if cells.isin(["-1", "0", ""]).all():
         cells = cells.replace("-1", "1")  # Access writes true so.

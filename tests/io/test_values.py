@@ -79,6 +79,8 @@ def test_truth_in_another_language_is_refused():
         equals(column("WAHR", "FALSCH"), "true")
     with pytest.raises(InputError, match="'sí', which is neither"):
         equals(column("sí", "no"), "true")
+    with pytest.raises(InputError, match="'wahr', which is neither"):
+        equals(column("true", "false", "WAHR"), "true")
     with pytest.raises(InputError, match="'WAHR' is neither"):
         equals(column("true", "false"), "WAHR")
     assert equals(column("WAHR", "FALSCH"), "wahr").tolist() == [True, False]

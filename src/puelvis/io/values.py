@@ -55,15 +55,15 @@ def equals(column: pd.Series, value: str) -> BoolArray:
         cells = cells.replace("-1", "1")  # Access writes true so.
     digits = _truths_as_digits(cells)
     words = cells[~digits.str.fullmatch(r"[-\d.,]*") & ~cells.isin(BLANKS)]
-    # In a column of languages or sizes, "no" and "f" are only themselves.
-    is_word = len(words) and asked not in ("true", "false", "1", "0")
-    is_equal = cells == asked if is_word else digits == str(int(meant))
-    if len(words) and not is_equal.any():
+    if words.empty:
+        return (digits == str(int(meant))).to_numpy()[codes]
+    # Among other words, as in a column of languages or sizes, "no" and "f" are only themselves.
+    if asked in ("true", "false") or not (cells == asked).any():
         raise InputError(
             f"The column {column.name!r} holds {some(words)}, which is neither true nor false. "
-            f"Name a value as the column spells it, in place of {value!r}."
+            f"Spell its values so, or name one as the column spells it, in place of {value!r}."
         )
-    return is_equal.to_numpy()[codes]
+    return (cells == asked).to_numpy()[codes]
 
 
 def numbers(column: pd.Series, source: object) -> FloatArray:

@@ -4,6 +4,7 @@ Training would change the weights, and not the work of a request. The photos get
 subjects and appeal, and a dozen of them make a topic, so that no stage is idle.
   cpu    the server's CPU time for a pick, a page and a picture, against an empty FastAPI route;
          and while it is idle
+  start  CPU time and memory until it is healthy; with --beside, also of another release
   load   pages a second, p50, p99 and memory under wrk; with --beside, also of another release
   pairs  pairs a second of `explain_many` and `explain --pairs`
 """
@@ -182,6 +183,16 @@ def cpu(model: Path, catalogue: pd.DataFrame) -> None:
         print(f"| {name} | {how} | {1000 * mean:.2f} | {ratios} |")
 
 
+def start(model: Path, catalogue: pd.DataFrame, beside: tuple[Path, Path] | None) -> None:
+    print("| code | CPU seconds until healthy | memory, MB |\n|---|--:|--:|")
+    folder, other = beside or (model, None)
+    for source in dict.fromkeys([None, other]):
+        with server(*PUELVIS, "serve", folder, "--port", 0, source=source) as (process, port):
+            send(port, [("GET", "/health", None)])
+            figures = f"{sum(process.cpu_times()[:2]):.1f} | {process.memory_info().rss / 1e6:.0f}"
+            print(f"| {'beside' if source else 'this'} | {figures} |")
+
+
 def load(
     model: Path, catalogue: pd.DataFrame, beside: tuple[Path, Path] | None, seconds: int
 ) -> None:
@@ -264,7 +275,7 @@ def measured(arguments: Namespace) -> Path:
 def main() -> None:
     from puelvis.site.model import storage
 
-    flags, names = parser(__doc__), ["cpu", "load", "pairs"]
+    flags, names = parser(__doc__), ["cpu", "start", "load", "pairs"]
     flags.add_argument("--only", choices=names, nargs="*", default=names)
     flags.add_argument("--beside", type=Path, help="The folder src of another release.")
     flags.add_argument("--seconds", type=int, default=20, help="Of each load.")
@@ -273,6 +284,7 @@ def main() -> None:
     beside = source and (untrained(arguments), source)
     parts = {
         "cpu": cpu,
+        "start": partial(start, beside=beside),
         "load": partial(load, beside=beside, seconds=arguments.seconds),
         "pairs": pairs,
     }

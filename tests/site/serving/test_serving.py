@@ -1,5 +1,6 @@
 import io
 import shutil
+import sys
 import tarfile
 import time
 from pathlib import Path
@@ -230,6 +231,12 @@ def test_a_large_body_is_refused_with_or_without_its_length(saved_models, monkey
     for body in (b" " * 100_001, iter([b" " * 60_000] * 2)):
         response = client.post("/explain", content=body)
         assert (response.status_code, "larger than" in response.json()["detail"]) == (413, True)
+
+
+def test_a_package_that_a_slim_install_lacks_is_named(client, pair, monkeypatch):
+    monkeypatch.setitem(sys.modules, "puelvis.encoders.encoder", None)
+    response = client.post("/explain", json=pair | {"images": [base64_of(png())]})
+    assert (response.status_code, "encoder, which the server lacks" in response.text) == (422, True)
 
 
 def test_a_token_guards_answers_lists_and_photos(saved_models, pair):

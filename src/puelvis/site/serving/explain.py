@@ -172,7 +172,7 @@ class Call:
             position = places[own_user] if pair.get("position") is None else pair["position"]
             own_log = is_logged if pair.get("log") is None else pair["log"]
             cards.append(
-                Card(own_user, pair["item"], own, own.get("k", self._k), position, own_log)
+                Card(own_user, pair["item"], own, own.get("k") or self._k, position, own_log)
             )
         return cards
 

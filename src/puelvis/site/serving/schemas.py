@@ -198,7 +198,7 @@ def openapi_document(app: FastAPI, *, has_token: bool) -> dict[str, Any]:
 def with_examples(document: dict[str, Any], item: str) -> dict[str, Any]:
     """Give each request an example that works as it stands, and that is not logged."""
     document, preview = deepcopy(document), {"k": 2, "log": False}
-    bodies = {
+    bodies: dict[str, dict[str, Any]] = {
         "/explain": {"item": item, **preview},
         "/explain/batch": {"pairs": [{"item": item}], **preview},
         "/events": {"impression": "from an answer", "event": "click"},

@@ -13,12 +13,12 @@ from puelvis.data.split import Train
 from puelvis.geometry.style import Stages
 from puelvis.geometry.vectors import mean_and_spread
 from puelvis.models import kernels
-from puelvis.models.formulas import Reads
+from puelvis.models.formulas import Reads, ReadsUsers
 from puelvis.models.formulas import Users as Users
 from puelvis.models.losses import Loss
 
 
-class Scorer(nn.Module, PlugIn, ABC):
+class Scorer(nn.Module, ReadsUsers, PlugIn, ABC):
     """Scores an item's photos for a user. One LightningModule trains any of them."""
 
     reads: Reads = "id"
@@ -40,14 +40,6 @@ class Scorer(nn.Module, PlugIn, ABC):
         super().__init__()
         self.settings, self.built_for = settings, (users, features)
         configure(self, "model", settings.own("model"))
-
-    @property
-    def reads_id(self) -> bool:
-        return self.reads in ("id", "both")
-
-    @property
-    def reads_history(self) -> bool:
-        return self.reads in ("history", "both")
 
     def user_tables(self, users: int) -> dict[str, nn.Embedding]:
         """Return, by name, the embeddings that have a row for each of so many users."""

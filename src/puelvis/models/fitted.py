@@ -14,7 +14,7 @@ from puelvis.core.plugins import is_ours
 from puelvis.core.settings import Settings
 from puelvis.geometry.whitening import mix_stages, whiten, whiten_stages
 from puelvis.models import MODELS, formulas, model_class
-from puelvis.models.formulas import Reads, TasteFormula, Users
+from puelvis.models.formulas import ReadsUsers, TasteFormula, Users
 
 if TYPE_CHECKING:
     from puelvis.models.base import Scorer
@@ -34,7 +34,7 @@ _FORMULAS = {
 
 
 @dataclass(frozen=True, eq=False)
-class FittedScorer:
+class FittedScorer(ReadsUsers):
     """Does what a `Scorer` does, on NumPy arrays."""
 
     settings: Settings
@@ -58,7 +58,7 @@ class FittedScorer:
             formula = kind()
             vars(formula).update(_OPTIONAL | _layers(self.weights))
             formula.settings, formula.training, formula.ops = self.settings, False, _NumpyOps
-        object.__setattr__(self, "_formula", formula)
+        vars(self).update(_formula=formula, reads=formula.reads)
 
     def _complete_settings(self, values: Mapping[str, Any]) -> None:
         object.__setattr__(self, "settings", Settings.of({**values, **self.settings.given()}))
@@ -73,18 +73,6 @@ class FittedScorer:
         plug_in = None if is_ours(type(module)) else module.cpu().eval()
         users, features = module.built_for
         return cls(module.settings, users, features, weights, plug_in)
-
-    @property
-    def reads(self) -> Reads:
-        return self._formula.reads
-
-    @property
-    def reads_id(self) -> bool:
-        return self.reads in ("id", "both")
-
-    @property
-    def reads_history(self) -> bool:
-        return self.reads in ("history", "both")
 
     @property
     def user_tables(self) -> list[str]:

@@ -29,6 +29,20 @@ class Users:
     """Shaped like `history`: the mean encoded photo of each one's item, or zero where unknown."""
 
 
+class ReadsUsers:
+    """What a scorer needs to be told about a user."""
+
+    reads: Reads
+
+    @property
+    def reads_id(self) -> bool:
+        return self.reads in ("id", "both")
+
+    @property
+    def reads_history(self) -> bool:
+        return self.reads in ("history", "both")
+
+
 class Formula:
     """The weights are attributes, under the names that the model's class gives them."""
 

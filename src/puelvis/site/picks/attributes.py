@@ -146,7 +146,9 @@ def ratio(aspect: str) -> float:
 
 
 def _check_aspect(aspect: str) -> str:
-    return aspect if not aspect or ratio(aspect) else ""
+    if aspect:
+        ratio(aspect)
+    return aspect
 
 
 class Shape(Signal, Annotator):

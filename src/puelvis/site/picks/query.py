@@ -31,12 +31,14 @@ T = TypeVar("T")
 
 _CACHED_QUERIES = 4096
 _BEST_MATCHES, _SHARE_OF_THE_WAY = 12, 0.48
-_LEAST_DEVIATIONS = (0.35, 0.55), (3.0, 6.5)
-"""With so many doubtful photos for each clear match, a match lies so far above the usual photo."""
+"""A topic's line lies this share of the way from the usual photo to its best matches."""
+_DOUBTFUL_PER_MATCH, _LEAST_DEVIATIONS = (0.35, 0.55), (3.0, 6.5)
+"""The line's least height rises with the number of doubtful photos for each clear match."""
 _WORDS_MATCH, _WORDS_DEVIATION = 0.08, 0.015
 """The score of the encoder from which a photo likely shows what some words name, and its noise."""
-_ASKED_KINDS, _EVIDENCE, _ASKING_SHARE = ("person", "text"), 40, 0.6
-"""A query asks for a kind of photo where this share of so many of its best matches is such."""
+_ASKED_KINDS, _ASKING_SHARE = ("person", "text"), 0.6
+"""A query asks for a kind of photo where this share of its best matches is of that kind."""
+_MIN_EVIDENCE, _MAX_EVIDENCE = 3, 40
 _NEGATION = re.compile(
     r"""(?<![\w'\u2019])(?:
         no(?![.]|\s*\d) | not | non | none | nothing | never | neither | nor | without | w/o
@@ -84,19 +86,18 @@ class Query(Signal, Annotator):
         return True
 
     def score(self, candidates: Candidates) -> None:
-        if not (query := self.queries.prepare(candidates.options.query)):
+        query = self.queries.prepare(candidates.options.query)
+        if query is None:
             return
         similarity = candidates.index.subjects.similarity(candidates, query.subject).astype(float)
-        candidates.columns["match"] = match = logistic(
-            (similarity - query.likely_from) / query.deviation
-        )
+        match = logistic((similarity - query.likely_from) / query.deviation)
         if self.likely_only:
             is_match = match > 0.5
             gain = 2 * match * is_match
         else:
             is_match = similarity > query.threshold
             gain = np.maximum(similarity - query.threshold + self.slack, 0)
-        candidates.query, candidates.is_match = query, is_match
+        candidates.query, candidates.is_match, candidates.columns["match"] = query, is_match, match
         candidates.score = candidates.score + gain * (self.weight * candidates.spread)
 
     def annotate(self, candidates: Candidates) -> None:
@@ -177,7 +178,7 @@ class Queries:
         if topic := self.topic(query):
             return self._prepared.of(topic, lambda: self._of_topic(topic))
         if self._is_free_words(query):
-            return self._prepared.of(text := _normalise(query), lambda: self._of_words(text))
+            return self._prepared.of(query, lambda: self._of_words(_normalise(query)))
         return None
 
     def _is_negation(self, query: str) -> bool:
@@ -217,13 +218,17 @@ class Queries:
     def _query(
         self, subject: FloatArray, threshold: float, likely_from: float, deviation: float
     ) -> PreparedQuery:
-        """A search for people or text is vague, but a photo's own flag confirms such a match."""
         subjects, column = self._index.subjects, self._index.column
         similarity = subjects.sample_similarity(subject)
-        best = np.argsort(-similarity)[: min(np.count_nonzero(similarity > threshold), _EVIDENCE)]
-        counts = {kind: (column(kind)[subjects.sampled[best]] > 0.5).sum() for kind in _ASKED_KINDS}
-        asks_for = tuple(kind for kind in counts if counts[kind] >= _ASKING_SHARE * len(best))
-        if asks_for and len(best):
+        count = min(np.count_nonzero(similarity > threshold), _MAX_EVIDENCE)
+        best = subjects.sampled[np.argsort(-similarity)[:count]]
+        asks_for = tuple(
+            kind
+            for kind in _ASKED_KINDS
+            if np.count_nonzero(column(kind)[best] > 0.5) >= _ASKING_SHARE * count
+        )
+        # A word such as "people" scores low, but the flags of its best matches confirm it.
+        if asks_for and count >= _MIN_EVIDENCE:
             likely_from = min(likely_from, threshold)
         return PreparedQuery(subject, threshold, likely_from, deviation, asks_for)
 
@@ -243,7 +248,7 @@ def likely_match(similarity: FloatArray) -> tuple[float, float]:
     usual, deviation = lower_half(similarity[similarity <= halfway + 1e-6])
     way = (similarity - usual) / (best - usual + 1e-9)
     doubtful = np.count_nonzero(abs(way - 0.5) < 0.1) / max(np.count_nonzero(way >= 0.6), 1)
-    least = np.interp(doubtful, *_LEAST_DEVIATIONS) * deviation
+    least = np.interp(doubtful, _DOUBTFUL_PER_MATCH, _LEAST_DEVIATIONS) * deviation
     return float(usual + max(_SHARE_OF_THE_WAY * (best - usual), least)), deviation
 
 

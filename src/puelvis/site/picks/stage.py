@@ -173,9 +173,7 @@ class ChangedItems:
         """Return a column to write into. A new one starts as `blank`, and takes its type."""
         if name not in self.written:
             catalogue, blank = self.model.catalogue, np.asarray(blank)
-            held = (
-                catalogue[name] if name in catalogue else pd.Series(blank.item(), catalogue.index)
-            )
+            held = pd.Series(catalogue.get(name, blank.item()), catalogue.index)
             column = held.fillna(blank.item()).to_numpy(blank.dtype, copy=True)
             self._read[name] = self.written[name] = column
         return self.written[name]
@@ -194,5 +192,4 @@ class Item:
 
     @property
     def embeddings(self) -> FloatArray:
-        assert self.items.model.embeddings is not None
         return self.items.model.embeddings[self["row"]]

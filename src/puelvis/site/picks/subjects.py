@@ -99,7 +99,9 @@ def _agreement(content: FloatArray, item: IntArray) -> FloatArray:
     return ((sums * weights[:, None]).T @ sums - own) / len(content)
 
 
-_LIKENESS_AXES, _UNWHITENING, PAIRED_SAMPLE = 32, 0.75, 256
+_LIKENESS_AXES, _UNWHITENING = 32, 0.75
+PAIRED_SAMPLE = 256
+"""The number of photos whose pairs give the scale of `Likeness`."""
 
 
 class Likeness:
@@ -175,9 +177,7 @@ class History(Signal, Annotator):
         )
 
     def load(self, index: Index) -> bool:
-        self._subject = lru_cache(_CACHED_ITEMS)(
-            partial(_item_subject, index, by_support=self.by_support)
-        )
+        self._subject = lru_cache(_CACHED_ITEMS)(partial(_item_subject, index, self.by_support))
         self._main_subject = lru_cache(_CACHED_ITEMS)(partial(_main_subject, index))
         return True
 
@@ -202,9 +202,10 @@ class History(Signal, Annotator):
     def annotate(self, candidates: Candidates) -> None:
         """Name the saved item that each pick resembles most, other than the pick's own."""
         index, request = candidates.index, candidates.request
-        if request.options.personal == 0 or not (saved := [*_saved_items(request)]):
+        saved = list(_saved_items(request))
+        if not saved or request.options.personal == 0:
             return
-        mains = request.cached("mains", lambda: np.array([*map(self._main_subject, saved)]))
+        mains = request.cached("main subjects", lambda: np.array([*map(self._main_subject, saved)]))
         near = index.likeness.of(index.embeddings(candidates.picks["photo"])) @ mains.T
         near = np.where(candidates.pairs.items[:, None, None] == saved, -1, near)
         near = near.reshape(-1, len(saved))
@@ -245,7 +246,7 @@ def _saved_items(request: Request) -> dict[int, float]:
     return request.cached("history", weights)
 
 
-def _item_subject(index: Index, item: int, by_support: bool) -> FloatArray:
+def _item_subject(index: Index, by_support: bool, item: int) -> FloatArray:
     """Return the mean of an item's photos in `Subjects`."""
     photos, weights = _weighted_photos(index, item)
     subjects = index.subjects.of(index.content(photos))

@@ -27,7 +27,7 @@ _MAX_FACTOR = 4
 
 _MAX_VOTERS, _MAX_VOTERS_PER_AUTHOR = 1024, 10
 _LUCK = 0.2
-"""By about this much for each e-fold of photos, the best of an author's is alike by chance."""
+"""The best of an author's n photos is alike by chance, so this times log(n) is subtracted."""
 _HALF_A_VOTE, _VOTE_WIDTH = 2.0, 0.4
 """The likeness at which an author's vote for a photo is a half, and how gradually it rises."""
 _SURELY_THE_SAME = 2.5
@@ -94,12 +94,7 @@ class Typicality(Signal):
         if self.full_from_authors > 2:
             values = values * ((authors - 2) / (self.full_from_authors - 2)).clip(_BREAKS_TIES, 1)
         left = self.beside_appeal * np.minimum(authors.clip(1) / self.beside_appeal_from_authors, 1)
-        support, most = photos["support"].to_numpy(), self._most_support(photos)[0]
-        # An item is known for nothing until more than one other author agrees with a photo.
-        gain = np.interp(support / most, (_MINOR_SUPPORT, _MAIN_SUPPORT), (0, 1)) * (most - 1).clip(
-            0, 1
-        )
-        beside_appeal = values * left + gain * self.known_for_weight
+        beside_appeal = values * left + self.known_for_weight * self._known_for(photos)
         self._values = np.where(photos["appeal"].notna(), beside_appeal, values)
         self._authors = authors
         return self._values
@@ -119,14 +114,21 @@ class Typicality(Signal):
         is_known = self._witnesses >= np.maximum(_CLAIMED_AUTHORS, _CLAIMED_SHARE * self._authors)
         return is_known & (photos["support"].to_numpy() >= _CLAIMED_SUPPORT * most)
 
+    def _known_for(self, photos: pd.DataFrame) -> FloatArray:
+        """Return 1 for the photos of each item's main subject, and down to 0 for other subjects."""
+        most = self._most_support(photos)[0]
+        gain = np.interp(photos["support"] / most, (_MINOR_SUPPORT, _MAIN_SUPPORT), (0, 1))
+        # An item is known for nothing until more than one other author agrees with a photo.
+        return gain * (most - 1).clip(0, 1)
+
     def _most_support(self, photos: pd.DataFrame) -> tuple[FloatArray, IntArray]:
         """Return for each photo the most support among its item's, and the photo that has it.
 
         No item is known for its adverts, nor for its guests unless the site shows people.
         """
         is_person = (photos["person"] > 0.5) & (not self.model.policy.people)
-        counts = photos["votes"] & ~is_person & ~(photos["text"] > 0.5)
-        support, item = np.where(counts, photos["support"], 0), photos["item_number"].to_numpy()
+        is_subject = photos["votes"] & ~is_person & ~(photos["text"] > 0.5)
+        support, item = np.where(is_subject, photos["support"], 0), photos["item_number"].to_numpy()
         most = np.maximum.reduceat(support, np.flatnonzero(np.diff(item, prepend=-1)))[item]
         best = np.flatnonzero(support == most)
         return most.clip(1e-6), best[np.searchsorted(item[best], item)]
@@ -165,9 +167,8 @@ def votes(
     for span in spans(len(author), BLOCK) if len(authors) > 1 else ():
         near = likeness.deviations(subjects[span] @ subjects[voters].T)
         near[duplicates[span, None] == duplicates[voters]] = -np.inf
-        nearest = (
-            np.maximum.reduceat(near, firsts, axis=1) - luck[voters[firsts]] - luck[span, None]
-        )
+        nearest = np.maximum.reduceat(near, firsts, axis=1)
+        nearest -= luck[voters[firsts]] + luck[span, None]
         nearest[author[span, None] == authors] = -np.inf
         support[span] = logistic((nearest - _HALF_A_VOTE) / _VOTE_WIDTH).sum(1)
         witnesses[span] += (nearest > _SURELY_THE_SAME).sum(1)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
 from puelvis.core.config import Config
-from puelvis.encoders.names import STAGES
+from puelvis.encoders.names import SIGLIP2, STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
 from puelvis.site.picks.request import AS_IDS
 from puelvis.site.picks.stage import Filter
@@ -71,6 +71,8 @@ _MAX_REACH = 2.0
 """The limit of that radius, as a multiple of the gap within which any two photos are duplicates."""
 _HASHED_REACH = 0.8
 """The largest gap at which a close perceptual hash makes two photos near-duplicates."""
+_DETAIL_FACTORS = {SIGLIP2: 0.43}
+"""Scales `detail_reach` for an encoder whose early stages change less from photo to photo."""
 _SAME_BITS, SAME_TURNED_BITS = 8, 4
 _BUCKET_SIZE, _BUCKETS_PER_PHOTO = 256, 4
 _LINKS_PER_PHOTO = 4
@@ -88,10 +90,11 @@ class NearDuplicates(Filter):
 
     def precompute(self, items: ChangedItems) -> None:
         duplicates, projection = items.writable("duplicates", np.int32(0)), self.model.projection
+        early = slice(projection.content_width, None if self.model.encoder in STAGES else 0)
+        reach = self.detail_reach * _DETAIL_FACTORS.get(self.model.encoder or "", 1)
         for item in items:
             embeddings = item.embeddings
-            early = slice(projection.content_width, None if self.model.encoder in STAGES else 0)
-            detail = embeddings[:, early] / self.detail_reach**0.5
+            detail = embeddings[:, early] / reach**0.5
             photos = Photos(embeddings, detail, item["author"], item["pixels"], item["turned"])
             duplicates[item.photos] = groups(photos, projection.same_shot)
 

@@ -26,8 +26,8 @@ _MAX_FACTOR = 4
 """At a `typical` of 1, the signal has this many times its usual weight."""
 
 _MAX_VOTERS, _MAX_VOTERS_PER_AUTHOR = 1024, 10
-_LUCK = 0.2
-"""The best of an author's n photos is alike by chance, so this times log(n) is subtracted."""
+_PHOTOS_OF_AUTHOR, _LUCK = (1, 3, 10), (0, 0.22, 1.0)
+"""The best of an author's many photos is alike by chance, so this much likeness is subtracted."""
 _HALF_A_VOTE, _VOTE_WIDTH = 2.0, 0.4
 """The likeness at which an author's vote for a photo is a half, and how gradually it rises."""
 _SURELY_THE_SAME = 2.5
@@ -161,7 +161,7 @@ def votes(
     voters = voters[rank < _MAX_VOTERS_PER_AUTHOR]
     authors, firsts = np.unique(author[voters], return_index=True)
     _, number, counts = np.unique(author, return_inverse=True, return_counts=True)
-    luck = _LUCK * np.log(counts.clip(max=_MAX_VOTERS_PER_AUTHOR))[number]
+    luck = np.interp(counts, _PHOTOS_OF_AUTHOR, _LUCK)[number]
     subjects = likeness.of(embeddings)
     support, witnesses = np.zeros(len(author)), np.ones(len(author), int)
     for span in spans(len(author), BLOCK) if len(authors) > 1 else ():

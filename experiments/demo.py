@@ -25,7 +25,8 @@ def demo() -> None:
     for sampler, out in models.items():
         settings = search.best | {"sampler": sampler}
         puelvis.train(cities["gijon"], all_data=True, track=False, out=out, **settings)
-    gallery = puelvis.gallery(list(models.values()), out="reports/gallery.html")
+    # The page is to show what the models learnt of each user, and not what a place is known for.
+    gallery = puelvis.gallery(list(models.values()), out="reports/gallery.html", typical=0)
     print(f"{found}\nGallery: {gallery}")
 
 

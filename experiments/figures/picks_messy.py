@@ -34,7 +34,7 @@ def main(folder: str) -> None:
     dataset = puelvis.Dataset.load(folder)
     truth = dataset.triads().join(dataset.columns)
     explainer = puelvis.train(dataset, track=False, all_data=True).explainer
-    users = ["", *dataset.user_ids.to_series().sample(USERS, random_state=0)]
+    users = ["", *dataset.user_ids.to_series().sample(frac=1, random_state=0)[:USERS]]
     pairs = pd.MultiIndex.from_product([users, dataset.item_ids], names=["user", "item"])
     plain = []
     for item, photos in truth.groupby("item"):

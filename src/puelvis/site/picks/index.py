@@ -32,7 +32,7 @@ class Index:
     """A photo is its position in the catalogue. The scorers know it by its row of `encoded`."""
 
     def __init__(self, model: SavedModel) -> None:
-        catalogue, self._model = model.catalogue, model
+        catalogue, self.model = model.catalogue, model
         self._columns: dict[str, np.ndarray] = {}
         self.rows = catalogue["row"].to_numpy()
         self.author, authors = pd.factorize(catalogue["author"], sort=True)
@@ -66,30 +66,30 @@ class Index:
         self.is_shown = None if is_shown.all() else is_shown
 
     def _scorer_of_known(self, table_rows: IntArray, read: IntArray) -> BatchScorer:
-        author, item = np.zeros((2, len(self._model.encoded)), np.int64)
+        author, item = np.zeros((2, len(self.model.encoded)), np.int64)
         author[self.rows], item[self.rows] = self.author, self.item
         history = Groups(self.rows[self.history.values], self.history.offsets)
         people = People(table_rows, history, read[:0], author, item, self.rows[read])
-        return BatchScorer(self._model.scorer, self._model.encoded, people)
+        return BatchScorer(self.model.scorer, self.model.encoded, people)
 
     @cached_property
     def batch_scorer(self) -> BatchScorer:
         """Scores strangers too, by the mean over a sample of users."""
         scorer, people = self.scorer_of_known, self.scorer_of_known.people
-        known = self.history.sizes > 0 if self._model.scorer.reads_history else people.index >= 0
+        known = self.history.sizes > 0 if self.model.scorer.reads_history else people.index >= 0
         return replace(scorer, people=replace(people, crowd=choose_crowd(self.user_ids, known)))
 
     def column(self, name: str) -> np.ndarray:
         if name not in self._columns:
-            self._columns[name] = self._model.catalogue[name].to_numpy()
+            self._columns[name] = self.model.catalogue[name].to_numpy()
         return self._columns[name]
 
     def embeddings(self, photos: IntArray) -> FloatArray:
-        return self._model.embeddings.take(self.rows.take(photos), axis=0)
+        return self.model.embeddings.take(self.rows.take(photos), axis=0)
 
     def content(self, photos: IntArray) -> FloatArray:
         """Return the part of the embeddings that says what the photos show."""
-        return self._model.projection.content(self.embeddings(photos))
+        return self.model.projection.content(self.embeddings(photos))
 
     @cached_property
     def shuffled(self) -> IntArray:
@@ -99,16 +99,16 @@ class Index:
 
     @cached_property
     def subjects(self) -> Subjects:
-        return Subjects(self, self._model.projection.spreads)
+        return Subjects(self, self.model.projection.spreads)
 
     @cached_property
     def likeness(self) -> Likeness:
-        return Likeness(self._model.projection, self.embeddings(self.shuffled[:PAIRED_SAMPLE]))
+        return Likeness(self.model.projection, self.embeddings(self.shuffled[:PAIRED_SAMPLE]))
 
     @cached_property
     def item_names(self) -> dict[str, str]:
         """The names of the items that have one, by id."""
-        names = self._model.catalogue["item_name"].iloc[self.by_item.offsets[:-1]].tolist()
+        names = self.model.catalogue["item_name"].iloc[self.by_item.offsets[:-1]].tolist()
         return {item: name for item, name in zip(self.items, names, strict=True) if name}
 
     def item_name(self, item: str) -> str:
@@ -156,7 +156,7 @@ class Index:
 
     @cached_property
     def _folders(self) -> tuple[IntArray, list[str]]:
-        numbers, folders = pd.factorize(self._model.catalogue["folder"])
+        numbers, folders = pd.factorize(self.model.catalogue["folder"])
         return numbers, folders.tolist()
 
     @property
@@ -168,7 +168,7 @@ class Index:
             return None
         is_shown = self.is_shown is None or bool(self.is_shown[n])
         folder = self.folders[self._folders[0][n]]
-        caption = self._model.catalogue["caption"].iat[n] or None
+        caption = self.model.catalogue["caption"].iat[n] or None
         return Entry(
             self.items[self.item[n]], self.users[self.author[n]], folder, is_shown, caption
         )

@@ -158,7 +158,7 @@ class Scoring:
 
     def __init__(self, model: SavedModel, index: Index, max_history: int) -> None:
         self._index, self._batch = index, _with_bounded_histories(index, max_history)
-        self._scorer, self._encoded = self._batch.scorer, self._batch.encoded
+        self._scorer, self._encoded = model.scorer, model.encoded
         votes = model.catalogue["votes"].ne(False) if "votes" in model.catalogue else None
         self._votes = None if votes is None or votes.all() else votes.to_numpy()
 
@@ -238,10 +238,10 @@ def _item_list(index: Index, votes: BoolArray | None, item: int) -> _List:
 
 
 def _prepare(index: Index, photos: IntArray) -> _List:
-    rows, batch = index.rows[photos], index.scorer_of_known
+    rows, model = index.rows[photos], index.model
     # Rows that lie together are read through a view, which saves copying them.
     where = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
-    return _List(where, batch.scorer.prepare_list(batch.encoded[where]))
+    return _List(where, model.scorer.prepare_list(model.encoded[where]))
 
 
 def _with_bounded_histories(index: Index, limit: int) -> BatchScorer:

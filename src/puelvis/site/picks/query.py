@@ -220,7 +220,7 @@ class Queries:
     ) -> PreparedQuery:
         subjects, column = self._index.subjects, self._index.column
         similarity = subjects.sample_similarity(subject)
-        count = min(np.count_nonzero(similarity > threshold), _MAX_EVIDENCE)
+        count = min(int(np.sum(similarity > threshold)), _MAX_EVIDENCE)
         best = subjects.sampled[np.argsort(-similarity)[:count]]
         asks_for = tuple(
             kind
@@ -247,7 +247,7 @@ def likely_match(similarity: FloatArray) -> tuple[float, float]:
     halfway = (np.quantile(similarity, 0.16) + best) / 2
     usual, deviation = lower_half(similarity[similarity <= halfway + 1e-6])
     way = (similarity - usual) / (best - usual + 1e-9)
-    doubtful = np.count_nonzero(abs(way - 0.5) < 0.1) / max(np.count_nonzero(way >= 0.6), 1)
+    doubtful = np.sum(abs(way - 0.5) < 0.1) / np.sum(way >= 0.6).clip(1)
     least = np.interp(doubtful, _DOUBTFUL_PER_MATCH, _LEAST_DEVIATIONS) * deviation
     return float(usual + max(_SHARE_OF_THE_WAY * (best - usual), least)), deviation
 

@@ -117,7 +117,8 @@ class Likeness:
         self._weights = projection.spreads[:_LIKENESS_AXES] ** _UNWHITENING
         subjects = self.of(sample[:PAIRED_SAMPLE])
         cosines = (subjects @ subjects.T)[np.triu_indices(len(subjects), 1)]
-        self._usual, deviation = lower_half(cosines) if len(cosines) else (0, np.inf)
+        usual, deviation = lower_half(cosines) if len(cosines) else (0.0, 1.0)
+        self._usual: float = usual
         # Where a site has few subjects, so many pairs share one that they swell the deviation.
         by_chance = len(self._weights) ** -0.5
         self._deviation = float(np.clip(deviation, by_chance / 2, by_chance))

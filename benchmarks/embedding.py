@@ -101,12 +101,13 @@ def main() -> None:
                 timed = photos[:: STEPS.get(side, 1)]
                 start, overhead, seconds = cpu_seconds(*program, [photos[:1], photos[:1], timed])
                 found[side].append([(len(timed) - 1) / (seconds - overhead), start])
-    means = {side: np.mean(rows, 0) for side, rows in found.items()}
-    table = pd.DataFrame(means, index=["photos a CPU second", "CPU s to start"])
+    # Other work on the machine can only slow a round, so each side has its best one.
+    best = {side: max(rows) for side, rows in found.items()}
+    table = pd.DataFrame(best, index=["photos a CPU second", "CPU s to start"])
     print(machine(), table.T.round(1), sep="\n")
     for ours, yardstick in (("siglip2", "transformers"), ("fast", "release's fast")):
-        if ours in means and yardstick in means:
-            print(f"{ours} / {yardstick}: {means[ours][0] / means[yardstick][0]:.2f}")
+        if ours in best and yardstick in best:
+            print(f"{ours} / {yardstick}: {best[ours][0] / best[yardstick][0]:.2f}")
 
 
 if __name__ == "__main__":

@@ -51,8 +51,8 @@ def siglip2_calibration(weights: Weights, prepared: list[np.ndarray]) -> dict[st
     names = [f"encoder.layers.{layer}.{part}" for layer in range(12) for part in parts]
     names += ["post_layernorm", "head.attention", "head.layernorm", "head.mlp"]
     graph, _ = siglip2.image_graph(weights, {}, ())
-    network = graph.compile(np.uint8, list(prepared[0].shape), *names)
-    outputs = list(map(network, prepared))
+    network = graph.compile(np.uint8, [1, *prepared[0].shape], *names)
+    outputs = [network(picture[None]) for picture in prepared]
     calibration = {}
     for name, *photos in zip(names, *outputs, strict=True):
         values = np.concatenate(photos, 1)[0]

@@ -59,7 +59,7 @@ class _Int8Encoder(Encoder):
         return np.asarray(picture.resize((cls.SIZE, cls.SIZE), cls.FILTER, reducing_gap=3))
 
     def encode(self, prepared: Sequence[np.ndarray]) -> FloatArray:
-        parts = (np.stack(prepared[span]) for span in spans(len(prepared), 8))
+        parts = (np.stack(prepared[span]) for span in spans(len(prepared), 4))
         return np.concatenate(list(map(self._network, parts)))
 
 

@@ -30,6 +30,14 @@ class Graph:
         self._nodes.append(helper.make_node(kind, names, [name], domain=domain, **attributes))
         return name
 
+    def node_per_photo(self, kind: str, batch: str, *others: Any) -> str:
+        """Add an operation that takes the photos of a batch one after another."""
+        photo = f"photo{len(self._nodes)}"
+        result = self.node(kind, photo, *others, name=f"{photo}.result")
+        ends = ([_describe(name, np.float32, None)] for name in (photo, result))
+        body = helper.make_graph([self._nodes.pop()], kind, *ends)
+        return self.node("Scan", batch, body=body, num_scan_inputs=1)
+
     def _constant(self, value: Any) -> str:
         name = f"constant{len(self._constants)}"
         self._constants[name] = np.asarray(value, order="C")

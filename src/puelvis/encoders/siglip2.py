@@ -34,14 +34,11 @@ class ImageTower:
 
     def __init__(self, weights: Arrays, calibration: Arrays, depths: Sequence[int]) -> None:
         graph, vector = image_graph(weights, calibration, depths)
-        self._network = graph.compile(np.uint8, [SIDE, SIDE, 3], vector)
+        self._network = graph.compile(np.uint8, ["photos", SIDE, SIDE, 3], vector)
 
     def __call__(self, pictures: NDArray[np.uint8]) -> FloatArray:
-        """Return the mean patch after each of `depths` layers, and then the text-aligned vector.
-
-        One at a time: a product's inputs share one step, which would tie a batch's photos together.
-        """
-        return np.stack([self._network(picture)[0].ravel() for picture in pictures])
+        """Return the mean patch after each of `depths` layers, and then the text-aligned vector."""
+        return self._network(pictures)[0].reshape(len(pictures), -1)
 
 
 class TextTower:
@@ -82,12 +79,14 @@ class Transformer(Graph):
         super().__init__()
         self._weights, self._calibration = weights, calibration
 
-    def patches(self, picture: str) -> str:
-        """(SIDE, SIDE, 3) -> (1, patches, WIDTH)"""
+    def patches(self, pictures: str) -> str:
+        """(photos, SIDE, SIDE, 3) -> (photos, patches, WIDTH)"""
         grid = len(POSITIONS)
-        squares = self.node("Reshape", picture, [grid, _PATCH, grid, 3 * _PATCH])
+        squares = self.node("Reshape", pictures, [-1, _PATCH, grid, 3 * _PATCH])
         squares = self.node("Transpose", squares, perm=[0, 2, 1, 3])
-        pixels = self.node("Cast", self.node("Reshape", squares, [1, grid**2, -1]), to=1)
+        pixels = self.node(
+            "Cast", self.node("Reshape", squares, [-1, grid**2, 3 * _PATCH**2]), to=1
+        )
         kernel, bias = self.affine("embeddings.patch_embedding")
         kernel = kernel.transpose(0, 2, 3, 1).reshape(WIDTH, -1)
         trained = np.add.outer(_TRAINED_GRID * np.array(POSITIONS), POSITIONS).ravel()
@@ -103,17 +102,20 @@ class Transformer(Graph):
         return self.node("Add", tokens, change)
 
     def pooled(self, tokens: str) -> str:
-        """Attend from one learnt query. (1, tokens, WIDTH) -> (1, 1, WIDTH)"""
+        """Attend from one learnt query. (photos, tokens, WIDTH) -> (photos, 1, WIDTH)"""
         normed = self.norm("post_layernorm", tokens)
         weights = np.split(self._weights["head.attention.in_proj_weight"], 3)
         biases = np.split(self._weights["head.attention.in_proj_bias"], 3)
         query = self._weights["head.probe"] @ weights[0].T + biases[0]
+        queries = self.node(
+            "Expand", query, self.node("Shape", self.node("Gather", tokens, [0], axis=1))
+        )
         keys, values = (self.linear(normed, weights[part], biases[part]) for part in (1, 2))
-        pooled = self._attention("head.attention", query, keys, values)
+        pooled = self._attention("head.attention", queries, keys, values)
         change = self._perceptron("head.mlp", self.norm("head.layernorm", pooled))
         return self.node("Add", pooled, change)
 
-    def _attention(self, name: str, *query_key_value: str | FloatArray) -> str:
+    def _attention(self, name: str, *query_key_value: str) -> str:
         attended = self.node("MultiHeadAttention", *query_key_value, name=name, num_heads=_HEADS)
         return self.linear(attended, *self.affine(f"{name}.out_proj"))
 
@@ -143,7 +145,9 @@ class Transformer(Graph):
         whole = np.rint(weight / steps[:, None])
         # The bias takes up what rounding changes for the mean input.
         bias = bias + weight @ mean - steps * (whole @ mean)
-        return self.node("DynamicQuantizeMatMul", inputs, whole.astype(np.int8).T, steps, "", bias)
+        # The inputs of one product share a step, which must not tie a batch's photos together.
+        operands = whole.astype(np.int8).T, steps, "", bias
+        return self.node_per_photo("DynamicQuantizeMatMul", inputs, *operands)
 
     def affine(self, name: str) -> tuple[FloatArray, FloatArray]:
         return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]

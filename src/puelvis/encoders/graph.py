@@ -34,8 +34,8 @@ class Graph:
         """Add an operation that takes the photos of a batch one after another."""
         photo = f"photo{len(self._nodes)}"
         result = self.node(kind, photo, *others, name=f"{photo}.result")
-        ends = ([_describe(name, np.float32, None)] for name in (photo, result))
-        body = helper.make_graph([self._nodes.pop()], kind, *ends)
+        takes, gives = _describe(photo, np.float32, None), _describe(result, np.float32, None)
+        body = helper.make_graph([self._nodes.pop()], kind, [takes], [gives])
         return self.node("Scan", batch, body=body, num_scan_inputs=1)
 
     def _constant(self, value: Any) -> str:

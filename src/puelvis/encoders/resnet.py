@@ -177,8 +177,8 @@ def _build_graph(weights: Mapping[str, FloatArray]) -> Graph:
 
     pixels = _Value(graph.node("Transpose", "input", perm=[0, 3, 1, 2]), 1, 0)
     out = graph.convolve("stem", pixels, stem, padding=0)
-    pool = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
-    out = out._replace(name=graph.node("MaxPool", out.name, **pool))
+    pool = graph.node("MaxPool", out.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    out = out._replace(name=pool)
     stages = [out]
     for number, (first, second, shortcut) in enumerate(blocks):
         inner = graph.convolve(f"{number}.first", out, first, padding=1)

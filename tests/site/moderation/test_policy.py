@@ -246,6 +246,15 @@ def test_a_first_training_has_kept_nothing_from_before(caplog):
     assert "Kept from before: the condition 'status=approved'." in caplog.text
 
 
+@pytest.mark.parametrize("words", [["WAHR", "FALSCH"], ["sí", "no"]])
+def test_a_stored_condition_is_refused_on_truth_in_another_language(words):
+    model, english = saved_site(), TABLE.assign(hidden=["true", "false"] * 300)
+    update(model, Dataset.from_frame(english, VECTORS), Policy(show_if=["hidden!=true"]))
+    with pytest.raises(InputError, match="hidden"):
+        update(model, Dataset.from_frame(TABLE.assign(hidden=words * 300), VECTORS))
+    assert len(all_shown(model)) == 300
+
+
 def test_several_boosts_each_have_their_weight(cli):
     model, data = saved_site(), write_dataset("d", TABLE.assign(reports=NUMBER * 13 % 7), VECTORS)
 

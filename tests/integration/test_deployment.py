@@ -126,7 +126,7 @@ def test_a_week_of_a_deployment(registry, proxy, table, cli, start, tab):
     tab.get_by_role("link", name="Review").click()
     expect(tab.locator("#pair img")).to_have_count(2)
     winner = tab.locator("#left img").get_attribute("data-photo")
-    tab.keyboard.press("ArrowLeft")
+    tab.click("#left")
     expect(tab.locator("#count")).to_have_text("1 choice saved.")
     (choices,) = machine.glob("mlruns/choices/*.parquet")
     author = table.set_index("photo")["user"][winner]

@@ -112,7 +112,7 @@ def test_negatives_replace_only_negatives(cli):
     before = {path: path.read_bytes() for path in [*folder.iterdir(), Path("notes.csv")]}
     for out in ("d/triads.csv", "d/../d/features.npy", "link.csv", "d/features.json"):
         assert cli("negatives", "d", "--out", out).refused("which this command reads")
-    assert cli("negatives", "d", "--out", "notes.csv").refused("not from this command")
+    assert cli("negatives", "d", "--out", "notes.csv").refused("no table of negatives")
     assert cli("negatives", "d", "--out", "n.parquet").refused("plain CSV")
     assert before == {path: path.read_bytes() for path in before}
     assert [cli("negatives", "d", "--out", "d/negatives.csv").status for _ in "12"] == [0, 0]

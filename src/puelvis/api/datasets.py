@@ -13,8 +13,8 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.folder import dataset_files, import_city
 from puelvis.data.split import count_leaks, describe, make_split
 from puelvis.data.synthetic import synthesise
-from puelvis.io.export import check_csv_output
-from puelvis.io.files import as_path, check_output
+from puelvis.io.files import as_path, check_ours, check_output
+from puelvis.io.formats import SUFFIXES
 from puelvis.io.options import TableOptions
 
 
@@ -91,7 +91,9 @@ def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any)
     out = as_path(out)
     if not isinstance(dataset, Dataset):
         check_output(out, *dataset_files(as_path(dataset)))
-    check_csv_output(out, "user,item,photo,negative")
+    if out.name.lower().endswith(SUFFIXES) and out.suffix.lower() != ".csv":
+        raise InputError(f"{out} would hold plain CSV. End its name in .csv.")
+    check_ours(out, r"\A(user,item,photo,negative|\Z)", "table of negatives")
     data = as_dataset(dataset, table_options)
     if not data.has_users:
         raise InputError(f"{data.name} has no users, and negatives are drawn for each user.")

@@ -8,9 +8,7 @@ import pandas as pd
 
 from puelvis.core.errors import InputError, some
 from puelvis.io.files import atomic
-from puelvis.io.formats import PARQUET
 from puelvis.io.ids import LONGEST_ID
-from puelvis.io.text import COMPRESSIONS
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +41,6 @@ def check_suffix(path: Path) -> None:
         raise InputError(
             f"Cannot tell a format from {path.name}. End it in {', '.join(_SUFFIXES)}."
         )
-
-
-def check_csv_output(path: Path, header: str) -> None:
-    """Refuse a name of another format, and a file that does not start as the new one will."""
-    if path.name.lower().endswith((".xlsx", *PARQUET, *COMPRESSIONS)):
-        raise InputError(f"{path} would hold plain CSV. End its name in .csv.")
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(header)) not in (b"", header.encode()):
-                raise InputError(
-                    f"{path} exists, and is not from this command. Name another file, or remove it."
-                )
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

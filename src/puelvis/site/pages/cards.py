@@ -1,10 +1,9 @@
 """What the gallery and the diff share: models side by side, and a card for each pair."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,7 +13,7 @@ from puelvis.io.files import check_writable, is_ours
 from puelvis.site.edits.sources import is_registered
 from puelvis.site.explainer import Explainer
 from puelvis.site.moderation.apply import hidden_by
-from puelvis.site.pages.album import Album, Tile, album_of
+from puelvis.site.pages.album import Album, Tile
 from puelvis.site.pages.html import avoid_command
 
 _OWN = 11
@@ -83,20 +82,14 @@ class Cards:
     The exception is a pick that only a rule hides, with `shows_avoided`. It names the rule.
     """
 
-    def __init__(self, columns: Sequence[Column], album: Album, shows_avoided: bool) -> None:
+    def __init__(
+        self, columns: Sequence[Column], album: Album, shows_avoided: bool = False
+    ) -> None:
         self.columns, self.album = columns, album
         self.hidden = _hidden_photos(columns, by_rules=True)
         self._hidden_picks = (
             _hidden_photos(columns, by_rules=False) if shows_avoided else self.hidden
         )
-
-    @classmethod
-    @contextmanager
-    def open(
-        cls, columns: Sequence[Column], moved_to: Path | None, shows_avoided: bool = False
-    ) -> Iterator[Self]:
-        with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
-            yield cls(columns, album, shows_avoided)
 
     def own(self, user: str) -> dict[str, Any]:
         index = self.columns[-1].explainer.index

@@ -13,6 +13,7 @@ from puelvis.core.results import Failure, as_lines
 from puelvis.data.triads import NO_USER
 from puelvis.io.files import write_text
 from puelvis.site.explainer import Explainer
+from puelvis.site.pages.album import album_of
 from puelvis.site.pages.cards import Cards, Column, item_name, named_users, page_heading
 from puelvis.site.pages.html import render
 from puelvis.site.picks.index import shown_mask
@@ -161,8 +162,9 @@ def write_diff(
     examples = found.examples(count, users.insert(0, ""))
     asked = found.pairs[found.pairs["user"].isin(examples["user"])]
     by_item = (found.changes != "").groupby(found.pairs["item"]).agg(["sum", "size"])
-    with Cards.open(columns, moved_to, shows_avoided=True) as maker:
-        cards = maker.picks(asked, asked.index.get_indexer(examples.index), 3, {})
+    with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
+        places = asked.index.get_indexer(examples.index)
+        cards = Cards(columns, album, shows_avoided=True).picks(asked, places, 3, {})
         page = render(
             "diff.html",
             cards=[

@@ -16,7 +16,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.split import Train
 from puelvis.io.files import write_text
 from puelvis.io.ids import as_text, match_id
-from puelvis.site.pages.album import Tile
+from puelvis.site.pages.album import Tile, album_of
 from puelvis.site.pages.cards import Cards, Column, named_users, page_heading
 from puelvis.site.pages.html import render
 
@@ -38,8 +38,8 @@ def write_gallery(
     labels = [column.label for column in columns]
     if len(set(labels)) < len(labels):
         labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
-    with Cards.open(columns, moved_to) as cards:
-        users = pairs["user"].unique()
+    with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
+        cards, users = Cards(columns, album), pairs["user"].unique()
         page = render(
             "gallery.html",
             cards=cards.picks(pairs, pairs.index, k, options),

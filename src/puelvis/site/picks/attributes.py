@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from puelvis.core.config import Config
 from puelvis.io.ids import match_id
-from puelvis.site.picks.request import Id
+from puelvis.site.picks.request import Candidates, Id
 from puelvis.site.picks.stage import STANDS_OUT, Annotator, Reason, Signal, item_mean, within_item
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from puelvis.core.arrays import BoolArray, FloatArray, IntArray
     from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
 
 

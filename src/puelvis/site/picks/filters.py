@@ -12,11 +12,10 @@ from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
 from puelvis.core.config import Config
 from puelvis.encoders.names import SIGLIP2, STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
-from puelvis.site.picks.request import AS_IDS
+from puelvis.site.picks.request import AS_IDS, Candidates
 from puelvis.site.picks.stage import Filter
 
 if TYPE_CHECKING:
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
     from puelvis.site.picks.stage import ChangedItems
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -58,26 +57,20 @@ class Index:
         self.history = Groups.by(self.author[read], read, len(users))
         table_rows = np.full(len(users), -1)
         table_rows[places] = table.index
-        self.scorer_of_known = self._scorer_of_known(table_rows, read)
-        """Scores the users whom the model knows, which is all that a request needs."""
+        self.batch_scorer = self._batch_scorer(table_rows, read)
         groups = [self.author, catalogue["cluster"], catalogue["duplicates"]]
         self.groups = np.array(groups, np.int32)
         is_shown = shown_mask(catalogue)
         self.is_shown = None if is_shown.all() else is_shown
 
-    def _scorer_of_known(self, table_rows: IntArray, read: IntArray) -> BatchScorer:
+    def _batch_scorer(self, table_rows: IntArray, read: IntArray) -> BatchScorer:
         author, item = np.zeros((2, len(self.model.encoded)), np.int64)
         author[self.rows], item[self.rows] = self.author, self.item
         history = Groups(self.rows[self.history.values], self.history.offsets)
-        people = People(table_rows, history, read[:0], author, item, self.rows[read])
+        is_known = history.sizes > 0 if self.model.scorer.reads_history else table_rows >= 0
+        crowd = choose_crowd(self.user_ids, is_known)
+        people = People(table_rows, history, crowd, author, item, self.rows[read])
         return BatchScorer(self.model.scorer, self.model.encoded, people)
-
-    @cached_property
-    def batch_scorer(self) -> BatchScorer:
-        """Scores strangers too, by the mean over a sample of users."""
-        scorer, people = self.scorer_of_known, self.scorer_of_known.people
-        known = self.history.sizes > 0 if self.model.scorer.reads_history else people.index >= 0
-        return replace(scorer, people=replace(people, crowd=choose_crowd(self.user_ids, known)))
 
     def column(self, name: str) -> np.ndarray:
         if name not in self._columns:

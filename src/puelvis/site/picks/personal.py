@@ -11,13 +11,12 @@ from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans, unit
 from puelvis.core.config import Config
-from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, GivenPhotos
+from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Candidates, GivenPhotos
 from puelvis.site.picks.stage import Signal
 
 if TYPE_CHECKING:
     from puelvis.models.batch_scorer import BatchScorer
     from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
 
 _MAX_SHORTFALL = 8.0
@@ -245,7 +244,7 @@ def _prepare(index: Index, photos: IntArray) -> _List:
 
 
 def _with_bounded_histories(index: Index, limit: int) -> BatchScorer:
-    history, scorer = index.history, index.scorer_of_known
+    history, scorer = index.history, index.batch_scorer
     if history.sizes.max() <= limit:
         return scorer
     order = np.lexsort((index.column("key")[history.values], history.owners))

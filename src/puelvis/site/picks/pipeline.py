@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from puelvis.site.picks.candidates import Candidates
 from puelvis.site.picks.reasons import Explanations
+from puelvis.site.picks.request import Candidates
 from puelvis.site.picks.stage import Annotator, Filter, Reranker, Signal
 from puelvis.site.picks.stages import label, options_of, prior_values, signal_table, stages_of
 
@@ -167,7 +167,7 @@ def _batches(
             yield from ((request, page) for page in _pages(index, pairs, rows))
         else:
             sizes = index.by_item.sizes[pairs.items[rows]]
-            chunks = index.scorer_of_known.chunks(pairs.users[rows], sizes)
+            chunks = index.batch_scorer.chunks(pairs.users[rows], sizes)
             yield from ((request, rows[chunk]) for chunk in chunks)
 
 

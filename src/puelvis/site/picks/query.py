@@ -15,7 +15,7 @@ from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.encoders import words
 from puelvis.geometry.direction import cosines, learn_words
-from puelvis.site.picks.request import Id
+from puelvis.site.picks.request import Candidates, Id
 from puelvis.site.picks.stage import Annotator, Reason, Signal
 from puelvis.site.picks.subjects import logistic, lower_half
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
     from puelvis.core.arrays import FloatArray
     from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from puelvis.site.picks.stage import Annotator, Reason, Signal
 
 if TYPE_CHECKING:
     from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
+    from puelvis.site.picks.request import Candidates
 
 CODES = ("pinned", "query", "history", "taste", "feedback", "signal", "known_for", "appeal")
 """The codes of reasons, the strongest first."""

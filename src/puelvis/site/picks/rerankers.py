@@ -12,11 +12,10 @@ from pydantic import Field
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans, unit
 from puelvis.core.config import Config
 from puelvis.geometry.projection import BLOCK
-from puelvis.site.picks.request import Id
+from puelvis.site.picks.request import Candidates, Id
 from puelvis.site.picks.stage import Reason, Reranker
 
 if TYPE_CHECKING:
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
     from puelvis.site.picks.stage import ChangedItems
 

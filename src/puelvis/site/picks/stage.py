@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
     from puelvis.core.arrays import BoolArray
     from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
+    from puelvis.site.picks.request import Candidates
 
 STANDS_OUT = 0.5
 """How far a signal must raise a photo above its item's mean, in standard deviations, to say so."""

@@ -10,12 +10,11 @@ from pydantic import Field
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray, unit
 from puelvis.core.config import Config
-from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Id, Request
+from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Candidates, Id, Request
 from puelvis.site.picks.stage import Annotator, Reason, Signal
 
 if TYPE_CHECKING:
     from puelvis.geometry.projection import Projection
-    from puelvis.site.picks.candidates import Candidates
     from puelvis.site.picks.index import Index
 
 _SAMPLE_SIZE, _MAX_PHOTOS_FITTED, _MAX_AUTHORS_PER_ITEM = 4096, 16_384, 64

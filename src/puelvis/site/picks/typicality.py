@@ -18,7 +18,7 @@ from puelvis.site.picks.subjects import Likeness, logistic
 if TYPE_CHECKING:
     import pandas as pd
 
-    from puelvis.site.picks.candidates import Candidates
+    from puelvis.site.picks.request import Candidates
     from puelvis.site.picks.stage import ChangedItems
 
 DEFAULT_TYPICAL = 0.5

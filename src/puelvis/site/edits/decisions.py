@@ -22,7 +22,7 @@ from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.site.model.record import Kind, Record, Rule, Vectors, keys_of
 from puelvis.site.moderation.apply import obey
 from puelvis.site.moderation.copies import originals_of, with_fingerprints
-from puelvis.site.moderation.rules import SUREST, fit_rule
+from puelvis.site.moderation.rules import fit_rule, for_another_encoder
 from puelvis.site.picks.index import shown_mask
 
 log = logging.getLogger(__name__)
@@ -165,7 +165,7 @@ def teach(
         record, encoder = before.record, before.encoder
         rule = (record.rules if kind == "rule" else record.topics).get(name)
         if rule and not rule.fits(encoder, before.features):
-            rule = _for_another_encoder(rule, before)
+            rule = for_another_encoder(rule, before)
         rule = rule or Rule(name, encoder)
         (hide, files), (spare, kept_files) = (_examples(before, p, weights) for p in (photos, keep))
         if hide & spare:
@@ -183,13 +183,6 @@ def teach(
         return record.with_named(kind, name, fit_rule(kind, rule, before, words).to_json())
 
     return decide(model, change)
-
-
-def _for_another_encoder(rule: Rule, model: SavedModel) -> Rule:
-    """Its vectors and words mean nothing here, so its best matches become examples."""
-    surest = rule.matches[:SUREST] if rule.texts or rule.files else ()
-    examples = rule.examples + surest
-    return Rule(rule.name, model.encoder, examples=examples, kept=rule.kept, soft=rule.soft)
 
 
 def _examples(

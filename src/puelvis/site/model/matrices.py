@@ -54,13 +54,13 @@ def write_rows(matrix: FloatArray, rows: IntArray, path: Path) -> None:
 
 def can_hold(path: Path, matrix: FloatArray) -> bool:
     """Whether the file may gain the rows that it lacks. A hard link's other model must not."""
-    grown = len(matrix) / len(_first_rows(path)) - 1
+    grown = len(matrix) / len(np.load(path, mmap_mode="r")) - 1
     return grown == 0 or (grown <= _MAX_GROWTH and path.stat().st_nlink == 1)
 
 
 def append_rows(path: Path, matrix: FloatArray, held: int) -> dict[str, Any]:
     """Write the rows after the first `held`. Return what the manifest notes of all added rows."""
-    first, plain = _first_rows(path), np.asarray(matrix)
+    first, plain = np.load(path, mmap_mode="r"), np.asarray(matrix)
     if len(plain) > held:
         with path.open("r+b") as file:
             file.seek(first.offset + held * first.strides[0])
@@ -113,10 +113,3 @@ def read_rows(
 
 def damaged(path: Path, how: str = "it does not match its checksum") -> InputError:
     return InputError(f"{path} is damaged: {how}. Restore the model.")
-
-
-def _first_rows(path: Path) -> np.memmap:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise damaged(path, str(error)) from error

@@ -11,7 +11,7 @@ from puelvis.geometry.direction import learn, learn_words, show_one_kind
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Kind, Line, Rule, Vectors, among
 
-SUREST = 12
+_SUREST = 12
 """The number of best matches that stand in for examples, where there are only words or files."""
 
 
@@ -21,12 +21,18 @@ def lines_for(kind: Kind, rule: Rule, model: SavedModel) -> tuple[Line, ...]:
         return ()
     if rule.fits(model.encoder, model.features):
         return rule.lines
-    matches = np.array(rule.matches, np.uint64)
-    surest = matches[np.isin(matches, model.catalogue["key"])][:SUREST].tolist()
-    stand_ins = surest if rule.texts or rule.files else []
-    examples = _embeddings(model, (*rule.examples, *stand_ins))
-    examples = examples if len(examples) else _embeddings(model, surest)
-    return _learn(kind, model, examples, _embeddings(model, rule.kept)) if len(examples) else ()
+    rule = for_another_encoder(rule, model)
+    examples, kept = _embeddings(model, rule.examples), _embeddings(model, rule.kept)
+    return _learn(kind, model, examples, kept) if len(examples) else ()
+
+
+def for_another_encoder(rule: Rule, model: SavedModel) -> Rule:
+    """Its vectors and words mean nothing to this model, so its best matches become examples."""
+    keys, examples = model.catalogue["key"].to_numpy(), rule.examples
+    if rule.texts or rule.files or not among(keys, examples).any():
+        matches = np.array(rule.matches, np.uint64)
+        examples += tuple(matches[np.isin(matches, keys)][:_SUREST].tolist())
+    return Rule(rule.name, model.encoder, examples=examples, kept=rule.kept, soft=rule.soft)
 
 
 def fit_rule(kind: Kind, rule: Rule, model: SavedModel, words: FloatArray | None) -> Rule:
@@ -38,7 +44,7 @@ def fit_rule(kind: Kind, rule: Rule, model: SavedModel, words: FloatArray | None
         direction, threshold = learn_words(model.projection, words, model.embeddings)
         lines = ((tuple(direction.tolist()), float(threshold)),)
         if len(examples) or len(kept):
-            surest = _matches(replace(rule, examples=()), model, lines)[:SUREST]
+            surest = _matches(replace(rule, examples=()), model, lines)[:_SUREST]
             examples = np.vstack([examples, _embeddings(model, surest)])
     if len(examples):
         lines = _learn(kind, model, examples, kept)
@@ -53,7 +59,7 @@ def fit_rule(kind: Kind, rule: Rule, model: SavedModel, words: FloatArray | None
         direction=tuple(lines[0][0]),
         threshold=lines[0][1],
         more_lines=lines[1:],
-        matches=matches if kind == "rule" else matches[: 4 * SUREST],  # A topic hides nothing.
+        matches=matches if kind == "rule" else matches[: 4 * _SUREST],  # A topic hides nothing.
     )
 
 

@@ -1,6 +1,5 @@
 """MLflow's model registry: names, their numbered versions, and aliases that point at those."""
 
-import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,6 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from puelvis.core.errors import InputError, brief
 from puelvis.io.files import as_file_name, home
@@ -23,7 +21,7 @@ from puelvis.site.model import storage
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.model.record import Record
 from puelvis.site.moderation.apply import obey
-from puelvis.site.registry.logged_model import NAME, logged_model, upload_code
+from puelvis.site.registry.logged_model import logged_model, upload_code
 from puelvis.site.registry.record import EXPERIMENT, NamedRecord, erase_artifact
 from puelvis.tracking.store import STORE_ERRORS, Store, all_pages, get_run
 
@@ -88,26 +86,15 @@ class Registry:
         run = get_run(self.store, run_id)
         with _asking(f"register the run {run_id} as {name!r}"):
             logged = logged_model(self.store, run.info.experiment_id, run_id)
-            # The first release kept the model among the run's own artifacts.
-            has_model = logged or self._client.list_artifacts(run_id, NAME)
-            if run.info.status != "FINISHED" or not has_model:
+            if run.info.status != "FINISHED" or not logged:
                 raise InputError(f"The run {run_id} has no model. Only a finished training has.")
-            source = logged.artifact_location if logged else f"{run.info.artifact_uri}/{NAME}"
-            own = self._own_record(source)
+            own = self._own_record(source := logged.artifact_location)
             with suppress(MlflowException):  # Mostly it exists. Any other cause shows below.
                 self._client.create_registered_model(name)
             self.decide(name, self.record(name).adopt(own) if record is None else record)
             tags = {_REGISTERED_AS: name} | ({_UPDATE: "true"} if is_update else {})
-            model_id = logged.model_id if logged else None
-            created = self._client.create_model_version(
-                name, source, run_id, tags, model_id=model_id
-            )
-            if logged:  # This shows the version beside the logged model.
-                listed = json.loads(logged.tags.get(MLFLOW_MODEL_VERSIONS, "[]"))
-                listed.append({"name": name, "version": created.version})
-                tags = {MLFLOW_MODEL_VERSIONS: json.dumps(listed)}
-                self._client.set_logged_model_tags(logged.model_id, tags)
-        version = _version(created)
+            create = partial(self._client.create_model_version, model_id=logged.model_id)
+            version = _version(create(name, source, run_id, tags))
         if users := self.record(name).only("user").in_force().since(own):
             self.erase_users(version, users)  # They were forgotten while the model was being made.
         with self._alias_lock(name):

@@ -41,7 +41,7 @@ def test_diff_counts_what_a_plain_loop_counts_and_gates(cli):
 
     failed = cli("diff", old, new, "--max-changed", 0.01, "--out", "d.html")
     assert (failed.status, "--max-changed" in failed.err) == (1, True)
-    assert Path("d.html").read_text().count('class="card"') == 12
+    assert Path("d.html").read_text().count('class="card"') == table["item"].nunique()
     assert cli("diff", old, new, "--max-changed", 0.99).status == 0
 
 

@@ -71,7 +71,7 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
         Likewise, that it is an advert, a menu or a receipt, or has text written over it.
     """
     measured = quality_of(dataset.attributes, dataset.photo_ids)
-    colour = _colour(measured)
+    colour = _line(_stored()["colour"], pixel_inputs(measured))
     content, person, text = head_scores(dataset.encoder, dataset.features).T
     return (
         measured[_MEASURED]
@@ -80,10 +80,6 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
         .assign(colour=colour, appeal=_appeal(dataset.encoder, content, colour))
         .assign(person=_chance(person), text=_chance(text))
     )
-
-
-def _colour(measured: pd.DataFrame) -> FloatArray:
-    return _line(_stored()["colour"], pixel_inputs(measured))
 
 
 def pixel_inputs(measured: pd.DataFrame) -> FloatArray:

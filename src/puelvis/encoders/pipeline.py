@@ -24,8 +24,9 @@ PLACEHOLDER = "placeholder"
 _URLS_OF_A_PLACEHOLDER = 3
 
 
-def checksum(path: Path) -> int:
-    return int(sha256(path)[:16], 16)
+def checksum(content: bytes | Path) -> int:
+    full = sha256(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+    return int(full[:16], 16)
 
 
 def stamp(path: Path) -> int:
@@ -157,8 +158,7 @@ def _origin(source: Download | Path) -> tuple[int, int, int]:
     if isinstance(source, Path):
         file_stamp = stamp(source)
         return checksum(source), file_stamp, 0
-    content = int(hashlib.sha256(source.data).hexdigest()[:16], 16)
-    target = source.redirect.partition("?")[0]
+    content, target = checksum(source.data), source.redirect.partition("?")[0]
     return content, 0, int(digest(target, content), 16) if target else 0
 
 

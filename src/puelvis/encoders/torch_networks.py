@@ -118,7 +118,12 @@ def fastest_type(device: torch.device) -> torch.dtype:
 
 class Siglip:
     def __init__(self, weights: Weights, dtype: torch.dtype, depths: Sequence[int]) -> None:
-        self._weights, self._layers = _split(weights, dtype)
+        self._weights = {key: weights[key] for key in weights if not key.startswith("encoder.")}
+        # Rounded to bytes, the first layer alone would cause two thirds of the error.
+        self._layers = [
+            _SiglipLayer(weights, f"encoder.layers.{number}", dtype if number else torch.float32)
+            for number in range(_LAYERS)
+        ]
         self._depths = depths
 
     def __call__(self, pictures: Tensor) -> list[Tensor]:
@@ -193,16 +198,6 @@ def _in_bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
     largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
     steps = largest.clamp_(min=1e-12) / 127
     return (rows / steps).round_().to(torch.int8), steps
-
-
-def _split(weights: Weights, dtype: torch.dtype) -> tuple[Weights, list[_SiglipLayer]]:
-    """Return the weights outside the layers, and the layers."""
-    others = {name: weight for name, weight in weights.items() if not name.startswith("encoder.")}
-    # Rounded to bytes, the first layer alone would cause two thirds of the error.
-    types = [torch.float32] + [dtype] * (_LAYERS - 1)
-    return others, [
-        _SiglipLayer(weights, f"encoder.layers.{n}", kind) for n, kind in enumerate(types)
-    ]
 
 
 def _attend(*query_key_value: Tensor) -> Tensor:

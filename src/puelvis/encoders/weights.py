@@ -37,7 +37,7 @@ class PublishedWeights:
     """Where the file holds several networks, what this one's keys start with."""
 
     def load(self, copy: Path | None = None) -> Weights:
-        if (weights := self._read(self.file(copy))) is not None:
+        if (weights := self._read(weights_file(copy) if copy else self.download())) is not None:
             return weights
         if copy:
             raise InputError(
@@ -50,12 +50,10 @@ class PublishedWeights:
             raise _unavailable(self.repository, FILE, ValueError("what it sent is damaged."))
         return weights
 
-    def file(self, copy: Path | None) -> Path:
-        return weights_file(copy) if copy else self.download()
-
     def token_table(self, copy: Path | None) -> Any:
         """Return what reads one row from the file at a time, by its number."""
-        return safe_open(self.file(copy), "numpy").get_slice(self.prefix + TOKEN_TABLE)
+        path = weights_file(copy) if copy else self.download()
+        return safe_open(path, "numpy").get_slice(self.prefix + TOKEN_TABLE)
 
     def is_in(self, copy: Path) -> bool:
         return self._read(weights_file(copy)) is not None

@@ -4,17 +4,13 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
 from puelvis.encoders.names import SIGLIP, SIGLIP2, STAGES
-from puelvis.encoders.weights import SIGLIP2_TEXT, SIGLIP_TEXT, PublishedWeights, weights_file
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+from puelvis.encoders.weights import SIGLIP2_TEXT, SIGLIP_TEXT, weights_file
 
 TOKENIZER = "tokenizer.json"
 _TOWERS = {SIGLIP: (SIGLIP_TEXT, 1), SIGLIP2: (SIGLIP2_TEXT, 0)}
@@ -65,11 +61,20 @@ def _any_photo(encoder: str | None, weights: Path | None) -> FloatArray:
 
 @lru_cache(maxsize=1)
 def _text_encoder(encoder: str, weights: Path | None) -> Callable[[str], FloatArray]:
+    from tokenizers import Tokenizer
+
     from puelvis.encoders.siglip2 import TextTower
 
     published, padding = _TOWERS[encoder]
     tower, table = TextTower(published.load(weights)), published.token_table(weights)
-    tokenizer = _load_tokenizer(published, weights)
+    path = weights_file(weights).with_name(TOKENIZER) if weights else published.download(TOKENIZER)
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # The library has no class of its own.
+        raise InputError(
+            f"Words need the {TOKENIZER} of {published.repository} beside the weights, and "
+            f"{path} is missing or damaged. Put a copy there."
+        ) from error
     tokenizer.enable_truncation(_TOKENS)
     tokenizer.enable_padding(length=_TOKENS, pad_id=padding)
 
@@ -79,16 +84,3 @@ def _text_encoder(encoder: str, weights: Path | None) -> Callable[[str], FloatAr
         return tower(np.concatenate([table[token : token + 1] for token in ids]))
 
     return encode
-
-
-def _load_tokenizer(published: PublishedWeights, weights: Path | None) -> "Tokenizer":
-    from tokenizers import Tokenizer
-
-    path = weights_file(weights).with_name(TOKENIZER) if weights else published.download(TOKENIZER)
-    try:
-        return Tokenizer.from_file(str(path))
-    except Exception as error:  # The library has no class of its own.
-        raise InputError(
-            f"Words need the {TOKENIZER} of {published.repository} beside the weights, and "
-            f"{path} is missing or damaged. Put a copy there."
-        ) from error

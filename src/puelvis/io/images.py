@@ -171,7 +171,7 @@ def _open(source: bytes | Path) -> Iterator[Image.Image]:
         with Image.open(file, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
-            if image.format == "AVIF" and (codes := _VIDEO_CODES.search(_start(source))):
+            if image.format == "AVIF" and (codes := _VIDEO_CODES.search(_bytes(source, 2**16))):
                 image.info["nclx_profile"] = {  # Pillow passes them over; pillow-heif does not.
                     "color_primaries": ord(codes[1]),
                     "transfer_characteristics": ord(codes[2]),
@@ -182,7 +182,7 @@ def _open(source: bytes | Path) -> Iterator[Image.Image]:
             f"more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on one side"
         ) from error
     except Image.UnidentifiedImageError as error:
-        if "HEIF" not in _formats() and _HEIC.match(_start(source)):
+        if "HEIF" not in _formats() and _HEIC.match(_bytes(source, 2**16)):
             raise UnreadablePhoto(
                 'a HEIC file, which needs the extra heic: pip install ".[heic]" in a clone'
             ) from error
@@ -228,13 +228,9 @@ def _is_jpeg(image: Image.Image) -> bool:
     return image.format in ("JPEG", "MPO")
 
 
-def _bytes(source: bytes | Path) -> bytes:
-    return source if isinstance(source, bytes) else source.read_bytes()
-
-
-def _start(source: bytes | Path) -> bytes:
+def _bytes(source: bytes | Path, most: int = -1) -> bytes:
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-        return file.read(2**16)
+        return file.read(most)
 
 
 def _orientation(image: Image.Image) -> Image.Transpose | None:

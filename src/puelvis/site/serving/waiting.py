@@ -1,11 +1,11 @@
 """Lets a server ask for an encoder's weights without waiting on the model hub."""
 
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
 from puelvis.encoders import names
+from puelvis.encoders.encoder import shared_encoder
 from puelvis.encoders.weights import FILE, RESNET18, WeightsUnavailable
 from puelvis.encoders.words import TOKENIZER, knows_words
 
@@ -28,15 +28,20 @@ def await_weights(
         if all(map(published.cached, files)):
             return
 
-    def fetch() -> object:
-        from puelvis.encoders.encoder import shared_encoder
-
-        return [*map(published.download, files)] if published else shared_encoder(encoder, None)
+    def fetch(outcome: Future[object]) -> None:
+        try:
+            outcome.set_result(
+                [*map(published.download, files)] if published else shared_encoder(encoder, None)
+            )
+        except Exception as error:
+            outcome.set_exception(error)
 
     with _lock:
         pending = _fetches.get((encoder, words))
         if not pending or (pending.done() and (published or pending.exception())):
-            pending = _fetches[encoder, words] = _in_background(fetch)
+            pending = _fetches[encoder, words] = Future()
+            # An executor's threads would be waited for at exit.
+            threading.Thread(target=fetch, args=[pending], daemon=True).start()
     try:
         pending.result(seconds)
     except TimeoutError:
@@ -44,17 +49,3 @@ def await_weights(
             f"The weights of {encoder} have not yet come from the model hub. Try again shortly, or "
             "name a local copy with --weights."
         ) from None
-
-
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    """An executor's threads would be waited for at exit."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return outcome

@@ -219,9 +219,8 @@ def compare_clicks(
     if "propensity" in rows:
         propensity = rows["propensity"].to_numpy(float)
     else:
-        propensity = (
-            np.bincount(photo, log.count)[photo] / np.bincount(log.item, log.count)[log.item]
-        )
+        of_photo, of_item = np.bincount(photo, log.count), np.bincount(log.item, log.count)
+        propensity = of_photo[photo] / of_item[log.item]
         notes.append(
             "The table has no column `propensity`, the chance that each cover had of being shown. "
             "So these figures are fair only if the site rotated its covers at random."
@@ -346,11 +345,8 @@ def _check_rotation(log: ClickLog, rows: pd.DataFrame, shares: FloatArray) -> st
 
     `shares` is the difference between what each row counts for the two.
     """
-    groups = {
-        "positions": rows.get("position"),
-        "days": number_days(rows) if "time" in rows else None,
-    }
-    for name, group in groups.items():
+    days = number_days(rows) if "time" in rows else None
+    for name, group in ("positions", rows.get("position")), ("days", days):
         if group is not None:
             clicks, count = (np.bincount(group, v)[group] for v in (log.clicks, log.count))
             rates = (clicks + _ITEM_CLICKS) / (count + _ITEM_CLICKS / log.rate)

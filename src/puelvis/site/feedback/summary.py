@@ -124,10 +124,9 @@ def was_learnt(feedback: Feedback, summary: pd.DataFrame) -> BoolArray:
     if kind_of(summary) != ("clicks" if feedback.is_clicks else feedback.kind):
         return np.zeros(len(feedback.rows), bool)
     if feedback.is_clicks:
-        is_learnt = _clicks_learnt(feedback, summary.attrs["rows"])
-        has_totals = (
-            feedback.kind == "totals" or summary["count"].sum() > summary.attrs["rows"]["count"]
-        )
+        fingerprint = summary.attrs["rows"]
+        is_learnt = _clicks_learnt(feedback, fingerprint)
+        has_totals = feedback.kind == "totals" or summary["count"].sum() > fingerprint["count"]
         return is_learnt | (has_totals and _totals_overlap(feedback, ~is_learnt, summary))
     asked, known = feedback.keys(), summary["photo"].to_numpy()
     if feedback.kind == "choices":  # A sum is the same for either winner.
@@ -201,9 +200,8 @@ def _totals_overlap(feedback: Feedback, chosen: BoolArray, summary: pd.DataFrame
     count, clicks, old_count, old_clicks = both.to_numpy().T
     rate = (clicks + old_clicks) / (count + old_count)
     variances = rate * (1 - rate) * (1 / count + 1 / old_count)
-    squares = ((clicks / count - old_clicks / old_count) ** 2)[variances > 0] / variances[
-        variances > 0
-    ]
+    gaps, varies = clicks / count - old_clicks / old_count, variances > 0
+    squares = gaps[varies] ** 2 / variances[varies]
     if len(squares) > 1 and squares.mean() < 1 - 4 * max(squares.std(), 1) / np.sqrt(len(squares)):
         return True
     if not len(both) or (span and _is_timed(feedback) and rows["time"].min() > span[1]):

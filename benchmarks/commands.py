@@ -34,6 +34,14 @@ FLOORS = {
     "floor: pandas and pyarrow": "import pandas, pyarrow.parquet",
     "floor: Lightning and MLflow": "import pytorch_lightning, mlflow",
 }
+# A child's peak of memory starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys
+
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 IN_PYTHON = """
 import importlib, json, pathlib, pkgutil, re, sys, time
 import puelvis
@@ -138,12 +146,10 @@ def steps(folder: Path, table: pd.DataFrame) -> Iterator[Step]:
 
 
 def run_process(*words: str, source: Path) -> Cost:
-    output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, *words], env=environment(source), **output) as process:
-        messages = process.stderr.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, messages
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, *words]
+    done = subprocess.run(command, env=environment(source), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return Cost(*map(float, done.stdout.split()))
 
 
 def environment(source: Path) -> dict[str, str]:
@@ -171,7 +177,7 @@ def in_python(todo: Iterator[Step], source: Path) -> Iterator[tuple[str, Cost]]:
 
 
 def over_http(source: Path) -> Iterator[tuple[str, Cost]]:
-    """Time 200 of each request, and scale that to a thousand. It serves the pictured city."""
+    """Time a thousand of each request, on the model of the pictured city."""
     table = pd.read_csv("shots/triads.csv", dtype=str)
     user, items = table["user"].mode()[0], np.resize(table["item"].unique(), 30).tolist()
     page = json.dumps({"user": user, "pairs": [{"item": item} for item in items]}).encode()
@@ -183,8 +189,8 @@ def over_http(source: Path) -> Iterator[tuple[str, Cost]]:
 
     def cost(process: psutil.Process, port: int, request: tuple[str, str, Any]) -> Cost:
         before = sum(process.cpu_times()[:2])
-        send(port, [request] * 200)
-        return Cost(5 * (sum(process.cpu_times()[:2]) - before), process.memory_info().rss / 2**20)
+        send(port, [request] * 1000)
+        return Cost(sum(process.cpu_times()[:2]) - before, process.memory_info().rss / 2**20)
 
     with server(sys.executable, "-c", EMPTY_APP) as (process, port):
         send(port, [("GET", "/async", None)])

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 AGAINST_LIBRARIES := $(wildcard tests/encoders/test_timm.py tests/encoders/test_siglip*.py)
-WITH_OLDEST := tests/api tests/compat tests/io tests/site/serving/test_serving.py
+WITH_OLDEST := tests/api tests/compat tests/io tests/encoders tests/site/serving/test_serving.py
 
 .PHONY: install photos demo test test-slow test-photos test-oldest lint smoke
 

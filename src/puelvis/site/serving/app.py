@@ -137,8 +137,8 @@ def _add_pages(app: FastAPI, state: AppState) -> None:
     @app.get("/openapi.json", include_in_schema=False)
     async def spec(request: Request) -> JSONResponse:
         may_know = not token or has_token(request.scope, token)
-        item = state.live.current.items.most_photographed() if may_know else None
-        return JSONResponse(with_examples(document, item or "an item's id"))
+        items = state.live.current.items.owners if may_know else []
+        return JSONResponse(with_examples(document, items[0].id if items else "an item's id"))
 
     app.mount("/static", _Scripts(directory=_STATIC))
     app.mount("/docs", StaticFiles(packages=[("fastapi_offline", "static")]))

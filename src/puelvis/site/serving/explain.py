@@ -59,37 +59,22 @@ def add_routes(app: FastAPI, state: AppState) -> None:
         given = await read_body(request, EVENTS)
         return _json_response(_record_clicks(state, given if isinstance(given, list) else [given]))
 
-    first = state.live.current.schemas
-    add = partial(app.router.add_api_route, route_class_override=PlainRoute, methods=["POST"])
-    add(
-        "/explain",
-        explain,
-        methods=["GET"],
-        response_model=schemas.Explanation,
-        responses=refusals(401, 404, 422, 503),
-        openapi_extra=takes_query(first.query),
-    )
-    add(
-        "/explain/batch",
-        explain_batch,
-        response_model=schemas.BatchAnswer,
-        responses=refusals(401, 413, 422, 503),
-        openapi_extra=takes_body(first.batch),
-    )
-    add(
-        "/explain",
-        explain_with_own_photos,
-        response_model=schemas.Explanation,
-        responses=refusals(401, 404, 413, 422, 503),
-        openapi_extra=takes_body(first.question),
-    )
-    add(
-        "/events",
-        events,
-        response_model=schemas.Recorded,
-        responses=refusals(413, 422, 503),
-        openapi_extra=takes_body(EVENTS),
-    )
+    first, answer = state.live.current.schemas, schemas.Explanation
+    for method, path, endpoint, takes, gives, statuses in [
+        ("GET", "/explain", explain, first.query, answer, (401, 404)),
+        ("POST", "/explain/batch", explain_batch, first.batch, schemas.BatchAnswer, (401, 413)),
+        ("POST", "/explain", explain_with_own_photos, first.question, answer, (401, 404, 413)),
+        ("POST", "/events", events, EVENTS, schemas.Recorded, (413,)),
+    ]:
+        app.router.add_api_route(
+            path,
+            endpoint,
+            methods=[method],
+            route_class_override=PlainRoute,
+            response_model=gives,
+            responses=refusals(*statuses, 422, 503),
+            openapi_extra=takes_query(takes) if method == "GET" else takes_body(takes),
+        )
 
 
 async def _answer_one(
@@ -304,6 +289,8 @@ class Call:
 
     def warnings(self) -> list[str]:
         """Name the queries and the entries of lists that were ignored."""
+        if not self.options:
+            return self._query_problems
         index, options, warnings = self.served.index, self.options, list(self._query_problems)
         history = [getattr(entry, "item", entry) for entry in options.get("history", ())]
         for name, kind, ids, number in [

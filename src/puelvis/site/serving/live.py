@@ -2,15 +2,16 @@
 
 import hmac
 import logging
+import random
 import re
+import unicodedata
 from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray
@@ -171,51 +172,52 @@ def _credit_fields(found: Credit) -> dict[str, str]:
     return found._asdict() | {"licence_name": found.licence_name, "licence_url": found.licence_url}
 
 
+class Owner(NamedTuple):
+    """A user or an item."""
+
+    id: str
+    photos: int
+    folded_id: str
+    folded_name: str
+
+
 class Names:
     """Finds users or items by a part of their id or name, whatever its case and accents."""
 
     def __init__(
-        self, owners: pd.Series, is_shown: BoolArray | None, names: Mapping[str, str]
+        self, ids: pd.Series, is_shown: BoolArray | None, names: Mapping[str, str]
     ) -> None:
-        """`owners` holds each photo's user, or its item. Hidden photos do not count."""
-        self._owners, self._is_shown, self._names = owners, is_shown, names
+        """`ids` holds each photo's user, or its item. Hidden photos do not count."""
+        self._ids, self._is_shown, self._names = ids, is_shown, names
 
     @cached_property
-    def _table(self) -> pd.DataFrame:
+    def owners(self) -> list[Owner]:
         """Those with the most photos come first."""
-        owners = self._owners if self._is_shown is None else self._owners[self._is_shown]
-        photos = owners.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        photos = photos[[not is_placeholder(one) for one in photos.index]]
-        ids = pd.Series(photos.index, photos.index, dtype="str")
-        names = ids.map(lambda one: self._names.get(one, one)).astype("str")
-        return pd.DataFrame({"photos": photos, "id": _fold(ids), "name": _fold(names)})
+        ids = self._ids if self._is_shown is None else self._ids[self._is_shown]
+        counts = ids.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        return [
+            Owner(one, photos, _fold(one), _fold(self._names.get(one, one)))
+            for one, photos in counts.items()
+            if not is_placeholder(one)
+        ]
 
-    def most_photographed(self) -> str | None:
-        return next(iter(self._table.index), None)
-
-    def find(
-        self, text: str, limit: int, offset: int = 0, *, at_random: bool = False
-    ) -> tuple[pd.Series, int]:
-        """Return some matching ids with their counts of photos, and how many match in all.
-
-        Where none does, the ids are those whose names are spelt most like it.
-        """
-        table, text = self._table, text.strip()
-        folded = _fold(pd.Series([text]))[0]
-        in_id, in_name = (table[key].str.contains(folded, regex=False) for key in ("id", "name"))
-        found = table[in_id | in_name]
-        if found.empty:
-            near = get_close_matches(folded, table["name"].iloc[:_COMPARED].tolist(), limit)
-            places = table["name"].map({name: n for n, name in enumerate(near)}).dropna()
-            return table["photos"][places.sort_values(kind="stable").index[offset:limit]], 0
+    def find(self, text: str, *, at_random: bool) -> list[Owner]:
+        """Exact matches come first."""
+        folded = _fold(text)
+        found = [one for one in self.owners if folded in one.folded_id or folded in one.folded_name]
         if at_random:
             # By the square root, or one large item would come up nearly every time.
-            draws = np.random.default_rng().exponential(size=len(found)) / np.sqrt(found["photos"])
-            return found["photos"].iloc[np.argsort(draws.to_numpy())[:limit]], len(found)
-        is_exact = (found["id"] == folded) | (found["name"] == folded)
-        order = np.lexsort([~is_exact, found.index != text])
-        return found["photos"].iloc[order[offset : offset + limit]], len(found)
+            found.sort(key=lambda one: random.expovariate(one.photos**0.5))
+        elif text:
+            found.sort(
+                key=lambda one: (one.id != text, folded not in (one.folded_id, one.folded_name))
+            )
+        return found
+
+    def spelt_like(self, text: str, limit: int) -> list[Owner]:
+        by_name = {one.folded_name: one for one in reversed(self.owners[:_COMPARED])}
+        return [by_name[name] for name in get_close_matches(_fold(text), by_name, limit)]
 
 
-def _fold(texts: pd.Series) -> pd.Series:
-    return texts.str.normalize("NFKD").str.replace("[\u0300-\u036f]", "", regex=True).str.casefold()
+def _fold(text: str) -> str:
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)).casefold()

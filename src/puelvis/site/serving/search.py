@@ -1,6 +1,5 @@
 """The routes that list what the model holds. None of them lists a hidden photo."""
 
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request
@@ -10,8 +9,7 @@ from puelvis.core.errors import UnknownError
 from puelvis.data.triads import is_placeholder
 from puelvis.encoders.words import knows_words
 from puelvis.site.serving import limits, schemas
-from puelvis.site.serving.admission import while_connected
-from puelvis.site.serving.live import Names
+from puelvis.site.serving.live import Names, Owner
 from puelvis.site.serving.reading import unknown_parameters
 from puelvis.site.serving.schemas import refusals
 from puelvis.site.serving.state import AppState
@@ -28,10 +26,15 @@ class Search(BaseModel):
 
 def add_routes(app: FastAPI, state: AppState) -> None:
     async def found(kind: str, names: Names, search: Search, request: Request) -> dict[str, Any]:
-        work = partial(names.find, search.q, search.limit, search.offset, at_random=search.random)
-        photos, total = await while_connected(request, state.admission.lists.run(work))
+        def look() -> tuple[list[Owner], int]:
+            text = search.q.strip()
+            owners = names.find(text, at_random=search.random)
+            listed = owners or names.spelt_like(text, search.limit)
+            return listed[search.offset : search.offset + search.limit], len(owners)
+
+        listed, total = await state.admission.lists.run(look)
         return {
-            kind: [{"id": name, "photos": count} for name, count in photos.items()],
+            kind: [{"id": owner.id, "photos": owner.photos} for owner in listed],
             "total": total,
             "warnings": unknown_parameters(request, Search.model_fields),
         }

@@ -1,5 +1,7 @@
+import signal
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -126,6 +128,20 @@ def test_a_damaged_checkpoint_is_not_used(damage, tmp_path, caplog):
     path.write_bytes(damage(path.read_bytes()))
     assert Checkpoint.load(path) is None
     assert "damaged" in caplog.text
+
+
+def test_sigterm_among_several_processes_stops_the_others_and_waits_for_none():
+    killed, original = [], signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    trainer = SimpleNamespace(
+        strategy=SimpleNamespace(launcher=SimpleNamespace(kill=killed.append))
+    )
+    try:
+        callbacks.StopOnSigterm().on_train_start(trainer, None)
+        with pytest.raises(SystemExit, match="143"):
+            signal.getsignal(signal.SIGTERM)(signal.SIGTERM.value, None)
+    finally:
+        signal.signal(signal.SIGTERM, original)
+    assert killed == [signal.SIGTERM]
 
 
 def test_early_stopping_waits_out_the_plateau(monkeypatch):

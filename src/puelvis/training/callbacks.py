@@ -2,6 +2,8 @@
 
 import logging
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -173,6 +175,30 @@ class StartWarm(pl.Callback):
                 gradient._values().mul_(self._may_move[gradient._indices()[0]])
             else:
                 gradient.mul_(self._may_move)
+
+
+class StopOnSigterm(pl.Callback):
+    """Replaces Lightning's handler of SIGTERM in a training of several processes.
+
+    That one broadcasts from within the handler, and so deadlocks with a process that is in another
+    collective call. Lightning puts the original handler back when the training ends.
+    """
+
+    def __init__(self) -> None:
+        self._original = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        def stop(number: int, frame: Any) -> None:
+            if launcher := trainer.strategy.launcher:
+                launcher.kill(number)
+            if not callable(self._original):
+                raise SystemExit(128 + number)
+            self._original(number, frame)
+
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, stop)
+
+    on_validation_start = on_train_start  # The untrained model may be validated first.
 
 
 class CurveLogger(Logger):

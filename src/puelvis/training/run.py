@@ -27,6 +27,7 @@ from puelvis.training.callbacks import (
     ReportEpoch,
     SelectEpoch,
     StartWarm,
+    StopOnSigterm,
 )
 from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
@@ -196,6 +197,8 @@ def test(module: ScorerModule, hardware: Hardware) -> None:
 
 def _trainer(hardware: Hardware, **options: Any) -> pl.Trainer:
     alone, device = hardware.processes == 1, device_for(hardware.accelerator, hardware.devices)
+    if not alone:
+        options["callbacks"].append(StopOnSigterm())
 
     def has(kind: type) -> bool:
         return any(isinstance(callback, kind) for callback in options.get("callbacks", ()))

@@ -158,5 +158,5 @@ def test_two_processes_resume_too(store, fork):
     assert first.wait() == 143
     follower.kill()
     second = nodes()[0]
-    assert second.json()["metrics"] == nodes()[0].json()["metrics"]
+    assert second.json()["intervals"] == nodes()[0].json()["intervals"]
     assert "Resuming refit" in second.err

@@ -76,7 +76,9 @@ def test_embedded_photos_are_found_by_words(folder, real_data):
     words = encode_words(SIGLIP, [f"a photo of {item}" for item in dataset.item_ids])
     matches = dataset.features[:][:, dataset.features.content] @ words.T
     assert matches.argmax(1).tolist() == dataset.item.tolist()
-    assert photo_attributes(dataset).notna().all(axis=None)
+    attributes = photo_attributes(dataset)
+    assert attributes.pop("text").isna().all()  # Only siglip2 has that head.
+    assert attributes.notna().all(axis=None)
 
 
 @pytest.mark.encoder

@@ -76,7 +76,7 @@ def test_a_name_gives_the_same_vector_for_good_in_any_batch_or_thread(name, leng
     with ThreadPoolExecutor(4) as pool:
         alone = np.concatenate(list(pool.map(lambda p: encode_photos(name, None, [p]), photos)))
     assert [s.norm() for s in stages(name, alone[0])] == pytest.approx(lengths, rel=3e-3)
-    assert np.allclose(encode_photos(name, None, photos), alone, atol=1e-3)
+    assert np.allclose(encode_photos(name, None, photos), alone, rtol=0, atol=1e-3 * (name != FAST))
 
 
 def test_whole_numbers_stay_near_floats_in_every_stage(real_data):

@@ -73,7 +73,7 @@ def test_the_name_gives_the_same_vector_for_good_in_any_batch(folder):
     vectors = encoder.encode(prepared)
     lengths = np.linalg.norm(vectors[0].reshape(4, -1), axis=1)
     assert lengths == pytest.approx([16.25, 17.19, 19.55, 1.0], rel=1e-2)
-    assert np.allclose(encoder.encode(prepared[1:2]), vectors[1:2], atol=1e-5)
+    assert np.array_equal(encoder.encode(prepared[1:2]), vectors[1:2])
 
 
 def embed(photos):

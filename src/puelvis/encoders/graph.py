@@ -30,10 +30,13 @@ class Graph:
         self._nodes.append(helper.make_node(kind, names, [name], domain=domain, **attributes))
         return name
 
-    def node_per_photo(self, kind: str, batch: str, *others: Any) -> str:
-        """Add an operation that takes the photos of a batch one after another."""
+    def node_per_photo(self, kind: str, batch: str, *others: Any, **attributes: Any) -> str:
+        """Add an operation that takes the photos of a batch one after another.
+
+        A photo's result is then the same in any batch, to the last bit.
+        """
         photo = f"photo{len(self._nodes)}"
-        result = self.node(kind, photo, *others, name=f"{photo}.result")
+        result = self.node(kind, photo, *others, name=f"{photo}.result", **attributes)
         takes, gives = _describe(photo, np.float32, None), _describe(result, np.float32, None)
         body = helper.make_graph([self._nodes.pop()], kind, [takes], [gives])
         return self.node("Scan", batch, body=body, num_scan_inputs=1)

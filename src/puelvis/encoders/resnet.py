@@ -143,7 +143,7 @@ class _Int8Graph(Graph):
     def channel_means(self, maps: _Value) -> str:
         last = self.node("Transpose", maps.name, perm=[0, 2, 3, 1])
         floats = self.node("DequantizeLinear", last, *maps.scale)
-        return self.node("ReduceMean", floats, axes=[1, 2], keepdims=0)
+        return self.node_per_photo("ReduceMean", floats, axes=[0, 1], keepdims=0)
 
 
 def _quantise(weight: FloatArray) -> tuple[NDArray[np.int8], FloatArray]:

@@ -67,7 +67,7 @@ def image_graph(
             # Without the norm, a few tokens with huge values would decide the mean.
             gains = np.ones(WIDTH, np.float32)
             normed = graph.node("LayerNormalization", tokens, gains, epsilon=1e-6)
-            stages.append(graph.node("ReduceMean", normed, axes=[1]))
+            stages.append(graph.node_per_photo("ReduceMean", normed, axes=[0]))
     stages.append(graph.node("LpNormalization", graph.pooled(tokens)))
     return graph, graph.node("Concat", *stages, axis=1)
 

@@ -161,7 +161,7 @@ def avoid(
     emptied &= found["hides"].groupby(found["item"]).any()
     if not rule.soft and len(items := emptied.index[emptied]):
         logger.warning(
-            f"{len(items):,} items have nothing left to show ({some(items)}). With --soft, the "
+            f"Nothing is left to show for {len(items):,} of the items ({some(items)}). With --soft, the "
             "rule would only put these photos last."
         )
     is_written = write_sheet(

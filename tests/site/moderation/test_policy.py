@@ -107,7 +107,7 @@ def test_photos_that_a_new_condition_has_not_seen_are_hidden(caplog):
     model, part = saved_site(), Dataset.from_frame(TABLE[:50], VECTORS[:50])
     update(model, part, Policy(show_if=["status=approved"]))
     assert all_shown(model) == APPROVED & set(part.photo_ids)
-    assert "550 photos of the model are not in" in caplog.text
+    assert "lacks 550 of the model's photos" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,8 @@ def _with_copies(model: SavedModel, record: Record, changes: Record, items: pd.S
     copies = catalogue.loc[originals.index]
     if len(names := copies["photo"].unique()):
         log.warning(
-            f"Left out {len(names):,} photos that are copies of ones taken down ({some(names)}). "
+            f"Left out {len(names):,} of {len(catalogue):,} photos, as copies of ones taken down "
+            f"({some(names)}). "
             "`remove-photo --undo` lets one in."
         )
     return record.decide("photo", copies["key"], originals.astype(str))

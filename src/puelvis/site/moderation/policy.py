@@ -47,7 +47,7 @@ def apply_conditions(
     record = record.decide("rejected", keys[is_new], failed[is_new])
     if (added or lifted) and others is not None and len(others):
         log.warning(
-            f"{len(others):,} photos of the model are not in {dataset.name} "
+            f"{dataset.name} lacks {len(others):,} of the model's photos "
             f"({some(others['photo'])}), so the new conditions hide them until an update has them."
         )
         return record.decide("rejected", others["key"])

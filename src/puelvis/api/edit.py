@@ -161,8 +161,8 @@ def avoid(
     emptied &= found["hides"].groupby(found["item"]).any()
     if not rule.soft and len(items := emptied.index[emptied]):
         logger.warning(
-            f"Nothing is left to show for {len(items):,} of the items ({some(items)}). With --soft, the "
-            "rule would only put these photos last."
+            f"Nothing is left to show for {len(items):,} of the items ({some(items)}). With "
+            "--soft, the rule would only put these photos last."
         )
     is_written = write_sheet(
         sheet, name, after, found, str(model), optional_path(moved_to), rule.soft, rule.texts

@@ -97,8 +97,8 @@ def drop_taken_down(record: Record, dataset: Dataset) -> Dataset | None:
     if not record or not (barred := record.bars(_contents(dataset))).any():
         return dataset
     log.warning(
-        f"Left out {barred.sum():,} of {len(dataset):,} photos: taken down, or by a forgotten user. "
-        "--restore brings them back."
+        f"Left out {barred.sum():,} of {len(dataset):,} photos: taken down, or by a forgotten "
+        "user. --restore brings them back."
     )
     return None if barred.all() else dataset.subset(~barred)
 

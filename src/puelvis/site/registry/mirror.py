@@ -133,7 +133,8 @@ class Mirror:
         state = records, read_manifest(self.folder)["generation"]
         if self._obeyed != state and self._merge(records)[1]:
             with locked(self.folder):
-                self._save(storage.load(self.folder), self._merge(records)[0])
+                saved = self._save(storage.load(self.folder), self._merge(records)[0])
+            state = records, saved.id
         self._obeyed = state
 
     def _switch(self, registry: Registry, version: Version) -> None:
@@ -161,9 +162,9 @@ class Mirror:
                 return folder
         return None
 
-    def _save(self, model: SavedModel, record: Record, *, goes_live: bool = False) -> None:
+    def _save(self, model: SavedModel, record: Record, *, goes_live: bool = False) -> SavedModel:
         model = replace(model, about=model.about | {"synced": record.latest})
-        obey_and_save(model, self.folder, lambda _: record, goes_live=goes_live)
+        return obey_and_save(model, self.folder, lambda _: record, goes_live=goes_live)
 
 
 def served_folders(name: str, within: Path | None = None) -> list[Path]:

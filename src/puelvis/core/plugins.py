@@ -136,7 +136,7 @@ def configure(plug_in: object, kind: str, values: Mapping[str, Any]) -> None:
 
 def check_configured(plug_in: object, values: Mapping[str, Any]) -> None:
     """Refuse an instance that has its default where another value was asked for."""
-    kind = type(plug_in)
+    kind: type = type(plug_in)
     for name, value in values.items():
         held, default = getattr(plug_in, name), getattr(kind, name)
         asked = _validators(kind)[name].validate_python(value) if name != "percentile" else value

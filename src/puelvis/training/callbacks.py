@@ -198,7 +198,8 @@ class StopOnSigterm(pl.Callback):
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, stop)
 
-    on_validation_start = on_train_start  # The untrained model may be validated first.
+    def on_validation_start(self, trainer: pl.Trainer, module: Any) -> None:
+        self.on_train_start(trainer, module)  # The untrained model may be validated first.
 
 
 class CurveLogger(Logger):

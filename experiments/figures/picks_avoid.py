@@ -17,7 +17,7 @@ from people import mainly_a_person
 
 import puelvis
 from puelvis.encoders.words import knows_words
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 
 DRAWS, EXAMPLES = 10, 10
 FRUIT = ["apple", "banana", "grape", "orange", "pineapple", "strawberry", "watermelon"]
@@ -25,7 +25,7 @@ ABSENT = ["a menu", "a receipt", "a car park", "a bathroom", "a bicycle", "a map
 
 
 def hidden(model: Path, kind: pd.Series, examples: list[str], texts: list[str]) -> dict[str, float]:
-    catalogue = edits.teach(model, "rule", "kind", examples, texts=texts)[1].catalogue
+    catalogue = decisions.teach(model, "rule", "kind", examples, texts=texts)[1].catalogue
     puelvis.avoid(model, name="kind", undo=True)
     found = catalogue.set_index("photo")["avoided"][kind.index].drop(examples)
     return {"of their kind": found[kind].mean(), "of the rest": found[~kind].mean()}

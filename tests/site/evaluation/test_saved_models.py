@@ -10,7 +10,7 @@ from builders import random_triads, random_vectors, ranked_cases, save_model, wr
 
 from puelvis import Explainer
 from puelvis.data.folder import load_dataset
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.evaluation.unseen import Evaluation, evaluate
 from puelvis.site.model import storage
 
@@ -25,7 +25,7 @@ def test_diff_counts_what_a_plain_loop_counts_and_gates(cli):
     old = model_of("old", table)
     new = Path(shutil.copytree(old, "new"))
     assert cli("diff", old, new, "--max-changed", 0, "--json").json["changed"] == 0
-    edits.remove_photos(new, table["photo"][:40].tolist())
+    decisions.remove_photos(new, table["photo"][:40].tolist())
 
     pairs = table[["user"]].drop_duplicates().merge(table[["item"]].drop_duplicates(), how="cross")
     pairs.to_csv("pairs.csv", index=False)
@@ -77,7 +77,7 @@ def test_evaluate_equals_ranking_each_new_photo_by_hand(cli, name):
 def test_evaluate_leaves_out_whatever_the_model_has_met():
     table, vectors = random_triads(0).drop(columns="date"), random_vectors(244)
     model = model_of("m", table, vectors[:240], "taste")
-    edits.remove_photos(model, ["p00000"])
+    decisions.remove_photos(model, ["p00000"])
     held = storage.load(model).catalogue
     user = held["author"][0]
     theirs = set(table["item"][table["user"] == user])

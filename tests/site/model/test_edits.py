@@ -15,7 +15,7 @@ import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import forget_user
 from puelvis.data.quality import Quality, quality_table, read_quality, write_quality
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import folder, storage
@@ -56,7 +56,7 @@ def test_a_folder_of_someone_elses_files_is_refused_untouched(manifest, name):
     with pytest.raises(InputError, match="no model"):
         retrain(out="m")
     with pytest.raises(InputError):
-        edits.forget_users(Path("m"), ["u1"])
+        decisions.forget_users(Path("m"), ["u1"])
     assert files("m") == before
 
 
@@ -64,8 +64,8 @@ def test_edits_leave_other_files_beside_a_model_alone():
     model = saved_site()
     for name in STRANGERS:
         (model / name).write_text("mine")
-    edits.remove_photos(model, ["p00000"])
-    edits.forget_users(model, [USER])
+    decisions.remove_photos(model, ["p00000"])
+    decisions.forget_users(model, [USER])
     retrain(out=model)
     assert list(files(model).values()).count(b"mine") == 6
     assert len(files(model)) == 6 + 8
@@ -74,8 +74,8 @@ def test_edits_leave_other_files_beside_a_model_alone():
 @pytest.mark.parametrize("keyword", ["out", "from_"])
 def test_takedowns_outlive_a_retraining_until_restored(keyword):
     model = saved_site(name="centroid")
-    edits.remove_photos(model, ["p00000"])
-    edits.forget_users(model, [USER])
+    decisions.remove_photos(model, ["p00000"])
+    decisions.forget_users(model, [USER])
     result = retrain(**{keyword: model})
     kept = set(TABLE["photo"]) - THEIRS - {"p00000"}
     assert set(result.job.dataset.photo_ids) == set(result.model.catalogue["photo"]) == kept
@@ -90,7 +90,7 @@ def test_a_takedown_during_the_training_or_before_a_late_save_holds():
         moderation.admit(Dataset.from_frame(TABLE, VECTORS)),
     )
     trained = moderation.apply(model_of(dataset, "elvis"), dataset)
-    edits.forget_users(model, [USER])
+    decisions.forget_users(model, [USER])
     for save in (lambda: moderation.save(trained), lambda: stale.save(model)):
         save()
         assert not THEIRS & all_shown(model) and USER not in Explainer.load(model).index.users
@@ -103,11 +103,11 @@ def test_the_rerun_of_a_killed_forget_user_erases_them(monkeypatch, step):
     manifest = (model / "manifest.json").read_bytes()
     with monkeypatch.context() as patch:
         patch.setattr(folder, "sweep", lambda *_: None)
-        edits.forget_users(model, [USER])
+        decisions.forget_users(model, [USER])
     if step == "before the switch":
         (model / "manifest.json").write_bytes(manifest)
     assert len(files(model)) == 14
-    edits.forget_users(model, [USER])
+    decisions.forget_users(model, [USER])
     assert files(model).keys() == {"manifest.json", *folder.read_manifest(model)["files"].values()}
     assert USER not in set(pd.read_parquet(next(model.glob("catalogue*")))["author"])
 
@@ -118,7 +118,7 @@ def test_forgetting_erases_the_vectors_of_photos_taken_down_earlier(caplog):
     row = before.catalogue["row"][before.catalogue["photo"] == min(THEIRS)].item()
     traces = before.embeddings[row].tobytes(), before.encoded[row].tobytes()
     arrays = {name for name in files(model) if name.endswith(".npy")}
-    edits.remove_photos(model, sorted(THEIRS))
+    decisions.remove_photos(model, sorted(THEIRS))
     assert arrays <= files(model).keys()  # A takedown does not write the large files.
     assert forget_user(model, USER)["removed"] == 0
     assert "check the spelling" in caplog.text
@@ -129,8 +129,8 @@ def test_forgetting_erases_the_vectors_of_photos_taken_down_earlier(caplog):
 
 def test_a_takedown_gives_the_picks_of_a_full_precompute_and_may_be_repeated():
     model = saved_site()
-    assert edits.remove_photos(model, ["p00006", " p00012"])["removed"] == 2
-    assert edits.remove_photos(model, ["p00006"])["removed"] == 0
+    assert decisions.remove_photos(model, ["p00006", " p00012"])["removed"] == 2
+    assert decisions.remove_photos(model, ["p00006"])["removed"] == 0
     edited = Explainer.load(model)
     whole = Explainer(precompute(edited.model))
     assert edited.explain(USER, "i0", 99) == whole.explain(USER, "i0", 99)
@@ -139,7 +139,7 @@ def test_a_takedown_gives_the_picks_of_a_full_precompute_and_may_be_repeated():
 
 def test_a_rollback_takes_the_newer_takedowns():
     older, newer = storage.load(saved_site("old", "elvis")), saved_site("new")
-    edits.forget_users(newer, [USER])
+    decisions.forget_users(newer, [USER])
     rolled = obey(older, storage.read_record(newer))
     assert USER not in Explainer(rolled).index.users
     assert obey(rolled, storage.read_record(newer)) is rolled
@@ -207,7 +207,7 @@ def test_format_1_keeps_the_order_of_its_scores_through_edits(format_1, name):
     table = dataset.triads()
     gone = table["photo"][table["item"] == "1"].iloc[0]
     assert update(model, dataset)["changed"] == 0
-    edits.remove_photos(model, [gone])
+    decisions.remove_photos(model, [gone])
     assert json.loads((model / "manifest.json").read_text())["format"] == 4
     explainer = Explainer.load(model)
     for user in ("3", "new"):
@@ -218,7 +218,7 @@ def test_format_1_keeps_the_order_of_its_scores_through_edits(format_1, name):
         assert [pick.score for pick in picks] == pytest.approx(np.sort(scores)[::-1], abs=1e-4)
     # As if the edit had been killed while it deleted the files of format 1.
     leftover = Path(shutil.copy(next(Path(older).glob("users-*")), model))
-    edits.remove_photos(model, [gone])
+    decisions.remove_photos(model, [gone])
     assert not leftover.exists()
 
 
@@ -226,14 +226,14 @@ def test_a_generation_that_the_first_release_left_behind_is_swept(format_1):
     model = format_1 / "elvis"
     for file in list(model.glob("*-*")):
         shutil.copy(file, file.with_stem(file.stem[:-8] + "0123abcd"))
-    edits.forget_users(model, ["3"])
+    decisions.forget_users(model, ["3"])
     assert not list(model.glob("*0123abcd*"))
 
 
 def test_a_forgotten_user_cannot_take_the_last_photo():
     explainer_of(TABLE[:3].assign(user="only"), VECTORS[:3], "elvis").save("m")
     with pytest.raises(InputError, match="without any photo"):
-        edits.forget_users(Path("m"), ["only"])
+        decisions.forget_users(Path("m"), ["only"])
 
 
 def test_update_takes_in_new_items_and_users_of_the_same_encoder(cli):

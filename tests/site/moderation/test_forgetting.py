@@ -10,8 +10,7 @@ from sites import model_of, saved_site, site
 
 from puelvis import Dataset, InputError
 from puelvis.api.edit import forget_user, remove_photo
-from puelvis.site.edits import decisions as edits
-from puelvis.site.edits import forgetting
+from puelvis.site.edits import decisions, forgetting
 from puelvis.site.edits.choices import Choices
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.model import storage
@@ -64,12 +63,12 @@ def test_only_the_first_training_after_forgetting_starts_afresh(model):
 def test_feedback_that_was_erased_does_not_return_from_another_model(model, monkeypatch):
     monkeypatch.setattr("puelvis.site.moderation.apply.refit", lambda model, tables: model)
     other, marks = shutil.copytree(model, "other"), pd.DataFrame({"user": ["u3", "u4"]})
-    edits.decide(model, lambda before: before.record.with_feedback("editors", marks))
+    decisions.decide(model, lambda before: before.record.with_feedback("editors", marks))
     forget_user(other, "u3")
     for _ in range(2):
         train(model, other)
         assert storage.read_record(Path(other)).feedback["editors"]["user"].tolist() == ["u4"]
-        edits.decide(other, lambda before: before.record.without_takedowns(users=["u3"]))
+        decisions.decide(other, lambda before: before.record.without_takedowns(users=["u3"]))
 
 
 @pytest.mark.parametrize(

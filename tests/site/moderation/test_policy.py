@@ -10,7 +10,7 @@ from sites import all_shown, model_of, photos_of, saved_site, site
 
 import puelvis
 from puelvis import Dataset, Explainer, InputError
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import storage
@@ -170,8 +170,8 @@ def test_a_rule_from_files_covers_later_photos_a_retraining_and_a_rollback(monke
     table, vectors = site(seed=1)
     Path("selfie.jpg").touch()
     outside = vectors[table["kind"] == "person"][:10]
-    monkeypatch.setattr(edits, "_encode_files", lambda *_: outside)
-    edits.teach(model, "rule", "people", ["selfie.jpg"] * 10)
+    monkeypatch.setattr(decisions, "_encode_files", lambda *_: outside)
+    decisions.teach(model, "rule", "people", ["selfie.jpg"] * 10)
     update(model, Dataset.from_frame(TABLE, VECTORS))
     shares = [hidden_shares()]
     retrain()
@@ -185,7 +185,7 @@ def test_a_rule_from_files_covers_later_photos_a_retraining_and_a_rollback(monke
 
 
 def test_a_rule_is_learnt_again_for_another_encoder():
-    edits.teach(saved_site(), "rule", "people", PEOPLE[:10])
+    decisions.teach(saved_site(), "rule", "people", PEOPLE[:10])
     retrain(VECTORS[:, ::-1][:, :40])
     kind, rest = hidden_shares()
     assert kind > 0.9 and rest < 0.05
@@ -218,7 +218,7 @@ def test_few_or_unrelated_examples_hide_no_more_than_each_does_alone(kinds):
     examples = [dishes[f"i{kind}"].pop() for kind in kinds]
 
     def hidden_by(photos):
-        catalogue = edits.teach(model, "rule", "few", photos)[1].catalogue
+        catalogue = decisions.teach(model, "rule", "few", photos)[1].catalogue
         puelvis.avoid(model, name="few", undo=True)
         return set(catalogue["photo"][catalogue["avoided"]])
 
@@ -231,7 +231,7 @@ def test_a_rule_that_the_new_model_cannot_apply_keeps_it_from_being_saved():
     model, table = saved_site(), TABLE.assign(photo="other-" + TABLE["photo"])
     moderation = Moderation(model)
     dataset = moderation.admit(Dataset.from_frame(table, VECTORS[:, :32]))
-    edits.teach(model, "rule", "people", PEOPLE[:10])
+    decisions.teach(model, "rule", "people", PEOPLE[:10])
     with pytest.raises(InputError, match="cannot apply the rule 'people'"):
         moderation.apply(model_of(dataset), dataset)
     with pytest.raises(InputError, match="cannot apply the rule 'people'"):

@@ -16,7 +16,7 @@ from sites import all_shown, photos_of, saved_site, site, with_photos
 import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import avoid, forget_user, pin, remove_photo, topic, update
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.sources import load_model
 from puelvis.site.model import storage
@@ -240,7 +240,7 @@ def test_feedback_outlives_a_retraining_and_forgetting_erases_it(model, monkeypa
     fits = []
     monkeypatch.setattr("puelvis.site.moderation.apply.refit", lambda m, t: fits.append(t) or m)
     marks = pd.DataFrame({"user": ["visitor-7", "other"], "value": [1, 2]})
-    edits.decide(model, lambda before: before.record.with_feedback("editors", marks))
+    decisions.decide(model, lambda before: before.record.with_feedback("editors", marks))
     remove_photo(model, "p00000")
     retrain()
     forget_user(model, "visitor-7")

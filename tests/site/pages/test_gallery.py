@@ -19,7 +19,7 @@ from sites import saved_site, site
 from puelvis import Dataset, Explainer, InputError, avoid, forget_user, pin
 from puelvis.api.inspect import diff, gallery
 from puelvis.data.folder import load_dataset
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.model import storage
 from puelvis.site.pages.album import Album
 from puelvis.site.pages.html import quoted
@@ -89,7 +89,7 @@ def test_two_models_are_shown_on_the_items_that_they_share(cli):
 def test_what_one_model_took_down_does_not_show_through_another(cli):
     old, new = (model_of(random_triads(0), name) for name in ("old", "new"))
     first = Explainer.load(old).explain("1", "2")[0]
-    edits.remove_photos(new, [first.photo])
+    decisions.remove_photos(new, [first.photo])
     page = page_of(cli, old, new, "--user", "1", "--item", "2")
     assert (first.photo in page, "Taken down" in page) == (False, True)
 
@@ -207,7 +207,7 @@ def test_a_diff_uses_the_options_in_its_table_of_pairs():
     table = random_triads(0)
     old, new = model_of(table, "old"), model_of(table, "new")
     first, second = (pick.photo for pick in Explainer.load(old).explain("", "2", 2, variety=0))
-    edits.remove_photos(new, [second])
+    decisions.remove_photos(new, [second])
     pairs = pd.DataFrame({"user": "", "item": "2", "exclude": ["", first], "k": 3})
     found = diff(old, new, pairs=pairs, out="d.html")
     assert found.pairs["old"].tolist() == [first, second]

@@ -18,7 +18,7 @@ from sites import site
 import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import avoid, forget_user, pin, promote, remove_photo, topic, update
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.edits.sources import Follower, load_model
 from puelvis.site.model import storage
 from puelvis.site.model.record import Record, keys_of
@@ -242,7 +242,7 @@ def test_a_decision_that_mlflow_refuses_changes_nothing(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, "set_tag", lambda *_: open("absent/file"))  # noqa: PTH123, SIM115
         with pytest.raises(InputError, match="write the record"):
-            edits.remove_photos(LIVE, [GONE])
+            decisions.remove_photos(LIVE, [GONE])
     assert hidden(LIVE) == {REJECTED}
 
 

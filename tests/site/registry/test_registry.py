@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from puelvis import Explainer, InputError
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.model import storage
 from puelvis.site.registry.logged_model import upload_model
 from puelvis.site.registry.versions import Registry, Version
@@ -117,7 +117,7 @@ def test_an_alias_resolves_to_a_version_and_its_saved_model(store, saved_models)
 def test_a_name_adopts_the_takedowns_of_each_model_registered_there(store, saved_models):
     whole = saved_models("centroid")
     edited, gone = Path(shutil.copytree(whole, "edited")), storage.load(whole).catalogue["photo"][0]
-    edits.remove_photos(edited, [gone])
+    decisions.remove_photos(edited, [gone])
     for folder in (edited, whole):
         Registry().register(logged(store, folder), "shop")
     assert Explainer.load("models:/shop/2").index.find(gone) is None

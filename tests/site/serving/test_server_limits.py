@@ -21,7 +21,7 @@ from servers import app_of, ask, base64_of, png, running, sample, started, until
 from puelvis import Explainer
 from puelvis.encoders.names import FAST
 from puelvis.encoders.weights import RESNET18
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.serving import explain, limits, waiting
 
 HALF_A_HEAD = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
@@ -279,7 +279,7 @@ def test_no_request_is_dropped_while_the_model_is_replaced(saved_models, pair):
             return ask(f"{server.url}explain", pair).json()["photos"][0]["photo"] != best
 
         clients = [threads.submit(until, is_gone) for _ in range(2)]
-        edits.remove_photos(model, [best])
+        decisions.remove_photos(model, [best])
         assert all(client.result() for client in clients)
 
 

@@ -15,7 +15,7 @@ from servers import app_of, ask, base64_of, client_of, encode_by_colour, png, sa
 import puelvis
 from puelvis import Explainer, InputError
 from puelvis.data.folder import load_dataset
-from puelvis.site.edits import decisions as edits
+from puelvis.site.edits import decisions
 from puelvis.site.serving import explain, limits, pictures, schemas
 from puelvis.site.serving.server import uvicorn_config
 
@@ -337,7 +337,7 @@ def test_a_picture_is_drawn_once_and_still_follows_its_file_and_a_takedown(site,
 
         def take_down(photo):
             before = client.get("/health").json()["generation"]
-            edits.remove_photos(site, [photo])
+            decisions.remove_photos(site, [photo])
             until(lambda: client.get("/health").json()["generation"] != before)
 
         first = client.get(url)
@@ -509,7 +509,7 @@ def test_credits_show_without_a_restart_and_never_block_a_takedown(site):
         assert (credit["author"], credit["licence"]) == ("Ann", "CC BY 4.0")
 
         Path("site/attribution.csv").write_text("no,such\ncolumns,here\n")
-        edits.forget_users(site, ["u0"])
+        decisions.forget_users(site, ["u0"])
         until(lambda: not picks())
         assert client.get("/photos/scan.tif").status_code == 404
         assert client.get("/users?q=u0").json()["total"] == 0

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from puelvis.core.errors import InputError as InputError
     from puelvis.data.dataset import Dataset as Dataset
     from puelvis.models.base import Scorer as Scorer
-    from puelvis.models.base import Users as Users
+    from puelvis.models.formulas import Users as Users
     from puelvis.models.losses import Loss as Loss
     from puelvis.report.report import Benchmark as Benchmark
     from puelvis.sampling.base import Sampler as Sampler
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from puelvis.site.pages.diff import Diff as Diff
     from puelvis.site.picks.stage import Signal as Signal
     from puelvis.studies.compare import Comparison as Comparison
-    from puelvis.studies.search import SearchResult as SearchResult
+    from puelvis.studies.findings import SearchResult as SearchResult
     from puelvis.training.datamodule import PhotoDataModule as PhotoDataModule
     from puelvis.training.result import Result as Result
 
@@ -71,7 +71,8 @@ _NAMES = {
     "data.dataset": "Dataset",
     "site.pages.diff": "Diff",
     "site.explainer": "Explainer Pick",
-    "models.base": "Scorer Users",
+    "models.base": "Scorer",
+    "models.formulas": "Users",
     "models.losses": "Loss",
     "site.picks.stage": "Signal",
     "report.report": "Benchmark",

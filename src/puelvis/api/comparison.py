@@ -1,6 +1,5 @@
 """`benchmark`, `compare` and `check_samplers`."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import pandas as pd
 
 from puelvis.api.command import PYTHON_ONLY, Flag, with_options
 from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.errors import InputError, log, unknown_name
 from puelvis.core.settings import Device, Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from puelvis.studies.compare import Comparison, Runs
     from puelvis.studies.methods import Entry, Models, Vary
 
-log = logging.getLogger(__name__)
 
 UPLOADS = (1, 2, 5, 10, 20)
 

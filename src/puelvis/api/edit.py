@@ -1,6 +1,5 @@
 """The functions that change a saved model. Each takes a folder, or an address of the registry."""
 
-import logging
 from collections.abc import Iterable
 from os import PathLike
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 from puelvis.api.command import Flag, with_options
 from puelvis.api.inputs import as_dataset
 from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.core.results import Summary, as_lines
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, optional_path
@@ -19,8 +18,6 @@ from puelvis.site.edits import update as updating
 from puelvis.site.edits.sources import Model, is_registered, load_model
 from puelvis.site.model.policy import Policy
 from puelvis.site.moderation.apply import check_rules, verdicts
-
-logger = logging.getLogger(__name__)
 
 Ids = str | int | PathLike[str] | Iterable[str | int | PathLike[str]]
 """One id, or several."""
@@ -75,7 +72,7 @@ def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, 
     if undo:
         return _lifted(model, decisions.lift_takedowns(model, photos=_listed(photos, "photo")))
     done = decisions.remove_photos(model, _listed(photos, "photo"))
-    logger.info("The dataset, and any gallery or export made earlier, still hold these photos.")
+    log.info("The dataset, and any gallery or export made earlier, still hold these photos.")
     return done
 
 
@@ -100,12 +97,7 @@ def forget_user(
         raise InputError(f"--log {log} is no folder. Nothing was changed.")
     from puelvis.site.edits.forgetting import forget
 
-    done = forget(model, _listed(users, "user"), [as_path(log)] if log else [])
-    logger.info(
-        "Erase them from the dataset yourself. The shared weights keep what they learnt until the "
-        "next training, which starts afresh."
-    )
-    return done
+    return forget(model, _listed(users, "user"), [as_path(log)] if log else [])
 
 
 def avoid(
@@ -160,7 +152,7 @@ def avoid(
     emptied = (found["hides"] | found["otherwise_hidden"]).groupby(found["item"]).all()
     emptied &= found["hides"].groupby(found["item"]).any()
     if not rule.soft and len(items := emptied.index[emptied]):
-        logger.warning(
+        log.warning(
             f"Nothing is left to show for {len(items):,} of the items ({some(items)}). With "
             "--soft, the rule would only put these photos last."
         )
@@ -260,5 +252,5 @@ def _listed(ids: Ids | None, needed: str = "") -> list[str]:
 
 def _lifted(model: Model, count: int) -> dict[str, int]:
     which = "A version that lacks the photos" if is_registered(model) else "The model"
-    logger.info(f"{which} gets them back with the next `update` or training.")
+    log.info(f"{which} gets them back with the next `update` or training.")
     return {"restored": count}

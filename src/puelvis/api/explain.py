@@ -1,7 +1,6 @@
 """`puelvis.explain` and `puelvis.why`: ask a saved model for picks, and about one photo."""
 
 import json
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from puelvis.api.command import with_options
 from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
 from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.core.errors import InputError, UnknownError, log, some
 from puelvis.core.results import Summary
 from puelvis.io.export import check_suffix, write_table
 from puelvis.io.files import as_path, optional_path
@@ -24,8 +23,6 @@ from puelvis.site.explainer import Explainer, Pick, unknown_item
 from puelvis.site.moderation.apply import why_hidden
 from puelvis.site.picks.request import as_ids
 from puelvis.site.picks.stages import Picking
-
-log = logging.getLogger(__name__)
 
 Model = str | Path | Explainer
 

@@ -1,6 +1,5 @@
 """`puelvis.learn` and `puelvis.evaluate`: teach a saved model from feedback, and measure it."""
 
-import logging
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from puelvis.api.command import with_options
 from puelvis.api.inputs import as_dataset
 from puelvis.core.arrays import FloatArray
 from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError, some, unknown_name
+from puelvis.core.errors import InputError, log, some, unknown_name
 from puelvis.core.results import Failure
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path, check_output, optional_path, write_json, write_text
@@ -36,7 +35,6 @@ from puelvis.site.model.model import SavedModel
 if TYPE_CHECKING:
     from puelvis.site.evaluation.unseen import Evaluation
 
-log = logging.getLogger(__name__)
 
 Place = str | PathLike[str]
 

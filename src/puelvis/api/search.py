@@ -18,7 +18,7 @@ from puelvis.studies.discovery import find_cities
 
 if TYPE_CHECKING:
     from puelvis.models.base import Scorer
-    from puelvis.studies.search import SearchResult
+    from puelvis.studies.findings import SearchResult
 
 
 class Searching(Config):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from puelvis.api.command import PYTHON_ONLY, with_options
 from puelvis.api.inputs import as_dataset
 from puelvis.core.config import sort_keywords
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import count_leaks, make_split
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from puelvis.tracking.store import Store
     from puelvis.training.job import Job
     from puelvis.training.result import Result
-
-log = logging.getLogger(__name__)
 
 
 @with_options(Settings, Protocol, Hardware, TableOptions, Policy)
@@ -83,7 +81,7 @@ def train(
     named = registry.record(registry.check(register)) if registry and register else None
     moderation = Moderation(optional_path(out), older, policy, restore, named)
     if hardware.is_follower:
-        logging.getLogger("puelvis").setLevel(logging.ERROR)
+        log.setLevel(logging.ERROR)
     store = _open_store(may_be_down=not register) if track and not hardware.is_follower else None
 
     name = dataset.name if isinstance(dataset, Dataset) else as_path(dataset).name

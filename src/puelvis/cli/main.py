@@ -4,7 +4,6 @@ import ast
 import atexit
 import gc
 import inspect
-import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from puelvis.api.command import Flag
 from puelvis.cli.flags import flags_of, help_of, json_flag
 from puelvis.cli.output import show
 from puelvis.core.console import guarded
+from puelvis.core.errors import log
 from puelvis.core.signals import stopping_is_normal
 from puelvis.io.files import as_path
 from puelvis.io.text import read_toml
@@ -89,7 +89,7 @@ def _command(name: str) -> Callable[..., None]:
         if name in _SERVERS:
             with stopping_is_normal():
                 function(**keywords)
-            logging.getLogger(__name__).info("Stopped.")
+            log.info("Stopped.")
         else:
             show(name, function(**keywords), keywords, as_json=bool(as_json))
 

@@ -1,16 +1,14 @@
 """Prints a function's result, as text or as JSON."""
 
 import json
-import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import typer
 
+from puelvis.core.errors import log
 from puelvis.core.results import Summary
-
-log = logging.getLogger(__name__)
 
 
 def show(command: str, result: Any, keywords: Mapping[str, Any], *, as_json: bool) -> None:

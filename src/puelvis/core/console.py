@@ -9,10 +9,8 @@ import time
 import traceback
 from collections.abc import Callable
 
-from puelvis.core.errors import InputError, brief, redact
+from puelvis.core.errors import InputError, brief, log, redact
 from puelvis.core.signals import Interrupted, check_interrupted, raise_on_signals
-
-log = logging.getLogger("puelvis")
 
 _USERS_TO_FIX = (
     errno.ENOENT,

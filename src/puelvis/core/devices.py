@@ -1,13 +1,10 @@
 """Chooses between the CPU and a GPU, and says where bfloat16 does not pay."""
 
-import logging
 import re
 import time
 from functools import cache
 
-from puelvis.core.errors import InputError
-
-log = logging.getLogger(__name__)
+from puelvis.core.errors import InputError, log
 
 
 def device_for(accelerator: str = "auto", devices: int = 1) -> str:

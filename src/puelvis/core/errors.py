@@ -1,9 +1,12 @@
-"""The errors that are shown to the user as a message, without a traceback."""
+"""What the user is told: errors that need no traceback, and the messages of our one logger."""
 
+import logging
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+
+log = logging.getLogger("puelvis")
 
 _PASSWORD_IN_URL = re.compile(r"(://[^/\s:]*:)\S*@")
 _PASSWORD_IN_QUERY = re.compile(r"((?:password|pwd|token|secret)=)[^&\s'\"]+", re.IGNORECASE)

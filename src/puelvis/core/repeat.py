@@ -1,13 +1,10 @@
 """Repeats a step in the background."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from puelvis.core.errors import brief
-
-log = logging.getLogger(__name__)
+from puelvis.core.errors import brief, log
 
 _LOOK_EVERY = 0.5
 _AFTER_A_FAILURE = 3

@@ -1,17 +1,14 @@
 """Who to credit wherever a photo is shown, from a dataset's optional attribution.csv."""
 
-import logging
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.io.ids import visible
 from puelvis.io.images import is_url
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_table
-
-log = logging.getLogger(__name__)
 
 FILE = "attribution.csv"
 _COLUMNS = ["photo", "author", "source", "licence"]

@@ -1,7 +1,6 @@
 """A dataset in memory: who took each photo, of which item, and the photo's vector."""
 
 import html
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.core.hashing import digest
 from puelvis.data.features import Features, as_matrix
 from puelvis.data.negatives import Negatives
@@ -25,8 +24,6 @@ from puelvis.io.files import as_path
 from puelvis.io.formats import as_pandas
 from puelvis.io.options import TableOptions
 from puelvis.io.tables import read_other_columns
-
-log = logging.getLogger(__name__)
 
 Origin = Literal["own", "published", "synthetic"]
 

@@ -1,6 +1,5 @@
 """Photo vectors: taken from Python, or memory-mapped from disk, checked, and written in chunks."""
 
-import logging
 import os
 import struct
 import zlib
@@ -13,11 +12,9 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
-from puelvis.core.errors import InputError, brief, some
+from puelvis.core.errors import InputError, brief, log, some
 from puelvis.io.files import atomic, check_format, read_json, write_json
 from puelvis.io.ids import as_text, photo_ids
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 CHUNK = 2048

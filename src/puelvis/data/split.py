@@ -1,6 +1,5 @@
 """Cuts a dataset into what is trained on and what is held out, under any protocol."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,13 +8,11 @@ from typing import Self
 import numpy as np
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

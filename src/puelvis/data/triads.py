@@ -1,6 +1,5 @@
 """Reads who took which photo of which item: from a table, or from a folder for each item."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.data.cities import raw_files
 from puelvis.io.files import write_bytes
 from puelvis.io.formats import PARQUET, SUFFIXES, open_table
@@ -21,8 +20,6 @@ from puelvis.io.options import TableOptions
 from puelvis.io.tables import Table, find_table, name_of, read_table
 from puelvis.io.text import read_text
 from puelvis.io.values import blanks
-
-log = logging.getLogger(__name__)
 
 NO_USER = "(no user) "
 """Before a photo's id, the placeholder for its user where a table names none. It is never shown."""

@@ -1,21 +1,18 @@
 """The two layouts in which the TripAdvisor cities were published."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, Groups
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.data.cities import prepared_folders, raw_files
 from puelvis.data.features import check_matrix
 from puelvis.data.negatives import Negatives, deal
 from puelvis.data.triads import check_repeats
 from puelvis.io.ids import IDS, clean_ids, column_as_text
 from puelvis.io.unpickle import unpickle, unpickle_table
-
-log = logging.getLogger(__name__)
 
 _COLUMNS = {"id_user": "user", "id_restaurant": "item", "id_img": "photo"}
 

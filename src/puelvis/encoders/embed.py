@@ -1,6 +1,5 @@
 """Brings a dataset's vectors and quality up to date with its photos, and says what it did."""
 
-import logging
 import shutil
 import time
 from collections import Counter
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from puelvis.core.arrays import hash_order
 from puelvis.core.console import Progress
-from puelvis.core.errors import InputError, redact, some
+from puelvis.core.errors import InputError, log, redact, some
 from puelvis.data.features import read_listing
 from puelvis.data.folder import wanted_encoder
 from puelvis.data.quality import FILE as QUALITY
@@ -36,8 +35,6 @@ from puelvis.encoders.weights import WeightsUnavailable
 from puelvis.io.export import write_table
 from puelvis.io.images import is_url, photo_file
 from puelvis.io.options import TableOptions
-
-log = logging.getLogger(__name__)
 
 UNREADABLE, FLAWED = "unreadable.csv", "flawed.csv"
 _SAVE_EVERY = 5.0

@@ -1,6 +1,5 @@
 """A dataset's vectors as `embed` finds them: merged into its files, or still in shards."""
 
-import logging
 import shutil
 import uuid
 import zipfile
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
 from puelvis.data.features import (
     Features,
@@ -27,8 +26,6 @@ from puelvis.data.features import (
 from puelvis.data.quality import FILE, Quality, from_columns, quality_table, write_quality
 from puelvis.encoders.names import STAGES
 from puelvis.io.files import atomic, check_format, new_folder
-
-log = logging.getLogger(__name__)
 
 FORMAT = 2
 WORK = ".embed"

@@ -1,7 +1,6 @@
 """The published weights that our encoders are fixed to, from the model hub or a local file."""
 
 import hashlib
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, brief, log
 from puelvis.io.files import as_path
-
-log = logging.getLogger(__name__)
 
 PATIENCE = 8.0
 """Seconds without an answer, after which the hub counts as away."""

@@ -146,7 +146,7 @@ def style_vectors(train: Train) -> Tensor:
 
 
 def principal_axes(covariance: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the variances, the largest transform, and their axes as columns, in float64."""
+    """Return the variances, the largest first, and their axes as columns, in float64."""
     variances, axes = torch.linalg.eigh(covariance.double())
     return variances.flip(0), axes.flip(1)
 
@@ -272,7 +272,7 @@ def _covariance(residuals: Tensor) -> Tensor:
 
 
 def _eigen(covariance: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the variances, all positive and the largest transform, and their axes."""
+    """Return the variances, all positive and the largest first, and their axes."""
     variances, axes = principal_axes(covariance)
     return variances.clamp_min(1e-8).float(), axes.float()
 

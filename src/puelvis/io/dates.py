@@ -1,6 +1,5 @@
 """Reads a column of dates in one format, and refuses to guess where two formats fit."""
 
-import logging
 import re
 from contextlib import suppress
 from datetime import timedelta, timezone, tzinfo
@@ -11,10 +10,8 @@ import pandas as pd
 import pyarrow
 from pyarrow.compute import extract_regex
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.io.values import blanks
-
-log = logging.getLogger(__name__)
 
 _ORDERS = {
     "dmy": ["%d %m %Y", "%d %m %y"],

@@ -1,16 +1,13 @@
 """Writes a table of results in the format that its file's name asks for."""
 
 import io
-import logging
 from pathlib import Path
 
 import pandas as pd
 
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.io.files import atomic
 from puelvis.io.ids import LONGEST_ID
-
-log = logging.getLogger(__name__)
 
 _FORMULA = r"^([=+\-@\t\r])"
 _SUFFIXES = (".csv", ".parquet", ".xlsx")

@@ -1,14 +1,11 @@
 """Decides which of a table's headers name the columns that a reader wants."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.io.options import TableOptions
-
-log = logging.getLogger(__name__)
 
 SYNONYMS: dict[str, Sequence[str]] = {
     "user": ["user", "author", "customer", "reviewer", "photographer", "uploader", "username"],

@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import logging
 import re
 import uuid
 from collections.abc import Container
@@ -12,9 +11,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from puelvis.core.errors import InputError, some
-
-log = logging.getLogger(__name__)
+from puelvis.core.errors import InputError, log, some
 
 IDS = ["user", "item", "photo"]
 LONGEST_ID = 32_767

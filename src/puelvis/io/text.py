@@ -1,15 +1,12 @@
 """Reads text files, packed or not, and TOML."""
 
-import logging
 import math
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from puelvis.core.errors import InputError, brief
-
-log = logging.getLogger(__name__)
+from puelvis.core.errors import InputError, brief, log
 
 COMPRESSIONS = (".tar.gz", ".tar.bz2", ".tar.xz", ".tar", ".gz", ".bz2", ".zip", ".xz", ".zst")
 

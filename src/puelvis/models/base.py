@@ -13,8 +13,7 @@ from puelvis.data.split import Train
 from puelvis.geometry.style import Stages
 from puelvis.geometry.vectors import mean_and_spread
 from puelvis.models import kernels
-from puelvis.models.formulas import Reads, ReadsUsers
-from puelvis.models.formulas import Users as Users
+from puelvis.models.formulas import Reads, ReadsUsers, Users
 from puelvis.models.losses import Loss
 
 

@@ -1,8 +1,5 @@
 """BRIE (Paz-Ruza et al., arXiv 2308.01196)."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
-
 from puelvis.models.mf_elvis import MFElvis
 
 
@@ -10,8 +7,8 @@ class Brie(MFElvis):
     """The dot product under dropout, trained to rank."""
 
     loss = "bpr"
-    defaults: ClassVar[Mapping[str, Any]] = {"dropout": 0.25, "max_epochs": 60, "redraw": True}
-    published: ClassVar[Mapping[str, Any] | None] = {
+    defaults = {"dropout": 0.25, "max_epochs": 60, "redraw": True}
+    published = {
         "lr": 1e-3,
         "dim": 64,
         "dropout": 0.75,
@@ -21,7 +18,7 @@ class Brie(MFElvis):
         "redraw": True,
         "schedule": "constant",
     }
-    space: ClassVar[Mapping[str, Sequence[Any]]] = {
+    space = {
         "lr": (3e-3, 1e-3, 3e-4),
         "dim": (64, 128, 256),
         "dropout": (0.25, 0.5, 0.75),

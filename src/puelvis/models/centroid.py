@@ -1,8 +1,5 @@
 """The strong baseline that needs no training."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
-
 from puelvis.core.settings import Settings
 from puelvis.data.split import Train
 from puelvis.geometry.style import whitening_for
@@ -14,7 +11,7 @@ class Centroid(CentroidFormula, Scorer):
     """The cosine to the mean of the user's photos, after whitening."""
 
     loss = None
-    space: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    space = {}
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         super().__init__(users, features, settings)

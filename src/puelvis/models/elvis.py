@@ -7,16 +7,13 @@
 The sigmoid that ends the paper's network is part of the loss, binary cross-entropy.
 """
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
-
 import torch
 from torch import Tensor, nn
 
 from puelvis.core.settings import Settings
 from puelvis.models import kernels
-from puelvis.models.base import Projections, Users, xavier
-from puelvis.models.formulas import ElvisFormula
+from puelvis.models.base import Projections, xavier
+from puelvis.models.formulas import ElvisFormula, Users
 
 
 class Elvis(ElvisFormula, Projections):
@@ -38,20 +35,10 @@ class Elvis(ElvisFormula, Projections):
         hidden = self.hidden(self.drop(joined.relu()))
         return self.output(self.drop(hidden.relu())).squeeze(-1)
 
-    published: ClassVar[Mapping[str, Any] | None] = {
-        "lr": 5e-4,
-        "dim": 256,
-        "dropout": 0.2,
-        "epochs": 100,
-    }
+    published = {"lr": 5e-4, "dim": 256, "dropout": 0.2, "epochs": 100}
     # Two causes of the opening plateau: a user's row is updated only a few times an epoch, and half
     # of it starts below the ReLU's zero, where it gets no gradient.
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "dropout": 0.2,
-        "max_epochs": 30,
-        "user_pace": 30.0,
-        "user_start": 1.0,
-    }
+    defaults = {"dropout": 0.2, "max_epochs": 30, "user_pace": 30.0, "user_start": 1.0}
 
     @property
     def _has_own_forward(self) -> bool:

@@ -1,8 +1,5 @@
 """The paper's RND."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
-
 import torch
 
 from puelvis.core.settings import Settings
@@ -14,7 +11,7 @@ class Random(RandomFormula, Scorer):
     """A seeded hash of the photo's vector and the user: a random order that can be repeated."""
 
     loss = None
-    space: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    space = {}
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         super().__init__(users, features, settings)

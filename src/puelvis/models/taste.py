@@ -10,9 +10,9 @@ this, and `test_taste_is_the_formula_that_it_expands` holds it to these lines.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -25,8 +25,8 @@ from puelvis.geometry.style import Style, Whitening, fit_discriminant
 from puelvis.geometry.vectors import is_never_negative
 from puelvis.geometry.whitening import square_root
 from puelvis.models import kernels
-from puelvis.models.base import Scorer, Users
-from puelvis.models.formulas import MAX_FOCUS, RATE_MULTIPLIER, TasteFormula
+from puelvis.models.base import Scorer
+from puelvis.models.formulas import MAX_FOCUS, RATE_MULTIPLIER, TasteFormula, Users
 
 _SCALARS_AT_START = (math.log(3), math.log(25), 0.7, 0.9)
 """The logarithms of the sharpness and the scale; alpha; beta."""
@@ -37,14 +37,8 @@ class Taste(TasteFormula, Scorer):
 
     ops = kernels
     loss = "softmax"
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "dim": 512,
-        "dropout": 0.3,
-        "max_epochs": 6,
-        "block_size": 16,
-        "redraw": True,
-    }
-    space: ClassVar[Mapping[str, Sequence[Any]]] = {"lr": (2e-3, 1e-3, 3e-4), "dropout": (0.3, 0.6)}
+    defaults = {"dim": 512, "dropout": 0.3, "max_epochs": 6, "block_size": 16, "redraw": True}
+    space = {"lr": (2e-3, 1e-3, 3e-4), "dropout": (0.3, 0.6)}
 
     discriminant: bool = True
     """Learn from pairs of one user's photos which directions tell users apart."""

@@ -1,6 +1,5 @@
 """The figures of a run and of a search, and what all figures share."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,11 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
 
+from puelvis.core.errors import log
 from puelvis.evaluation.expected import KS, roc
 from puelvis.io.files import atomic
 from puelvis.io.text_table import one_line
-
-log = logging.getLogger(__name__)
 
 _USUAL = "DejaVu Sans"
 

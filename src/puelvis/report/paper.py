@@ -15,13 +15,7 @@ from puelvis.evaluation.paired import JUDGED, TITLES
 from puelvis.io.text_table import Table, latex_text
 from puelvis.report.analysis import Analysis, chance_warning, paper_pairs, sampler_pairs
 from puelvis.report.results import DatasetResults, Method
-from puelvis.report.summaries import (
-    cost_cells,
-    doubts_note,
-    gaps_note,
-    number,
-    protocol_note,
-)
+from puelvis.report.summaries import cost_cells, doubts_note, gaps_note, number, protocol_note
 
 CURVES = {"recall": "Recall", "ndcg": "NDCG"}
 _IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}

@@ -19,13 +19,7 @@ from puelvis.io.files import as_path
 from puelvis.io.html import load_templates
 from puelvis.io.text_table import Table, html_prose, one_line
 from puelvis.report import summaries
-from puelvis.report.analysis import (
-    ENOUGH_SEEDS,
-    Analysis,
-    Differences,
-    answers,
-    chance_warning,
-)
+from puelvis.report.analysis import ENOUGH_SEEDS, Analysis, Differences, answers, chance_warning
 from puelvis.report.folder import SIGNATURE, write_folder
 from puelvis.report.paper import CURVES, LatexTables, curves_table, published_for
 from puelvis.report.results import DatasetResults, Method

@@ -1,6 +1,5 @@
 """Answers the question: which photos of this item, for this user?"""
 
-import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.config import Config
-from puelvis.core.errors import InputError, UnknownError
+from puelvis.core.errors import InputError, UnknownError, log
 from puelvis.data.features import first_unusable
 from puelvis.io.files import as_path, optional_path
 from puelvis.io.formats import as_pandas
@@ -32,8 +31,6 @@ from puelvis.site.picks.request import GivenPhotos, Pairs, Request
 from puelvis.site.picks.stages import prior_parts
 from puelvis.site.picks.tables import picks_table, requests_of
 from puelvis.site.picks.typicality import DEFAULT_TYPICAL
-
-log = logging.getLogger(__name__)
 
 Pair = tuple[str, str] | tuple[str, str, Mapping[str, Any]]
 

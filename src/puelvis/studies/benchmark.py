@@ -3,7 +3,6 @@
 Runs that are finished are skipped, and any number of workers share the rest through the queue.
 """
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import optuna
 
 from puelvis.core.console import Progress
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
 from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Hardware, Protocol, Settings
@@ -44,7 +43,6 @@ from puelvis.training.run import data_for
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
-log = logging.getLogger(__name__)
 
 Jobs = list[tuple[Method, Job]]
 

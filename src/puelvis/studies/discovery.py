@@ -1,20 +1,17 @@
 """Finds the cities that a search or a benchmark runs on."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from filelock import FileLock
 
-from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.errors import InputError, log, unknown_name
 from puelvis.data.cities import CITIES, WHERE_TO_GET, city_name
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import is_dataset
 from puelvis.data.synthetic import sample_city
 from puelvis.io.files import as_path, home
-
-log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = Path("data")
 Source = Dataset | str | Path

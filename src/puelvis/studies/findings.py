@@ -1,7 +1,6 @@
 """What a search found: its ranked cells, whether the best beats chance, and its record."""
 
 import json
-import logging
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 from optuna.trial import TrialState
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.results import UI_HINT, Failure
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
@@ -28,7 +27,6 @@ from puelvis.training.run import data_for
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
-log = logging.getLogger(__name__)
 
 _LONGEST_TAG = 8000
 _KEPT_CELLS = 50

@@ -4,7 +4,6 @@ People who rated photos are given some of their favourites as simulated uploads.
 fitted to those, and then asked about the other photos that they rated.
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK
@@ -26,8 +25,6 @@ from puelvis.sampling import fit_sampler
 from puelvis.sampling.base import DrawingSampler
 from puelvis.sampling.batchers import Pools
 from puelvis.training.resolve import resolve
-
-log = logging.getLogger(__name__)
 
 
 def read_ratings(

@@ -1,6 +1,5 @@
 """Shares cells of work among any number of workers, through an Optuna study."""
 
-import logging
 import math
 import multiprocessing
 import os
@@ -26,7 +25,7 @@ from sqlalchemy import NullPool, create_engine, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from puelvis.core.console import guarded
-from puelvis.core.errors import InputError, brief, redact
+from puelvis.core.errors import InputError, brief, log, redact
 from puelvis.core.signals import uninterrupted
 from puelvis.io.files import check_format, local_database
 from puelvis.studies.space import Cell, Space, cell_name, cell_of
@@ -37,7 +36,6 @@ if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
     from puelvis.tracking.store import Store
 
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 Objective = Callable[[optuna.Trial], float]

@@ -4,7 +4,6 @@ The paper tries the 25 cells of PAPER_GRID in a random order, on Barcelona. `Sea
 one trial. The queue calls it once for each cell, however many workers share the search.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, Successive
 
 from puelvis.compat.runs_0_1 import as_first_released, first_key
 from puelvis.core.console import Progress
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
@@ -42,7 +41,6 @@ from puelvis.training.run import data_for
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
-log = logging.getLogger(__name__)
 
 PAPER_GRID = {
     "lr": (1e-3, 5e-4, 1e-4, 5e-5, 1e-5),

@@ -1,7 +1,6 @@
 """What a search may try, and the order in which it draws its cells."""
 
 import json
-import logging
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,13 +21,11 @@ from optuna.distributions import (
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.errors import InputError, log, unknown_name
 from puelvis.core.plugins import KINDS, check_settings
 from puelvis.core.settings import Settings
 from puelvis.io.text import read_toml
 from puelvis.training.resolve import applies, plug_ins
-
-log = logging.getLogger(__name__)
 
 Cell = Mapping[str, Any]
 """One value for each setting."""

@@ -5,7 +5,6 @@ Where the store is None, the same calls record and write nothing, and import no 
 
 from __future__ import annotations
 
-import logging
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from puelvis.compat.runs_0_1 import all_keys, as_first_released, first_key
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, home, read_json, write_json
 from puelvis.tracking import Abandoned
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun, Upload
     from puelvis.tracking.store import Store
 
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 """Of a workspace."""

@@ -6,13 +6,12 @@ From a search of their own, from a study file, from earlier searches in MLflow, 
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from puelvis.compat.reports_0_1 import ranked_cells
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.settings import Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
@@ -29,9 +28,9 @@ from puelvis.training.job import Job
 from puelvis.training.resolve import Overrides, applies, resolve
 
 if TYPE_CHECKING:
-    from puelvis.tracking.store import Run, Store
+    from puelvis.report.results import Run
+    from puelvis.tracking.store import Store
 
-log = logging.getLogger(__name__)
 
 Asked = dict[Method, Settings]
 Chosen = dict[Method, Overrides | None]

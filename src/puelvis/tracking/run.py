@@ -1,7 +1,6 @@
 """One MLflow run, which outlives a store that drops out."""
 
 import json
-import logging
 import subprocess
 import time
 from collections import deque
@@ -14,15 +13,13 @@ from typing import Any
 from mlflow.entities import Dataset as MlflowDataset
 from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
-from puelvis.core.errors import InputError, brief, redact
+from puelvis.core.errors import InputError, brief, log, redact
 from puelvis.core.signals import uninterrupted
 from puelvis.core.version import __version__
 from puelvis.data.dataset import Dataset
 from puelvis.tracking import Abandoned
 from puelvis.tracking.owner import heartbeat, stamp
 from puelvis.tracking.store import FORMAT, OWNER, Store, is_outage
-
-log = logging.getLogger(__name__)
 
 _HEADLINE = {
     "test_auc": "AUC on test",

@@ -20,11 +20,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from puelvis.core.errors import InputError, brief, redact
+from puelvis.core.errors import InputError, brief, log, redact
 from puelvis.io.files import check_format, home, local_database
 from puelvis.tracking.owner import is_alive
 
-log = logging.getLogger(__name__)
 # It prints the traceback of each database error before raising it, and we report those ourselves.
 logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 

@@ -1,6 +1,5 @@
 """What our own runs add to a Trainer: choosing the epoch, resuming, a warm start, and curves."""
 
-import logging
 import math
 import signal
 import threading
@@ -16,13 +15,11 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.training.checkpoint import Checkpoint, FitState, save_tensors
 from puelvis.training.job import WarmStart
 from puelvis.training.module import ScorerModule
 from puelvis.training.resources import CostMeter
-
-log = logging.getLogger(__name__)
 
 PLATEAU_STEPS = 1500
 """A model of user ids may sit at chance this long before it learns. Nothing stops it sooner."""

@@ -1,7 +1,6 @@
 """The state of one phase after an epoch: enough to go on as if it had never stopped."""
 
 import json
-import logging
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -12,9 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from puelvis.core.errors import log
 from puelvis.io.files import atomic, check_format
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 _STATE = "course"

@@ -22,9 +22,10 @@ from puelvis.evaluation import expected
 from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.metrics import RankMean, summarise
 from puelvis.io.files import check_format
-from puelvis.models.base import Scorer, Users
+from puelvis.models.base import Scorer
 from puelvis.models.batch_scorer import BatchScorer, Histories, People, encode_all
 from puelvis.models.fitted import LOSS_PREFIX, FittedScorer
+from puelvis.models.formulas import Users
 from puelvis.models.losses import loss_class, make_loss
 from puelvis.sampling.base import Snapshot, is_observing
 from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch

@@ -17,7 +17,7 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from puelvis.core.console import Progress
 from puelvis.core.devices import check_precision, device_for
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.settings import Hardware, Settings
 from puelvis.sampling.diagnostics import diagnose
 from puelvis.training.callbacks import (
@@ -35,8 +35,6 @@ from puelvis.training.job import Hooks, Job, WarmStart
 from puelvis.training.module import ScorerModule
 from puelvis.training.resources import CostMeter, add_costs, free_memory
 from puelvis.training.result import Fitted, Result
-
-log = logging.getLogger(__name__)
 
 
 def run(job: Job, hooks: Hooks | None = None) -> Result:

@@ -1,6 +1,5 @@
 """Changes a saved model's decisions, in a folder or under a registered name."""
 
-import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.core.errors import InputError, UnknownError, log, some
 from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path
 from puelvis.io.ids import column_as_text, match_id, photo_ids
@@ -24,8 +23,6 @@ from puelvis.site.moderation.apply import obey
 from puelvis.site.moderation.copies import originals_of, with_fingerprints
 from puelvis.site.moderation.rules import fit_rule, for_another_encoder
 from puelvis.site.picks.index import shown_mask
-
-log = logging.getLogger(__name__)
 
 Edit = tuple[SavedModel, SavedModel]
 """The model as it was, and as it is."""

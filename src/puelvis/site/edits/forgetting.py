@@ -1,12 +1,11 @@
 """Erases users from a model, and from all that lies around it: versions, logs and choices."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from puelvis.core.errors import InputError, brief, some
+from puelvis.core.errors import InputError, brief, log, some
 from puelvis.core.hashing import digest
 from puelvis.io.files import as_path, check_format, read_json, write_json
 from puelvis.site.edits import decisions
@@ -14,8 +13,6 @@ from puelvis.site.edits.choices import Choices, default_path
 from puelvis.site.edits.sources import Model, is_registered, name_of
 from puelvis.site.feedback.log import forget_in_log
 from puelvis.site.model.record import Record
-
-log = logging.getLogger(__name__)
 
 _NOTES, _FORMAT = "logs.json", 1
 
@@ -54,6 +51,10 @@ def forget(model: Model, users: Sequence[str], logs: Sequence[Path] = ()) -> dic
             f"Found no photo, feedback or click of {some(users)}; check the spelling. Any later "
             "photos of theirs are kept out."
         )
+    log.info(
+        "Erase them from the dataset yourself. The shared weights keep what they learnt until the "
+        "next training, which starts afresh."
+    )
     return done
 
 

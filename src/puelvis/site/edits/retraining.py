@@ -1,10 +1,9 @@
 """Carries a site's record and policy over to a newly trained model."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.core.hashing import digest
 from puelvis.data.dataset import Dataset
 from puelvis.geometry.projection import Projection
@@ -17,8 +16,6 @@ from puelvis.site.model.record import Kind, Record, among, keys_of
 from puelvis.site.moderation.apply import check_rules, obey, obey_and_save
 from puelvis.site.moderation.policy import apply_conditions, preferences, with_preferences
 from puelvis.site.picks.stages import check_signals, precompute
-
-log = logging.getLogger(__name__)
 
 _REFIT_AFTER_GROWTH = 1.5
 _TRAINED_WITHOUT = "trained_without"

@@ -3,7 +3,6 @@
 MLflow is imported only for an address.
 """
 
-import logging
 import os
 import re
 import threading
@@ -13,14 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, brief, log
 from puelvis.io.files import as_path
 from puelvis.site.model import storage
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.model.matrices import copy_file
 from puelvis.site.model.model import SavedModel
-
-log = logging.getLogger(__name__)
 
 Model = str | os.PathLike[str]
 """A folder, or models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest."""

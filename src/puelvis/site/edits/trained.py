@@ -1,6 +1,5 @@
 """Where the two halves meet: from a run to a saved model, and from an older model to a run."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray
 from puelvis.core.devices import device_for
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.data.split import Fold, Split
 from puelvis.models import model_class
 from puelvis.models.fitted import FittedScorer
@@ -26,8 +25,6 @@ from puelvis.training.result import Result
 
 if TYPE_CHECKING:
     from puelvis.tracking.run import Upload
-
-log = logging.getLogger(__name__)
 
 
 class ModelMaker:

@@ -1,6 +1,5 @@
 """Brings a saved model up to date with a dataset, without retraining."""
 
-import logging
 import unicodedata
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
 from puelvis.data.quality import GONE
@@ -30,8 +29,6 @@ from puelvis.site.moderation.apply import hidden_by, obey
 from puelvis.site.moderation.policy import apply_conditions, with_preferences
 from puelvis.site.picks.index import shown_mask
 from puelvis.site.picks.stages import precompute
-
-log = logging.getLogger(__name__)
 
 
 def update(

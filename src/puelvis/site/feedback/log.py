@@ -10,7 +10,6 @@ A site may pack old files, and copy in those of other machines.
 """
 
 import json
-import logging
 import lzma
 import os
 import secrets
@@ -34,10 +33,8 @@ from filelock import FileLock
 from pydantic_core import to_json
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError, brief, some
+from puelvis.core.errors import InputError, brief, log, some
 from puelvis.io.files import atomic, check_format, sweep
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 COLUMNS = ("time", "user", "item", "photo", "generation", "position", "propensity", "clicked")

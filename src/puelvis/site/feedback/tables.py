@@ -1,6 +1,5 @@
 """Reads marks, choices or clicks, finds their photos in a model, and cuts them into folds."""
 
-import logging
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.formats import is_frame
@@ -23,8 +22,6 @@ from puelvis.site.feedback.log import read_log
 from puelvis.site.feedback.summary import photo_numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
-
-log = logging.getLogger(__name__)
 
 Kind = Literal["marks", "choices", "impressions", "totals"]
 

@@ -1,6 +1,5 @@
 """A model's folder: its manifest, its lock, and which of its files are ours to replace."""
 
-import logging
 import re
 import secrets
 from collections.abc import Iterator, Mapping
@@ -11,11 +10,9 @@ from typing import Any
 from filelock import FileLock
 
 from puelvis.compat.saved_models import format_1_files, format_1_leftovers
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, check_writable, copy_owner, read_json
-
-log = logging.getLogger(__name__)
 
 FORMAT = 4
 MANIFEST = "manifest.json"

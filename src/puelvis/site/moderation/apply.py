@@ -1,6 +1,5 @@
 """The one way in which a record reaches a model, and which of its entries hides a photo."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.data.quality import GONE
 from puelvis.site.feedback.learner import refit, score_new_photos
 from puelvis.site.model import storage
@@ -19,8 +18,6 @@ from puelvis.site.model.record import TAKEDOWNS, Kind, Line, Record, Rule, among
 from puelvis.site.moderation.copies import originals_of
 from puelvis.site.moderation.rules import lines_for
 from puelvis.site.picks.stages import precompute
-
-log = logging.getLogger(__name__)
 
 _FORGETTING = {"user", "mark"}
 _ELIGIBILITY = ["allowed", "avoided", "demoted"]

@@ -1,6 +1,5 @@
 """Reads the site's policy off its table: which photos fail a condition, their boosts and dates."""
 
-import logging
 import re
 import time
 from collections.abc import Sequence
@@ -11,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray
-from puelvis.core.errors import InputError, some, unknown_name
+from puelvis.core.errors import InputError, log, some, unknown_name
 from puelvis.data.dataset import Dataset
 from puelvis.io.dates import parse_dates
 from puelvis.io.values import equals, numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Record, keys_of
-
-log = logging.getLogger(__name__)
 
 _CONDITION = re.compile(r"([^=<>]+?)\s*(!=|>=|<=|==?)\s*(.*)", re.DOTALL)
 _DAY = 86_400

@@ -1,7 +1,6 @@
 """Photos as a page shows them: small, embedded, and with their author's credit."""
 
 import base64
-import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,12 +12,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from puelvis.core.errors import some
+from puelvis.core.errors import log, some
 from puelvis.data.credits import Credit, credits_in
 from puelvis.encoders.options import Downloading
 from puelvis.io.images import UnreadablePhoto, is_url, photo_file, render
-
-log = logging.getLogger(__name__)
 
 Box = tuple[float, float, float, float]
 _SIDE = 280

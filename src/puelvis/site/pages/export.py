@@ -1,7 +1,6 @@
 """Writes every item's covers as files, and keeps a folder of them in step with a model."""
 
 import json
-import logging
 import re
 import tempfile
 import threading
@@ -19,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from puelvis.core.arrays import spans
 from puelvis.core.console import Progress
-from puelvis.core.errors import InputError, some
+from puelvis.core.errors import InputError, log, some
 from puelvis.core.hashing import digest
 from puelvis.data.credits import Credit, credits_in
 from puelvis.encoders.options import Downloading
@@ -29,8 +28,6 @@ from puelvis.io.files import check_format, read_json, sweep, write_bytes, write_
 from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file, render
 from puelvis.site.explainer import Explainer, Pick
 from puelvis.site.pages.album import downloads
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 TABLE, MANIFEST = "covers.csv", "export.json"

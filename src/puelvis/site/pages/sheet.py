@@ -1,6 +1,5 @@
 """The sheet of an `avoid` rule: its examples, and the photos on each side of its line."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, brief, log
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_ours, check_writable, is_ours, write_text
 from puelvis.site.model.model import SavedModel
 from puelvis.site.pages.album import album_of
 from puelvis.site.pages.html import avoid_command, model_code, path_argument, quoted, render
-
-log = logging.getLogger(__name__)
 
 _PER_SECTION = 24
 _MARK = 'id="puelvis-avoid"'

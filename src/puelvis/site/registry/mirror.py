@@ -4,7 +4,6 @@ A copy is an ordinary saved model, so it can be served while the registry is dow
 copies of their own. Only `forget-user` writes a server's.
 """
 
-import logging
 import os
 import shutil
 import tempfile
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, brief, log
 from puelvis.io.files import as_file_name, home
 from puelvis.site.model import storage, upgrade
 from puelvis.site.model.folder import found_manifest, locked, read_manifest
@@ -34,8 +33,6 @@ from puelvis.site.registry.versions import (
     parse_address,
 )
 from puelvis.tracking.run import tracked
-
-log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2
 _CACHED_VERSIONS = 3

@@ -95,11 +95,11 @@ def _add_health(app: FastAPI, state: AppState) -> None:
         served, problem = state.live.current, state.live.problem
         if problem and state.options.token:  # The route is open, and the cause may name files.
             problem = "The model cannot be reloaded. The server's log says why."
-        log = state.impressions
+        impressions = state.impressions
         return served.identity | {
             "status": "stale" if problem else "ok",
             "problem": problem,
-            "log": "failing" if log.problem else "ok" if log.log else "off",
+            "log": "failing" if impressions.problem else "ok" if impressions.log else "off",
             "encoder": served.explainer.encoder,
             "synthetic": served.model.about["synthetic"],
             "photos": len(served.model.catalogue),

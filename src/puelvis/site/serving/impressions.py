@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import logging
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,15 +12,13 @@ from typing import Any
 
 import pandas as pd
 
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, brief, log
 from puelvis.core.repeat import repeated
 from puelvis.io.files import read_json, write_json
 from puelvis.site.feedback import log as files
 from puelvis.site.feedback.log import Impression, Log
 from puelvis.site.serving.live import LiveModel
 from puelvis.site.serving.metrics import Metrics
-
-log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 0.5
 _EXPIRE_SECONDS, _FORGET_SECONDS = 60, 3600

@@ -1,7 +1,6 @@
 """The model that is being served, swapped for a newer one without a pause."""
 
 import hmac
-import logging
 import random
 import re
 import unicodedata
@@ -15,6 +14,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray
+from puelvis.core.errors import log
 from puelvis.data.credits import Credit, credits_in
 from puelvis.data.triads import is_placeholder
 from puelvis.io.images import is_url, photo_file
@@ -23,8 +23,6 @@ from puelvis.site.explainer import Explainer
 from puelvis.site.model.model import SavedModel
 from puelvis.site.serving.options import ServerOptions
 from puelvis.site.serving.reading import request_schemas
-
-log = logging.getLogger(__name__)
 
 _NEEDS_NO_QUOTING = re.compile(r"[\w-]+(?:/[\w-]+)*(?:\.\w+)?", re.ASCII).fullmatch
 _COMPARED = 5000

@@ -19,7 +19,7 @@ import pandas as pd
 from common import machine
 from PIL import Image
 
-from puelvis.encoders.weights import SIGLIP2_IMAGE
+from puelvis.encoders.names import SIGLIP2_IMAGE
 
 STEPS = {"siglip2": 4, "accurate": 6, "siglip": 12, "transformers": 30}
 """The slower ones get a share of the photos, so that each runs about as long."""

@@ -16,6 +16,6 @@ RUN useradd --create-home --uid 1000 elvis && install --directory --owner elvis 
 USER elvis
 WORKDIR /project
 # The weights of the encoder `fast`. The default one's are 1.5 GB, and are fetched on first use.
-RUN python -c "from puelvis.encoders.weights import RESNET18; RESNET18.load()"
+RUN python -c "from puelvis.encoders.names import RESNET18; RESNET18.load()"
 ENTRYPOINT ["start.sh"]
 CMD ["puelvis", "--help"]

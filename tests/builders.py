@@ -8,10 +8,10 @@ import pandas as pd
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Train
-from puelvis.models.batch_scorer import encode_all
+from puelvis.site.edits.trained import assemble
 from puelvis.site.model import storage
-from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
+from puelvis.training.job import Fitted
 from puelvis.training.resolve import resolve
 from puelvis.training.run import fit
 
@@ -65,8 +65,8 @@ def fitted_module(dataset, phase="refit", protocol=None, **asked):
 
 def save_model(dataset, name, folder, **asked):
     scorer, data = trained(dataset, model=name, **asked)
-    encoded = encode_all(scorer, dataset.features)
-    storage.save(assemble(scorer, encoded, data.train, dataset, data.fold, "none"), folder)
+    fitted = Fitted(scorer, scorer.state_dict(), data.train, data.fold)
+    storage.save(assemble(fitted, dataset), folder)
     return folder
 
 

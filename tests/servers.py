@@ -84,7 +84,7 @@ def sample(text, name, **labels):
 
 def app_of(model, **options):
     """The options are the keywords of `puelvis.serve`."""
-    return create_app(ServerOptions(str(model), **options))
+    return create_app(ServerOptions(model=str(model), **options))
 
 
 def client_of(model, url="http://localhost", **options):

@@ -12,10 +12,10 @@ from builders import all_of, triads
 from puelvis import Dataset, Explainer
 from puelvis.core.settings import Settings
 from puelvis.models import model_class
-from puelvis.models.batch_scorer import encode_all
+from puelvis.site.edits.trained import assemble
 from puelvis.site.model import storage
-from puelvis.site.model.catalogue import assemble
 from puelvis.site.picks.stages import precompute
+from puelvis.training.job import Fitted
 from puelvis.training.resolve import resolve
 
 WIDTH = 48
@@ -50,9 +50,7 @@ def model_of(dataset, name="taste", projection=None):
     )
     scorer.prepare(train)
     fold = SimpleNamespace(history=train.photos)
-    return assemble(
-        scorer, encode_all(scorer, dataset.features), train, dataset, fold, "", projection
-    )
+    return assemble(Fitted(scorer, scorer.state_dict(), train, fold), dataset, projection)
 
 
 def explainer_of(table, vectors, name="taste", **options):

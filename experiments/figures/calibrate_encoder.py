@@ -14,10 +14,9 @@ from safetensors.numpy import load_file, save_file
 
 from puelvis.encoders import siglip2
 from puelvis.encoders.encoder import FastEncoder, Siglip2Encoder
-from puelvis.encoders.names import FAST, SIGLIP2, STAGES
+from puelvis.encoders.names import FAST, RESNET18, SIGLIP2, SIGLIP2_IMAGE, STAGES, Weights
 from puelvis.encoders.resnet import MEAN, RANGES, SPREAD
-from puelvis.encoders.torch_networks import FloatResnet
-from puelvis.encoders.weights import RESNET18, SIGLIP2_IMAGE, Weights
+from puelvis.encoders.torch_encoders import FloatResnet
 from puelvis.io.images import open_image
 
 

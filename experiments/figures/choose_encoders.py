@@ -17,11 +17,10 @@ from safetensors.numpy import load_file
 from puelvis import Dataset
 from puelvis.core.settings import Protocol
 from puelvis.data.split import make_split
-from puelvis.encoders.names import FAST, STAGES
+from puelvis.encoders.names import DINOV2_SMALL, FAST, RESNET18, SIGLIP2_IMAGE, SIGLIP_IMAGE, STAGES
 from puelvis.encoders.resnet import MEAN, SPREAD, Int8Resnet
 from puelvis.encoders.siglip2 import CALIBRATION, ImageTower
-from puelvis.encoders.torch_networks import Dinov2, Siglip, fastest_type
-from puelvis.encoders.weights import DINOV2_SMALL, RESNET18, SIGLIP2_IMAGE, SIGLIP_IMAGE
+from puelvis.encoders.torch_encoders import Dinov2, Siglip, fastest_type
 from puelvis.io.images import open_image
 
 Encode = Callable[[Image.Image], np.ndarray]

@@ -22,7 +22,7 @@ from people import held_out, mainly_a_person
 from shown_order import Authorship
 
 import puelvis
-from puelvis.compat.stages import upgrade_stages
+from puelvis.compat.saved_models import upgrade_stages
 
 LARGEST_PLACE, DRAWS = 8, 2000
 PERSONAL = (0, 0.25, 0.5, 0.75, 1)

@@ -19,7 +19,7 @@ import pandas as pd
 import puelvis
 from puelvis.data.triads import NO_USER
 from puelvis.encoders.words import knows_words
-from puelvis.geometry.direction import learn
+from puelvis.geometry.projection import learn
 
 SAVED, EXAMPLES, PAGE, USERS = 3, 12, 20, 100
 ABSENT = ("sushi", "steak", "noodles", "soup", "lobster", "a car")

@@ -18,7 +18,7 @@ from pu_arms import METHODS, Arm, arguments
 
 import puelvis
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 from puelvis.sampling import sampler_class
 from puelvis.studies.premise import Simulation, read_ratings, simulate
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from puelvis.evaluation import paired
 from puelvis.evaluation.paired import Estimate, Side
-from puelvis.io.text_table import Table
+from puelvis.io.output import Table
 from puelvis.report.summaries import interval, number
 
 Runs = dict[str, tuple[list[pd.DataFrame], dict]]

@@ -16,7 +16,7 @@ import puelvis
 from puelvis.core.settings import Protocol
 from puelvis.data.split import make_split
 from puelvis.evaluation import paired
-from puelvis.io.text_table import Table
+from puelvis.io.output import Table
 
 NEW, PAIRS = 0.02, 3000
 

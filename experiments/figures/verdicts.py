@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from puelvis.evaluation import paired
-from puelvis.io.text_table import Table
+from puelvis.io.output import Table
 
 USERS, SEEDS, GAINS = (3, 10, 30, 100, 1000), (2, 3, 5), (0.05, 0.1)
 BATCH = 50

@@ -3,14 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from puelvis.core.version import __version__ as __version__
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
-    from puelvis.api.comparison import benchmark as benchmark
-    from puelvis.api.comparison import check_samplers as check_samplers
-    from puelvis.api.comparison import compare as compare
-    from puelvis.api.covers import Covers as Covers
-    from puelvis.api.covers import covers as covers
+    from puelvis.api.datasets import embed as embed
     from puelvis.api.datasets import import_ as import_
     from puelvis.api.datasets import info as info
     from puelvis.api.datasets import negatives as negatives
@@ -22,19 +18,23 @@ if TYPE_CHECKING:
     from puelvis.api.edit import remove_photo as remove_photo
     from puelvis.api.edit import topic as topic
     from puelvis.api.edit import update as update
-    from puelvis.api.embedding import embed as embed
     from puelvis.api.explain import explain as explain
+    from puelvis.api.explain import serve as serve
     from puelvis.api.explain import why as why
-    from puelvis.api.export import export as export
     from puelvis.api.feedback import evaluate as evaluate
     from puelvis.api.feedback import learn as learn
-    from puelvis.api.inspect import diff as diff
-    from puelvis.api.inspect import gallery as gallery
     from puelvis.api.lightning import RankingModule as RankingModule
-    from puelvis.api.search import tune as tune
-    from puelvis.api.serving import serve as serve
+    from puelvis.api.pages import Covers as Covers
+    from puelvis.api.pages import covers as covers
+    from puelvis.api.pages import diff as diff
+    from puelvis.api.pages import export as export
+    from puelvis.api.pages import gallery as gallery
+    from puelvis.api.studies import benchmark as benchmark
+    from puelvis.api.studies import check_samplers as check_samplers
+    from puelvis.api.studies import compare as compare
+    from puelvis.api.studies import tune as tune
+    from puelvis.api.studies import ui as ui
     from puelvis.api.training import train as train
-    from puelvis.api.ui import ui as ui
     from puelvis.core.errors import InputError as InputError
     from puelvis.data.dataset import Dataset as Dataset
     from puelvis.models.base import Scorer as Scorer
@@ -50,23 +50,17 @@ if TYPE_CHECKING:
     from puelvis.studies.compare import Comparison as Comparison
     from puelvis.studies.findings import SearchResult as SearchResult
     from puelvis.training.datamodule import PhotoDataModule as PhotoDataModule
-    from puelvis.training.result import Result as Result
+    from puelvis.training.job import Result as Result
 
 # Loaded on first use: most of them import torch, which the command line's help must not wait for.
 _NAMES = {
-    "api.comparison": "benchmark check_samplers compare",
-    "api.covers": "covers Covers",
-    "api.datasets": "import_ info negatives synth",
+    "api.studies": "benchmark check_samplers compare tune ui",
+    "api.pages": "covers Covers diff export gallery",
+    "api.datasets": "embed import_ info negatives synth",
     "api.edit": "avoid forget_user pin promote remove_photo topic update",
-    "api.embedding": "embed",
-    "api.explain": "explain why",
-    "api.export": "export",
+    "api.explain": "explain serve why",
     "api.feedback": "evaluate learn",
-    "api.inspect": "diff gallery",
-    "api.search": "tune",
-    "api.serving": "serve",
     "api.training": "train",
-    "api.ui": "ui",
     "core.errors": "InputError",
     "data.dataset": "Dataset",
     "site.pages.diff": "Diff",
@@ -82,7 +76,7 @@ _NAMES = {
     "studies.search": "SearchResult",
     "training.datamodule": "PhotoDataModule",
     "api.lightning": "RankingModule",
-    "training.result": "Result",
+    "training.job": "Result",
 }
 MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(MODULE_OF)

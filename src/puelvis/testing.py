@@ -21,8 +21,8 @@ from puelvis.evaluation.cases import Cases
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.losses import make_loss
 from puelvis.sampling.batchers import Pools
+from puelvis.site.edits.trained import assemble
 from puelvis.site.explainer import Explainer
-from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.module import ScorerModule
 from puelvis.training.resolve import resolve
@@ -104,9 +104,7 @@ class ScorerContract(_Contract):
         """It fails where something fitted is neither a parameter nor a buffer."""
         table, vectors = self._data()
         module = self._fit(table, vectors)
-        scorer, data = module.scorer, module.data
-        encoded = encode_all(scorer, data.dataset.features)
-        explainer = Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
+        explainer = Explainer(assemble(module.fitted(), module.data.dataset))
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             explainer.save(folder)
             loaded = Explainer.load(folder).score("3", vectors[:9])

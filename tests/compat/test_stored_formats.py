@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from puelvis import Explainer, InputError, RankingModule
+from puelvis.data.cities import Negatives
 from puelvis.data.folder import load_dataset
-from puelvis.data.negatives import Negatives
 from puelvis.data.quality import read_quality
 from puelvis.encoders.stored import Shards
 from puelvis.tracking.store import Store

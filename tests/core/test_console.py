@@ -7,15 +7,15 @@ import threading
 
 import pytest
 
-from puelvis.core import repeat
-from puelvis.core.signals import check_interrupted, raise_on_signals, stopping_is_normal
+from puelvis.core import threads
+from puelvis.core.console import check_interrupted, raise_on_signals, stopping_is_normal
 
 FULL_DISK = """
 import resource, signal, sys
 from pathlib import Path
 import pandas as pd
 from puelvis.core.console import guarded
-from puelvis.io.export import write_table
+from puelvis.io.output import write_table
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 for rows, name in [(1, "x.xlsx"), (2000, "x.xlsx"), (2000, "x.csv"), (2000, "x.parquet")]:
@@ -40,7 +40,7 @@ def test_a_signal_is_a_servers_normal_end():
 
 
 def test_a_repeated_step_outlives_its_errors(monkeypatch, caplog):
-    monkeypatch.setattr(repeat, "_AFTER_A_FAILURE", 0.01)
+    monkeypatch.setattr(threads, "_AFTER_A_FAILURE", 0.01)
     failures, done = [OSError("The disk is full")] * 3, threading.Event()
 
     def step():
@@ -49,6 +49,6 @@ def test_a_repeated_step_outlives_its_errors(monkeypatch, caplog):
         done.set()
         return True
 
-    with repeat.repeated(step, 0.01):
+    with threads.repeated(step, 0.01):
         assert done.wait(30)
     assert caplog.text.count("The disk is full") == 1

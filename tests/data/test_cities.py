@@ -14,7 +14,7 @@ from puelvis import InputError
 from puelvis.data.cities import ENCODER, city_name
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import import_city, is_dataset, wanted_encoder
-from puelvis.io.unpickle import unpickle
+from puelvis.data.tripadvisor import unpickle
 
 COLUMNS = ["id_user", "id_restaurant", "id_img"]
 

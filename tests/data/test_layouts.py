@@ -12,7 +12,7 @@ import pytest
 from puelvis import Dataset, InputError, info
 from puelvis.data.features import write_features
 from puelvis.data.triads import keep_photo_path, read_triads, require_table
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 
 
 def touch(*names):

@@ -22,7 +22,7 @@ from puelvis.encoders import embed, names
 from puelvis.encoders.encoder import Encoder
 from puelvis.encoders.options import Downloading, Embedding
 from puelvis.io.images import open_image
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 
 SMALL = ("--encoder", "small")
 

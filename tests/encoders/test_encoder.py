@@ -17,10 +17,9 @@ from servers import client_of
 from puelvis import InputError, embed
 from puelvis.data.folder import load_dataset
 from puelvis.encoders.encoder import encode_photos, load_encoder
-from puelvis.encoders.names import ACCURATE, FAST, PLAIN_RESNET, STAGES, default_encoder
+from puelvis.encoders.names import ACCURATE, FAST, PLAIN_RESNET, RESNET18, STAGES, default_encoder
 from puelvis.encoders.resnet import MEAN, SPREAD
-from puelvis.encoders.torch_networks import FloatResnet
-from puelvis.encoders.weights import RESNET18
+from puelvis.encoders.torch_encoders import FloatResnet
 from puelvis.io.images import open_image
 
 pytestmark = pytest.mark.encoder

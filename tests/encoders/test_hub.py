@@ -14,11 +14,9 @@ from huggingface_hub import constants
 from photo_host import picture
 from safetensors.numpy import save
 
-from puelvis.encoders import weights as hub
-from puelvis.encoders.names import FAST, SIGLIP2
-from puelvis.encoders.weights import RESNET18, WeightsUnavailable, check_reachable
-from puelvis.site.serving import waiting
-from puelvis.site.serving.waiting import await_weights
+from puelvis.encoders import encoder, names
+from puelvis.encoders.encoder import await_weights
+from puelvis.encoders.names import FAST, RESNET18, SIGLIP2, WeightsUnavailable, check_reachable
 
 BODY = np.random.default_rng(0).bytes(300_000)
 
@@ -34,7 +32,7 @@ def stand_in(monkeypatch, tmp_path):
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(waiting, "_fetches", {})
+    monkeypatch.setattr(encoder, "_fetches", {})
     with ExitStack() as stack:
         yield start
 
@@ -49,7 +47,7 @@ def test_a_failing_hub_gives_a_message_and_a_later_try_succeeds(cli, stand_in, m
     Path("triads.csv").write_text("user,item,photo\nu,i,a.png\n")
     picture().save("a.png")
     with monkeypatch.context() as impatient:
-        impatient.setattr(hub, "PATIENCE", 0.3)
+        impatient.setattr(names, "PATIENCE", 0.3)
         assert cli("embed", ".").refused("siglip2", "model hub", "--weights", "--encoder fast")
     host.manner = "works"
     assert RESNET18.download().read_bytes() == BODY
@@ -67,7 +65,7 @@ def test_a_hub_that_is_down_or_switched_off_is_named(stand_in, monkeypatch):
         offline.setattr(constants, "HF_HUB_OFFLINE", True)
         with pytest.raises(WeightsUnavailable, match=r"(?i)offline"):
             fetch()
-    monkeypatch.setattr(hub, "PATIENCE", 0.3)
+    monkeypatch.setattr(names, "PATIENCE", 0.3)
     host.manner = "hangs"
     with pytest.raises(WeightsUnavailable, match="timed out"):
         check_reachable("org/name")
@@ -87,7 +85,7 @@ def test_a_damaged_file_is_fetched_again_and_never_deleted(stand_in):
     assert RESNET18.cached().read_bytes() == BODY
     tensors = {"weight": np.ones(3, np.float32)}
     host.manner, host.body = "works", save(tensors)
-    assert replace(RESNET18, checksum=hub._checksum(tensors)).load().keys() == {"weight"}
+    assert replace(RESNET18, checksum=names._checksum(tensors)).load().keys() == {"weight"}
 
 
 @pytest.mark.parametrize(("disabled", "sent"), [(False, {None, "Bearer mine"}), (True, {None})])
@@ -123,10 +121,10 @@ def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
 @pytest.mark.slow
 def test_a_hanging_download_does_not_keep_a_process_alive(tmp_path):
     code = (
-        "from puelvis.encoders import weights as hub, names\n"
+        "from puelvis.encoders import names\n"
         "from puelvis.site.serving import waiting\n"
-        "hub.PATIENCE = 3600\n"
-        "waiting.await_weights(names.FAST, seconds=1)"
+        "names.PATIENCE = 3600\n"
+        "encoder.await_weights(names.FAST, seconds=1)"
     )
     with hub_host("hangs") as host:
         environment = os.environ | {"HF_ENDPOINT": host.url, "HF_HUB_CACHE": str(tmp_path)}

@@ -11,9 +11,8 @@ from photo_host import picture
 import puelvis
 from puelvis import InputError
 from puelvis.encoders.attributes import photo_attributes
-from puelvis.encoders.names import FAST, SIGLIP, STAGES
+from puelvis.encoders.names import FAST, SIGLIP, SIGLIP_IMAGE, STAGES, WeightsUnavailable
 from puelvis.encoders.torch_encoders import SiglipEncoder
-from puelvis.encoders.weights import SIGLIP_IMAGE, WeightsUnavailable
 from puelvis.encoders.words import TOKENIZER, encode_words, knows_words
 
 TEXTS = ["a photo of a Pizza!", "", "crème brûlée,  寿司 🍣", "soup and " * 60]

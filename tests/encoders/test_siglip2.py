@@ -13,9 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 import puelvis
 from puelvis.encoders.attributes import photo_attributes
 from puelvis.encoders.encoder import Siglip2Encoder, shared_encoder
-from puelvis.encoders.names import SIGLIP2
+from puelvis.encoders.names import SIGLIP2, SIGLIP2_IMAGE, WeightsUnavailable
 from puelvis.encoders.siglip2 import POSITIONS, ImageTower
-from puelvis.encoders.weights import SIGLIP2_IMAGE, WeightsUnavailable
 from puelvis.encoders.words import TOKENIZER, encode_words
 
 pytestmark = pytest.mark.encoder

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchmetrics.functional import retrieval
 
-from puelvis.evaluation import expected
+from puelvis.evaluation import ranking
 from puelvis.evaluation.cases import rank_cases, squared_errors
-from puelvis.evaluation.metrics import summarise
+from puelvis.evaluation.ranking import summarise
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.report.paper import average_improvement, table3
 
@@ -54,7 +54,7 @@ def test_a_constant_scorer_gets_exactly_chance():
     found = summarise(cases)
     assert (found["auc"], found["mse"], found["rmse"]) == pytest.approx((0.5, 0.25, 0.5))
     assert found["recall_at_3"] == pytest.approx((3 / cases["candidates"]).mean())
-    chance, _ = expected.ndcg_by_chance(cases["candidates"].to_numpy(), np.arange(len(cases)))
+    chance, _ = ranking.ndcg_by_chance(cases["candidates"].to_numpy(), np.arange(len(cases)))
     assert found["ndcg_at_10"] == pytest.approx(chance)
 
 
@@ -81,7 +81,7 @@ def test_worked_example_of_auc_and_the_roc_curve():
     relevant = np.array([1, 2, 3, 5, 6, 7, 11])
     cases = ranked_cases(relevant - 1 - np.arange(7), 15 - 7 + 1, user="u")
     assert summarise(cases, "user")["auc"] == pytest.approx(7 / 8)
-    false_rate, true_rate = expected.roc(cases, "user", points=4001)
+    false_rate, true_rate = ranking.roc(cases, "user", points=4001)
     assert np.trapezoid(true_rate, false_rate) == pytest.approx(7 / 8, abs=1e-3)
 
 

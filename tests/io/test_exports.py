@@ -16,11 +16,9 @@ from puelvis import Dataset, InputError
 from puelvis.data.triads import read_triads
 from puelvis.io import formats, tables
 from puelvis.io.dates import parse_dates
-from puelvis.io.headers import VISITOR
 from puelvis.io.ids import IDS, match_id
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import find_table, read_table
-from puelvis.io.values import as_list
+from puelvis.io.tables import VISITOR, TableOptions, find_table, read_table
+from puelvis.io.values import split_list
 
 USER = uuid.UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
 BIG = 2**60 + 1
@@ -222,7 +220,7 @@ def test_lists_survive_every_format():
     table.to_json("t.jsonl", orient="records", lines=True)
     for source in (table, *map(Path, ["t.parquet", "t.csv", "t.jsonl"])):
         liked = read_table(source, ["item"], ["liked"], TableOptions())["liked"]
-        assert list(map(as_list, liked)) == [["a,1", "é"], []]
+        assert list(map(split_list, liked)) == [["a,1", "é"], []]
 
 
 def test_a_table_of_one_column():

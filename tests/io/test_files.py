@@ -13,10 +13,10 @@ from puelvis.io.files import (
     home,
     new_folder,
     read_json,
+    read_toml,
     write_json,
     write_text,
 )
-from puelvis.io.text import read_toml
 
 
 def listing(folder="."):

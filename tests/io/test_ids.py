@@ -9,7 +9,7 @@ import pytest
 from puelvis import InputError
 from puelvis.data.triads import read_triads
 from puelvis.io.ids import match_id, match_ids
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 
 SAVERS = {
     "csv": lambda table, path: table.to_csv(path, index=False),

@@ -9,7 +9,7 @@ from photo_host import picture, saved
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from puelvis.io import images
-from puelvis.io.images import UnreadablePhoto, open_image, render
+from puelvis.io.images import UnreadablePhoto, open_image, render_photo
 
 SECRET = b"SERIAL-4711"
 SIZES = [{}, {"width": 40}, {"width": 30, "height": 30}, {"box": (0, 0, 0.5, 0.5)}]
@@ -21,7 +21,7 @@ GREEN = (90, 160, 70)
 
 
 def shown(source, **size):
-    return Image.open(io.BytesIO(render(source, **size)[0]))
+    return Image.open(io.BytesIO(render_photo(source, **size)[0]))
 
 
 def distance(first, second):
@@ -49,7 +49,7 @@ def test_no_metadata_leaves(kind, orientation):
     data = with_secrets(kind, orientation)
     assert SECRET in data
     for size in SIZES:
-        file, media_type = render(data, **size)
+        file, media_type = render_photo(data, **size)
         image = Image.open(io.BytesIO(file))
         assert (SECRET in file, dict(image.getexif())) == (False, {})
         assert not {"exif", "xmp", "comment", "icc_profile"} & set(image.info)
@@ -140,15 +140,15 @@ def test_a_jpeg_may_lack_its_end_but_no_pixels(progressive, at_least):
         with pytest.raises(UnreadablePhoto, match="damaged"):
             open_image(data[:-lost], at_least)
         with pytest.raises(UnreadablePhoto, match="damaged"):
-            render(data[:-lost])
+            render_photo(data[:-lost])
 
 
 def test_what_follows_a_jpeg_without_an_end_stays_behind():
     data = saved(picture(), "JPEG")
     trailed = data[:-2] + SECRET * 3 + saved(picture(1), "JPEG")
     with pytest.raises(UnreadablePhoto, match="damaged"):
-        render(trailed)
-    assert SECRET not in render(data[:-2] + SECRET * 3)[0]
+        render_photo(trailed)
+    assert SECRET not in render_photo(data[:-2] + SECRET * 3)[0]
 
 
 @pytest.mark.parametrize("at_least", [None, 30])
@@ -187,7 +187,7 @@ def test_an_hdr_avif_keeps_its_colours(code, curve):
 
 
 def test_a_size_may_come_as_webp():
-    data, kind = render(with_secrets("JPEG", 1), 30, 20, webp=True)
+    data, kind = render_photo(with_secrets("JPEG", 1), 30, 20, webp=True)
     assert (kind, Image.open(io.BytesIO(data)).size) == ("image/webp", (30, 20))
     assert SECRET not in data
 

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from puelvis import Dataset, InputError
 from puelvis.data.triads import read_triads
-from puelvis.io.export import write_table
+from puelvis.io.files import COMPRESSIONS, read_text
 from puelvis.io.ids import IDS, match_ids
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import read_other_columns, read_table
-from puelvis.io.text import COMPRESSIONS, read_text
+from puelvis.io.output import write_table
+from puelvis.io.tables import TableOptions, read_other_columns, read_table
 
 ROWS = [["007", "Café Ñ", "a/1.jpg"], ["7", "NA", "a/2.jpg"], ["NA", "null", "a/3.jpg"]]
 CLEAN = "user,item,photo\n" + "".join(",".join(row) + "\n" for row in ROWS)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from puelvis import Dataset, InputError
-from puelvis.io.values import as_list, equals, numbers, truth
+from puelvis.io.values import equals, numbers, split_list, truth
 
 
 def column(*cells, delimiter=",", **options):
@@ -103,12 +103,12 @@ def test_other_values_stay_apart():
     ],
 )
 def test_a_list_in_a_cell(cell):
-    assert as_list(cell) == ["a b", "c"]
+    assert split_list(cell) == ["a b", "c"]
 
 
 def test_lists_of_other_kinds():
     urls = ["https://h.example/w_3,h_2/a.jpg", "https://h.example/b.jpg"]
-    assert [as_list(mark.join(urls)) for mark in (",", " | ", " ")] == [urls] * 3
-    assert [as_list(cell) for cell in ("", "[]", "{}", "NULL")] == [[]] * 4
-    assert as_list('[{"item": "a", "weight": 2}]') == [{"item": "a", "weight": 2}]
-    assert as_list("{007,8}") == ["007", "8"]
+    assert [split_list(mark.join(urls)) for mark in (",", " | ", " ")] == [urls] * 3
+    assert [split_list(cell) for cell in ("", "[]", "{}", "NULL")] == [[]] * 4
+    assert split_list('[{"item": "a", "weight": 2}]') == [{"item": "a", "weight": 2}]
+    assert split_list("{007,8}") == ["007", "8"]

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.metrics import summarise
+from puelvis.evaluation.ranking import summarise
 from puelvis.models import MODELS, kernels, losses, model_class
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.elvis import Elvis

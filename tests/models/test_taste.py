@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from puelvis import Dataset, Users
 from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.metrics import summarise
+from puelvis.evaluation.ranking import summarise
 from puelvis.geometry import style
 from puelvis.geometry.style import Stages, style_vectors
 from puelvis.geometry.vectors import sample_by_user

@@ -19,14 +19,13 @@ from puelvis import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
 from puelvis.evaluation import paired
-from puelvis.evaluation.metrics import summarise
 from puelvis.evaluation.paired import Estimate
-from puelvis.io.text_table import Table
+from puelvis.evaluation.ranking import summarise
+from puelvis.io.output import Table
 from puelvis.report import figures
-from puelvis.report.charts import style
-from puelvis.report.folder import check_folder
+from puelvis.report.figures import style
 from puelvis.report.paper import curves_table, published_for
-from puelvis.report.report import Benchmark
+from puelvis.report.report import Benchmark, check_folder
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
 from puelvis.report.summaries import interval, number
 

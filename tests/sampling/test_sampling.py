@@ -12,7 +12,7 @@ from puelvis import PU, Dataset, PhotoDataModule, Sampler
 from puelvis.core.arrays import Groups, unit
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.split import make_split
-from puelvis.io.unpickle import unpickle
+from puelvis.data.tripadvisor import unpickle
 from puelvis.sampling import SAMPLERS
 from puelvis.sampling.batchers import BATCHERS, BlockedBatcher, PaperBatcher
 from puelvis.sampling.calibrated import Prototypes

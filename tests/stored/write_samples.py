@@ -21,9 +21,9 @@ from builders import random_triads, random_vectors
 from puelvis import Explainer, PhotoDataModule, RankingModule
 from puelvis.cli import main as cli
 from puelvis.core.arrays import Groups
+from puelvis.data.cities import Negatives
 from puelvis.data.features import write_features
 from puelvis.data.folder import load_dataset, write_triads
-from puelvis.data.negatives import Negatives
 from puelvis.data.quality import Quality, quality_table, write_quality
 from puelvis.encoders.stored import Shards
 from puelvis.models import MODELS

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from puelvis import InputError, Sampler, check_samplers
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 from puelvis.studies.premise import read_ratings, simulate
 
 PHOTOS, PEOPLE, KINDS = 40, 24, 4

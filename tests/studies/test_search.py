@@ -13,13 +13,14 @@ from scipy.stats import kstest
 
 import puelvis
 from puelvis import InputError
-from puelvis.api.search import tune
+from puelvis.api.studies import tune
+from puelvis.core.console import Progress
 from puelvis.core.settings import Settings
 from puelvis.evaluation import paired
-from puelvis.evaluation.expected import BY_CHANCE
+from puelvis.evaluation.ranking import BY_CHANCE
 from puelvis.models.losses import loss_class
-from puelvis.studies.queue import SharedStudies, Studies, WorkQueue
-from puelvis.studies.search import PAPER_GRID, PRUNERS, pruning_observer
+from puelvis.studies.queue import Backend, Studies, WorkQueue
+from puelvis.studies.search import PAPER_GRID, PRUNERS, Pruning
 from puelvis.studies.space import CellSampler, Space, cell_of, read_space
 from puelvis.training import callbacks
 
@@ -127,7 +128,7 @@ def test_a_second_worker_draws_other_cells_and_an_interrupted_one_is_done_again(
 def test_a_failed_cell_keeps_its_traceback_and_is_left_for_the_next_command(tmp_path, monkeypatch):
     (tmp_path / "p 100%").mkdir()
     monkeypatch.chdir("p 100%")
-    cells, counted = [{"n": n} for n in range(4)], []
+    cells, progress = [{"n": n} for n in range(4)], Progress("Cells", 4)
 
     def do(trial):
         cell = cell_of(trial)
@@ -135,13 +136,13 @@ def test_a_failed_cell_keeps_its_traceback_and_is_left_for_the_next_command(tmp_
             raise InputError("bad")
         return float("nan") if cell["n"] == 2 else 1 / cell["n"]
 
-    queue = WorkQueue("study", SharedStudies())
-    assert queue.work(cells, do, on_settled=counted.append)
-    assert sum(counted) == 4
+    queue = WorkQueue("study", Backend().studies())
+    assert queue.work(cells, do, progress)
+    assert progress.done == 4
     assert 'else 1 / cell["n"]' in queue.error(cells[0])
     assert queue.error(cells[0]).endswith("ZeroDivisionError: division by zero")
     assert list(map(queue.error, cells[1:])) == [None, "The result is not a number.", "bad"]
-    WorkQueue("study", SharedStudies()).work(cells[:1], lambda trial: 0.5)
+    WorkQueue("study", Backend().studies()).work(cells[:1], lambda trial: 0.5)
     assert queue.values() == [(cells[1], 1), (cells[0], 0.5)]
     assert [path.name for path in tmp_path.iterdir()] == ["p 100%"]
 
@@ -298,10 +299,10 @@ def test_a_report_passes_one_rung_at_most(pruner, plateau_ends):
     passed = set()
     for number in range(12):  # Each trial is the best so far, so none is pruned.
         trial = study.ask()
-        observe = pruning_observer(trial, pruner, "ndcg_at_10", 30)
-        for epoch in range(1, 31):
+        pruning = Pruning(trial, pruner, "ndcg_at_10")
+        for epoch in range(max(plateau_ends, 10), 30):
             before = len(study.trials[-1].system_attrs)
-            observe(callbacks.Epoch(epoch, {"ndcg_at_10": number}, epoch >= plateau_ends))
+            pruning.report(number, epoch, thirds=epoch // 10)
             assert len(study.trials[-1].system_attrs) - before <= 1
         study.tell(trial, number)
         passed.add(len(study.trials[-1].system_attrs))

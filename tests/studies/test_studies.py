@@ -46,7 +46,7 @@ def toys():
 
 
 def last_count(text):
-    return re.findall(r"Runs: (\d+)/(\d+)", text)[-1]
+    return re.findall(r"Runs on .*: (\d+)/(\d+)", text)[-1]
 
 
 def test_the_benchmark_reports_skips_and_survives_bad_cities(cli, store, toys):
@@ -57,7 +57,7 @@ def test_the_benchmark_reports_skips_and_survives_bad_cities(cli, store, toys):
     Path("data/link").symlink_to("nowhere")
     ran = cli("benchmark", *QUICK)
     assert ran.refused("gaps in broken, raw")
-    assert last_count(ran.err) == ("12", "12")
+    assert last_count(ran.err) == ("3", "3")
     results = pd.read_csv("reports/results.csv")
     assert results.dropna(subset="error")["city"].tolist() == ["broken", "raw"]
     results = results[results["error"].isna()].assign(error=np.nan)

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from runs import toy  # noqa: F401
 
 from puelvis import Explainer
-from puelvis.core import signals
+from puelvis.core import console
 from puelvis.core.settings import Protocol
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import make_split
@@ -112,7 +112,7 @@ def test_a_signal_during_a_write_to_the_store_waits_for_its_end(cli, store, toy,
         signal.raise_signal(signal.SIGINT)
         ended.append(write(*arguments))
 
-    monkeypatch.setattr(signals, "_received", [])
+    monkeypatch.setattr(console, "_received", [])
     monkeypatch.setattr(MlflowClient, "log_inputs", interrupted_write)
     assert cli("train", toy, *QUICK).status == 130
     assert (len(ended), [run.info.status for run in store.find(None)]) == (1, ["KILLED"])

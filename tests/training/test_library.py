@@ -137,8 +137,7 @@ def test_a_model_without_weights_fits_and_tests_too():
 def test_a_model_that_is_saved_in_float16_is_tested_in_it(monkeypatch):
     whole = train(model="elvis")
     assert whole.model.encoded.dtype == np.float32
-    for home in ("site.model.catalogue", "training.resources"):
-        monkeypatch.setattr(f"puelvis.{home}.HALVED_FROM", 100)
+    monkeypatch.setattr("puelvis.training.resources.HALVED_FROM", 100)
     halved = train(model="elvis")
     assert halved.model.encoded.dtype == np.float16
     assert np.array_equal(halved.model.encoded, whole.model.encoded.astype(np.float16))

@@ -13,7 +13,7 @@ from runs import TOY, train
 from torch.optim.swa_utils import get_ema_avg_fn
 
 from puelvis import InputError, PhotoDataModule, RankingModule
-from puelvis.core import devices
+from puelvis.models import kernels
 from puelvis.training.optimiser import clip_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -153,7 +153,7 @@ def test_a_precision_that_cannot_work_names_one_that_does():
 
 @pytest.mark.parametrize("seconds", [0.5, 9])
 def test_bf16_is_warned_of_where_it_is_slower(seconds, monkeypatch, caplog):
-    monkeypatch.setattr(devices, "_product_seconds", {"bfloat16": seconds, "float32": 1}.get)
+    monkeypatch.setattr(kernels, "_product_seconds", {"bfloat16": seconds, "float32": 1}.get)
     result = train(model="elvis", preset="paper", precision="bf16-mixed")
     assert ("is slower here" in caplog.text) == (seconds > 1)
     assert "precision bf16-mixed (published: 32-true)" in result.job.tags["departures_from_paper"]

@@ -4,12 +4,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import pytorch_lightning as pl
 import torch
 from builders import dataset_of, random_triads, trained, triads
 
 from puelvis import InputError
-from puelvis.core.devices import device_for
-from puelvis.core.settings import Hardware, Protocol, Settings
+from puelvis.core.settings import Hardware, Protocol, Settings, device_for
 from puelvis.training import callbacks
 from puelvis.training import run as fitting
 from puelvis.training.checkpoint import Checkpoint
@@ -90,12 +90,14 @@ class Stop(Exception):
     pass
 
 
-def stop_after(number):
-    def observer(epoch):
-        if epoch.number == number:
-            raise Stop
+class Watch(pl.Callback):
+    def __init__(self, stop_after=None):
+        self.seen, self.stop_after = [], stop_after
 
-    return observer
+    def on_train_epoch_end(self, trainer, module):
+        self.seen.append(trainer.current_epoch + 1)
+        if self.seen[-1] == self.stop_after:
+            raise Stop
 
 
 @pytest.mark.parametrize(
@@ -110,12 +112,9 @@ def stop_after(number):
 def test_a_resumed_phase_ends_exactly_like_an_unbroken_one(asked, tmp_path):
     whole, state = fit(5, asked=asked)
     with pytest.raises(Stop):
-        fit(5, asked=asked, folder=tmp_path, observer=stop_after(2))
-    seen = []
-    resumed, resumed_state = fit(
-        5, asked=asked, folder=tmp_path, observer=lambda epoch: seen.append(epoch.number)
-    )
-    assert seen == [3, 4, 5]
+        fit(5, asked=asked, folder=tmp_path, callbacks=[Watch(stop_after=2)])
+    resumed, resumed_state = fit(5, asked=asked, folder=tmp_path, callbacks=[watch := Watch()])
+    assert watch.seen == [3, 4, 5]
     assert resumed_state == state
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
 

@@ -13,12 +13,10 @@ from typing import Any, ParamSpec, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from puelvis.core.config import Config, flatten_keywords
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.core.plugins import KINDS
-from puelvis.core.settings import Protocol, Settings
-from puelvis.io.files import as_path
-from puelvis.io.text import read_toml
+from puelvis.core.settings import Config, Protocol, Settings, flatten_keywords
+from puelvis.io.files import as_path, read_toml
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,7 +29,6 @@ class Flag:
     name: str | None = None
     """Its spelling, such as "--soft/--hard". A positional parameter with a name becomes a flag."""
     default: Any = None
-    envvar: str | None = None
     is_list: bool = False
     """It takes several values, although its annotation does not show that."""
 

@@ -1,21 +1,23 @@
-"""`puelvis.info`, `synth`, `import_` and `negatives`: making and describing datasets."""
+"""`info`, `synth`, `import_`, `negatives` and `embed`: making and describing datasets."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from puelvis.api.command import with_options
-from puelvis.api.inputs import as_dataset
-from puelvis.core.config import sort_keywords
+from puelvis.core.console import Summary
 from puelvis.core.errors import InputError
-from puelvis.core.results import Summary
-from puelvis.core.settings import Protocol, Settings
+from puelvis.core.settings import Protocol, Settings, sort_keywords
 from puelvis.data.dataset import Dataset
-from puelvis.data.folder import dataset_files, import_city
+from puelvis.data.folder import dataset_files, import_city, load_dataset
 from puelvis.data.split import count_leaks, describe, make_split
 from puelvis.data.synthetic import synthesise
+from puelvis.encoders.options import Downloading, Embedding
 from puelvis.io.files import as_path, check_ours, check_output
 from puelvis.io.formats import SUFFIXES
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
+
+if TYPE_CHECKING:
+    from puelvis.encoders.embed import Embedded
 
 
 @with_options(Protocol, TableOptions)
@@ -27,7 +29,7 @@ def info(dataset: Dataset | str | Path, **options: Any) -> dict[str, Any]:
         **options: Any flag of `puelvis info`, such as `holdout="latest"` or `user_column="member"`.
     """
     protocol, table_options = sort_keywords(options, Protocol, TableOptions)
-    data = as_dataset(dataset, table_options)
+    data = load_dataset(dataset, table_options)
     split = make_split(data, protocol)
     about = {
         "identical_vectors": count_leaks(data, split),
@@ -94,7 +96,26 @@ def negatives(dataset: Dataset | str | Path, *, out: str | Path, **options: Any)
     if out.name.lower().endswith(SUFFIXES) and out.suffix.lower() != ".csv":
         raise InputError(f"{out} would hold plain CSV. End its name in .csv.")
     check_ours(out, r"\A(user,item,photo,negative|\Z)", "table of negatives")
-    data = as_dataset(dataset, table_options)
+    data = load_dataset(dataset, table_options)
     if not data.has_users:
         raise InputError(f"{data.name} has no users, and negatives are drawn for each user.")
     return {"synthetic": data.synthetic, **export_negatives(data, settings, protocol, out)}
+
+
+@with_options(Embedding, TableOptions, Downloading)
+def embed(dataset: str | Path, **options: Any) -> "Embedded":
+    """Compute the vectors of new and replaced photos, and note which photos are flawed.
+
+    They are written beside the table. A run that was cut off goes on where it stopped. Photos that
+    cannot be read are left out, and named in the result.
+
+    Args:
+        dataset: A folder with a table of user, item and photo, or that table. A photo is a URL,
+            or a path that starts from the folder.
+        **options: Any flag of `puelvis embed`, such as `encoder="fast"`, `sample_users=100` or
+            `photo_column="url"`.
+    """
+    from puelvis.encoders.embed import embed_dataset
+
+    configs = sort_keywords(options, Embedding, TableOptions, Downloading)
+    return embed_dataset(as_path(dataset), *configs)

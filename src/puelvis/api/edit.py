@@ -5,29 +5,28 @@ from os import PathLike
 from typing import Annotated, Any
 
 from puelvis.api.command import Flag, with_options
-from puelvis.api.inputs import as_dataset
-from puelvis.core.config import sort_keywords
+from puelvis.core.console import Summary, as_lines
 from puelvis.core.errors import InputError, log, some
-from puelvis.core.results import Summary, as_lines
+from puelvis.core.settings import as_list, sort_keywords
 from puelvis.data.dataset import Dataset
-from puelvis.io.files import as_path, optional_path
+from puelvis.data.folder import load_dataset
+from puelvis.io.files import StrPath, as_path, optional_path
 from puelvis.io.ids import as_text
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 from puelvis.site.edits import decisions
 from puelvis.site.edits import update as updating
 from puelvis.site.edits.sources import Model, is_registered, load_model
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy
 from puelvis.site.moderation.apply import check_rules, verdicts
 
 Ids = str | int | PathLike[str] | Iterable[str | int | PathLike[str]]
 """One id, or several."""
-Place = str | PathLike[str]
 
 
 @with_options(TableOptions, Policy)
 def update(
     model: Model,
-    dataset: Dataset | Place,
+    dataset: Dataset | StrPath,
     *,
     restore: bool = False,
     sync: bool = False,
@@ -50,7 +49,7 @@ def update(
         and are `hidden`; `new_hidden_by`, a count for each cause; and any version `registered`.
     """
     table_options, policy = sort_keywords(options, TableOptions, Policy)
-    data = as_dataset(dataset, table_options)
+    data = load_dataset(dataset, table_options)
     done = updating.update(model, data, policy, restore=restore, sync=sync, max_removed=max_removed)
     lines = [as_lines({name: value for name, value in done.items() if name != "new_hidden_by"})]
     for cause, count in done["new_hidden_by"].items():
@@ -77,7 +76,7 @@ def remove_photo(model: Model, photos: Ids, *, undo: bool = False) -> dict[str, 
 
 
 def forget_user(
-    model: Model, users: Ids, *, undo: bool = False, log: Place | None = None
+    model: Model, users: Ids, *, undo: bool = False, log: StrPath | None = None
 ) -> dict[str, int]:
     """Erase users' ids, photos, vectors, feedback and logged clicks, and keep their later ones out.
 
@@ -109,9 +108,9 @@ def avoid(
     text: str | Iterable[str] = (),
     soft: Annotated[bool | None, Flag("--soft/--hard")] = None,
     undo: bool = False,
-    out: Place | None = None,
-    moved_to: Annotated[Place | None, Flag("--photos")] = None,
-    weights: Place | None = None,
+    out: StrPath | None = None,
+    moved_to: Annotated[StrPath | None, Flag("--photos")] = None,
+    weights: StrPath | None = None,
     check: str | None = None,
 ) -> dict[str, Any]:
     """Never show photos like these. The rule covers later photos, and outlives a retraining.
@@ -156,9 +155,7 @@ def avoid(
             f"Nothing is left to show for {len(items):,} of the items ({some(items)}). With "
             "--soft, the rule would only put these photos last."
         )
-    is_written = write_sheet(
-        sheet, name, after, found, str(model), optional_path(moved_to), rule.soft, rule.texts
-    )
+    is_written = write_sheet(sheet, name, after, found, str(model), optional_path(moved_to))
     done = {
         "name": name,
         **({"hidden": 0, "demoted": caught} if rule.soft else {"hidden": caught}),
@@ -178,7 +175,7 @@ def topic(
     keep: Ids = (),
     text: str | Iterable[str] = (),
     undo: bool = False,
-    weights: Place | None = None,
+    weights: StrPath | None = None,
 ) -> dict[str, Any]:
     """Teach a topic, such as "desserts", that a request can give as its `query`.
 
@@ -242,9 +239,7 @@ def promote(model: str, alias: Annotated[str, Flag("--alias")]) -> dict[str, str
 
 
 def _listed(ids: Ids | None, needed: str = "") -> list[str]:
-    each: Any = () if ids is None else ids
-    each = each if isinstance(each, Iterable) and not isinstance(each, str | bytes) else [each]
-    found = [str(one) if isinstance(one, PathLike) else as_text(one) for one in each]
+    found = [str(one) if isinstance(one, PathLike) else as_text(one) for one in as_list(ids)]
     if needed and not found:
         raise InputError(f"Name at least one {needed}.")
     return found

@@ -1,28 +1,34 @@
-"""`puelvis.explain` and `puelvis.why`: ask a saved model for picks, and about one photo."""
+"""`explain`, `why` and `serve`: ask a saved model for picks, once or over HTTP."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from puelvis.api.command import with_options
-from puelvis.api.inputs import check_not_an_input, read_pairs, read_vectors
-from puelvis.core.config import sort_keywords
+from puelvis.core.arrays import FloatArray
+from puelvis.core.console import Summary
 from puelvis.core.errors import InputError, UnknownError, log, some
-from puelvis.core.results import Summary
-from puelvis.io.export import check_suffix, write_table
-from puelvis.io.files import as_path, optional_path
-from puelvis.io.options import TableOptions
-from puelvis.io.text_table import Table
+from puelvis.core.settings import as_list, sort_keywords, take_options
+from puelvis.data.features import read_listing
+from puelvis.data.folder import dataset_files
+from puelvis.io.files import StrPath, as_path, check_output, optional_path
+from puelvis.io.output import Table, check_suffix, write_table
+from puelvis.io.tables import TableOptions
 from puelvis.site.edits.decisions import find_photos
-from puelvis.site.edits.sources import load_model
+from puelvis.site.edits.sources import is_registered, load_model
 from puelvis.site.explainer import Explainer, Pick, unknown_item
+from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.moderation.apply import why_hidden
 from puelvis.site.picks.request import as_ids
 from puelvis.site.picks.stages import Picking
+from puelvis.site.picks.tables import read_pairs
+from puelvis.site.serving.options import ServerOptions
 
 Model = str | Path | Explainer
 
@@ -57,8 +63,8 @@ def explain(
         out: Also write the pairs' picks as .csv, .parquet or .xlsx.
         **options: Those of `Explainer.explain`, and those for reading the table.
     """
-    reading = {name: options.pop(name) for name in [*options] if TableOptions.takes(name)}
-    files = [as_path(file) for file in ([photo] if isinstance(photo, str | Path) else photo)]
+    table_options, options = take_options(options, TableOptions)
+    files = list(map(as_path, as_list(photo)))
     is_one_pair = bool(user or files) or item is not None or vectors is not None
     is_table = pairs is not None and not is_one_pair
     if not is_table and (
@@ -71,7 +77,7 @@ def explain(
         check_suffix(target)
     if is_table:
         source = as_path(pairs) if isinstance(pairs, str) else pairs
-        asked = read_pairs(source, *sort_keywords(reading, TableOptions))
+        asked = read_pairs(source, table_options)
         explainer = _open(model, weights, options)
         if target:
             check_not_an_input(target, model, explainer.index.folders, source)
@@ -190,13 +196,44 @@ def _open(model: Model, weights: str | Path | None, options: dict[str, Any]) -> 
         explainer = Explainer(load_model(model), optional_path(weights))
     else:
         explainer = Explainer(model.model, as_path(weights)) if weights else model
-    index = explainer.index
-    for flag in ("exclude", "among", "liked", "history"):
-        kind = "item" if flag == "history" else "photo"
-        number = index.item_number if flag == "history" else index.photo_number
-        ids = as_ids(options.get(flag))
-        if isinstance(ids, list):
-            options[flag] = ids  # An iterator can be read only once.
-            if unknown := [each for each in ids if isinstance(each, str) and number(each) < 0]:
-                log.warning(f"--{flag}: the model has no {kind} {some(unknown)}.")
+    for name in options.keys() & {"exclude", "among", "liked", "history"}:
+        options[name] = as_ids(options[name])  # An iterator can be read only once.
+    for name, kind, ids in explainer.index.unknown_ids(options):
+        log.warning(f"--{name}: the model has no {kind} {some(ids)}.")
     return explainer
+
+
+@with_options(ServerOptions)
+def serve(model: StrPath, **options: Any) -> None:
+    """Serve picks over HTTP until a signal comes, and follow the model whenever it changes.
+
+    Args:
+        model: A saved model's folder, or a `models:/` address.
+        **options: Any flag of `puelvis serve`, such as `port=8080` or `log="clicks"`. Several
+            `workers` need `if __name__ == "__main__":`.
+    """
+    from puelvis.site.serving.server import run
+
+    run(*sort_keywords(options | {"model": str(model)}, ServerOptions))
+
+
+def read_vectors(path: Path) -> tuple[FloatArray, str | None]:
+    """Return the vectors, and their encoder where the file is a dataset's features.npy."""
+    try:
+        with path.open("rb") as file:
+            vectors = np.lib.format.read_array(file)
+    except (ValueError, EOFError, SyntaxError) as error:
+        raise InputError(f"{path} is no .npy array of numbers: {error}") from error
+    return vectors, read_listing(path.parent)[0] if path.name == "features.npy" else None
+
+
+def check_not_an_input(out: Path, model: object, datasets: Iterable[str], *others: object) -> None:
+    """Refuse to write over a file of the model, of the datasets that it lists, or the `others`."""
+    inputs = [other for other in others if isinstance(other, Path)]
+    if isinstance(model, str | Path) and not is_registered(model):
+        saved = as_path(model)
+        inputs += [saved / name for name in (MANIFEST, *files_of(read_manifest(saved)).values())]
+    for folder in datasets:
+        with suppress(InputError):  # The dataset need not be there any more.
+            inputs += dataset_files(Path(folder))
+    check_output(out, *inputs)

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from puelvis.api.command import with_options
-from puelvis.api.inputs import as_dataset
 from puelvis.core.arrays import FloatArray
-from puelvis.core.config import sort_keywords
+from puelvis.core.console import Failure
 from puelvis.core.errors import InputError, log, some, unknown_name
-from puelvis.core.results import Failure
+from puelvis.core.settings import as_list, sort_keywords
 from puelvis.data.dataset import Dataset
-from puelvis.io.files import as_path, check_output, optional_path, write_json, write_text
-from puelvis.io.options import TableOptions
+from puelvis.data.folder import load_dataset
+from puelvis.io.files import StrPath, as_path, check_output, optional_path, write_json, write_text
+from puelvis.io.tables import TableOptions
 from puelvis.io.values import numbers
 from puelvis.site.edits.decisions import decide
 from puelvis.site.edits.sources import Model, is_registered, load_model, with_version
@@ -34,9 +34,6 @@ from puelvis.site.model.model import SavedModel
 
 if TYPE_CHECKING:
     from puelvis.site.evaluation.unseen import Evaluation
-
-
-Place = str | PathLike[str]
 
 
 @with_options(TableOptions)
@@ -92,13 +89,13 @@ def learn(
 @with_options(TableOptions)
 def evaluate(
     model: Model,
-    dataset: Dataset | Place | None = None,
+    dataset: Dataset | StrPath | None = None,
     *,
     feedback: Any = None,
     against: str | Sequence[str] = (),
     baseline: Model | None = None,
     max_loss: float | None = None,
-    out: Place | None = None,
+    out: StrPath | None = None,
     track: bool = True,
     min_user_photos: int = 1,
     min_candidates: int = 2,
@@ -124,7 +121,7 @@ def evaluate(
         **table_options: The flags for reading a table.
     """
     (options,) = sort_keywords(table_options, TableOptions)
-    names = [against] if isinstance(against, str) else list(against)
+    names = as_list(against)
     _check_max_loss(max_loss, feedback)
     if feedback is None:
         from puelvis.site.evaluation import unseen
@@ -135,7 +132,7 @@ def evaluate(
             )
         return unseen.evaluate(
             load_model(model),
-            as_dataset(dataset, options),
+            load_dataset(dataset, options),
             min_user_photos=min_user_photos,
             min_candidates=min_candidates,
         )
@@ -148,7 +145,7 @@ def evaluate(
         raise InputError(f"--against {names[0]} needs the dataset that has this column. Name it.")
     table = read_feedback(feedback, options)
     models = {"model": load_model(model)} | ({"baseline": load_model(baseline)} if baseline else {})
-    data = as_dataset(dataset, options) if names and dataset is not None else None
+    data = load_dataset(dataset, options) if names and dataset is not None else None
     columns = {name: _column(data, name, models["model"]) for name in names if data is not None}
     found = replace(compare(models, table, columns), max_loss=max_loss)
     about = {"model": str(model), "generation": models["model"].id, "feedback": table.source}

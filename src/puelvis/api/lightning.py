@@ -4,19 +4,16 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from puelvis.core.config import sort_keywords
-from puelvis.core.devices import check_precision
 from puelvis.core.errors import InputError
-from puelvis.core.settings import Settings
+from puelvis.core.settings import Settings, sort_keywords
 from puelvis.models.base import Scorer
-from puelvis.models.fitted import FittedScorer
+from puelvis.models.kernels import check_precision
 from puelvis.models.losses import Loss
+from puelvis.site.edits.trained import assemble
 from puelvis.site.explainer import Explainer
-from puelvis.site.model.catalogue import assemble
 from puelvis.training.datamodule import PhotoDataModule
 from puelvis.training.module import ScorerModule
 from puelvis.training.resolve import resolve, with_model
-from puelvis.training.resources import encode_as_saved
 
 
 class RankingModule(ScorerModule):
@@ -54,9 +51,8 @@ class RankingModule(ScorerModule):
             raise InputError("Fit the module, or load it from a checkpoint, first.")
         self._build(data)
         frozen = copy.deepcopy(self).float()
-        encoded = encode_as_saved(frozen.scorer, data.dataset.features, "cpu")
-        scorer = FittedScorer.of(frozen.scorer, frozen.weights())
-        return Explainer(assemble(scorer, encoded, data.train, data.dataset, data.fold, ""))
+        frozen.data = data
+        return Explainer(assemble(frozen.fitted(), data.dataset))
 
     def configure_callbacks(self) -> Any:
         """Callbacks that copy or freeze the scorer are set up before the module, but after this."""

@@ -3,37 +3,32 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Any
 
 from puelvis.api.command import PYTHON_ONLY, with_options
-from puelvis.api.inputs import as_dataset
-from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, log
-from puelvis.core.settings import Hardware, Protocol, Settings
+from puelvis.core.settings import Hardware, Protocol, Settings, device_for, sort_keywords
 from puelvis.data.dataset import Dataset
+from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
-from puelvis.io.files import as_path, optional_path
-from puelvis.io.options import TableOptions
+from puelvis.io.files import StrPath, as_path, optional_path
+from puelvis.io.tables import TableOptions
 from puelvis.site.model.folder import check_target
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy
 
 if TYPE_CHECKING:
     from pytorch_lightning import Callback
 
-    from puelvis.site.registry.versions import Registry
-    from puelvis.tracking.store import Store
-    from puelvis.training.job import Job
-    from puelvis.training.result import Result
+    from puelvis.training.job import Job, Result
 
 
 @with_options(Settings, Protocol, Hardware, TableOptions, Policy)
 def train(
-    dataset: Dataset | str | PathLike[str],
+    dataset: Dataset | StrPath,
     *,
-    out: str | PathLike[str] | None = None,
+    out: StrPath | None = None,
     all_data: bool = False,
-    from_: str | PathLike[str] | None = None,
+    from_: StrPath | None = None,
     register: str | None = None,
     restore: bool = False,
     track: bool = True,
@@ -58,7 +53,6 @@ def train(
     Returns:
         The `metrics`, their `intervals`, the ranked `cases`, an `explainer` and the `run_id`.
     """
-    from puelvis.core.devices import device_for
     from puelvis.site.edits.retraining import Moderation
     from puelvis.site.edits.sources import local_model
     from puelvis.site.edits.trained import ModelMaker, go_on_from
@@ -77,16 +71,23 @@ def train(
     if out:
         check_target(as_path(out))
     older = local_model(str(from_)) if from_ else None
-    registry = _open_registry() if register else None
-    named = registry.record(registry.check(register)) if registry and register else None
+    store = registry = named = None
+    if track and not hardware.is_follower:
+        from puelvis.tracking.store import Store
+
+        store = Store(may_be_down=not register)
+    if register:
+        from puelvis.site.registry.versions import Registry
+
+        registry = Registry(store)
+        named = registry.record(registry.check(register))
     moderation = Moderation(optional_path(out), older, policy, restore, named)
     if hardware.is_follower:
         log.setLevel(logging.ERROR)
-    store = _open_store(may_be_down=not register) if track and not hardware.is_follower else None
 
     name = dataset.name if isinstance(dataset, Dataset) else as_path(dataset).name
     with failure_recorded(store, name):
-        data = moderation.admit(as_dataset(dataset, table_options))
+        data = moderation.admit(load_dataset(dataset, table_options))
         split = make_split(data, protocol)
         job = Job(data, split, asked, protocol, "all-data" if all_data else "test", hardware)
         if older:
@@ -116,18 +117,6 @@ def train(
     return result
 
 
-def _open_store(*, may_be_down: bool = False) -> "Store":
-    from puelvis.tracking.store import Store
-
-    return Store(may_be_down=may_be_down)
-
-
-def _open_registry() -> "Registry":
-    from puelvis.site.registry.versions import Registry
-
-    return Registry(_open_store())
-
-
 def _adapt_to_data(job: "Job", *, saves: bool) -> "Job":
     """Skip a test for which the data has no case, unless the user evidently came for the test."""
     name, filters = job.dataset.name, {"min_user_photos", "min_candidates"}
@@ -136,11 +125,14 @@ def _adapt_to_data(job: "Job", *, saves: bool) -> "Job":
             f"{job.settings.model} learns a vector for each user, and {name} names no users. "
             "Leave out --model."
         )
-    may_skip = job.has_few_repeat_users or (saves and not filters & job.protocol.given().keys())
+    is_unasked = saves and not filters & job.protocol.given().keys()
+    may_skip = job.has_few_repeat_users or job.start or is_unasked
     is_usual = job.goal == "test" and job.protocol.scenario == "in-matrix"
     if not (may_skip and is_usual) or job.has_test_cases():
         return job
-    if job.has_few_repeat_users:
+    if job.start:
+        log.warning("No case is new to the older model, so there is no test, as with --all-data.")
+    elif job.has_few_repeat_users:
         log.info(f"{name} has too few users of several items for a test, so all photos are used.")
     else:
         log.warning(
@@ -154,6 +146,7 @@ def _announce(job: "Job") -> None:
     from puelvis.training.resolve import unused
 
     log.info(f"Training {job.name}. Settings: {job.settings.summary()}.")
-    log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
+    if job.goal == "test":  # Only a test's figures could be taken for the paper's.
+        log.info(f"Departures from the paper: {job.tags['departures_from_paper']}.")
     if names := unused(job.asked, job.settings):
         log.warning(f"This run makes no use of {', '.join(names)}.")

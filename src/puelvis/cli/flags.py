@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from typer import Argument, Option
 
 from puelvis.api.command import PYTHON_ONLY, Flag, Options
-from puelvis.core.config import Config
-from puelvis.core.settings import Settings
+from puelvis.core.settings import Config, Settings
 
 _PANELS = {
     "Settings": "Training",
     "TableOptions": "Reading the table",
     "Searching": "Search",
     "Device": "Hardware",
+    "ServerOptions": "Server",
     "Picking": "Choosing picks",
     "Policy": "The site's policy",
 }
@@ -78,7 +78,6 @@ def _from_parameter(
     option = Option(
         *spellings,
         help=text,
-        envvar=flag.envvar,
         metavar=" " if kind is bool else None,
         show_default=_shown(flag.default or parameter.default),
     )

@@ -1,6 +1,7 @@
-"""What the first release's runs, checkpoints and studies are found by. Never change any of it."""
+"""How the first release's runs, studies and reports are recognised. Never change any of it."""
 
 import inspect
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from puelvis.core.plugins import is_ours
 
 if TYPE_CHECKING:
     from puelvis.training.job import Job
+
 
 TASTE_VALUES = {"model.discriminant": False, "model.focus": 0.0, "model.enough_photos": 0}
 """That release's `taste` had none of these settings, and stored no values for them."""
@@ -86,3 +88,17 @@ def first_key(job: "Job") -> str | None:
         [settings.model_dump(include=_SETTINGS), protocol.model_dump(include=_PROTOCOL)],
         [job.goal, job.study, job.hardware.processes, *code],
     )
+
+
+UNSIGNED = {
+    "table.md": r"\A\| city \| method \| cases \| seeds \|",
+    "table.tex": r"\A.*\n\\hline\ncity & method & cases & seeds &",
+}
+"""How its tables begin. It did not sign them."""
+
+
+def ranked_cells(tag: str) -> list[Any]:
+    """Read a search's list of cells, which it let MLflow cut off."""
+    if not tag.endswith("]]"):
+        tag = tag[: tag.rfind("], [") + 1] + "]" if "], [" in tag else "[]"
+    return json.loads(tag)

@@ -47,6 +47,10 @@ def unit(vectors: Array) -> Array:
     return vectors / length(vectors).clip(1e-12)[..., None]
 
 
+def logistic(values: FloatArray) -> FloatArray:
+    return (1 + np.tanh(values / 2)) / 2
+
+
 def spans(total: int, size: int) -> list[slice]:
     """Cut range(total) into consecutive slices of at most `size`."""
     size = max(size, 1)

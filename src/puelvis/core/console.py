@@ -1,16 +1,23 @@
-"""How a process talks to its user: messages, progress, and the status with which it ends."""
+"""How a command talks to its user: its messages, its progress, its result, and how it ends.
+
+A result's `str()` is for people, and its `as_dict()` for `--json`. Where a command should end with
+another status than 0, the result's `failure` says so.
+"""
 
 import errno
 import io
 import logging
 import os
+import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Any, NamedTuple
 
 from puelvis.core.errors import InputError, brief, log, redact
-from puelvis.core.signals import Interrupted, check_interrupted, raise_on_signals
 
 _USERS_TO_FIX = (
     errno.ENOENT,
@@ -88,11 +95,6 @@ class Progress:
         self._done_before = done
         self._started = self._shown = time.monotonic()
 
-    def skip(self, steps: int = 1) -> None:
-        """Count work that was already done, without letting it flatter the estimate."""
-        self.done += steps
-        self._done_before += steps
-
     def advance(self, steps: int = 1, note: str = "") -> None:
         self.done += steps
         now = time.monotonic()
@@ -105,3 +107,85 @@ class Progress:
         if left > LONG_WAIT and self.if_long:
             log.info(self.if_long)
             self.if_long = ""
+
+
+UI_HINT = "MLflow UI: puelvis ui"
+
+
+class Failure(NamedTuple):
+    """Why a command fails although it has a result to show, and its exit status."""
+
+    message: str
+    status: int
+
+
+class Summary(dict[str, Any]):
+    """A result that is a plain dictionary. It prints as its `text`, or else a key a line."""
+
+    def __init__(self, values: Mapping[str, Any], text: str | None = None) -> None:
+        super().__init__(values)
+        self.text = text
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __str__(self) -> str:
+        return self.text or as_lines(self)
+
+
+def as_lines(values: Mapping[str, Any]) -> str:
+    """Lay out a dictionary in two columns."""
+    width = max(map(len, values))
+    return "\n".join(
+        f"{name:{width}}  {value:.4f}" if isinstance(value, float) else f"{name:{width}}  {value}"
+        for name, value in values.items()
+    )
+
+
+_received: list[int] = []
+_holds: list[None] = []
+
+
+class Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.status = 128 + number
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    _received.append(number)
+    # A second signal must not break into the clean-up of the first. A third may.
+    if len(_received) > 2 or not (_holds or _received[1:]):
+        raise Interrupted(number)
+
+
+def raise_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+
+
+def check_interrupted() -> None:
+    """Raise again, in case the first exception fell into code that swallowed it."""
+    if _received:
+        raise Interrupted(_received[0])
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put a signal off until the block ends. Within a write, it would leave SQLite locked."""
+    was_interrupted = bool(_received)
+    _holds.append(None)
+    try:
+        yield
+    finally:
+        _holds.pop()
+    if not was_interrupted:
+        check_interrupted()
+
+
+@contextmanager
+def stopping_is_normal() -> Iterator[None]:
+    """Let a signal end the block as if it had finished. A server has no other way to end."""
+    with suppress(Interrupted):
+        yield
+    _received.clear()

@@ -1,13 +1,88 @@
-"""The settings of a run: its protocol, its training and its hardware."""
+"""Groups of settings, and those of a run: its protocol, its training and its hardware."""
 
 import os
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from puelvis.core.config import Config
-from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.errors import InputError, log, unknown_name
 from puelvis.core.plugins import KINDS, PlugIn, name_of, settings_of
+
+
+class Config(BaseModel):
+    """A frozen group of settings that knows which of them the user gave."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def takes(cls, name: str) -> bool:
+        return name in cls.model_fields
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Validate `values`, with errors that speak of flags."""
+        for name in values:
+            if not cls.takes(name):
+                raise unknown_name("setting", name, cls.model_fields)
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+            flag = "--" + str(problem["loc"][0]).replace("_", "-")
+            raise InputError(f"{flag} {problem['input']}: {problem['msg']}.") from error
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.of(self.given() | changes)
+
+
+def sort_keywords(keywords: Mapping[str, Any], *configs: type[Config]) -> list[Any]:
+    """Deal a function's keywords out to the configs that take them."""
+    values = flatten_keywords(keywords)
+    for name in values:
+        if not any(config.takes(name) for config in configs):
+            raise unknown_name("setting", name, (n for s in configs for n in s.model_fields))
+    return [
+        config.of({name: value for name, value in values.items() if config.takes(name)})
+        for config in configs
+    ]
+
+
+def take_options(keywords: Mapping[str, Any], config: type[Config]) -> tuple[Any, dict[str, Any]]:
+    """Return one config, and the other keywords that are not None."""
+    rest = {name: value for name, value in keywords.items() if value is not None}
+    return config.of({name: rest.pop(name) for name in [*rest] if config.takes(name)}), rest
+
+
+def flatten_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop those that are None, and unpack `set`, which holds the names that have a dot.
+
+    `set` is a mapping, or a list of texts as `--set` takes them.
+    """
+    given = {name: value for name, value in keywords.items() if value is not None}
+    more = given.pop("set", {})
+    more = more if isinstance(more, Mapping) else dict(map(_assignment, more))
+    return {name: value for name, value in more.items() if value is not None} | given
+
+
+def as_list(given: Any) -> list[Any]:
+    """Accept one value, or None, where a keyword takes several."""
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        return [] if given is None else [given]
+    return list(given)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: write NAME=VALUE, such as loss.prior=0.2.")
+    return name.strip().replace("-", "_"), value.strip()
 
 
 class Protocol(Config):
@@ -150,6 +225,10 @@ class Hardware(Device):
     nodes: int = Field(1, ge=1, description="Machines that share the training.")
 
     @property
+    def device(self) -> str:
+        return device_for(self.accelerator, self.devices)
+
+    @property
     def processes(self) -> int:
         return self.devices * self.nodes
 
@@ -158,3 +237,29 @@ class Hardware(Device):
         """Whether this process only lends its device to a training that another one leads."""
         ranks = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "SLURM_PROCID")
         return self.processes > 1 and any(os.environ.get(name, "0") != "0" for name in ranks)
+
+
+def device_for(accelerator: str = "auto", devices: int = 1) -> str:
+    """Return "cpu" or "cuda". With "auto", a GPU that this PyTorch cannot use is passed over."""
+    import torch
+
+    if accelerator == "cpu":
+        return "cpu"
+    if not torch.cuda.is_available():
+        if accelerator == "cuda":
+            raise InputError("--accelerator cuda: PyTorch finds no GPU on this machine.")
+        return "cpu"
+    major, minor = torch.cuda.get_device_capability()
+    built_for = [int(n) for n in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if 10 * major + minor < min(built_for, default=0):
+        problem = f"This PyTorch has no kernels for the GPU (sm_{major}{minor})"
+        if accelerator == "cuda":
+            raise InputError(f"{problem}. Install a build that has, or use --accelerator cpu.")
+        log.warning(f"{problem}, so the CPU is used.")
+        return "cpu"
+    if devices > (found := torch.cuda.device_count()):
+        raise InputError(
+            f"--devices {devices}: this machine's GPUs number {found}. Lower it, or use "
+            "--accelerator cpu."
+        )
+    return "cuda"

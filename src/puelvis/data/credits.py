@@ -7,8 +7,7 @@ from typing import NamedTuple
 from puelvis.core.errors import InputError, log
 from puelvis.io.ids import visible
 from puelvis.io.images import is_url
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import read_table
+from puelvis.io.tables import TableOptions, read_table
 
 FILE = "attribution.csv"
 _COLUMNS = ["photo", "author", "source", "licence"]

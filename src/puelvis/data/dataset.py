@@ -4,7 +4,6 @@ import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,15 +14,14 @@ from numpy.typing import ArrayLike, NDArray
 from puelvis.core.arrays import FloatArray, Groups, IntArray
 from puelvis.core.errors import InputError, log, some
 from puelvis.core.hashing import digest
+from puelvis.data.cities import Negatives
 from puelvis.data.features import Features, as_matrix
-from puelvis.data.negatives import Negatives
 from puelvis.data.quality import quality_table
 from puelvis.data.triads import PARTS, is_placeholder, read_triads
 from puelvis.io.dates import parse_dates
-from puelvis.io.files import as_path
+from puelvis.io.files import StrPath, as_path
 from puelvis.io.formats import as_pandas
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import read_other_columns
+from puelvis.io.tables import TableOptions, read_other_columns
 
 Origin = Literal["own", "published", "synthetic"]
 
@@ -65,7 +63,7 @@ class Dataset:
     read_item_names: Callable[[], pd.Series] = pd.Series
 
     @staticmethod
-    def load(path: str | PathLike[str], **table_options: Any) -> "Dataset":
+    def load(path: StrPath, **table_options: Any) -> "Dataset":
         """Open a dataset's folder, its table, a folder for each item, or a published city.
 
         The options are the flags for reading a table: `user_column`, `item_column`,
@@ -74,7 +72,7 @@ class Dataset:
         """
         from puelvis.data.folder import load_dataset  # It imports this module.
 
-        return load_dataset(as_path(path), TableOptions.of(table_options))
+        return load_dataset(path, TableOptions.of(table_options))
 
     @classmethod
     def from_frame(
@@ -85,7 +83,7 @@ class Dataset:
         name: str = "frame",
         encoder: str | None = None,
         stages: Sequence[int] = (),
-        folder: str | PathLike[str] = ".",
+        folder: StrPath = ".",
         **table_options: Any,
     ) -> Self:
         """Make a dataset in memory, with the checks and the header synonyms of a file.

@@ -9,26 +9,27 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
-from puelvis.data import cities, credits, negatives, quality, tripadvisor
+from puelvis.data import cities, credits, quality, tripadvisor
 from puelvis.data.dataset import Dataset, Origin
 from puelvis.data.features import Features, match_rows, read_listing, read_stages, write_features
 from puelvis.data.triads import PARTS, dataset_folder, read_item_names, read_triads, require_table
-from puelvis.io.files import check_format, new_folder, read_json, write_json
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import find_table, read_other_columns
+from puelvis.io.files import StrPath, as_path, check_format, new_folder, read_json, write_json
+from puelvis.io.tables import TableOptions, find_table, read_other_columns
 
 FORMAT = 1
 """Of dataset.json."""
 
 
 def load_dataset(
-    path: Path, table_options: TableOptions | None = None, store: Path | None = None
+    given: Dataset | StrPath, table_options: TableOptions | None = None, store: Path | None = None
 ) -> Dataset:
-    """Open a dataset's folder or table, or a city in the published layout.
+    """Open a dataset's folder or table, or a city in the published layout, unless it is open.
 
     `store` is the folder of what `embed` wrote, where that is not the dataset's own.
     """
-    if pickles := _prepared_city(path):
+    if isinstance(given, Dataset):
+        return given
+    if pickles := _prepared_city(path := as_path(given)):
         return _load_city(pickles)
     source, options = require_table(path), table_options or TableOptions()
     folder = dataset_folder(source)
@@ -45,8 +46,8 @@ def load_dataset(
     }
     if source != folder:
         readers["read_columns"] = partial(read_other_columns, source.absolute(), options)
-    if (drawn := folder / negatives.FILE).exists():
-        readers["read_negatives"] = partial(negatives.Negatives.read, drawn.absolute())
+    if (drawn := folder / cities.NEGATIVES).exists():
+        readers["read_negatives"] = partial(cities.Negatives.read, drawn.absolute())
     stem = source.name.partition(".")[0]
     is_named = source != folder and stem.lower() != "triads"
     return Dataset.build(
@@ -110,7 +111,7 @@ def dataset_files(path: Path) -> list[Path]:
     table = require_table(path)
     folder = dataset_folder(table)
     names = "features.npy", "features.json", "dataset.json"
-    optional = "items.csv", credits.FILE, negatives.FILE, quality.FILE
+    optional = "items.csv", credits.FILE, cities.NEGATIVES, quality.FILE
     files = [folder / name for name in (*names, *optional)]
     return files if table == folder else [table, *files]
 
@@ -153,6 +154,6 @@ def _import_prepared(pickles: Path, folder: Path) -> dict[str, int]:
     city = replace(city, features=Features(np.empty((0, 0)), city.features.rows))
     counts = {"photos": len(city), "has_features": True}
     if city.negatives:
-        city.negatives.write(folder / negatives.FILE)
+        city.negatives.write(folder / cities.NEGATIVES)
         counts |= city.negatives.counts(city.user)
     return counts

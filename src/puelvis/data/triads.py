@@ -11,14 +11,11 @@ import pandas as pd
 
 from puelvis.core.errors import InputError, log, some
 from puelvis.data.cities import raw_files
-from puelvis.io.files import write_bytes
+from puelvis.io.files import read_text, write_bytes
 from puelvis.io.formats import PARQUET, SUFFIXES, open_table
-from puelvis.io.headers import Wanted
 from puelvis.io.ids import IDS, visible, warn_of_lookalikes
 from puelvis.io.images import is_url, photo_file
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import Table, find_table, name_of, read_table
-from puelvis.io.text import read_text
+from puelvis.io.tables import Table, TableOptions, Wanted, find_table, name_of, read_table
 from puelvis.io.values import blanks
 
 NO_USER = "(no user) "
@@ -226,7 +223,7 @@ def _check_item_folders(folder: Path) -> None:
     for file in sorted(folder.iterdir()):
         if file.name.lower().endswith(SUFFIXES) and file.name.partition(".")[0] not in _NO_TRIADS:
             try:
-                header = open_table(file, wanted, None).header
+                header = open_table(file, wanted.count_missing, None).header
             except InputError:
                 continue
             if not wanted.count_missing(header):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
 
-from puelvis.core.arrays import FloatArray, spans
+from puelvis.core.arrays import FloatArray, logistic, spans
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
 from puelvis.data.quality import quality_of
@@ -78,7 +78,7 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
         .rename(columns={"hash": "pixels"})
         .reset_index(drop=True)
         .assign(colour=colour, appeal=_appeal(dataset.encoder, content, colour))
-        .assign(person=_chance(person), text=_chance(text))
+        .assign(person=logistic(person), text=logistic(text))
     )
 
 
@@ -116,10 +116,6 @@ def _appeal(encoder: str | None, content: FloatArray, colour: FloatArray) -> Flo
     # A head was fitted on ordinary photos, and may say anything of a drawing or a scan.
     parts = np.stack([content.clip(-4, 3), np.nan_to_num(colour)], 1)
     return parts @ heads.mix
-
-
-def _chance(log_odds: FloatArray) -> FloatArray:
-    return (1 + np.tanh(log_odds / 2)) / 2
 
 
 def _line(weights: FloatArray, inputs: FloatArray) -> FloatArray:

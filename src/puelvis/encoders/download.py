@@ -6,9 +6,9 @@ import os
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -18,8 +18,9 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
+from puelvis import __version__
 from puelvis.core.errors import redact
-from puelvis.core.version import __version__
+from puelvis.core.threads import in_background
 from puelvis.encoders.options import Downloading
 from puelvis.io.images import UnreadablePhoto
 
@@ -100,8 +101,9 @@ class _Host:
 class Downloader:
     """Safe to call from many threads."""
 
-    def __init__(self, limits: Downloading, cache_folder: Path) -> None:
-        self.limits, self.cache = limits, Cache(cache_folder, limits.cache_mb * MEGABYTE)
+    def __init__(self, limits: Downloading, cache_folder: Path | None = None) -> None:
+        size = limits.cache_mb * MEGABYTE if cache_folder else 0
+        self.limits, self.cache = limits, Cache(cache_folder or Path(os.devnull), size)
         self.stopped = threading.Event()
         self._hosts: defaultdict[str, _Host] = defaultdict(
             lambda: _Host(threading.Semaphore(limits.per_host))
@@ -172,17 +174,8 @@ class Downloader:
 
     def _with_deadline(self, url: str, cached: Download | None) -> Download:
         """requests limits each read but not their sum, so it runs in a thread that can be left."""
-        answer: Future[Download] = Future()
-
-        def request() -> None:
-            try:
-                answer.set_result(self._request(url, cached))
-            except Exception as error:
-                answer.set_exception(error)
-
-        threading.Thread(target=request, daemon=True).start()
         try:
-            return answer.result(self.limits.timeout)
+            return in_background(partial(self._request, url, cached)).result(self.limits.timeout)
         except (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError) as error:
             raise _TryAgain(f"timed out after {self.limits.timeout:g} s") from error
         except requests.TooManyRedirects as error:

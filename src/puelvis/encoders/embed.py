@@ -21,6 +21,7 @@ from puelvis.data.triads import dataset_folder, keep_photo_path, read_triads, re
 from puelvis.encoders import names
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.encoder import Encoder, load_encoder
+from puelvis.encoders.names import WeightsUnavailable
 from puelvis.encoders.options import Downloading, Embedding
 from puelvis.encoders.pipeline import (
     PLACEHOLDER,
@@ -31,10 +32,9 @@ from puelvis.encoders.pipeline import (
     mark_placeholders,
 )
 from puelvis.encoders.stored import WORK, Shards, Stored, finish_merge
-from puelvis.encoders.weights import WeightsUnavailable
-from puelvis.io.export import write_table
 from puelvis.io.images import is_url, photo_file
-from puelvis.io.options import TableOptions
+from puelvis.io.output import write_table
+from puelvis.io.tables import TableOptions
 
 UNREADABLE, FLAWED = "unreadable.csv", "flawed.csv"
 _SAVE_EVERY = 5.0

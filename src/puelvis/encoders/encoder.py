@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,19 +13,24 @@ from safetensors.numpy import load_file
 
 from puelvis.core.arrays import FloatArray, spans
 from puelvis.core.errors import InputError
+from puelvis.core.threads import cores, in_background
+from puelvis.encoders import names
 from puelvis.encoders.names import (
     ACCURATE,
     FAST,
+    FILE,
+    RESNET18,
     SIGLIP,
     SIGLIP2,
+    SIGLIP2_IMAGE,
     UNNAMED,
+    WeightsUnavailable,
     architecture,
     encoder_name,
     is_plain_resnet,
 )
 from puelvis.encoders.pixels import SIDE
-from puelvis.encoders.threads import cores
-from puelvis.encoders.weights import RESNET18, SIGLIP2_IMAGE
+from puelvis.encoders.words import TOKENIZER, knows_words
 from puelvis.io.images import UnreadablePhoto, open_image
 
 
@@ -137,3 +143,38 @@ def encode_photos(
                 f"Cannot read {names[number] if names else which}: {error}."
             ) from error
     return np.concatenate([encoder.encode(prepared[span]) for span in spans(len(prepared), 16)])
+
+
+_fetches: dict[tuple[str, bool], Future[object]] = {}
+_lock = threading.Lock()
+
+
+def await_weights(
+    encoder: str | None, weights: Path | None = None, seconds: float = 2, *, words: bool = False
+) -> None:
+    """Return once photos, or words, can be encoded without the hub; at once if they can already.
+
+    Otherwise raise `WeightsUnavailable` within `seconds`. The download then goes on, in one
+    thread that delays no exit. One that has failed starts again at the next call.
+    """
+    if weights or encoder is None or encoder in names.UNNAMED:
+        return
+    if published := (names.OURS | {names.PLAIN_RESNET: RESNET18}).get(encoder):
+        files = [TOKENIZER, FILE] if words and knows_words(encoder) else [FILE]
+        if all(map(published.cached, files)):
+            return
+
+    def fetch() -> object:
+        return [*map(published.download, files)] if published else shared_encoder(encoder, None)
+
+    with _lock:
+        pending = _fetches.get((encoder, words))
+        if not pending or (pending.done() and (published or pending.exception())):
+            pending = _fetches[encoder, words] = in_background(fetch)
+    try:
+        pending.result(seconds)
+    except TimeoutError:
+        raise WeightsUnavailable(
+            f"The weights of {encoder} have not yet come from the model hub. Try again shortly, or "
+            "name a local copy with --weights."
+        ) from None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from puelvis.core.config import Config
+from puelvis.core.settings import Config
 
 
 class Embedding(Config):

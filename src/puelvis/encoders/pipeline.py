@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.hashing import digest, sha256
+from puelvis.core.threads import cores, in_threads
 from puelvis.data.features import first_unusable
 from puelvis.data.quality import Quality
 from puelvis.encoders.download import Download, Downloader
 from puelvis.encoders.encoder import Encoder
 from puelvis.encoders.pixels import composition, inspect
-from puelvis.encoders.threads import cores, in_threads
 from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file
 
 PLACEHOLDER = "placeholder"

@@ -9,8 +9,7 @@ import numpy as np
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
-from puelvis.encoders.names import SIGLIP, SIGLIP2, STAGES
-from puelvis.encoders.weights import SIGLIP2_TEXT, SIGLIP_TEXT, weights_file
+from puelvis.encoders.names import SIGLIP, SIGLIP2, SIGLIP2_TEXT, SIGLIP_TEXT, STAGES, weights_file
 
 TOKENIZER = "tokenizer.json"
 _TOWERS = {SIGLIP: (SIGLIP_TEXT, 1), SIGLIP2: (SIGLIP2_TEXT, 0)}

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, as_numpy
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, as_numpy, logistic
 from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
@@ -124,8 +124,7 @@ def rank_cases(
             counts[prefix + "above"][chunk] = ((scores > target) & others).sum(1)
             counts[prefix + "tied"][chunk] = ((scores == target) & others).sum(1)
             if not prefix and logits:
-                sigmoid = (1 + np.tanh(scores / 2)) / 2
-                squared_error[chunk] = squared_errors(sigmoid, is_target, real)
+                squared_error[chunk] = squared_errors(logistic(scores), is_target, real)
     return cases.dataset.triads(cases.targets).assign(
         **counts,
         candidates=cases.sizes,

@@ -13,15 +13,15 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from puelvis.core.arrays import FloatArray
-from puelvis.evaluation import expected
-from puelvis.evaluation.expected import KS, Ranks
+from puelvis.evaluation import ranking
+from puelvis.evaluation.ranking import KS, Ranks
 
 LEVEL = 0.05
 FEWEST_USERS = 10
 _PER_CASE: dict[str, Callable[[Ranks], FloatArray]] = {
-    "auc": expected.auc,
-    **{f"ndcg_at_{k}": partial(expected.ndcg, k=k) for k in KS},
-    **{f"recall_at_{k}": partial(expected.recall, k=k) for k in KS},
+    "auc": ranking.auc,
+    **{f"ndcg_at_{k}": partial(ranking.ndcg, k=k) for k in KS},
+    **{f"recall_at_{k}": partial(ranking.recall, k=k) for k in KS},
 }
 MEASURES = ("auc", "ndcg_at_10", "recall_at_10")
 """The headline measures."""
@@ -137,7 +137,7 @@ def estimates(
     Name the `measure`, where the values are of one, to allow for its rare hits.
     """
     user = pd.factorize(cases["user"])[0]
-    weights = expected.weights(cases, average)
+    weights = ranking.case_weights(cases, average)
     weights = weights / weights.sum()
     shares = np.bincount(user, weights).astype(float)
     unseen = _UNSEEN_HITS * _HIT.get(measure.partition("_at_")[0], 1e-12)

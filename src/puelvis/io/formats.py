@@ -17,9 +17,8 @@ import pyarrow
 
 from puelvis.core.arrays import spans
 from puelvis.core.errors import InputError, brief
-from puelvis.io.headers import Wanted
+from puelvis.io.files import COMPRESSIONS, check_unpacked, read_text
 from puelvis.io.ids import as_text
-from puelvis.io.text import COMPRESSIONS, check_unpacked, read_text
 
 PARQUET = (".parquet", ".parquet.gzip", ".snappy.parquet")
 _PACKED = ("", *COMPRESSIONS)
@@ -39,6 +38,10 @@ _WHOLE_NUMBERS = {
 }
 
 
+CountMissing = Callable[[list[str]], int]
+"""Says how many of the needed columns a row of cells fails to name."""
+
+
 class RawTable(NamedTuple):
     header: list[str]
     blocks: Callable[[list[int]], Iterator[pd.DataFrame]]
@@ -46,7 +49,7 @@ class RawTable(NamedTuple):
     delimiter: str = ","
 
 
-def open_table(source: Any, wanted: Wanted, encoding: str | None) -> RawTable:
+def open_table(source: Any, count_missing: CountMissing, encoding: str | None) -> RawTable:
     if not isinstance(source, Path):
         return _open_frame(as_pandas(source), first_row=0)
     name = source.name.lower()
@@ -57,10 +60,12 @@ def open_table(source: Any, wanted: Wanted, encoding: str | None) -> RawTable:
     if source.is_dir():
         raise InputError(f"{source} is a folder. Name the table's file.")
     if name.endswith(".xlsx"):
-        return _open_workbook(source, wanted)
+        return _open_workbook(source, count_missing)
     if not (text := read_text(source, encoding)) or text.isspace():
         raise InputError(f"{source} is empty.")
-    return _open_json(source, text) if name.endswith(JSON) else _open_text(source, text, wanted)
+    return (
+        _open_json(source, text) if name.endswith(JSON) else _open_text(source, text, count_missing)
+    )
 
 
 def is_frame(value: object) -> bool:
@@ -153,7 +158,7 @@ def _open_parquet(path: Path) -> RawTable:
     return RawTable(header, blocks)
 
 
-def _open_text(path: Path, text: str, wanted: Wanted) -> RawTable:
+def _open_text(path: Path, text: str, count_missing: CountMissing) -> RawTable:
     if (odd := max(text.find("\0"), text.find("\x1a"))) >= 0:  # pandas would cut a value at a NUL.
         line = text.count("\n", 0, odd) + 1
         raise InputError(
@@ -164,7 +169,7 @@ def _open_text(path: Path, text: str, wanted: Wanted) -> RawTable:
         text = "\n".join(map(_double_quotes, text.split("\n")))
     top = text.split("\n", _HEADER_WITHIN_ROWS)[:_HEADER_WITHIN_ROWS]
     marks = [",", *(mark for mark in ";\t|" if any(mark in line for line in top))]
-    found = {mark: _find_header(_split(top, mark), wanted) for mark in marks}
+    found = {mark: _find_header(_split(top, mark), count_missing) for mark in marks}
     delimiter = min(found, key=lambda mark: found[mark].rank)
     _, first_line, header = found[delimiter]
     data = text[sum(len(line) + 1 for line in top[: first_line - 1]) :].encode()
@@ -206,7 +211,7 @@ def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
         line = reader.line_num + 1
 
 
-def _open_workbook(path: Path, wanted: Wanted) -> RawTable:
+def _open_workbook(path: Path, count_missing: CountMissing) -> RawTable:
     """pandas' reader hides a cell's format, and so would take the id 007 for 7."""
     import openpyxl
 
@@ -220,7 +225,7 @@ def _open_workbook(path: Path, wanted: Wanted) -> RawTable:
     with _naming_damage(path, ".xlsx workbook"):
         check_unpacked(path, sum(part.file_size for part in zipfile.ZipFile(data).infolist()))
         book = openpyxl.load_workbook(data, read_only=True, data_only=True, keep_links=False)
-    found = {sheet: _find_header(rows(sheet), wanted) for sheet in book.worksheets}
+    found = {sheet: _find_header(rows(sheet), count_missing) for sheet in book.worksheets}
     if len(names := [repr(sheet.title) for sheet in found if not found[sheet].missing]) > 1:
         raise InputError(f"{path} holds more than one table ({', '.join(names)}). Keep one.")
     sheet = min(found, key=lambda each: found[each].rank)
@@ -254,12 +259,12 @@ class _Header(NamedTuple):
         return self.missing, -len(self.cells)
 
 
-def _find_header(rows: Iterable[tuple[int, list[str]]], wanted: Wanted) -> _Header:
+def _find_header(rows: Iterable[tuple[int, list[str]]], count_missing: CountMissing) -> _Header:
     """Return the first row that names the needed columns, or else the one that comes nearest."""
-    nearest, seen = _Header(wanted.count_missing([]), 1, []), 0
+    nearest, seen = _Header(count_missing([]), 1, []), 0
     for line, cells in islice(rows, _HEADER_WITHIN_ROWS):
         if any(cells):
-            row = _Header(wanted.count_missing(cells), line, cells)
+            row = _Header(count_missing(cells), line, cells)
             nearest = min(nearest, row, key=lambda header: header.rank)
             seen += len(cells)
         if not nearest.missing or seen > _HEADER_WITHIN_CELLS:

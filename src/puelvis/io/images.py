@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageSequence, ImageStat, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence, ImageStat, PngImagePlugin
 
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 65_500
@@ -26,15 +26,6 @@ _LOSSLESS = ("PNG", "GIF", "BMP")
 _MAX_FRAMES = 200
 _HUGE = 16_000_000
 """A picture with more pixels is shrunk a strip at a time, since each whole copy of it is costly."""
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _JPEG_END = b"\xff\xd9"
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
@@ -102,7 +93,7 @@ def open_image(source: bytes | Path, at_least: int | None = None) -> Image.Image
         return _decode(image, source, at_least)
 
 
-def render(
+def render_photo(
     source: bytes | Path,
     width: int | None = None,
     height: int | None = None,
@@ -208,7 +199,7 @@ def _decode(
         return open_image(mended, at_least)
     if _is_jpeg(image) and _is_truncated(image, _bytes(source), at_least):
         raise OSError("a part of the picture is missing")
-    turn, transform = _orientation(image), _srgb_transform(image)
+    orientation, transform = _orientation(image), _srgb_transform(image)
     if image.format in _ANIMATED and getattr(image, "is_animated", False):
         image = _best_frame(image)
     white, pixels = _white_level(image), image.width * image.height
@@ -217,10 +208,9 @@ def _decode(
         picture = _shrink(image, factor, white, transform)
     else:
         picture = _to_srgb(image, white, transform, keep_alpha=keep_alpha)
-    if turn is not None:
-        picture = picture.transpose(turn)
-    is_sideways = turn in [_TURNS[code] for code in (5, 6, 7, 8)]
-    picture.info = {"full_size": full_size[::-1] if is_sideways else full_size}
+    picture.info = {"full_size": full_size[::-1] if orientation >= 5 else full_size}
+    picture.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(picture, in_place=True)
     return picture
 
 
@@ -233,10 +223,12 @@ def _bytes(source: bytes | Path, most: int = -1) -> bytes:
         return file.read(most)
 
 
-def _orientation(image: Image.Image) -> Image.Transpose | None:
+def _orientation(image: Image.Image) -> int:
+    """Return EXIF's code: 1 is upright, and from 5 to 8 the picture lies on its side."""
     with suppress(Exception):  # Whole pixels are of use, whatever their metadata.
-        return _TURNS[image.getexif()[ExifTags.Base.Orientation]]
-    return None
+        if (code := image.getexif()[ExifTags.Base.Orientation]) in range(1, 9):
+            return int(code)
+    return 1
 
 
 def _add_end_marker(image: Image.Image, jpeg: bytes, at_least: int | None) -> bytes | None:
@@ -338,7 +330,7 @@ def _shrink(
 def _render_whole(source: bytes | Path) -> tuple[bytes, str]:
     with _open(source) as image:
         is_plain = _is_jpeg(image) and image.mode in ("RGB", "L")
-        is_plain = is_plain and _orientation(image) is None and not _srgb_transform(image)
+        is_plain = is_plain and _orientation(image) == 1 and not _srgb_transform(image)
         if is_plain and (stripped := _strip_metadata(_bytes(source))):
             return stripped, "image/jpeg"
         is_lossless = image.format in _LOSSLESS

@@ -93,7 +93,7 @@ def numbers(column: pd.Series, source: object) -> FloatArray:
     return values[codes]
 
 
-def as_list(cell: str) -> list[Any]:
+def split_list(cell: str) -> list[Any]:
     """Return the values of a cell that holds several: ["a", "b"], {a,b}, a|b, a;b or a, b."""
     cell = cell.strip()
     if cell.lower() in BLANKS:

@@ -32,8 +32,6 @@ from puelvis.models.formulas import Users
 if TYPE_CHECKING:
     from puelvis.models.base import Scorer
 
-HALVED_FROM = 200_000
-"""From so many photos on, a model of ids keeps them encoded in half precision."""
 CROWD = 32
 _CELLS_AT_ONCE = 2**22
 """Numbers in one chunk of candidates: few enough to stay in the processor's cache."""

@@ -64,15 +64,11 @@ class FittedScorer(ReadsUsers):
         object.__setattr__(self, "settings", Settings.of({**values, **self.settings.given()}))
 
     @classmethod
-    def of(cls, scorer: "Scorer | Self", weights: Mapping[str, Any] | None = None) -> Self:
+    def of(cls, scorer: "Scorer", weights: Mapping[str, Any] | None = None) -> Self:
         """Take over a torch scorer, with its own `weights` unless others are given."""
-        if isinstance(scorer, cls):
-            return scorer
-        module: Any = scorer
-        weights = {n: as_numpy(tensor) for n, tensor in (weights or module.state_dict()).items()}
-        plug_in = None if is_ours(type(module)) else module.cpu().eval()
-        users, features = module.built_for
-        return cls(module.settings, users, features, weights, plug_in)
+        weights = {n: as_numpy(tensor) for n, tensor in (weights or scorer.state_dict()).items()}
+        plug_in = None if is_ours(type(scorer)) else scorer.cpu().eval()
+        return cls(scorer.settings, *scorer.built_for, weights, plug_in)
 
     @property
     def user_tables(self) -> list[str]:

@@ -3,6 +3,8 @@
 Each equals the plain expression in its docstring, which tests/models/test_kernels.py checks.
 """
 
+import time
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from puelvis.core.arrays import IntArray
+from puelvis.core.errors import log
 
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _WORTH_ONEDNN = 2**24
@@ -86,6 +89,30 @@ def rectified_dots(photos: Tensor, rows: Tensor, shifts: Tensor, weight: Tensor)
     with torch.autocast("cpu", enabled=False):
         scores = _RectifiedSums.apply(torch.cat([photos, shifts]), pairs, weight)
     return scores.gather(0, torch.from_numpy(places)).view(rows.shape)
+
+
+def check_precision(device: str) -> None:
+    """Warn where products in bfloat16 are no faster than in float32."""
+    if device == "cuda":
+        pays = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        pays = _product_seconds("bfloat16") < _product_seconds("float32")
+    if not pays:
+        log.warning(
+            f"This {'GPU' if device == 'cuda' else 'CPU'} has no fast bfloat16, so "
+            "--precision bf16-mixed is slower here than the default. Leave it out."
+        )
+
+
+@cache
+def _product_seconds(dtype: str) -> float:
+    """A processor's flags do not say whether this build of PyTorch makes use of them."""
+    matrix, times = torch.ones(384, 384, dtype=getattr(torch, dtype)), []
+    for _ in range(6):
+        start = time.perf_counter()
+        matrix @ matrix.T
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 class _PaddedLinear(torch.autograd.Function):

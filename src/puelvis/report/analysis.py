@@ -9,8 +9,8 @@ import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.evaluation import paired
-from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import JUDGED, MEASURES, PERSONAL, Difference, Estimate, Side
+from puelvis.evaluation.ranking import KS
 from puelvis.report.results import DatasetResults, Method, Pair
 from puelvis.sampling.diagnostics import history_band
 

@@ -10,9 +10,9 @@ import pandas as pd
 
 from puelvis.core.settings import Protocol
 from puelvis.data.cities import CITIES
-from puelvis.evaluation.expected import KS
 from puelvis.evaluation.paired import JUDGED, TITLES
-from puelvis.io.text_table import Table, latex_text
+from puelvis.evaluation.ranking import KS
+from puelvis.io.output import Table, latex_text
 from puelvis.report.analysis import Analysis, chance_warning, paper_pairs, sampler_pairs
 from puelvis.report.results import DatasetResults, Method
 from puelvis.report.summaries import cost_cells, doubts_note, gaps_note, number, protocol_note

@@ -1,6 +1,6 @@
-"""A benchmark's outcome: its tables, its answer, and the report that holds them."""
+"""A benchmark's outcome: its tables, its answer, and the folder of its report."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,22 +8,19 @@ from typing import Any
 
 import pandas as pd
 
+from puelvis import __version__
+from puelvis.compat.runs_0_1 import UNSIGNED
+from puelvis.core.console import UI_HINT, Failure
 from puelvis.core.errors import InputError
-from puelvis.core.results import UI_HINT, Failure
 from puelvis.core.settings import Protocol
-from puelvis.core.version import __version__
 from puelvis.data.cities import WHERE_TO_GET
 from puelvis.evaluation.paired import MEASURES
-from puelvis.io.export import to_csv
-from puelvis.io.files import as_path
-from puelvis.io.html import load_templates
-from puelvis.io.text_table import Table, html_prose, one_line
+from puelvis.io.files import as_path, check_ours, check_writable, is_ours, write_bytes
+from puelvis.io.output import Table, html_prose, load_templates, one_line, to_csv
 from puelvis.report import summaries
 from puelvis.report.analysis import ENOUGH_SEEDS, Analysis, Differences, answers, chance_warning
-from puelvis.report.folder import SIGNATURE, write_folder
 from puelvis.report.paper import CURVES, LatexTables, curves_table, published_for
-from puelvis.report.results import DatasetResults, Method
-from puelvis.report.study_file import study_toml
+from puelvis.report.results import PLOTTED, SIGNATURE, DatasetResults, Method, study_toml
 
 RESULT_COLUMNS = [
     *("city", "synthetic", "model", "sampler", "protocol", "batching", "split_seed", "seed"),
@@ -123,7 +120,7 @@ class Benchmark:
 
     def save(self, out: str | Path) -> Path:
         """Write the report into a folder, and return its page."""
-        from puelvis.report.charts import charts, charts_against
+        from puelvis.report.figures import charts, charts_against
 
         if not self._analyses:
             raise InputError("No run has finished, so there is nothing to report.")
@@ -276,3 +273,44 @@ def _differences(analyses: Sequence[Analysis]) -> pd.DataFrame:
         for (first, second), found in analysis.differences.items()
         for name, difference in found.items()
     )
+
+
+FIGURES = ("recall", "ndcg", "recall-gain", "ndcg-gain")
+
+_FIGURE = rf"/Creator \({SIGNATURE}"
+# By what each file is known as ours.
+_MARKS = {
+    "index.html": "<title>pu-elvis benchmark",
+    "results.csv": r"\Acity,synthetic,model,sampler,protocol,batching,split_seed,seed,metric,k,",
+    **{name: f"{SIGNATURE}|{start}" for name, start in UNSIGNED.items()},
+    "paper.tex": SIGNATURE,
+    "study.toml": SIGNATURE,
+    **{f"figures/{name}.pdf": _FIGURE for name in FIGURES},
+}
+
+
+def check_folder(out: Path, varied: Iterable[str] = ()) -> None:
+    """Refuse a folder in which a report that varies these settings would overwrite a file."""
+    plots = [f"figures/{measure}-by-{name}.pdf" for name in varied for measure in PLOTTED]
+    _check(out, [*_MARKS, *plots])
+
+
+def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
+    """Replace the report. A figure that only the old one had goes with it."""
+    _check(out, [*_MARKS, *files])
+    plots = (
+        f"figures/{path.name}"
+        for measure in PLOTTED
+        for path in out.glob(f"figures/{measure}-by-*.pdf")
+    )
+    stale = {*_MARKS, *(name for name in plots if is_ours(out / name, _FIGURE))} - files.keys()
+    for name, content in files.items():
+        write_bytes(out / name, content)
+    for name in stale:
+        (out / name).unlink(missing_ok=True)
+
+
+def _check(out: Path, names: Iterable[str]) -> None:
+    for name in names:
+        check_writable(out / name)
+        check_ours(out / name, _MARKS.get(name, _FIGURE), "report")

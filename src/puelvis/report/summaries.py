@@ -16,7 +16,7 @@ from puelvis.evaluation.paired import (
     Difference,
     Estimate,
 )
-from puelvis.io.text_table import Table
+from puelvis.io.output import Table
 from puelvis.report.analysis import Analysis, Differences
 from puelvis.report.results import DatasetResults, Method
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, repeat
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,10 +14,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.config import Config
 from puelvis.core.errors import InputError, UnknownError, log
+from puelvis.core.settings import Config
 from puelvis.data.features import first_unusable
-from puelvis.io.files import as_path, optional_path
+from puelvis.io.files import StrPath, as_path, optional_path
 from puelvis.io.formats import as_pandas
 from puelvis.io.ids import match_ids
 from puelvis.site.edits.sources import Follower
@@ -74,16 +73,16 @@ class Explainer:
 
     def __init__(self, model: SavedModel | Follower, weights: Path | None = None) -> None:
         """`weights` is a local file of the encoder's weights, for queries in free words."""
-        self._source = model if isinstance(model, Follower) else _load_stages(model, weights)
+        self._source = model if isinstance(model, Follower) else Pipeline(model, weights)
         self._checked_at, self._check = time.time(), threading.Thread()
 
     @classmethod
-    def load(cls, folder: str | PathLike[str], weights: str | Path | None = None) -> Self:
+    def load(cls, folder: StrPath, weights: str | Path | None = None) -> Self:
         """Open a model's folder, or an address in MLflow's registry such as models:/site@live.
 
         The explainer follows that source, so it obeys a takedown or any other edit within seconds.
         """
-        return cls(Follower(folder, partial(_load_stages, weights=optional_path(weights))))
+        return cls(Follower(folder, partial(Pipeline, weights=optional_path(weights))))
 
     @property
     def pipeline(self) -> Pipeline:
@@ -106,7 +105,7 @@ class Explainer:
                 check.start()
         return source.current
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def save(self, folder: StrPath) -> None:
         """Save to a new folder, or over a model, whose moderation then carries over."""
         from puelvis.site.edits.retraining import replace_model  # Explaining does not need it.
 
@@ -261,12 +260,6 @@ class Explainer:
 
 def unknown_item(item: str) -> UnknownError:
     return UnknownError(f"The model has no item {item!r}. `puelvis update` adds new items.")
-
-
-def _load_stages(model: SavedModel, weights: Path | None) -> Pipeline:
-    pipeline = Pipeline(model, Index(model))
-    pipeline.queries.weights = weights
-    return pipeline
 
 
 def _request(

@@ -20,7 +20,7 @@ from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, describe, make_split
-from puelvis.io.options import TableOptions
+from puelvis.io.tables import TableOptions
 from puelvis.report.report import Benchmark
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
 from puelvis.studies.discovery import Cities
@@ -34,10 +34,8 @@ from puelvis.studies.tracked import (
     with_original_defaults,
 )
 from puelvis.studies.tuned import SettingsSource
-from puelvis.training.callbacks import BLOCKED_HINT
-from puelvis.training.job import Job
-from puelvis.training.resolve import applies, unused
-from puelvis.training.result import Result
+from puelvis.training.job import Job, Result
+from puelvis.training.resolve import applies, speed_hint, unused
 from puelvis.training.run import data_for
 
 if TYPE_CHECKING:
@@ -89,7 +87,7 @@ class Runner:
     def __init__(self, plan: BenchmarkPlan, backend: Backend, *, is_helper: bool = False) -> None:
         self.plan, self.is_helper = plan, is_helper
         self.store, self.queue = backend.store(), WorkQueue("benchmark", backend.studies())
-        self.count, self.stack = _RunCounter(plan), ExitStack()
+        self.stack = ExitStack()
         self.parent: TrackedRun | None = None
         self.results: dict[str, Result] = {}
         """By job key, for the city at hand, since a result holds on to its dataset."""
@@ -118,7 +116,7 @@ class Runner:
         """Load a city, and return it with a job for each method and seed."""
         plan, data, self.results = self.plan, self.plan.cities.sources[name], {}
         with failure_recorded(None if self.is_helper else self.store, name):
-            dataset = load_dataset(data, plan.table_options) if isinstance(data, Path) else data
+            dataset = load_dataset(data, plan.table_options)
             split = make_split(dataset, plan.protocol)
             base = Job(dataset, split, plan.settings, plan.protocol, "test", plan.hardware)
             data_for(base, "refit").test_cases.counted(plan.protocol)
@@ -162,12 +160,11 @@ class Runner:
                 log.info(f"{name}: test AUC {result.metrics['auc']:.3f}")
             return result.metrics["auc"]
 
-        def count(runs: int) -> None:
-            if not self.is_helper:
-                self.count.advance(city.name, runs)
-
+        hint = speed_hint(*(job.settings for _, job in jobs))
+        done = len(jobs) - len(pending)
+        progress = Progress(f"Runs on {city.label}", len(jobs), done, every=0, if_long=hint)
         cells = [{"job": key} for key in pending]
-        return self.queue.work(cells, objective, wait=wait, on_settled=count)
+        return self.queue.work(cells, objective, None if self.is_helper else progress, wait=wait)
 
     def _open_parent(self) -> str | None:
         """Return the id of the study's MLflow run. It is opened only if there is work to do."""
@@ -195,7 +192,6 @@ class Runner:
         except Exception as error:  # One city must not stop the others.
             log.error(f"{name} failed: {explain_failure(error)}")
             city = DatasetResults(name, failures=[FailedRun(explain_failure(error))])
-        self.count.finish(name)
         return city
 
     def _result(self, job: Job, *, warn: bool = False) -> Result | None:
@@ -215,32 +211,6 @@ class Runner:
             log.info(f"{city.label}, {method}: {job.settings.summary()}.")
         if finished := sum(self._result(job, warn=True) is not None for _, job in jobs):
             log.info(f"{city.label}: skipping {finished} runs that are already finished.")
-        self.count.start(city.name, len(jobs), finished)
-        if any(job.settings.batching == "paper" for _, job in jobs):
-            self.count.progress.if_long = BLOCKED_HINT
-
-
-class _RunCounter:
-    """The count of settled runs. It ends full, whoever did them, and whether or not they failed."""
-
-    def __init__(self, plan: BenchmarkPlan) -> None:
-        usual = len(plan.methods.usual) * plan.seeds
-        self._sizes = dict.fromkeys(plan.cities.sources, usual)
-        self._settled = dict.fromkeys(plan.cities.sources, 0)
-        self.progress = Progress("Runs", usual * len(plan.cities.sources), every=0)
-
-    def start(self, name: str, runs: int, finished: int) -> None:
-        self.progress.total += runs - self._sizes[name]
-        self._sizes[name], self._settled[name] = runs, finished
-        self.progress.skip(finished)
-
-    def advance(self, name: str, runs: int = 1) -> None:
-        if runs := min(runs, self._sizes[name] - self._settled[name]):
-            self._settled[name] += runs
-            self.progress.advance(runs)
-
-    def finish(self, name: str) -> None:
-        self.advance(name, self._sizes[name])
 
 
 def _by_model(methods: list[Method], settings: Settings) -> Iterator[dict[Method, Settings]]:

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.errors import InputError
+from puelvis.core.settings import as_list
 from puelvis.evaluation import paired
-from puelvis.evaluation.expected import weights
 from puelvis.evaluation.paired import TITLES, Difference, Side
-from puelvis.io.text_table import Table, one_line
+from puelvis.evaluation.ranking import case_weights
+from puelvis.io.output import Table, one_line
 from puelvis.report.results import Method
 from puelvis.report.summaries import CORRECTION, difference_cells, doubts_note
-from puelvis.training.result import Result
+from puelvis.training.job import Result
 
 Runs = Result | str | Sequence[Result | str]
 _MAY_DIFFER = {"seed", "min_user_photos", "min_candidates", "average"}
@@ -134,7 +135,7 @@ def compare_runs(first_runs: Runs, second_runs: Runs) -> Comparison:
     cases = ours.runs[0]
 
     def mean(side: Side, measure: str) -> float:
-        return float(np.average(side.values(measure).mean(0), weights=weights(cases, average)))
+        return float(np.average(side.values(measure).mean(0), weights=case_weights(cases, average)))
 
     return Comparison(
         first[0].name,
@@ -149,8 +150,8 @@ def compare_runs(first_runs: Runs, second_runs: Runs) -> Comparison:
 
 
 def _load(runs: Runs) -> list[ScoredRun]:
-    listed = runs.split(",") if isinstance(runs, str) else runs
-    return [ScoredRun.of(run) for run in ([listed] if isinstance(listed, Result) else listed)]
+    listed = runs.split(",") if isinstance(runs, str) else as_list(runs)
+    return [ScoredRun.of(run) for run in listed]
 
 
 def _check_same_cases(runs: Sequence[ScoredRun]) -> None:

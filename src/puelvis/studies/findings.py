@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from optuna.trial import TrialState
 
+from puelvis.core.console import UI_HINT, Failure
 from puelvis.core.errors import InputError, log
-from puelvis.core.results import UI_HINT, Failure
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
-from puelvis.evaluation.expected import BY_CHANCE
 from puelvis.evaluation.paired import TITLES
-from puelvis.io.text_table import Table
+from puelvis.evaluation.ranking import BY_CHANCE
+from puelvis.io.output import Table
 from puelvis.studies.queue import WorkQueue
 from puelvis.studies.space import Cell, Space, cell_of, describe
 from puelvis.training.job import Job

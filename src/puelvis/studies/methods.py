@@ -9,7 +9,7 @@ import numpy as np
 
 from puelvis.core.errors import InputError, unknown_name
 from puelvis.core.plugins import KINDS, check_settings, name_of
-from puelvis.core.settings import Protocol, Settings
+from puelvis.core.settings import Protocol, Settings, as_list
 from puelvis.models import model_class
 from puelvis.report.results import Method
 from puelvis.training.resolve import applies, plug_ins, with_model
@@ -55,8 +55,8 @@ class Listing:
         if isinstance(models, Mapping):
             models = [_as_table(entry) | {"name": title} for title, entry in models.items()]
         return cls(
-            [_as_plain(entry) for entry in _as_list(models)],
-            [_name(sampler) for sampler in _as_list(samplers)] if samplers else None,
+            [_as_plain(entry) for entry in as_list(models)],
+            [_name(sampler) for sampler in as_list(samplers)] if samplers else None,
             {name: values for name, values in varied.items() if name not in ("model", "sampler")},
             None if baseline is None else _as_plain(baseline),
         )
@@ -209,10 +209,6 @@ def _as_plain(entry: Entry) -> str | dict[str, Any]:
     return entry if isinstance(entry, str) else _as_table(entry)
 
 
-def _as_list(given: Any) -> Sequence[Any]:
-    return [given] if isinstance(given, Part) else given
-
-
 def _name(part: Part) -> str:
     return name_of(part) if isinstance(part, type) else part
 
@@ -230,7 +226,7 @@ def _parse_vary(vary: Vary | None) -> dict[str, list[Any]]:
                 raise InputError(f"Give {name} a list of values to vary, as in --vary lr=0.1,0.01.")
             varied[name.replace("-", "_")] = [_plain_value(name, value) for value in values]
         return varied
-    for text in _as_list(vary or ()):
+    for text in as_list(vary or ()):
         name, _, listed = text.partition("=")
         if not all(values := [value.strip() for value in listed.split(",")]):
             raise InputError(f"--vary {text}: write SETTING=a,b,c, such as lr=0.001,0.01.")

@@ -18,8 +18,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK
 from puelvis.data.split import Train
 from puelvis.evaluation import paired
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import name_of, read_table
+from puelvis.io.tables import TableOptions, name_of, read_table
 from puelvis.io.values import numbers
 from puelvis.sampling import fit_sampler
 from puelvis.sampling.base import DrawingSampler

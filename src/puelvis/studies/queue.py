@@ -3,9 +3,7 @@
 import math
 import multiprocessing
 import os
-import signal
 import sys
-import threading
 import time
 import traceback
 import warnings
@@ -24,9 +22,9 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import NullPool, create_engine, make_url, text
 from sqlalchemy.exc import SQLAlchemyError
 
-from puelvis.core.console import guarded
+from puelvis.core.console import Progress, guarded, uninterrupted
 from puelvis.core.errors import InputError, brief, log, redact
-from puelvis.core.signals import uninterrupted
+from puelvis.core.threads import end_with_parent
 from puelvis.io.files import check_format, local_database
 from puelvis.studies.space import Cell, Space, cell_name, cell_of
 from puelvis.tracking import Abandoned
@@ -66,7 +64,10 @@ class Backend:
         return Store()
 
     def studies(self) -> "Studies":
-        return SharedStudies(self.storage) if self.track else Studies()
+        if not self.track:
+            return Studies()
+        url = self.storage or os.environ.get("PUELVIS_STORAGE")
+        return Studies(url or local_database("optuna.db"))
 
 
 class WorkQueue:
@@ -143,9 +144,9 @@ class WorkQueue:
         self,
         cells: Sequence[Cell] | Callable[[], Sequence[Cell]],
         objective: Objective,
+        progress: Progress | None = None,
         *,
         wait: bool = True,
-        on_settled: Callable[[int], None] = lambda count: None,
     ) -> bool:
         """Do, in order, the cells that nobody else does. Return whether all are settled.
 
@@ -158,8 +159,8 @@ class WorkQueue:
                 wanted = cells() if callable(cells) else cells
                 unsettled, free = self._unsettled(wanted)
                 trial = self._start(free[0]) if free else None
-            if (settled := len(wanted) - len(unsettled)) > counted:
-                on_settled(settled - counted)
+            if progress and (settled := len(wanted) - len(unsettled)) > counted:
+                progress.advance(settled - counted)
                 counted = settled
             if trial:
                 self._attempt(trial, objective)
@@ -232,30 +233,14 @@ def explain_failure(error: Exception) -> str:
 
 
 class Studies:
-    """Studies in memory, which leave no trace and serve one process."""
-
-    def __init__(self) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.storage: BaseStorage = InMemoryStorage()
-
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        yield
-
-    def attributes(self, name: str) -> dict[str, Any] | None:
-        """Return what is noted on a study, or None if there is no such study."""
-        try:
-            return self.storage.get_study_user_attrs(self.storage.get_study_id_from_name(name))
-        except KeyError:
-            return None
-
-
-class SharedStudies(Studies):
-    """Studies in a database: `url`, or PUELVIS_STORAGE, or else a file under mlruns/."""
+    """Optuna's storage. Without a URL it lies in memory, and serves one process."""
 
     def __init__(self, url: str | None = None) -> None:
-        super().__init__()
-        url = url or os.environ.get("PUELVIS_STORAGE") or local_database("optuna.db")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.storage: BaseStorage = InMemoryStorage()
+        self._is_shared = url is not None
+        if url is None:
+            return
         try:
             self._url = make_url(url)
             if self._url.drivername in ("postgres", "postgresql"):
@@ -270,10 +255,19 @@ class SharedStudies(Studies):
                 "sqlite:///FILE, or postgresql://USER@HOST/DATABASE with the extra `postgres`."
             ) from error
 
+    def attributes(self, name: str) -> dict[str, Any] | None:
+        """Return what is noted on a study, or None if there is no such study."""
+        try:
+            return self.storage.get_study_user_attrs(self.storage.get_study_id_from_name(name))
+        except KeyError:
+            return None
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Exclude every other worker. A dead holder loses the lock with its file or connection."""
-        if self._url.get_backend_name() == "sqlite" and self._url.database:
+        if not self._is_shared:
+            yield
+        elif self._url.get_backend_name() == "sqlite" and self._url.database:
             with FileLock(Path(self._url.database + ".lock")):
                 yield
         elif self._url.get_backend_name() == "postgresql":
@@ -315,11 +309,5 @@ def _run_worker(work: Callable[[], object], threads: int, number: int) -> None:
     if (gpus := torch.cuda.device_count()) > 1:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[number % gpus]
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     sys.exit(guarded(work))
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import optuna
+import pytorch_lightning as pl
 from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, SuccessiveHalvingPruner
 
 from puelvis.compat.runs_0_1 import as_first_released, first_key
@@ -25,17 +26,17 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
 from puelvis.evaluation.paired import TITLES
-from puelvis.io.files import as_path
-from puelvis.io.options import TableOptions
+from puelvis.io.files import StrPath, as_path
+from puelvis.io.tables import TableOptions
 from puelvis.models import model_class
 from puelvis.studies.findings import SearchResult, collect_result, record_result
 from puelvis.studies.queue import Backend, Studies, WorkQueue, extra_workers
 from puelvis.studies.space import Cell, CellSampler, Space, cell_of, describe, read_space
 from puelvis.studies.tracked import failure_recorded, finished_result, run_job
 from puelvis.tracking import Abandoned
-from puelvis.training.callbacks import BLOCKED_HINT, Epoch, Observer
+from puelvis.training.callbacks import is_past_plateau
 from puelvis.training.job import Hooks, Job
-from puelvis.training.resolve import unused
+from puelvis.training.resolve import speed_hint, unused
 from puelvis.training.run import data_for
 
 if TYPE_CHECKING:
@@ -72,8 +73,7 @@ class SearchPlan:
 
     def first_job(self) -> Job:
         """Load the data, and return the job of the space's first cell."""
-        data = self.data
-        dataset = data if isinstance(data, Dataset) else load_dataset(data, self.table_options)
+        dataset = load_dataset(self.data, self.table_options)
         split, first = make_split(dataset, self.protocol), self.asked.but(**self.space.first)
         job = Job(dataset, split, first, self.protocol, "trial", self.hardware)
         if not data_for(job, "select").validation_cases:
@@ -85,9 +85,7 @@ class SearchPlan:
         return job
 
 
-def choose_space(
-    given: Mapping[str, Any] | str | PathLike[str] | None, model: str
-) -> Mapping[str, Any]:
+def choose_space(given: Mapping[str, Any] | StrPath | None, model: str) -> Mapping[str, Any]:
     """Return the user's space, else the model's own, else the paper's."""
     if isinstance(given, str | PathLike):
         return read_space(as_path(given), model)
@@ -124,14 +122,14 @@ class Search:
         """Train with the trial's params, and return the validation metric. Test is never read."""
         plan, cell = self.plan, self.plan.space.in_order(cell_of(trial))
         job = replace(self.base, asked=plan.asked.but(**cell), study=self.queue.name)
-        epochs = job.settings.epochs or job.settings.max_epochs
+        pruning = [Pruning(trial, plan.pruner, plan.metric)] if plan.pruner else []
         # A worker may have died between finishing its run and telling the queue.
         result = finished_result(job, self.store) or run_job(
             job,
             self.store,
             name=f"{describe(cell)} ({job.method})",
             tags={"mlflow.parentRunId": self.queue.run_id},
-            hooks=Hooks(observer=pruning_observer(trial, plan.pruner, plan.metric, epochs)),
+            hooks=Hooks(callbacks=pruning),
         )
         value = result.validation[plan.metric]
         log.info(f"{describe(cell)}: validation {TITLES[plan.metric]} {value:.4f}")
@@ -142,10 +140,11 @@ class Search:
         total = self.sampler.count
         skipped = sum(cell in self.done_before for cell in self.sampler.cells(self.queue.latest()))
         log.info(f"{self.base.dataset.label}: {total} cells, of which {skipped} are done.")
-        hint = BLOCKED_HINT if self.base.settings.batching == "paper" else ""
-        progress = Progress("Trials", total, skipped, every=0, if_long=hint)
+        progress = Progress(
+            "Trials", total, skipped, every=0, if_long=speed_hint(self.base.settings)
+        )
         with self.parent_run() as parent:
-            self.queue.work(self.pending_cells, self.objective, on_settled=progress.advance)
+            self.queue.work(self.pending_cells, self.objective, progress)
             result = collect_result(self.queue, self.base, self.plan.asked, self.plan.metric)
             if parent:
                 record_result(parent, self.title, result, self.plan.space, self.base.dataset)
@@ -188,24 +187,27 @@ class Search:
         return base, next(study for study in fresh if not is_deleted(study))
 
 
-def pruning_observer(trial: optuna.Trial, pruner: str | None, metric: str, epochs: int) -> Observer:
-    """Return what reports a trial's epochs to the pruner, and ends the trial if it is hopeless."""
-    rung = 0
+class Pruning(pl.Callback):
+    """Reports a trial's validation to its pruner, and ends the trial if it is hopeless."""
 
-    def observe(epoch: Epoch) -> None:
-        nonlocal rung
-        # A low learning rate lengthens the plateau, so each trial gets a third of its epochs.
-        thirds = 3 * epoch.number // epochs
-        if not (pruner and epoch.validation and epoch.past_plateau and 0 < thirds < 3):
-            return
-        if pruner == "median":
-            trial.report(epoch.validation[metric], epoch.number)
-        elif thirds > rung:  # Optuna would compare one value at every rung up to the step.
-            rung += 1
-            trial.report(epoch.validation[metric], rung)
+    def __init__(self, trial: optuna.Trial, pruner: str, metric: str) -> None:
+        self.trial, self.pruner, self.metric, self.rung = trial, pruner, metric, 0
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            epoch, value = trainer.current_epoch + 1, trainer.callback_metrics[f"val_{self.metric}"]
+            # A low learning rate lengthens the plateau, so each trial gets a third of its epochs.
+            thirds = 3 * epoch // trainer.max_epochs
+            if 0 < thirds < 3 and is_past_plateau(module, epoch):
+                self.report(float(value), epoch, thirds)
+
+    def report(self, value: float, epoch: int, thirds: int) -> None:
+        if self.pruner == "median":
+            self.trial.report(value, epoch)
+        elif thirds > self.rung:  # Optuna would compare one value at every rung up to the step.
+            self.rung += 1
+            self.trial.report(value, self.rung)
         else:
             return
-        if trial.should_prune():
-            raise Abandoned(f"Pruned after epoch {epoch.number}: it is behind the other trials.")
-
-    return observe
+        if self.trial.should_prune():
+            raise Abandoned(f"Pruned after epoch {epoch}: it is behind the other trials.")

@@ -24,7 +24,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from puelvis.core.errors import InputError, log, unknown_name
 from puelvis.core.plugins import KINDS, check_settings
 from puelvis.core.settings import Settings
-from puelvis.io.text import read_toml
+from puelvis.io.files import read_toml
 from puelvis.training.resolve import applies, plug_ins
 
 Cell = Mapping[str, Any]

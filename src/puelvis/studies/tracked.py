@@ -21,9 +21,8 @@ from puelvis.core.hashing import digest
 from puelvis.io.files import check_format, home, read_json, write_json
 from puelvis.tracking import Abandoned
 from puelvis.training.checkpoint import save_tensors
-from puelvis.training.job import Hooks, Job
+from puelvis.training.job import Hooks, Job, Result, fit_in_closed_form
 from puelvis.training.resources import COST
-from puelvis.training.result import Result, fit_in_closed_form
 
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun, Upload
@@ -113,12 +112,12 @@ def with_original_recipe(job: Job) -> Job:
 
 
 @contextmanager
-def failure_recorded(store: Store | None, city: str, *, unless: bool = False) -> Iterator[None]:
+def failure_recorded(store: Store | None, city: str) -> Iterator[None]:
     """Leave a failed run where bad data stops the work before it has a run of its own."""
     try:
         yield
     except InputError:
-        if unless or store is None:
+        if store is None:
             raise
         from puelvis.tracking.run import tracked
 

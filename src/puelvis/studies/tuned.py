@@ -10,15 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from puelvis.compat.reports_0_1 import ranked_cells
+from puelvis.compat.runs_0_1 import ranked_cells
 from puelvis.core.errors import InputError, log
 from puelvis.core.settings import Settings
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Split
-from puelvis.io.options import TableOptions
-from puelvis.report.results import DatasetResults, FailedRun, Method
-from puelvis.report.study_file import read_resolved
+from puelvis.io.tables import TableOptions
+from puelvis.report.results import DatasetResults, FailedRun, Method, read_resolved
 from puelvis.studies.findings import triad_hashes
 from puelvis.studies.methods import asked_for, unused_setting
 from puelvis.studies.queue import Backend
@@ -28,7 +27,8 @@ from puelvis.training.job import Job
 from puelvis.training.resolve import Overrides, applies, resolve
 
 if TYPE_CHECKING:
-    from puelvis.report.results import Run
+    from mlflow.entities import Run
+
     from puelvis.tracking.store import Store
 
 

@@ -3,16 +3,16 @@
 import json
 import os
 import socket
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import psutil
 
 from puelvis.core.hashing import digest
+from puelvis.core.threads import repeated
 
 
 def _silence() -> float:
@@ -52,18 +52,11 @@ def is_alive(stamped: str | None) -> bool:
         return False
 
 
-@contextmanager
-def heartbeat(record: Callable[[str], object]) -> Iterator[None]:
+def heartbeat(record: Callable[[str], object]) -> AbstractContextManager[None]:
     """Record a fresh stamp at intervals while the block runs."""
-    stopped = threading.Event()
 
     def beat() -> None:
-        while not stopped.wait(_silence() / 6):
-            with suppress(Exception):  # A store that is down now may be back for the next beat.
-                record(stamp())
+        with suppress(Exception):  # A store that is down now may be back for the next beat.
+            record(stamp())
 
-    threading.Thread(target=beat, daemon=True).start()
-    try:
-        yield
-    finally:
-        stopped.set()
+    return repeated(beat, _silence() / 6)

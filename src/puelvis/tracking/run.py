@@ -13,9 +13,9 @@ from typing import Any
 from mlflow.entities import Dataset as MlflowDataset
 from mlflow.entities import DatasetInput, InputTag, Metric, Param, RunTag
 
+from puelvis import __version__
+from puelvis.core.console import uninterrupted
 from puelvis.core.errors import InputError, brief, log, redact
-from puelvis.core.signals import uninterrupted
-from puelvis.core.version import __version__
 from puelvis.data.dataset import Dataset
 from puelvis.tracking import Abandoned
 from puelvis.tracking.owner import heartbeat, stamp

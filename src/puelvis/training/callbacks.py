@@ -4,8 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
 
+from puelvis.core.console import Progress
 from puelvis.core.errors import InputError, log
 from puelvis.training.checkpoint import Checkpoint, FitState, save_tensors
 from puelvis.training.job import WarmStart
@@ -23,25 +23,10 @@ from puelvis.training.resources import CostMeter
 
 PLATEAU_STEPS = 1500
 """A model of user ids may sit at chance this long before it learns. Nothing stops it sooner."""
-BLOCKED_HINT = "This uses the paper's batching. --batching blocked is several times faster."
 _VALIDATIONS = 15
 _PATIENCE = 5
 _MUCH_NEW = 0.5
 _LOG_EVERY = 5
-
-
-@dataclass(frozen=True)
-class Epoch:
-    """What an observer is told after each epoch."""
-
-    number: int
-    validation: dict[str, float]
-    """Empty where this epoch was not validated."""
-    past_plateau: bool
-    loss: float = math.nan
-
-
-Observer = Callable[[Epoch], None]
 
 
 class SelectEpoch(pl.Callback):
@@ -54,26 +39,24 @@ class SelectEpoch(pl.Callback):
     def __init__(
         self, state: FitState, meter: CostMeter, best_weights: Path | None, every_epoch: bool
     ) -> None:
-        self.meter = meter
-        self.state, self.best_weights, self.every_epoch = state, best_weights, every_epoch
-        self.validation: dict[str, float] = {}
-        """The metrics of this epoch, if it was validated."""
+        self.state, self.meter = state, meter
+        self.best_weights, self.every_epoch = best_weights, every_epoch
 
     def on_train_epoch_start(self, trainer: pl.Trainer, module: Any) -> None:
         number, last = trainer.current_epoch + 1, trainer.max_epochs or 1
-        is_due = number == last or number % math.ceil(last / _VALIDATIONS) == 0
-        trainer.check_val_every_n_epoch = 1 if is_due or self.every_epoch else number + 1
-        self.validation = {}
+        is_due = self.every_epoch or number == last or number % math.ceil(last / _VALIDATIONS) == 0
+        trainer.check_val_every_n_epoch = 1 if is_due else number + 1
+        self._is_validated = is_due and module.data.validation_cases is not None
 
     def on_validation_end(self, trainer: pl.Trainer, module: Any) -> None:
         is_trained = trainer.state.fn == "fit" and not trainer.sanity_checking
         number, state = trainer.current_epoch + is_trained, self.state
         logged = {n: float(trainer.callback_metrics[f"val_{n}"]) for n in module.validation}
-        self.validation = logged | {"cases": len(module.data.validation_cases)}
         if trainer.sanity_checking and trainer.logger:  # Lightning logs nothing of that check.
             trainer.logger.log_metrics({f"val_{n}": v for n, v in logged.items()} | {"epoch": -1})
         if module.settings.epochs in (None, number) and _score(logged) > _score(state.best):
-            state.best_epoch, state.best = number, self.validation
+            state.best_epoch = number
+            state.best = logged | {"cases": len(module.data.validation_cases)}
             if self.best_weights and trainer.is_global_zero:
                 save_tensors(self.best_weights, module.weights())
 
@@ -82,14 +65,14 @@ class SelectEpoch(pl.Callback):
         state.losses.append(module.epoch_loss())
         state.epochs, state.cost = state.epochs + 1, self.meter.read()
         is_stale = state.epochs - state.best_epoch > max(settings.max_epochs / 2, _PATIENCE)
-        may_stop = settings.epochs is None and self.validation and self.is_past_plateau(module)
-        if is_stale and may_stop:
+        may_stop = settings.epochs is None and self._is_validated
+        if is_stale and may_stop and is_past_plateau(module, state.epochs):
             state.finished = trainer.should_stop = True
         state.finished |= state.epochs == trainer.max_epochs
 
-    def is_past_plateau(self, module: ScorerModule) -> bool:
-        steps = self.state.epochs * module.data.batcher.steps
-        return module.scorer.reads != "id" or steps >= PLATEAU_STEPS
+
+def is_past_plateau(module: ScorerModule, epochs: int) -> bool:
+    return module.scorer.reads != "id" or epochs * module.data.batcher.steps >= PLATEAU_STEPS
 
 
 def _score(validation: dict[str, float]) -> float:
@@ -97,20 +80,16 @@ def _score(validation: dict[str, float]) -> float:
     return validation["auc"] + validation["ndcg_at_10"] if validation else -math.inf
 
 
-class ReportEpoch(pl.Callback):
-    """Saves each epoch's checkpoint, and then tells the observers, which may raise to end the run.
+class SaveEpoch(pl.Callback):
+    """Saves a checkpoint after each epoch, and shows the progress.
 
     Given a `resumed` checkpoint, it restores the optimiser.
     """
 
     def __init__(
-        self,
-        selection: SelectEpoch,
-        observers: Sequence[Observer],
-        path: Path | None,
-        resumed: Checkpoint | None,
+        self, state: FitState, progress: Progress, path: Path | None, resumed: Checkpoint | None
     ) -> None:
-        self.selection, self.observers, self.path = selection, observers, path
+        self.state, self.progress, self.path = state, progress, path
         self._slots = resumed.optimiser if resumed else {}
 
     def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
@@ -120,15 +99,10 @@ class ReportEpoch(pl.Callback):
             self._slots = {}
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if not trainer.is_global_zero:
-            return
-        selection, state = self.selection, self.selection.state
-        if self.path:
+        if self.path and trainer.is_global_zero:
             slots = trainer.optimizers[0].state_dict()["state"]
-            Checkpoint(state, module.weights(), slots).save(self.path)
-        past_plateau = selection.is_past_plateau(module)
-        for observer in self.observers:
-            observer(Epoch(state.epochs, selection.validation, past_plateau, state.losses[-1]))
+            Checkpoint(self.state, module.weights(), slots).save(self.path)
+        self.progress.advance(note=f"loss {self.state.losses[-1]:.4f}")
 
 
 class StartWarm(pl.Callback):

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from puelvis.core.arrays import Groups
-from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError
-from puelvis.core.settings import Protocol, Settings
+from puelvis.core.settings import Protocol, Settings, sort_keywords
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, Train, make_split
 from puelvis.evaluation.cases import Cases

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,15 +12,16 @@ import pandas as pd
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
-from torchmetrics import MeanMetric
+from torchmetrics import MeanMetric, Metric
 
+from puelvis.core.arrays import FloatArray
+from puelvis.core.console import check_interrupted
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Settings
-from puelvis.core.signals import check_interrupted
-from puelvis.evaluation import expected
+from puelvis.evaluation import ranking
 from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.metrics import RankMean, summarise
+from puelvis.evaluation.ranking import Ranks, summarise
 from puelvis.io.files import check_format
 from puelvis.models.base import Scorer
 from puelvis.models.batch_scorer import BatchScorer, Histories, People, encode_all
@@ -29,6 +30,7 @@ from puelvis.models.formulas import Users
 from puelvis.models.losses import loss_class, make_loss
 from puelvis.sampling.base import Snapshot, is_observing
 from puelvis.training.datamodule import Needs, PhotoDataModule, TrainingBatch
+from puelvis.training.job import Fitted
 from puelvis.training.optimiser import Decay, LazyAdam, clip_gradients, cosine
 from puelvis.training.resolve import learnt_users, make_scorer
 from puelvis.training.resources import encode_as_saved, free_memory, rank_in_little_memory
@@ -36,9 +38,9 @@ from puelvis.training.resources import encode_as_saved, free_memory, rank_in_lit
 FORMAT = 1
 """Of what the module adds to a checkpoint of Lightning's."""
 _VALIDATION: dict[str, Any] = {
-    "auc": expected.auc,
-    "ndcg_at_10": partial(expected.ndcg, k=10),
-    "recall_at_10": partial(expected.recall, k=10),
+    "auc": ranking.auc,
+    "ndcg_at_10": partial(ranking.ndcg, k=10),
+    "recall_at_10": partial(ranking.recall, k=10),
 }
 
 
@@ -246,6 +248,9 @@ class ScorerModule(pl.LightningModule):
         of_loss = self.loss.state_dict(prefix=LOSS_PREFIX) if self.loss else {}
         return self.scorer.state_dict() | of_loss
 
+    def fitted(self) -> Fitted:
+        return Fitted(self.scorer, self.weights(), self.data.train, self.data.fold, self.encoded)
+
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         """The loss keeps its own where these come from a training under another loss."""
         of_loss = {n: weight for n, weight in weights.items() if n.startswith(LOSS_PREFIX)}
@@ -303,3 +308,22 @@ class ScorerModule(pl.LightningModule):
                 yield self.scorer if is_plain else copy.deepcopy(self.scorer).float()
         finally:
             torch.set_default_dtype(default)
+
+
+class RankMean(Metric):
+    """The mean of a value per case. Processes that share the cases add up their sums."""
+
+    higher_is_better = True
+    full_state_update = False
+    sums: Tensor
+
+    def __init__(self, per_case: Callable[[Ranks], FloatArray]) -> None:
+        super().__init__()
+        self.per_case = per_case
+        self.add_state("sums", torch.zeros(2), "sum")  # Not float64, which Apple's GPUs lack.
+
+    def update(self, cases: pd.DataFrame) -> None:
+        self.sums += self.sums.new_tensor([self.per_case(Ranks.arrays(cases)).sum(), len(cases)])
+
+    def compute(self) -> Tensor:
+        return self.sums[0] / self.sums[1]

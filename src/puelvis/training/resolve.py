@@ -236,6 +236,12 @@ def _needed(settings: Settings, classes: Mapping[str, type], processes: int) -> 
     return needed
 
 
+def speed_hint(*runs: Settings) -> str:
+    """Return what to tell a user who waits long for these runs."""
+    hint = "This uses the paper's batching. --batching blocked is several times faster."
+    return hint if any(settings.batching == "paper" for settings in runs) else ""
+
+
 def departures(settings: Settings, protocol: Protocol) -> list[str]:
     """List what differs from the model's published recipe and the paper's protocol."""
     model = model_class(settings.model)

@@ -3,9 +3,9 @@
 import ctypes
 import gc
 import platform
-import threading
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,20 +17,23 @@ import torch
 from torch import Tensor
 
 from puelvis.core.arrays import IntArray
+from puelvis.core.threads import repeated
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.geometry.vectors import map_vectors
 from puelvis.models.base import Scorer
-from puelvis.models.batch_scorer import HALVED_FROM, BatchScorer, encode_all
+from puelvis.models.batch_scorer import BatchScorer, encode_all
 
 LARGE = 100_000
+HALVED_FROM = 200_000
+"""From so many photos on, a model of ids keeps them encoded in half precision."""
 _PHOTOS_AT_ONCE = 20_000
 _SAMPLE_EVERY = 0.02
 SECONDS, MEMORY = COST = ("train_seconds", "peak_memory_mb")
 
 
-class CostMeter:
+class CostMeter(ExitStack):
     """Measures a block, on top of the cost `before` it.
 
     On a CPU that is CPU seconds, and the resident memory of the process, mapped features included.
@@ -38,21 +41,19 @@ class CostMeter:
     """
 
     def __init__(self, device: str, before: Mapping[str, float] | None = None) -> None:
+        super().__init__()
         self._is_gpu, self._before = device == "cuda", before or {}
         self._clock = time.perf_counter if self._is_gpu else time.process_time
-        self._process, self._peak, self._ended = psutil.Process(), 0, threading.Event()
+        self._process, self._peak = psutil.Process(), 0
 
     def __enter__(self) -> Self:
         _trim_heap()  # What an earlier run has freed is not this one's.
         if self._is_gpu:
             torch.cuda.reset_peak_memory_stats()
         # The system's own peak is that of the whole process, and so of all its earlier runs too.
-        threading.Thread(target=self._watch, daemon=True).start()
+        self.enter_context(repeated(self._sample, _SAMPLE_EVERY))
         self._started = self._clock()
         return self
-
-    def __exit__(self, *error: object) -> None:
-        self._ended.set()
 
     def read(self) -> dict[str, float]:
         peak = torch.cuda.max_memory_allocated() if self._is_gpu else self._sample()
@@ -61,10 +62,6 @@ class CostMeter:
     def _sample(self) -> int:
         self._peak = max(self._peak, self._process.memory_info().rss)
         return self._peak
-
-    def _watch(self) -> None:
-        while not self._ended.wait(_SAMPLE_EVERY):
-            self._sample()
 
 
 def add_costs(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:

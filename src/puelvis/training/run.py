@@ -16,25 +16,17 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from puelvis.core.console import Progress
-from puelvis.core.devices import check_precision, device_for
 from puelvis.core.errors import InputError, log
 from puelvis.core.settings import Hardware, Settings
+from puelvis.models.kernels import check_precision
 from puelvis.sampling.diagnostics import diagnose
-from puelvis.training.callbacks import (
-    BLOCKED_HINT,
-    CurveLogger,
-    Observer,
-    ReportEpoch,
-    SelectEpoch,
-    StartWarm,
-    StopOnSigterm,
-)
+from puelvis.training.callbacks import CurveLogger, SaveEpoch, SelectEpoch, StartWarm, StopOnSigterm
 from puelvis.training.checkpoint import Checkpoint, FitState
 from puelvis.training.datamodule import Phase, PhotoDataModule
-from puelvis.training.job import Hooks, Job, WarmStart
+from puelvis.training.job import Hooks, Job, Result, WarmStart
 from puelvis.training.module import ScorerModule
+from puelvis.training.resolve import speed_hint
 from puelvis.training.resources import CostMeter, add_costs, free_memory
-from puelvis.training.result import Fitted, Result
 
 
 def run(job: Job, hooks: Hooks | None = None) -> Result:
@@ -60,7 +52,7 @@ def run(job: Job, hooks: Hooks | None = None) -> Result:
         diagnostics=diagnostics,
         cost=add_costs(chosen.cost, state.cost),
         losses=chosen.losses | {"train_loss": state.losses},
-        fitted=Fitted(module.scorer, module.weights(), data.train, data.fold, module.encoded),
+        fitted=module.fitted(),
     )
 
 
@@ -121,7 +113,7 @@ def fit(
     if resumed:
         log.info(f"Resuming {data.phase} after epoch {state.epochs}.")
 
-    meter = CostMeter(device_for(hardware.accelerator), state.cost)
+    meter = CostMeter(hardware.device, state.cost)
     with _quietly(), torch.random.fork_rng(devices=[]), meter:
         module = ScorerModule(settings)
         module.build(data, prepare=not (resumed or start))
@@ -132,8 +124,9 @@ def fit(
         validates = data.validation_cases is not None
         theirs = _for_phase(hooks.callbacks, validates)
         selection = SelectEpoch(state, meter, hooks.best_weights, any(map(_monitors, theirs)))
-        observers = [_progress(data, settings, epochs, state.epochs), hooks.observer]
-        report = ReportEpoch(selection, [*filter(None, observers)], path, resumed)
+        label = f"{data.dataset.label} {settings.model}+{settings.sampler}, {data.phase} epochs"
+        progress = Progress(label, epochs, state.epochs, if_long=speed_hint(settings))
+        saving = SaveEpoch(state, progress, path, resumed)
         curves = hooks.log_curves and CurveLogger(hooks.log_curves, data.phase)
         del resumed
         # A model that reads the user's photos is of use untrained, and training may harm it.
@@ -142,7 +135,7 @@ def fit(
             hardware,
             max_epochs=epochs,
             precision=settings.precision,
-            callbacks=[selection, report, *warm, *theirs],
+            callbacks=[selection, saving, *warm, *theirs],
             logger=curves or (bool(theirs) and DummyLogger()),
             num_sanity_val_steps=int(tries_untrained and not state.best),
         )
@@ -162,13 +155,6 @@ def fit(
         optimiser.state.clear()
     module.zero_grad()
     return module.eval(), state
-
-
-def _progress(data: PhotoDataModule, settings: Settings, epochs: int, done: int) -> Observer:
-    label = f"{data.dataset.label} {settings.model}+{settings.sampler}, {data.phase} epochs"
-    hint = BLOCKED_HINT if settings.batching == "paper" else ""
-    progress = Progress(label, epochs, done, if_long=hint)
-    return lambda epoch: progress.advance(note=f"loss {epoch.loss:.4f}")
 
 
 def _for_phase(callbacks: Sequence[pl.Callback], validates: bool) -> list[pl.Callback]:
@@ -194,7 +180,7 @@ def test(module: ScorerModule, hardware: Hardware) -> None:
 
 
 def _trainer(hardware: Hardware, **options: Any) -> pl.Trainer:
-    alone, device = hardware.processes == 1, device_for(hardware.accelerator, hardware.devices)
+    alone, device = hardware.processes == 1, hardware.device
     if not alone:
         options["callbacks"].append(StopOnSigterm())
 

@@ -8,7 +8,7 @@ from tastes import taste_site, taught
 from puelvis import Explainer
 from puelvis.site.feedback import regression, tastes
 from puelvis.site.feedback.learner import axis_weights
-from puelvis.site.feedback.pairs import next_pair
+from puelvis.site.feedback.review import next_pair
 
 SITE = taste_site()
 COUNT = len(SITE.table)

@@ -20,8 +20,9 @@ from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import avoid, forget_user, pin, remove_photo, topic, update
 from puelvis.io.files import write_text
 from puelvis.site.edits.sources import Follower
-from puelvis.site.model import catalogue, storage
+from puelvis.site.model import storage
 from puelvis.site.model.catalogue import changes_since, with_changes
+from puelvis.training import resources
 
 TABLE, VECTORS = site(photos=900, items=60)
 
@@ -57,7 +58,7 @@ def test_a_catalogue_is_its_stored_rows_and_its_changes(seed, added, changed):
 
 @pytest.mark.parametrize("is_halved", [False, True])
 def test_an_update_adds_to_the_files_and_a_reload_reuses_the_rest(monkeypatch, is_halved):
-    monkeypatch.setattr(catalogue, "HALVED_FROM", 0 if is_halved else 10**9)
+    monkeypatch.setattr(resources, "HALVED_FROM", 0 if is_halved else 10**9)
     folder = saved_site(name="elvis", table_and_vectors=(TABLE[:880], VECTORS[:880]))
     served, before = storage.load(folder), sizes(folder)
     answers = picks(served)
@@ -78,7 +79,7 @@ def test_an_update_adds_to_the_files_and_a_reload_reuses_the_rest(monkeypatch, i
 @pytest.mark.parametrize("name", ["elvis", "brie"])
 def test_half_precision_halves_the_files_and_keeps_the_picks(monkeypatch, name):
     whole = saved_site("whole", name, (TABLE, VECTORS))
-    monkeypatch.setattr(catalogue, "HALVED_FROM", 0)
+    monkeypatch.setattr(resources, "HALVED_FROM", 0)
     half = saved_site("half", name, (TABLE, VECTORS))
     large = [sum(path.stat().st_size for path in f.glob("*.npy")) for f in (half, whole)]
     assert large[0] / large[1] == pytest.approx(0.5, abs=0.01)

@@ -14,7 +14,7 @@ from puelvis.site.edits import decisions
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import storage
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy
 from puelvis.site.moderation.apply import obey
 from puelvis.site.moderation.policy import failures
 

@@ -12,7 +12,7 @@ import pytest
 from photo_host import picture
 
 from puelvis import Explainer, InputError, pin, remove_photo
-from puelvis.api.covers import covers
+from puelvis.api.pages import covers
 from puelvis.encoders import embed, names
 from puelvis.encoders.encoder import Encoder
 

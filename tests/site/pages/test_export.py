@@ -12,7 +12,7 @@ from PIL import Image
 from sites import model_of, site
 
 from puelvis import Dataset, Explainer, InputError
-from puelvis.api.export import export
+from puelvis.api.pages import export
 from puelvis.data.quality import Quality, quality_table, write_quality
 from puelvis.site.model import storage
 from puelvis.site.pages import export as exporting
@@ -66,7 +66,7 @@ def test_each_size_has_its_own_pick_cut_to_its_crop(model, cli):
 def test_a_second_run_does_only_what_changed(model, monkeypatch):
     first, before = export(model, out=OUT, sizes=SIZES, k=2), files()
     with monkeypatch.context() as patch:
-        patch.delattr(exporting, "render")
+        patch.delattr(exporting, "render_photo")
         again = export(model, out=OUT, sizes=[(64, 36), *SIZES], k=2)
     assert (again.written, again.unchanged, again.removed, files()) == (0, 24, 0, before)
 

@@ -7,6 +7,7 @@ import subprocess
 import threading
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -17,12 +18,13 @@ from sites import model_of as untrained
 from sites import saved_site, site
 
 from puelvis import Dataset, Explainer, InputError, avoid, forget_user, pin
-from puelvis.api.inspect import diff, gallery
+from puelvis.api.pages import diff, gallery
 from puelvis.data.folder import load_dataset
+from puelvis.encoders.download import Downloader
+from puelvis.io.output import quoted
 from puelvis.site.edits import decisions
 from puelvis.site.model import storage
-from puelvis.site.pages.album import Album
-from puelvis.site.pages.html import quoted
+from puelvis.site.pages.html import Album
 
 
 def page_of(cli, *arguments):
@@ -107,20 +109,18 @@ def test_a_shell_reads_a_quoted_id_as_it_was():
     assert subprocess.check_output(["bash", "-c", command]).decode().split("\0")[:-1] == ids
 
 
-def test_photos_are_downloaded_side_by_side():
+def test_photos_are_downloaded_side_by_side(monkeypatch):
     urls = [f"https://photos.invalid/{n}.png" for n in range(8)]
     all_asked = threading.Barrier(len(urls), timeout=30)
 
-    def download(url):
+    def download(self, url):
         all_asked.wait()
         return png()
 
-    album = Album(
-        [random_triads(0, photos=8).assign(folder=".", photo=urls, address="", caption="")],
-        None,
-        download,
-    )
-    shown = [album.tile(url) for url in urls]
+    monkeypatch.setattr(Downloader, "get", download)
+    catalogue = random_triads(0, photos=8).assign(folder=".", photo=urls, address="", caption="")
+    with Album([SimpleNamespace(catalogue=catalogue)], None) as album:
+        shown = [album.tile(url) for url in urls]
     assert all(one.image.startswith("data:image/jpeg") for one in shown)
 
 

@@ -140,7 +140,7 @@ def test_while_calls_keep_coming_none_waits_for_the_new_generation(monkeypatch):
     puelvis.remove_photo("m", cover.photo)
     monkeypatch.setattr("puelvis.site.explainer._WAIT_AFTER", np.inf)
     monkeypatch.setattr(
-        "puelvis.site.explainer.Index",
+        "puelvis.site.picks.pipeline.Index",
         lambda model: loaded_in.append(threading.current_thread()) or Index(model),
     )
     deadline = time.monotonic() + 60

@@ -14,7 +14,7 @@ from sites import covers, menu, photos_of, plain_site
 
 import puelvis
 from puelvis import Explainer, InputError
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy
 from puelvis.site.picks.stages import Picking
 
 MODEL, _ = menu()

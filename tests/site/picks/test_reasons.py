@@ -9,7 +9,7 @@ import pytest
 from sites import DISHES, WIDTH, covers, menu, plain_site, with_settings
 
 from puelvis import Explainer
-from puelvis.compat.stages import upgrade_stages
+from puelvis.compat.saved_models import upgrade_stages
 from puelvis.data.triads import NO_USER
 from puelvis.site.picks.stages import precompute
 

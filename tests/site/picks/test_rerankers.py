@@ -14,7 +14,7 @@ from sites import covers, menu, photos_of, plain_site, with_settings
 import puelvis
 from puelvis import Explainer
 from puelvis.core.arrays import unit
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy
 from puelvis.site.picks.rerankers import clusters
 
 TWENTY = plain_site("a" * 20, [0] * 20)

@@ -12,8 +12,8 @@ from sites import DISHES, covers, menu, photos_of, plain_site, with_settings
 
 from puelvis import Explainer, InputError
 from puelvis.core.arrays import unit
-from puelvis.geometry.direction import learn
-from puelvis.site.model.policy import Policy
+from puelvis.geometry.projection import learn
+from puelvis.site.model.model import Policy
 from puelvis.site.picks import personal, query, typicality
 
 MODEL, DISH = menu()

@@ -9,7 +9,8 @@ from sites import saved_site, site
 
 import puelvis
 from puelvis import InputError
-from puelvis.site.edits.choices import Choices, default_path
+from puelvis.site.edits.forgetting import choices_path
+from puelvis.site.feedback.review import Choices
 
 SAMPLE = Path(__file__).with_name("choices-1.parquet")
 TOKEN = {"Authorization": "Bearer sesame"}
@@ -51,7 +52,7 @@ def test_only_the_tokens_holder_writes_and_no_other_sites_page():
         for route in ("choose", "undo"):
             refused = client.post(f"/review/{route}", json=choice, headers=headers)
             assert refused.status_code in (401, 403, 415)
-    assert not default_path(str(model)).exists()
+    assert not choices_path(str(model)).exists()
     assert "frame-ancestors 'none'" in locked.get("/review").headers["Content-Security-Policy"]
     assert locked.post("/review/choose", json=choice, headers=TOKEN).json()["choices"] == 1
 
@@ -62,7 +63,7 @@ def test_a_choice_is_between_two_shown_photos_of_one_item():
     for loser, status in {"p00000": 422, "p00001": 422, "p00012": 404, "x": 404}.items():
         choice = {"id": "x", "winner": "p00000", "loser": loser}
         assert client.post("/review/choose", json=choice).status_code == status
-    assert not default_path(str(model)).exists()
+    assert not choices_path(str(model)).exists()
 
 
 def test_a_server_erases_a_forgotten_users_photos_from_choices_that_nobody_else_knows_of():
@@ -111,5 +112,5 @@ def test_a_file_that_is_not_ours_or_newer_or_cut_stays_as_it_is():
 
 
 def test_the_versions_of_a_registered_name_share_their_choices():
-    same = {default_path(f"models:/my site{version}") for version in ("@live", "/2", "")}
-    assert len(same) == 1 and default_path("models:/my-site@live") not in same
+    same = {choices_path(f"models:/my site{version}") for version in ("@live", "/2", "")}
+    assert len(same) == 1 and choices_path("models:/my-site@live") not in same

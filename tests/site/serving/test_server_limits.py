@@ -19,10 +19,10 @@ from processes import ROOT
 from servers import app_of, ask, base64_of, png, running, sample, started, until
 
 from puelvis import Explainer
-from puelvis.encoders.names import FAST
-from puelvis.encoders.weights import RESNET18
+from puelvis.encoders import encoder
+from puelvis.encoders.names import FAST, RESNET18
 from puelvis.site.edits import decisions
-from puelvis.site.serving import explain, limits, waiting
+from puelvis.site.serving import explain, limits
 
 HALF_A_HEAD = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
 HALF_A_BODY = b"POST /explain HTTP/1.1\r\nHost: localhost\r\nContent-Length: 900000\r\n\r\n{"
@@ -238,7 +238,7 @@ def test_nothing_waits_for_a_hub_that_hangs(server, pair, city, monkeypatch):
     hub_answers = threading.Event()
     monkeypatch.setattr(Explainer, "encoder", FAST)
     monkeypatch.setattr(type(RESNET18), "cached", lambda *_: None)
-    monkeypatch.setattr(waiting, "_fetches", {})
+    monkeypatch.setattr(encoder, "_fetches", {})
     monkeypatch.setattr(type(RESNET18), "download", lambda *_: hub_answers.wait(120))
     question = pair | {"images": [base64_of(png())]}
     with ThreadPoolExecutor(4) as threads:

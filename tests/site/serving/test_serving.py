@@ -94,7 +94,7 @@ def test_every_route_takes_every_option(option, client, pair, explainer):
 
 
 def test_an_item_with_nothing_to_show_says_so(client, pair, explainer):
-    everything = explainer.index.photos_of_item(pair["item"])
+    everything = explainer.parts("", pair["item"]).index.tolist()
     answer = client.post("/explain", json=pair | {"exclude": everything}).json()
     assert (answer["photos"], answer["status"]) == ([], "nothing left to show")
 
@@ -331,8 +331,8 @@ def test_an_unchanged_photo_is_not_sent_again(site):
 
 
 def test_a_picture_is_drawn_once_and_still_follows_its_file_and_a_takedown(site, monkeypatch):
-    drawn, draw, url = [], pictures.render, "/photos/scan.tif?w=50"
-    monkeypatch.setattr(pictures, "render", lambda *a, **k: drawn.append(a) or draw(*a, **k))
+    drawn, draw, url = [], pictures.render_photo, "/photos/scan.tif?w=50"
+    monkeypatch.setattr(pictures, "render_photo", lambda *a, **k: drawn.append(a) or draw(*a, **k))
     with client_of(site) as client:
 
         def take_down(photo):
@@ -424,7 +424,7 @@ def test_a_public_address_needs_a_token_or_a_name(monkeypatch):
     puelvis.serve("model", host="0.0.0.0", token="sesame")
     puelvis.serve("model", host="0.0.0.0", allow_host="Covers.example:8000")
     puelvis.serve("model", host="::1")
-    assert [options.allow_host for options in started] == [(), ("covers.example",), ()]
+    assert [list(options.allow_host) for options in started] == [[], ["covers.example"], []]
 
 
 def test_uvicorn_is_told_of_the_workers_since_windows_must_share_their_socket():

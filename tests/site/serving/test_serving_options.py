@@ -16,7 +16,7 @@ from servers import app_of, ask, client_of, running, until
 
 from puelvis import Explainer
 from puelvis.api.edit import remove_photo, topic, update
-from puelvis.core.config import Config
+from puelvis.core.settings import Config
 from puelvis.data.folder import load_dataset
 from puelvis.site.model import storage
 from puelvis.site.picks.query import Queries

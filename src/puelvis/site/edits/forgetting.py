@@ -7,11 +7,11 @@ from pathlib import Path
 
 from puelvis.core.errors import InputError, brief, log, some
 from puelvis.core.hashing import digest
-from puelvis.io.files import as_path, check_format, read_json, write_json
+from puelvis.io.files import as_file_name, as_path, check_format, home, read_json, write_json
 from puelvis.site.edits import decisions
-from puelvis.site.edits.choices import Choices, default_path
 from puelvis.site.edits.sources import Model, is_registered, name_of
 from puelvis.site.feedback.log import forget_in_log
+from puelvis.site.feedback.review import Choices
 from puelvis.site.model.record import Record
 
 _NOTES, _FORMAT = "logs.json", 1
@@ -19,7 +19,7 @@ _NOTES, _FORMAT = "logs.json", 1
 
 def forget(model: Model, users: Sequence[str], logs: Sequence[Path] = ()) -> dict[str, int]:
     """Return how much was erased of each kind. A place that fails does not spare the others."""
-    logs, tables = [*noted(model, "logs"), *logs], [default_path(str(model))]
+    logs, tables = [*noted(model, "logs"), *logs], [choices_path(str(model))]
     tables += noted(model, "choices")
     before, after = decisions.forget_users(model, users)
     record, done, problems = after.record, decisions.counts(before, after), list[str]()
@@ -60,6 +60,13 @@ def forget(model: Model, users: Sequence[str], logs: Sequence[Path] = ()) -> dic
 
 def _feedback_rows(record: Record) -> int:
     return sum(map(len, record.feedback.values()))
+
+
+def choices_path(model: str) -> Path:
+    """All versions of a registered name share their choices."""
+    if not is_registered(model):
+        return as_path(model) / "choices.parquet"
+    return home(create=False) / "choices" / f"{as_file_name(name_of(model))}.parquet"
 
 
 def note_log(folder: Path, path: Path) -> None:

@@ -10,8 +10,7 @@ from puelvis.geometry.projection import Projection
 from puelvis.site.edits.update import drop_taken_down, restore_all
 from puelvis.site.model import storage
 from puelvis.site.model.folder import found_manifest
-from puelvis.site.model.model import SavedModel
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy, SavedModel
 from puelvis.site.model.record import Kind, Record, among, keys_of
 from puelvis.site.moderation.apply import check_rules, obey, obey_and_save
 from puelvis.site.moderation.policy import apply_conditions, preferences, with_preferences

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from puelvis.core.errors import InputError, brief, log
-from puelvis.io.files import as_path
+from puelvis.io.files import StrPath, as_path
 from puelvis.site.model import storage
-from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
-from puelvis.site.model.matrices import copy_file
+from puelvis.site.model.folder import MANIFEST, copy_file, files_of, read_manifest
 from puelvis.site.model.model import SavedModel
 
-Model = str | os.PathLike[str]
+Model = StrPath
 """A folder, or models:/NAME@ALIAS, models:/NAME/VERSION or models:/NAME/latest."""
 Built = TypeVar("Built")
 _SCHEME = "models:/"

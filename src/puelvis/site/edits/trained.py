@@ -1,5 +1,6 @@
 """Where the two halves meet: from a run to a saved model, and from an older model to a run."""
 
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,20 +9,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import BoolArray
-from puelvis.core.devices import device_for
-from puelvis.core.errors import InputError, log
+from puelvis.core.arrays import BoolArray, as_numpy
+from puelvis.core.errors import InputError
+from puelvis.data.dataset import Dataset
+from puelvis.data.quality import GONE
 from puelvis.data.split import Fold, Split
+from puelvis.encoders.attributes import photo_attributes
+from puelvis.geometry.projection import Projection
 from puelvis.models import model_class
 from puelvis.models.fitted import FittedScorer
 from puelvis.site.edits.retraining import Moderation
 from puelvis.site.model import storage
-from puelvis.site.model.catalogue import assemble
+from puelvis.site.model.catalogue import BLANK, by_item, embeddings_of, listing_of
+from puelvis.site.model.folder import as_rows
 from puelvis.site.model.model import SavedModel, check_encoder
-from puelvis.training.job import Job, WarmStart
+from puelvis.site.picks.stages import default_stages, precompute
+from puelvis.training.job import Fitted, Job, Result, WarmStart
 from puelvis.training.resolve import class_values
 from puelvis.training.resources import encode_as_saved, free_memory
-from puelvis.training.result import Result
 
 if TYPE_CHECKING:
     from puelvis.tracking.run import Upload
@@ -51,19 +56,49 @@ class ModelMaker:
     def _make(self, result: Result) -> SavedModel:
         """Give the scorer the dataset's photos as its catalogue, and the site's decisions."""
         assert result.fitted
-        dataset, (scorer, weights, train, fold, encoded) = result.job.dataset, result.fitted
+        dataset, device = result.job.dataset, result.job.hardware.device
         free_memory(dataset)
-        if encoded is None:
-            device = device_for(result.job.hardware.accelerator)
-            encoded = encode_as_saved(scorer, dataset.features, device)
-        run_id, projection = result.run_id or "", self._moderation.projection
-        model = assemble(
-            FittedScorer.of(scorer, weights), encoded, train, dataset, fold, run_id, projection
-        )
-        about = model.about | {"epochs": result.epochs, "trained_photos": len(train)}
+        model = assemble(result.fitted, dataset, self._moderation.projection, device)
+        about = model.about | {"run_id": result.run_id or "", "epochs": result.epochs}
+        about["trained_photos"] = len(result.fitted.train)
         if not result.epochs and result.job.has_few_repeat_users:
             about["had_few_users"] = True
         return self._moderation.apply(replace(model, about=about), dataset)
+
+
+def assemble(
+    fitted: Fitted, dataset: Dataset, projection: Projection | None = None, device: str = "cpu"
+) -> SavedModel:
+    """Make a model with every photo in its catalogue, and `projection` if one is given.
+
+    A test photo is a candidate, but no part of its author's history: whoever scores the test cases
+    again with the saved model would otherwise be comparing each photo with itself.
+    """
+    scorer, weights, train, fold, encoded = fitted
+    if encoded is None:
+        encoded = encode_as_saved(scorer, dataset.features, device)
+    listing, rows = listing_of(dataset), np.arange(len(dataset))
+    is_read = np.isin(rows, fold.history)
+    columns = {**BLANK, **photo_attributes(dataset), **listing}
+    columns["allowed"] = columns["flaw"] != GONE
+    catalogue = by_item(listing.assign(**columns, row=rows, in_history=is_read, trained=is_read))
+    users = dataset.user_ids[train.dataset_users] if scorer.reads_id else []
+    keys = listing["key"].to_numpy()
+    projection = projection or Projection.fit(dataset.features, dataset.item, dataset.user, keys)
+    about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": ""}
+    model = SavedModel(
+        FittedScorer.of(scorer, weights),
+        as_numpy(encoded),
+        catalogue,
+        pd.Series(users, dtype="str"),
+        dataset.features.width,
+        dataset.encoder,
+        about | {"trained_at": time.time()},
+        projection,
+        as_rows(embeddings_of(dataset.features, projection, as_numpy(encoded).dtype)),
+        stages=default_stages(),
+    )
+    return precompute(model)
 
 
 def go_on_from(folder: Path, job: Job, *, afresh: bool) -> Job:
@@ -109,11 +144,7 @@ def _warm_start(older: SavedModel, job: Job) -> Job:
         was_trained=was_trained,
         trained_photos=older.about.get("trained_photos"),
     )
-    job = replace(job, start=start, split=_split_unread(job, was_read, places >= 0))
-    if job.goal == "test" and not job.has_test_cases():
-        log.warning("No case is new to the older model, so there is no test, as with --all-data.")
-        return replace(job, goal="all-data")
-    return job
+    return replace(job, start=start, split=_split_unread(job, was_read, places >= 0))
 
 
 def _split_unread(job: Job, was_read: BoolArray, was_listed: BoolArray) -> Split:

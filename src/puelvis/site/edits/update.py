@@ -21,9 +21,8 @@ from puelvis.models.batch_scorer import encode_all
 from puelvis.site.edits.decisions import check_features, counts, edit
 from puelvis.site.edits.sources import Model, is_registered, with_version
 from puelvis.site.model.catalogue import BLANK, by_item, differs, embeddings_of, listing_of
-from puelvis.site.model.matrices import as_rows
-from puelvis.site.model.model import SavedModel
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.folder import as_rows
+from puelvis.site.model.model import Policy, SavedModel
 from puelvis.site.model.record import Record, keys_of
 from puelvis.site.moderation.apply import hidden_by, obey
 from puelvis.site.moderation.policy import apply_conditions, with_preferences

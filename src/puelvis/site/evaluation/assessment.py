@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import isnan, nan, sqrt
 from typing import Any, NamedTuple, Self
 
-from puelvis.core.results import Failure
+from puelvis.core.console import Failure
 
 Z = 1.959964
 """Standard errors on either side of a 95% interval."""

@@ -25,7 +25,7 @@ from puelvis.site.feedback.summary import summarise, was_learnt
 from puelvis.site.feedback.tables import FOLDS, Feedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import users_with_taste
-from puelvis.site.picks.index import Index, shown_mask
+from puelvis.site.picks.index import shown_mask
 from puelvis.site.picks.pipeline import Pipeline, answer_pairs
 from puelvis.site.picks.request import Pairs, Request
 
@@ -118,8 +118,8 @@ class Replay:
     """The covers and orders that a model serves, as numbers of `photos`, which it may lack."""
 
     def __init__(self, model: SavedModel, photos: pd.DataFrame) -> None:
-        self._model, self._index = model, Index(model)
-        self.pipeline = Pipeline(model, self._index)
+        self.pipeline = Pipeline(model)
+        self._model, self._index = model, self.pipeline.index
         self._ids = photos["photo"]
         self._items = self._index.item_ids.get_indexer(photos["item"])
         self._numbers = np.append(pd.Index(photos["key"]).get_indexer(model.catalogue["key"]), -1)

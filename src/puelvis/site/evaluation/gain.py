@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.core.results import Failure
+from puelvis.core.console import Failure
 from puelvis.site.evaluation.agreement import compare_orders, pairs_of, score_pairs
 from puelvis.site.evaluation.assessment import Assessment, count_of
 from puelvis.site.evaluation.clicks import Covers, compare_clicks

@@ -15,10 +15,10 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.io.files import check_format
+from puelvis.site.model.model import SavedModel
 
 if TYPE_CHECKING:
     from puelvis.site.feedback.tables import Feedback
-    from puelvis.site.model.model import SavedModel
 
 FORMAT = 1
 MAX_USER_ROWS = 1_000_000

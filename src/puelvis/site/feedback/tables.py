@@ -14,10 +14,8 @@ from puelvis.core.errors import InputError, log, some
 from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.formats import is_frame
-from puelvis.io.headers import VISITOR
 from puelvis.io.ids import match_id
-from puelvis.io.options import TableOptions
-from puelvis.io.tables import read_table
+from puelvis.io.tables import VISITOR, TableOptions, read_table
 from puelvis.site.feedback.log import read_log
 from puelvis.site.feedback.summary import photo_numbers
 from puelvis.site.model.model import SavedModel

@@ -1,27 +1,13 @@
-"""Builds a saved model's catalogue, and tells how one differs from the one that is stored."""
-
-import time
-from typing import TYPE_CHECKING
+"""A saved model's catalogue: its columns, and how one differs from the one that is stored."""
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import Array, BoolArray, FloatArray, as_numpy, spans
+from puelvis.core.arrays import BoolArray, FloatArray, spans
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
-from puelvis.data.quality import GONE
-from puelvis.data.split import Fold, Train
-from puelvis.encoders.attributes import photo_attributes
 from puelvis.geometry.projection import Projection
-from puelvis.models.batch_scorer import HALVED_FROM
-from puelvis.models.fitted import FittedScorer
-from puelvis.site.model.matrices import as_rows
-from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
-from puelvis.site.picks.stages import default_stages, precompute
-
-if TYPE_CHECKING:
-    from puelvis.models.base import Scorer
 
 BLANK = {
     "address": "",
@@ -76,53 +62,6 @@ def listing_of(dataset: Dataset) -> pd.DataFrame:
 def by_item(catalogue: pd.DataFrame) -> pd.DataFrame:
     order = np.argsort(pd.factorize(catalogue["item"], sort=True)[0], kind="stable")
     return catalogue.take(order).reset_index(drop=True)
-
-
-def assemble(
-    scorer: "Scorer | FittedScorer",
-    encoded: Array,
-    train: Train,
-    dataset: Dataset,
-    fold: Fold,
-    run_id: str,
-    projection: Projection | None = None,
-) -> SavedModel:
-    """Make a model with every photo in its catalogue, and `projection` if one is given.
-
-    A test photo is a candidate, but no part of its author's history: whoever scores the test cases
-    again with the saved model would otherwise be comparing each photo with itself.
-    """
-    listing, rows = listing_of(dataset), np.arange(len(dataset))
-    is_read = np.isin(rows, fold.history)
-    columns = {**BLANK, **photo_attributes(dataset), **listing}
-    columns["allowed"] = columns["flaw"] != GONE
-    catalogue = by_item(listing.assign(**columns, row=rows, in_history=is_read, trained=is_read))
-    users = dataset.user_ids[train.dataset_users] if scorer.reads_id else []
-    keys = listing["key"].to_numpy()
-    projection = projection or Projection.fit(dataset.features, dataset.item, dataset.user, keys)
-    about = {"dataset": dataset.name, "synthetic": dataset.synthetic, "run_id": run_id}
-    fitted, encoded = FittedScorer.of(scorer), as_numpy(encoded)
-    encoded = encoded.astype(np.float16 if _is_halved(fitted, encoded) else np.float32, copy=False)
-    model = SavedModel(
-        fitted,
-        encoded,
-        catalogue,
-        pd.Series(users, dtype="str"),
-        dataset.features.width,
-        dataset.encoder,
-        about | {"trained_at": time.time()},
-        projection,
-        as_rows(embeddings_of(dataset.features, projection, encoded.dtype)),
-        stages=default_stages(),
-    )
-    return precompute(model)
-
-
-def _is_halved(scorer: FittedScorer, encoded: FloatArray) -> bool:
-    """A model of histories scores its mapped rows in place, which needs single precision."""
-    if scorer.reads != "id" or len(encoded) < HALVED_FROM:
-        return False
-    return 1e-2 < max(float(encoded.max()), -float(encoded.min())) < 1e3
 
 
 def embeddings_of(features: Features, projection: Projection, dtype: np.dtype) -> FloatArray:

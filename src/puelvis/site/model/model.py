@@ -1,21 +1,72 @@
-"""Everything that explaining needs, in memory. It holds no raw feature vector."""
+"""All that explaining needs, in memory, with the site's policy. It holds no raw feature vector."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.errors import InputError
+from puelvis.core.settings import Config, as_list
 from puelvis.data.features import CHUNK
-from puelvis.geometry.direction import cosines
-from puelvis.geometry.projection import Projection
+from puelvis.geometry.projection import Projection, cosines
 from puelvis.models.fitted import FittedScorer
-from puelvis.site.model.policy import Policy
 from puelvis.site.model.record import Line, Record
+
+_WEIGHTED = re.compile(r"(.+?)\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)", re.DOTALL)
+
+
+def _without_blanks(texts: list[str]) -> list[str]:
+    return [text.strip() for text in texts if text.strip()]
+
+
+Texts = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_without_blanks)]
+
+
+class Policy(Config):
+    """Which photos the site shows, and which it prefers. It stays with the model."""
+
+    show_if: Texts = Field(
+        [],
+        description="Show only photos with COLUMN=VALUE; also !=, >=, <=. Repeat for more. "
+        "'' lifts all conditions.",
+    )
+    boost_column: Texts = Field(
+        [],
+        description="A column of numbers, such as likes, that joins the order: COLUMN or "
+        "COLUMN:WEIGHT. Repeat for more. '' for none.",
+    )
+    half_life: float = Field(
+        0,
+        ge=0,
+        description="Prefer newer photos: the preference halves in so many days. 0 for none.",
+    )
+    people: bool = Field(False, description="Photos that are mainly a person do not come last.")
+    signal: Texts = Field(
+        [],
+        description="A signal of your own: module:Class or module:Class:WEIGHT. Repeat for more. "
+        "'' for none.",
+    )
+
+    @property
+    def boosts(self) -> list[tuple[str, float]]:
+        """Each column and its weight. The catalogue holds their values as `boost_0`, and so on."""
+        return [weighted(text) for text in self.boost_column]
+
+    def overridden_by(self, flags: "Policy") -> "Policy":
+        """Each flag that was given replaces its value here."""
+        return Policy(**self.model_dump() | flags.given())
+
+
+def weighted(text: str) -> tuple[str, float]:
+    """Read NAME or NAME:WEIGHT."""
+    parts = _WEIGHTED.fullmatch(text)
+    return (parts[1], float(parts[2])) if parts else (text, 1.0)
 
 
 class Part(NamedTuple):

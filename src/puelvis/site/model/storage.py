@@ -17,21 +17,20 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
+from puelvis import __version__
 from puelvis.compat.saved_models import format_1_generation, read_encoded, upgrade_manifest
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest, sha256
 from puelvis.core.settings import Settings
-from puelvis.core.version import __version__
 from puelvis.geometry.projection import Projection
 from puelvis.io.files import copy_owner
 from puelvis.models.fitted import FittedScorer
 from puelvis.site.model import folder as folders
-from puelvis.site.model import matrices, upgrade
+from puelvis.site.model import upgrade
 from puelvis.site.model.catalogue import changes_since, with_changes
 from puelvis.site.model.folder import FORMAT, MANIFEST, check_target, locked, read_manifest
-from puelvis.site.model.model import Part, SavedModel
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Part, Policy, SavedModel
 from puelvis.site.model.record import Line, Record, merged, next_segment
 
 _OF_THE_PROJECTION = ("content_width", "takes_root", "same_shot", "photos")
@@ -86,15 +85,15 @@ class _Generation:
     def _put_matrices(self, arrays: Mapping[str, FloatArray]) -> pd.DataFrame:
         """Append the new rows where the files can take them. Return the catalogue that fits."""
         catalogue, stored = self._model.catalogue, self._stored
-        if all(n in stored and matrices.can_hold(stored[n].path, arrays[n]) for n in arrays):
+        if all(n in stored and folders.can_hold(stored[n].path, arrays[n]) for n in arrays):
             for name, matrix in arrays.items():
-                added = matrices.append_rows(stored[name].path, matrix, len(stored[name].value))
+                added = folders.append_rows(stored[name].path, matrix, len(stored[name].value))
                 self._parts[name] = stored[name]._replace(added=added)
             return catalogue
         # In the catalogue's order, an item is one slice, and no unlisted row is left.
         for name, matrix in arrays.items():
             self._put(
-                f"{name}.npy", catalogue["row"].to_numpy(), partial(matrices.write_rows, matrix)
+                f"{name}.npy", catalogue["row"].to_numpy(), partial(folders.write_rows, matrix)
             )
         return catalogue.assign(row=range(len(catalogue)))
 
@@ -203,7 +202,7 @@ def load(
     *,
     earlier: SavedModel | None = None,
     check_arrays: bool = True,
-    read_array: matrices.Reader = matrices.map_file,
+    read_array: folders.Reader = folders.map_file,
 ) -> SavedModel:
     """Read a model, and take what has not changed from an `earlier` generation of it.
 
@@ -245,14 +244,14 @@ def _in_one_generation(
 
 def _checked(folder: Path, manifest: Mapping[str, Any], part: str) -> Path:
     if sha256(path := folder / folders.files_of(manifest)[part]) != manifest["sha256"][part]:
-        raise matrices.damaged(path)
+        raise folders.damaged(path)
     return path
 
 
 def _load(
     known: Mapping[str, Part],
     check_arrays: bool,
-    read_array: matrices.Reader,
+    read_array: folders.Reader,
     folder: Path,
     manifest: dict[str, Any],
 ) -> SavedModel:
@@ -274,7 +273,7 @@ def _load(
         if not files[part].endswith(".npy"):
             return read(part, read_encoded)
         rest = read_array, checksums[part] if check_arrays else None, added.get(part)
-        return read(part, lambda path: matrices.read_rows(path, *rest), check=False)
+        return read(part, lambda path: folders.read_rows(path, *rest), check=False)
 
     users = read("users", lambda path: pd.read_parquet(path)["user"])
     shape = Settings.of(manifest["settings"]), len(users), manifest["features"]
@@ -284,7 +283,7 @@ def _load(
     catalogue = upgrade.catalogue_of(catalogue, manifest)
     if "space" in files:
         projection = read("space", lambda path: Projection(**_arrays(path), **manifest["space"]))
-        embeddings = matrices.as_rows(matrix("looks"))
+        embeddings = folders.as_rows(matrix("looks"))
     else:
         projection, embeddings = upgrade.stand_in(scorer, encoded, catalogue["row"].to_numpy())
     model = SavedModel(

@@ -16,8 +16,7 @@ from puelvis.geometry.projection import Projection
 from puelvis.models.fitted import FittedScorer
 from puelvis.site.model.catalogue import BLANK, by_item
 from puelvis.site.model.folder import files_of
-from puelvis.site.model.model import SavedModel
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy, SavedModel
 from puelvis.site.model.record import Record, keys_of
 
 

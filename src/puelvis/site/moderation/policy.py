@@ -14,8 +14,7 @@ from puelvis.core.errors import InputError, log, some, unknown_name
 from puelvis.data.dataset import Dataset
 from puelvis.io.dates import parse_dates
 from puelvis.io.values import equals, numbers
-from puelvis.site.model.model import SavedModel
-from puelvis.site.model.policy import Policy
+from puelvis.site.model.model import Policy, SavedModel
 from puelvis.site.model.record import Record, keys_of
 
 _CONDITION = re.compile(r"([^=<>]+?)\s*(!=|>=|<=|==?)\s*(.*)", re.DOTALL)

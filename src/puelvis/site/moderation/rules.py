@@ -7,7 +7,7 @@ import numpy as np
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
-from puelvis.geometry.direction import learn, learn_words, show_one_kind
+from puelvis.geometry.projection import learn, learn_words, show_one_kind
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Kind, Line, Rule, Vectors, among
 

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from puelvis.core.console import Failure, as_lines
 from puelvis.core.errors import InputError, some
-from puelvis.core.results import Failure, as_lines
 from puelvis.data.triads import NO_USER
 from puelvis.io.files import write_text
 from puelvis.site.explainer import Explainer
-from puelvis.site.pages.album import album_of
-from puelvis.site.pages.cards import Cards, Column, item_name, named_users, page_heading
-from puelvis.site.pages.html import render
+from puelvis.site.pages.gallery import Cards, Column, item_name, named_users, page_heading
+from puelvis.site.pages.html import Album, render
 from puelvis.site.picks.index import shown_mask
 
 PAIRS = 5000
@@ -162,7 +161,7 @@ def write_diff(
     examples = found.examples(count, users.insert(0, ""))
     asked = found.pairs[found.pairs["user"].isin(examples["user"])]
     by_item = (found.changes != "").groupby(found.pairs["item"]).agg(["sum", "size"])
-    with album_of([column.explainer.model.catalogue for column in columns], moved_to) as album:
+    with Album([column.model for column in columns], moved_to) as album:
         places = asked.index.get_indexer(examples.index)
         cards = Cards(columns, album, shows_avoided=True).picks(asked, places, 3, {})
         page = render(

@@ -20,14 +20,14 @@ from puelvis.core.arrays import spans
 from puelvis.core.console import Progress
 from puelvis.core.errors import InputError, log, some
 from puelvis.core.hashing import digest
+from puelvis.core.threads import cores, in_threads
 from puelvis.data.credits import Credit, credits_in
+from puelvis.encoders.download import Downloader
 from puelvis.encoders.options import Downloading
-from puelvis.encoders.threads import cores, in_threads
-from puelvis.io.export import to_csv
 from puelvis.io.files import check_format, read_json, sweep, write_bytes, write_json
-from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file, render
+from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file, render_photo
+from puelvis.io.output import to_csv
 from puelvis.site.explainer import Explainer, Pick
-from puelvis.site.pages.album import downloads
 
 FORMAT = 1
 TABLE, MANIFEST = "covers.csv", "export.json"
@@ -146,9 +146,9 @@ def export_covers(
     if query and (problem := explainer.words.problem(query)):
         raise InputError(problem)
     generation, items = explainer.model.id, explainer.index.items
-    with _lock(out), downloads(Downloading(cache_mb=0)) as download:
+    with _lock(out):
         folder = ExportFolder(out)
-        writer = _Writer(folder, k, download, _absent_folders(explainer, moved_to))
+        writer = _Writer(folder, k, _absent_folders(explainer, moved_to))
         covers = writer.write(_plan(explainer, items, sizes, k, moved_to, query))
         if writer.lacking:
             covers |= writer.write(
@@ -288,11 +288,9 @@ class ExportFolder:
 
 
 class _Writer:
-    def __init__(
-        self, folder: ExportFolder, k: int, download: Callable[[str], bytes], absent: set[Path]
-    ) -> None:
-        self._folder, self._k, self._download, self._absent = folder, k, download, absent
-        self._decoding = threading.Semaphore(cores())
+    def __init__(self, folder: ExportFolder, k: int, absent: set[Path]) -> None:
+        self._folder, self._k, self._absent = folder, k, absent
+        self._download, self._decoding = Downloader(Downloading()).get, threading.Semaphore(cores())
         self.written: list[str] = []
         self.unreadable: dict[str, str] = {}
         self.lacking: set[str] = set()
@@ -331,7 +329,7 @@ class _Writer:
                 raise UnreadablePhoto(self.unreadable.get(photo, "no such file"))
             source = path or download(cover.address)
             with self._decoding:
-                jpeg, _ = render(source, *cover.size, cover.pick.crop)
+                jpeg, _ = render_photo(source, *cover.size, cover.pick.crop)
         except UnreadablePhoto as error:
             self.unreadable[photo] = str(error)
             self.lacking.add(cover.item)

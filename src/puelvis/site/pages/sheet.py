@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -12,9 +11,9 @@ import pandas as pd
 from puelvis.core.errors import InputError, brief, log
 from puelvis.core.hashing import digest
 from puelvis.io.files import check_ours, check_writable, is_ours, write_text
+from puelvis.io.output import quoted
 from puelvis.site.model.model import SavedModel
-from puelvis.site.pages.album import album_of
-from puelvis.site.pages.html import avoid_command, model_code, path_argument, quoted, render
+from puelvis.site.pages.html import Album, avoid_command, model_code, path_argument, render
 
 _PER_SECTION = 24
 _MARK = 'id="puelvis-avoid"'
@@ -40,8 +39,6 @@ def write_sheet(
     verdicts: pd.DataFrame,
     address: str,
     photos: Path | None,
-    soft: bool,
-    texts: Sequence[str],
 ) -> bool:
     """Return whether it was written. By now the rule is in force, so a failure is a warning.
 
@@ -65,12 +62,12 @@ def write_sheet(
     flags = ["--name", quoted(name)] if name[0] != "-" else [f"--name={quoted(name)}"]
     flags += ["--out", path_argument(path)] if path != _default_path(name, address) else []
     flags += ["--photos", path_argument(photos)] if photos else []
-    with album_of([model.catalogue], photos) as album:
+    with Album([model], photos) as album:
         page = render(
             "sheet.html",
             **_heading(name, address),
-            soft=soft,
-            texts=texts,
+            soft=model.record.rules[name].soft,
+            texts=model.record.rules[name].texts,
             caught=int(verdicts["hides"].sum()),
             twice=int((verdicts["hides"] & verdicts["otherwise_hidden"]).sum()),
             photos=len(verdicts),

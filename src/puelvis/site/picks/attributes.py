@@ -1,26 +1,20 @@
 """Signals that read the catalogue's columns: appeal, boosts, age, feedback and shape."""
 
-from __future__ import annotations
-
 import json
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
+import pandas as pd
 from pydantic import AfterValidator, Field
 
-from puelvis.core.config import Config
+from puelvis.core.arrays import BoolArray, FloatArray
+from puelvis.core.settings import Config
 from puelvis.io.ids import match_id
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import Index
 from puelvis.site.picks.request import Candidates, Id
 from puelvis.site.picks.stage import STANDS_OUT, Annotator, Reason, Signal, item_mean, within_item
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-    from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.index import Index
-
 
 _ATTRACTIVE = 1.0
 """In standard deviations above the average photo."""
@@ -173,24 +167,5 @@ class Shape(Signal, Annotator):
 
     def annotate(self, candidates: Candidates) -> None:
         photos, aspect = candidates.picks["photo"], ratio(candidates.options.aspect)
-        boxes = crop_boxes(candidates.index, photos.ravel(), aspect)
+        boxes = candidates.index.crop_boxes(photos.ravel(), aspect)
         candidates.picks["crop"] = np.fromiter(boxes, object, len(boxes)).reshape(photos.shape)
-
-
-def crop_boxes(
-    index: Index, photos: IntArray, aspect: float
-) -> list[tuple[float, float, float, float] | None]:
-    """Return the largest boxes of this shape, each as nearly centred on its subject as fits."""
-    width, height, *subject = (
-        index.column(name).take(photos) for name in ("width", "height", "subject_x", "subject_y")
-    )
-    excess = np.maximum(width, 1) / np.maximum(height, 1) / aspect
-    sides = np.minimum([1 / excess, excess], 1)
-    centres = np.array(subject, float)
-    centres[np.isnan(centres)] = 0.5
-    starts = np.minimum(np.maximum(centres - sides / 2, 0), 1 - sides)
-    boxes = np.concatenate([starts, starts + sides]).round(5).tolist()
-    return [
-        box if is_known else None
-        for box, is_known in zip(zip(*boxes, strict=True), height.tolist(), strict=True)
-    ]

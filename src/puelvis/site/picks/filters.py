@@ -1,23 +1,18 @@
 """The filters, which decide which candidates a list may hold."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans
-from puelvis.core.config import Config
+from puelvis.core.settings import Config
 from puelvis.encoders.names import SIGLIP2, STAGES
 from puelvis.geometry.projection import BLOCK, NEIGHBOUR, beyond_chance, similarity
+from puelvis.site.picks.index import Index
 from puelvis.site.picks.request import AS_IDS, Candidates
-from puelvis.site.picks.stage import Filter
-
-if TYPE_CHECKING:
-    from puelvis.site.picks.index import Index
-    from puelvis.site.picks.stage import ChangedItems
+from puelvis.site.picks.stage import ChangedItems, Filter
 
 
 class Hidden(Filter):
@@ -231,11 +226,11 @@ class Copies(Filter):
         candidates.is_allowed.put(candidates.cells[is_copy], False)  # Even if rounding spared it.
         return True
 
-    def _drop_all(self, candidates: Candidates, own: OwnPhotos) -> None:
+    def _drop_all(self, candidates: Candidates, own: "OwnPhotos") -> None:
         near = own.nearest(candidates.index.embeddings(candidates.photos))[1]
         candidates.is_allowed = candidates.is_allowed & ~self._copies(candidates.photos, near, own)
 
-    def _copies(self, photos: IntArray, near: FloatArray, own: OwnPhotos) -> BoolArray:
+    def _copies(self, photos: IntArray, near: FloatArray, own: "OwnPhotos") -> BoolArray:
         is_copy = near > self._same_shot
         if self._turned is not None and own.photos.size:
             mine = own.photos if own.is_real is None else np.where(own.is_real, own.photos, -1)
@@ -257,7 +252,7 @@ class OwnPhotos(NamedTuple):
     """False for padding, if there is any."""
 
     @classmethod
-    def of(cls, candidates: Candidates, own: Groups) -> OwnPhotos:
+    def of(cls, candidates: Candidates, own: Groups) -> Self:
         index, users, given = candidates.index, candidates.pairs.users, candidates.request.given
         user, *others = set(users.tolist())
         is_real = None
@@ -275,7 +270,7 @@ class OwnPhotos(NamedTuple):
             None if is_real is None else np.hstack([is_real, numbers < 0]),
         )
 
-    def only(self, kept: BoolArray) -> OwnPhotos:
+    def only(self, kept: BoolArray) -> Self:
         return self._replace(is_real=kept if self.is_real is None else kept & self.is_real)
 
     def nearest(self, embeddings: FloatArray) -> tuple[IntArray, FloatArray]:

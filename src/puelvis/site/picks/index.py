@@ -1,21 +1,20 @@
-"""The catalogue with dense integers in place of ids, laid out for requests."""
+"""The catalogue laid out for requests: ids as dense integers, and what each photo shows."""
 
-from __future__ import annotations
-
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, unit
+from puelvis.geometry.projection import Projection, lower_half
 from puelvis.io.ids import as_text, match_id
 from puelvis.models.batch_scorer import BatchScorer, People, choose_crowd
-from puelvis.site.picks.attributes import crop_boxes
-from puelvis.site.picks.subjects import PAIRED_SAMPLE, Likeness, Subjects
+from puelvis.site.model.model import SavedModel
 
-if TYPE_CHECKING:
-    from puelvis.site.model.model import SavedModel
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, as shares of the upright photo."""
 
 
 class Entry(NamedTuple):
@@ -91,11 +90,11 @@ class Index:
         return photos if len(photos) else np.zeros(1, int)
 
     @cached_property
-    def subjects(self) -> Subjects:
+    def subjects(self) -> "Subjects":
         return Subjects(self, self.model.projection.spreads)
 
     @cached_property
-    def likeness(self) -> Likeness:
+    def likeness(self) -> "Likeness":
         return Likeness(self.model.projection, self.embeddings(self.shuffled[:PAIRED_SAMPLE]))
 
     @cached_property
@@ -109,11 +108,27 @@ class Index:
         number = self.item_number(item)
         return self.item_names.get(self.items[number], self.items[number]) if number >= 0 else item
 
-    def crop(self, photo: str, aspect: float) -> tuple[float, float, float, float] | None:
+    def crop(self, photo: str, aspect: float) -> Box | None:
         """Return the box of this width over height that keeps the subject, if the size is known."""
         if (number := self.photo_number(photo)) < 0:
             return None
-        return crop_boxes(self, np.array([number]), aspect)[0]
+        return self.crop_boxes(np.array([number]), aspect)[0]
+
+    def crop_boxes(self, photos: IntArray, aspect: float) -> list[Box | None]:
+        """Return the largest boxes of this shape, each as nearly centred on its subject as fits."""
+        width, height, *subject = (
+            self.column(name).take(photos) for name in ("width", "height", "subject_x", "subject_y")
+        )
+        excess = np.maximum(width, 1) / np.maximum(height, 1) / aspect
+        sides = np.minimum([1 / excess, excess], 1)
+        centres = np.array(subject, float)
+        centres[np.isnan(centres)] = 0.5
+        starts = np.minimum(np.maximum(centres - sides / 2, 0), 1 - sides)
+        boxes = np.concatenate([starts, starts + sides]).round(5).tolist()
+        return [
+            box if is_known else None
+            for box, is_known in zip(zip(*boxes, strict=True), height.tolist(), strict=True)
+        ]
 
     @cached_property
     def _photo_numbers(self) -> dict[str, int]:
@@ -136,13 +151,18 @@ class Index:
         """The n-th photo that came with a request has the number -2 - n, and the id "given:n"."""
         return self.photos[number] if number >= -1 else f"given:{-2 - number}"
 
+    def unknown_ids(self, options: Mapping[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
+        """Yield each option that names ids which the model lacks, with their kind and the ids."""
+        for name in ("exclude", "among", "liked", "history"):
+            kind = "item" if name == "history" else "photo"
+            number = self.item_number if name == "history" else self.photo_number
+            ids = (getattr(each, "item", each) for each in options.get(name) or ())
+            if unknown := [one[:200] for one in ids if isinstance(one, str) and number(one) < 0]:
+                yield name, kind, unknown
+
     def photos_of(self, user: str) -> list[str]:
         number = self.user_number(user)
         return self.photos[self.by_author[number]].tolist() if number >= 0 else []
-
-    def photos_of_item(self, item: str) -> list[str]:
-        number = self.item_number(item)
-        return self.photos[self.by_item[number]].tolist() if number >= 0 else []
 
     def only_shown(self, photos: IntArray) -> IntArray:
         return photos if self.is_shown is None else photos[self.is_shown[photos]]
@@ -177,3 +197,116 @@ def _number(asked: object, numbers: dict[str, int]) -> int:
     if isinstance(asked, str) and asked in numbers:
         return numbers[asked]
     return numbers.get(match_id(as_text(asked), numbers), -1)
+
+
+_SAMPLE_SIZE, _MAX_PHOTOS_FITTED, _MAX_AUTHORS_PER_ITEM = 4096, 16_384, 64
+_EXPANSION_SAMPLE, _EXPANSION_SHARE = 2048, 0.04
+_MIN_AXIS_WEIGHT = 0.15
+"""The weight of an axis along which items do not differ, where the best axis has 1."""
+
+
+class Subjects:
+    """The content axes, weighted by how far different authors' photos of one item agree on them."""
+
+    def __init__(self, index: Index, spreads: FloatArray) -> None:
+        shown = index.shuffled
+        self.sampled = shown[:_SAMPLE_SIZE]
+        self.sample = index.content(self.sampled)
+        """A stable sample of the catalogue, and its content."""
+        photos = _one_photo_per_author(index, shown)
+        agreement, axes = np.linalg.eigh(
+            _agreement(unit(index.content(photos)), index.item[photos])
+        )
+        axes *= np.sqrt(agreement.clip(0) / max(agreement[-1], 1e-9) + _MIN_AXIS_WEIGHT)
+        # Whitening is partly undone, since a kind of photo shows most in the wide directions.
+        self.axes = (spreads[:, None] ** 0.25 * axes).astype(np.float32)
+        self._subjects = self.of(self.sample[:_EXPANSION_SAMPLE])
+        self._mean = self._subjects.mean(0)
+        centred = self._subjects - self._mean
+        self._covariance = centred.T @ centred / len(centred)
+        self._sample_lengths = np.linalg.norm(self.sample @ self.axes, axis=1) + 1e-12
+        self._lengths = np.zeros(len(index.item), np.float32)
+        """Of each photo's content along the axes; 0 until it is first a candidate."""
+
+    def of(self, content: FloatArray) -> FloatArray:
+        """Map content to subjects, whose dot product is their similarity."""
+        return unit(content @ self.axes)
+
+    def expand(self, subject: FloatArray) -> FloatArray:
+        """Add the catalogue's best matches to a subject, which steadies one of few examples."""
+        count = max(int(_EXPANSION_SHARE * len(self._subjects)), 1)
+        best = np.argpartition(self._subjects @ subject, -count)[-count:]
+        return unit(subject) + unit(self._subjects[best].sum(0))
+
+    def similarity(self, photos: IntArray, content: FloatArray, subject: FloatArray) -> FloatArray:
+        """Compare photos with a subject, in standard deviations of the catalogue."""
+        lengths = self._lengths.take(photos)
+        if not lengths.all():
+            is_new = lengths == 0
+            found = np.linalg.norm(content[is_new] @ self.axes, axis=1) + 1e-12
+            lengths[is_new] = self._lengths[photos[is_new]] = found
+        return self._standardise(content, lengths, subject)
+
+    def sample_similarity(self, subject: FloatArray) -> FloatArray:
+        """Do the same for the `sample`."""
+        return self._standardise(self.sample, self._sample_lengths, subject)
+
+    def scale(self, subject: FloatArray) -> FloatArray:
+        """Scale a subject so that its similarities have a standard deviation of 1."""
+        return subject / np.sqrt(max(subject @ self._covariance @ subject, 1e-12))
+
+    def _standardise(
+        self, content: FloatArray, lengths: FloatArray, subject: FloatArray
+    ) -> FloatArray:
+        subject = self.scale(subject)
+        return content @ (self.axes @ subject) / lengths - self._mean @ subject
+
+
+def _one_photo_per_author(index: Index, shown: IntArray) -> IntArray:
+    """Choose one photo of each author of some items, since one visit's photos agree on anything."""
+    reviews = index.item[shown] * len(index.users) + index.author[shown]
+    photos = shown[np.sort(np.unique(reviews, return_index=True)[1])]
+    items, firsts, item = np.unique(index.item[photos], return_index=True, return_inverse=True)
+    by_item = Groups.by(firsts.argsort().argsort()[item], photos, len(items))
+    return by_item.values[by_item.positions < _MAX_AUTHORS_PER_ITEM][:_MAX_PHOTOS_FITTED]
+
+
+def _agreement(content: FloatArray, item: IntArray) -> FloatArray:
+    """Return the covariance between different photos of one item. The photos come item by item."""
+    starts = np.flatnonzero(np.diff(item, prepend=-1))
+    sizes = np.diff(starts, append=len(item))
+    sums, weights = np.add.reduceat(content, starts), 1 / np.maximum(sizes - 1, 1)
+    own = (content * weights.repeat(sizes)[:, None]).T @ content
+    return ((sums * weights[:, None]).T @ sums - own) / len(content)
+
+
+_LIKENESS_AXES, _UNWHITENING = 32, 0.75
+PAIRED_SAMPLE = 256
+"""The number of photos whose pairs give the scale of `Likeness`."""
+
+
+class Likeness:
+    """Says how surely two photos show the same subject, such as a dish or a view.
+
+    The unit is the standard deviation among unrelated photos of the site, so one line serves every
+    encoder: under one that tells subjects apart poorly, few pairs reach it. Unlike `Subjects`, it
+    learns nothing from the items, so it can judge whether one item's photos agree.
+    """
+
+    def __init__(self, projection: Projection, sample: FloatArray) -> None:
+        """`sample` holds the embeddings of some photos of the site, in a random order."""
+        self._weights = projection.spreads[:_LIKENESS_AXES] ** _UNWHITENING
+        subjects = self.of(sample[:PAIRED_SAMPLE])
+        cosines = (subjects @ subjects.T)[np.triu_indices(len(subjects), 1)]
+        usual, deviation = lower_half(cosines) if len(cosines) else (0.0, 1.0)
+        self._usual: float = usual
+        # Where a site has few subjects, so many pairs share one that they swell the deviation.
+        by_chance = len(self._weights) ** -0.5
+        self._deviation = float(np.clip(deviation, by_chance / 2, by_chance))
+
+    def of(self, embeddings: FloatArray) -> FloatArray:
+        """Map embeddings to unit vectors, in the few wide directions where subjects differ."""
+        return unit(embeddings[..., : len(self._weights)] * self._weights)
+
+    def deviations(self, cosines: FloatArray) -> FloatArray:
+        return (cosines - self._usual) / self._deviation

@@ -1,23 +1,19 @@
 """Blends the prior with the model's score for the user, as far as the user is known."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray, spans, unit
-from puelvis.core.config import Config
+from puelvis.core.settings import Config
+from puelvis.models.batch_scorer import BatchScorer
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import Index
 from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Candidates, GivenPhotos
 from puelvis.site.picks.stage import Signal
-
-if TYPE_CHECKING:
-    from puelvis.models.batch_scorer import BatchScorer
-    from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.index import Index
 
 _MAX_SHORTFALL = 8.0
 _SHARPNESS = 8

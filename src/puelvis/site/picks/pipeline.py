@@ -1,24 +1,19 @@
 """Passes lists of candidates through a model's stages, in batches that pad little."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import Index
+from puelvis.site.picks.query import Queries
 from puelvis.site.picks.reasons import Explanations
-from puelvis.site.picks.request import Candidates
+from puelvis.site.picks.request import Candidates, Pairs, Request
 from puelvis.site.picks.stage import Annotator, Filter, Reranker, Signal
 from puelvis.site.picks.stages import label, options_of, prior_values, signal_table, stages_of
-
-if TYPE_CHECKING:
-    from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-    from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.index import Index
-    from puelvis.site.picks.query import Queries
-    from puelvis.site.picks.request import Pairs, Request
-
 
 STATUSES = ("ok", "unknown item", "no photos by others", "nothing left to show")
 _PAGE, _CELLS_OF_A_PAGE = 128, 2**22
@@ -47,16 +42,17 @@ class _Plan(NamedTuple):
 class Pipeline:
     """The stages of one generation of a model, loaded and ready for requests."""
 
-    def __init__(self, model: SavedModel, index: Index) -> None:
-        self.model, self.index, stages = model, index, stages_of(model)
+    def __init__(self, model: SavedModel, weights: Path | None = None) -> None:
+        self.model, self.index, stages = model, Index(model), stages_of(model)
         self.options = options_of(tuple(map(type, stages)))
         self.by_name: dict[str, Any] = {label(stage): stage for stage in stages}
-        self.stages = [stage for stage in stages if stage.load(index)]
+        self.stages = [stage for stage in stages if stage.load(self.index)]
         self.queries: Queries = self.by_name["query"].queries
+        self.queries.weights = weights
         self.comes_last: BoolArray = self.by_name["last"].kind > 0
         self._plans: dict[frozenset[str], _Plan] = {}
 
-        self._prior, photos, stands_out = np.zeros(len(index.item)), signal_table(model), {}
+        self._prior, photos, stands_out = np.zeros(len(model.catalogue)), signal_table(model), {}
         for signal, values in prior_values(self.stages, photos).items():
             self._prior += signal.weight * values
             if signal.weight > 0:

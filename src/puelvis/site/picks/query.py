@@ -1,30 +1,24 @@
 """Prefers photos that match the shelf or the search: a topic's name, or free words."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
 
-from puelvis.core.config import Config
+from puelvis.core.arrays import FloatArray, logistic
 from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.settings import Config
 from puelvis.encoders import words
-from puelvis.geometry.direction import cosines, learn_words
+from puelvis.geometry.projection import cosines, learn_words, lower_half
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import Index
 from puelvis.site.picks.request import Candidates, Id
 from puelvis.site.picks.stage import Annotator, Reason, Signal
-from puelvis.site.picks.subjects import logistic, lower_half
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from puelvis.core.arrays import FloatArray
-    from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.index import Index
 
 T = TypeVar("T")
 
@@ -88,7 +82,8 @@ class Query(Signal, Annotator):
         query = self.queries.prepare(candidates.options.query)
         if query is None:
             return
-        similarity = candidates.index.subjects.similarity(candidates, query.subject).astype(float)
+        photos, subjects = candidates.photos, candidates.index.subjects
+        similarity = subjects.similarity(photos, candidates.content, query.subject).astype(float)
         match = logistic((similarity - query.likely_from) / query.deviation)
         if self.likely_only:
             is_match = match > 0.5

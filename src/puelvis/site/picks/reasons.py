@@ -1,20 +1,16 @@
 """What a pick says about itself: why it was chosen, and what its card needs to know of it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import lru_cache, partial, reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.site.picks.filters import OwnPhotos
+from puelvis.site.picks.index import Index
+from puelvis.site.picks.request import Candidates
 from puelvis.site.picks.stage import Annotator, Reason, Signal
-
-if TYPE_CHECKING:
-    from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-    from puelvis.site.picks.index import Index
-    from puelvis.site.picks.request import Candidates
 
 CODES = ("pinned", "query", "history", "taste", "feedback", "signal", "known_for", "appeal")
 """The codes of reasons, the strongest first."""
@@ -29,7 +25,7 @@ class Explanation(NamedTuple):
     reasons: tuple[Reason, ...] = ()
     why: str = ""
 
-    def with_reason(self, reason: Reason) -> Explanation:
+    def with_reason(self, reason: Reason) -> "Explanation":
         """A pin is the whole reason for its pick. Appeal is put into words only if it is alone."""
         if not self.reasons:
             return Explanation((reason,), _sentence(reason.words))

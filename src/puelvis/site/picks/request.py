@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import BeforeValidator, ValidationError
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
-from puelvis.core.config import Config
 from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.settings import Config
 from puelvis.io.ids import as_text
+from puelvis.site.picks.index import Index
 
 if TYPE_CHECKING:
     from puelvis.site.picks.filters import OwnPhotos
-    from puelvis.site.picks.index import Index
     from puelvis.site.picks.query import PreparedQuery
     from puelvis.site.picks.stage import Reason
 

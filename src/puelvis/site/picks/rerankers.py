@@ -1,24 +1,17 @@
 """The rerankers, which change the order that the scores give."""
 
-from __future__ import annotations
-
 from hashlib import blake2b
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans, unit
-from puelvis.core.config import Config
+from puelvis.core.settings import Config
 from puelvis.geometry.projection import BLOCK
+from puelvis.site.picks.index import Index
 from puelvis.site.picks.request import Candidates, Id
-from puelvis.site.picks.stage import Reason, Reranker
-
-if TYPE_CHECKING:
-    from puelvis.site.picks.index import Index
-    from puelvis.site.picks.stage import ChangedItems
-
+from puelvis.site.picks.stage import ChangedItems, Reason, Reranker
 
 _LAST_KINDS = (
     "much smaller than its item's other photos",

@@ -1,27 +1,21 @@
 """The four kinds of stage. A new stage is one subclass, and one line in `stages.py`."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from puelvis.core.arrays import FloatArray, Groups, IntArray
-from puelvis.core.config import Config
+from puelvis.core.arrays import BoolArray, FloatArray, Groups, IntArray
 from puelvis.core.plugins import PlugIn
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from puelvis.core.arrays import BoolArray
-    from puelvis.site.model.model import SavedModel
-    from puelvis.site.picks.index import Index
-    from puelvis.site.picks.request import Candidates
+from puelvis.core.settings import Config
+from puelvis.site.model.model import SavedModel
+from puelvis.site.picks.index import Index
+from puelvis.site.picks.request import Candidates
 
 STANDS_OUT = 0.5
 """How far a signal must raise a photo above its item's mean, in standard deviations, to say so."""
@@ -49,7 +43,7 @@ class Stage(PlugIn):
     def __init__(self, model: SavedModel) -> None:
         self.model = model
 
-    def precompute(self, items: ChangedItems) -> None:
+    def precompute(self, items: "ChangedItems") -> None:
         """Write catalogue columns, for the items whose photos have changed since the last save."""
 
     def load(self, index: Index) -> bool:
@@ -157,7 +151,7 @@ class ChangedItems:
         self.written: dict[str, np.ndarray] = {}
         self._read = {"author": pd.factorize(model.catalogue["author"])[0]}
 
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator["Item"]:
         keys = self["key"]
         for number in self.numbers.tolist():
             photos = self.by_item[number]

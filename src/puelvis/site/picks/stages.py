@@ -1,31 +1,27 @@
 """The list of stages that a model holds, and what follows from it: its options and its prior."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core import plugins
 from puelvis.core.arrays import FloatArray
-from puelvis.core.config import Config
 from puelvis.core.errors import InputError
+from puelvis.core.settings import Config
+from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import Appeal, Boost, Feedback, Recency, Shape
 from puelvis.site.picks.filters import Copies, Exclude, Hidden, NearDuplicates
+from puelvis.site.picks.history import History
 from puelvis.site.picks.personal import Personal
 from puelvis.site.picks.query import Query
 from puelvis.site.picks.reasons import Details, Taste
 from puelvis.site.picks.rerankers import Explore, Fallback, Last, PageVariety, Pins, Variety
 from puelvis.site.picks.stage import ChangedItems, Signal, Stage
-from puelvis.site.picks.subjects import History
 from puelvis.site.picks.typicality import Crowd, Typicality
-
-if TYPE_CHECKING:
-    from puelvis.site.model.model import SavedModel
 
 DEFAULT: list[type[Stage]] = [
     *(Hidden, Exclude, NearDuplicates, Copies),

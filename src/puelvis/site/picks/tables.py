@@ -1,12 +1,10 @@
 """Tables of pairs, whose columns may hold each pair's own options, and tables of picks."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import numpy as np
 import pandas as pd
@@ -14,13 +12,14 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, IntArray
 from puelvis.core.errors import InputError
 from puelvis.data.credits import credits_in
+from puelvis.io.files import as_path
 from puelvis.io.ids import column_as_text
-from puelvis.io.values import as_list, blanks, truth
+from puelvis.io.tables import TableOptions, read_table
+from puelvis.io.values import blanks, split_list, truth
+from puelvis.site.picks.index import Index
 from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline
 from puelvis.site.picks.request import Request
-
-if TYPE_CHECKING:
-    from puelvis.site.picks.index import Index
+from puelvis.site.picks.stages import Picking
 
 _NONE = np.array(None)
 _OPTIONAL = {
@@ -31,6 +30,12 @@ _OPTIONAL = {
     "crop": object,
     "caption": "str",
 }
+
+
+def read_pairs(source: Any, table_options: TableOptions) -> pd.DataFrame:
+    """A blank user is a visitor without an account. A column may hold each pair's own option."""
+    source = as_path(source) if isinstance(source, str) else source
+    return read_table(source, ["user", "item"], ["k", *Picking.model_fields], table_options)
 
 
 def requests_of(pairs: pd.DataFrame, request: Request, pipeline: Pipeline) -> list[Request]:
@@ -81,7 +86,7 @@ def _parse_list(text: str, index: Index) -> list[Any]:
     with suppress(ValueError):
         if isinstance(parsed := json.loads(text), list):
             return parsed
-    return as_list(text)
+    return split_list(text)
 
 
 def _parse_number(text: str) -> object:

@@ -1,25 +1,17 @@
 """Prefers photos of what an item is known for, which is what its authors agree on."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
-from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans, unit
-from puelvis.core.config import Config
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, logistic, spans, unit
+from puelvis.core.settings import Config
 from puelvis.data.triads import is_placeholder
 from puelvis.geometry.projection import BLOCK
 from puelvis.site.picks.attributes import REWEIGHTED
-from puelvis.site.picks.stage import Reason, Signal, within_item
-from puelvis.site.picks.subjects import Likeness, logistic
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from puelvis.site.picks.request import Candidates
-    from puelvis.site.picks.stage import ChangedItems
+from puelvis.site.picks.index import Index, Likeness
+from puelvis.site.picks.request import Candidates
+from puelvis.site.picks.stage import ChangedItems, Reason, Signal, within_item
 
 DEFAULT_TYPICAL = 0.5
 _MAX_FACTOR = 4
@@ -224,8 +216,6 @@ class Crowd(Signal):
     name = "crowd"
 
     def precompute(self, items: ChangedItems) -> None:
-        from puelvis.site.picks.index import Index
-
         index, scores = Index(self.model), items.writable("typicality", np.float32(0))
         scorer, strangers = index.batch_scorer, np.full(len(index.items), -1)
         for chunk in scorer.chunks(strangers, index.by_item.sizes):

@@ -14,17 +14,11 @@ from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 
+from puelvis import __version__
 from puelvis.core.errors import InputError, UnknownError
-from puelvis.core.repeat import repeated
-from puelvis.core.version import __version__
-from puelvis.encoders.weights import WeightsUnavailable
-from puelvis.site.edits.choices import Choices, default_path
-from puelvis.site.model.record import Record
+from puelvis.core.threads import repeated
+from puelvis.encoders.names import WeightsUnavailable
 from puelvis.site.serving import explain, pictures, review, schemas, search
-from puelvis.site.serving.admission import Admission
-from puelvis.site.serving.impressions import Impressions
-from puelvis.site.serving.live import LiveModel
-from puelvis.site.serving.metrics import Metrics
 from puelvis.site.serving.middleware import CrossOrigin, Middleware, has_token
 from puelvis.site.serving.options import ServerOptions
 from puelvis.site.serving.reading import describe_errors
@@ -45,24 +39,17 @@ _CLIENT_LEFT = 499
 
 def create_app(options: ServerOptions, shared: Path | None = None) -> FastAPI:
     """`shared` is a scratch folder that all of a server's workers are given."""
-    live, admission = LiveModel(options, shared), Admission()
-    metrics = Metrics(live)
-    impressions = Impressions(live, metrics, options.token, options.log, options.log_days)
-    choices = Choices(options.choices or default_path(options.model))
-    state = AppState(options, live, admission, impressions, metrics, choices)
-
-    @lru_cache(maxsize=1)
-    def erase_forgotten_choices(record: Record) -> bool:
-        """`forget-user` may have run on another machine, which cannot reach this file."""
-        choices.forget(record)
-        return True
+    state = AppState(options, shared)
+    live = state.live
+    # `forget-user` may have run on another machine, which cannot reach the file of choices.
+    forget_choices = lru_cache(maxsize=1)(state.choices.forget)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with (
             repeated(live.follow, _REFRESH_SECONDS),
-            repeated(lambda: erase_forgotten_choices(live.current.model.record)),
-            impressions.kept(),
+            repeated(lambda: forget_choices(live.current.model.record), 5 * _REFRESH_SECONDS),
+            state.impressions.kept(),
         ):
             yield
 
@@ -80,7 +67,7 @@ def create_app(options: ServerOptions, shared: Path | None = None) -> FastAPI:
     _add_health(app, state)
     _add_pages(app, state)
     paths = {route.path for route in app.routes if isinstance(route, Route)}
-    app.add_middleware(Middleware, paths, options, admission, metrics)
+    app.add_middleware(Middleware, paths, options, state.admission, state.metrics)
     app.add_middleware(CrossOrigin, options.allow_origin)
     for error in (InputError, RequestValidationError, ClientDisconnect, ModuleNotFoundError):
         app.add_exception_handler(error, _refuse)

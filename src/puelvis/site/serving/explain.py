@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.encoders.encoder import await_weights
 from puelvis.encoders.words import knows_words
 from puelvis.io.images import UnreadablePhoto, pixels_to_decode
 from puelvis.site.explainer import Pick
@@ -28,7 +29,6 @@ from puelvis.site.serving.reading import (
 )
 from puelvis.site.serving.schemas import refusals, takes_body, takes_query
 from puelvis.site.serving.state import AppState
-from puelvis.site.serving.waiting import await_weights
 
 SLICE_SECONDS = 0.05
 _ENCODERS_SIDE = 512
@@ -281,26 +281,18 @@ class Call:
     def _log_entry(self, card: Card, row: Row) -> Impression:
         """Spell ids as the model does, so that learning and forgetting find them in the log."""
         index, first = self.served.index, row["photos"][0]
-        number = index.user_number(card.user)
-        user = index.users[number] if number >= 0 else card.user.strip()
+        user = index.user_id(index.user_number(card.user), card.user)
         item = index.items[index.item_number(card.item)]
         pick = first["photo"], card.position, first["propensity"], card.options
         return Impression(row["impression"], user, item, *pick)
 
     def warnings(self) -> list[str]:
         """Name the queries and the entries of lists that were ignored."""
-        if not self.options:
-            return self._query_problems
-        index, options, warnings = self.served.index, self.options, list(self._query_problems)
-        history = [getattr(entry, "item", entry) for entry in options.get("history", ())]
-        for name, kind, ids, number in [
-            ("liked", "photo", options.get("liked", ()), index.photo_number),
-            ("among", "photo", options.get("among", ()), index.photo_number),
-            ("history", "item", history, index.item_number),
-        ]:
-            if unknown := [one[:200] for one in ids if number(one) < 0]:
-                warnings.append(f"Ignored {some(unknown)} in {name}: the model has no such {kind}.")
-        return warnings
+        return self._query_problems + [
+            f"Ignored {some(ids)} in {name}: the model has no such {kind}."
+            for name, kind, ids in self.served.index.unknown_ids(self.options)
+            if name != "exclude"  # A photo that has gone is as good as excluded.
+        ]
 
 
 def _given(asked: Row, names: frozenset[str]) -> Row:
@@ -316,33 +308,18 @@ def _at_least(size: int, groups: Iterator[list[int]]) -> list[int]:
     return numbers
 
 
-def _describe_pick(served: Served, pick: Pick, aspect: str | None) -> dict[str, Any]:
+def _describe_pick(served: Served, pick: Pick, aspect: str | None) -> Row:
     """Build a `schemas.Photo` by hand: validating our own answer costs more than finding it."""
-    photo, reason = pick.photo, pick.reason
-    reason_url = reason_credit = None
-    if reason is not None:
+    row = dict(vars(pick), url=served.url(pick.photo, aspect), credit=served.credit(pick.photo))
+    del row["personalised"]
+    row["reason_url"] = row["reason_credit"] = None
+    if (reason := pick.reason) is not None:
         is_given = reason.startswith("given:")
         if (served.index.is_shown is None and not is_given) or served.is_shown(reason):
-            reason_url, reason_credit = served.url(reason), served.credit(reason)
+            row |= {"reason_url": served.url(reason), "reason_credit": served.credit(reason)}
         elif not is_given:
-            reason = None
-    return {
-        "photo": photo,
-        "score": pick.score,
-        "url": served.url(photo, aspect),
-        "credit": served.credit(photo),
-        "caption": pick.caption,
-        "why": pick.why,
-        "reasons": pick.reasons,
-        "reason": reason,
-        "reason_url": reason_url,
-        "reason_credit": reason_credit,
-        "propensity": pick.propensity,
-        "match": pick.match,
-        "width": pick.width,
-        "height": pick.height,
-        "crop": pick.crop,
-    }
+            row["reason"] = None
+    return row
 
 
 def _json_response(body: dict[str, Any]) -> Response:

@@ -144,7 +144,7 @@ class LiveModel(Follower[Served]):
         self.current.warm_up_options()
         self.current.warn_of_missing_files()
 
-    def follow(self) -> bool:
+    def follow(self) -> None:
         """Load a changed model and changed credits. While that fails, the old model goes on."""
         before = self.current
         self.refresh()
@@ -152,7 +152,6 @@ class LiveModel(Follower[Served]):
             log.info(f"Now serving generation {self.current.model.id}.")
             self.current.warm_up_options()  # After the swap, so that it delays no takedown.
         self.current.read_credits()
-        return True  # The follower spaces its own retries, and a repair should show at once.
 
 
 def _addresses(catalogue: pd.DataFrame) -> dict[str, str]:

@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from puelvis.core.network import host_name, is_address, is_loopback
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import Admission, Budget
-from puelvis.site.serving.metrics import Metrics
 from puelvis.site.serving.options import ServerOptions
+from puelvis.site.serving.state import Metrics
 
 _OPEN = frozenset(("/", "/item", "/review", "/events", "/health", "/docs", "/openapi.json"))
 _OPEN_FOLDERS = ("/photos/", "/static/", "/docs/")
@@ -60,7 +60,7 @@ class Middleware:
         metrics: Metrics,
     ) -> None:
         self._app, self._paths, self._token = app, paths, options.token
-        self._hosts = options.allow_host
+        self._hosts = tuple(options.allow_host)
         self._admission, self._metrics = admission, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -12,7 +12,7 @@ from fastapi import FastAPI, HTTPException, Request, Response
 
 from puelvis.core.errors import InputError, UnknownError
 from puelvis.core.hashing import digest
-from puelvis.io.images import UnreadablePhoto, pixels_to_decode, render
+from puelvis.io.images import UnreadablePhoto, pixels_to_decode, render_photo
 from puelvis.site.picks.attributes import ratio
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import while_connected
@@ -123,7 +123,7 @@ async def _draw(
         else:
             is_small = pixels <= limits.SMALL_PIXELS
             threads = admission.pictures if is_small else admission.large_pictures
-            work = partial(render, file, width, height, box, webp=is_webp)
+            work = partial(render_photo, file, width, height, box, webp=is_webp)
             content, media_type = await threads.run(work)
     except UnreadablePhoto as error:
         raise UnknownError("The file of this photo is no readable picture.") from error

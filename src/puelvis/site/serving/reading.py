@@ -17,8 +17,8 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.routing import request_response
 
-from puelvis.core.config import Config
 from puelvis.core.errors import InputError
+from puelvis.core.settings import Config
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import while_connected
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, FastAPI
 
 from puelvis.core.errors import InputError, UnknownError
+from puelvis.io.output import quoted
 from puelvis.site.edits.sources import is_registered
-from puelvis.site.feedback.pairs import next_pair
-from puelvis.site.pages.html import quoted
+from puelvis.site.feedback.review import next_pair
 from puelvis.site.serving.live import Served
 from puelvis.site.serving.state import AppState
 

@@ -1,6 +1,6 @@
-"""`benchmark`, `compare` and `check_samplers`."""
+"""`tune`, `benchmark`, `compare`, `check_samplers` and `ui`: the commands of a study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,20 +8,112 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from puelvis.api.command import PYTHON_ONLY, Flag, with_options
-from puelvis.core.config import sort_keywords
 from puelvis.core.errors import InputError, log, unknown_name
-from puelvis.core.settings import Device, Hardware, Protocol, Settings
+from puelvis.core.network import listen
+from puelvis.core.settings import (
+    Config,
+    Device,
+    Hardware,
+    Protocol,
+    Settings,
+    as_list,
+    device_for,
+    sort_keywords,
+)
+from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
-from puelvis.io.files import as_path, optional_path
-from puelvis.io.options import TableOptions
+from puelvis.data.folder import load_dataset
+from puelvis.io.files import StrPath, as_path, optional_path
+from puelvis.io.tables import TableOptions
 from puelvis.studies.discovery import Source, find_cities
 
 if TYPE_CHECKING:
+    from puelvis.models.base import Scorer
     from puelvis.report.report import Benchmark
     from puelvis.studies.compare import Comparison, Runs
+    from puelvis.studies.findings import SearchResult
     from puelvis.studies.methods import Entry, Models, Vary
+
+
+class Searching(Config):
+    """How a search chooses its trials, and stops them."""
+
+    trials: int = Field(25, ge=1, description="Distinct cells to try.")
+    search: Literal["random", "tpe"] = Field(
+        "random", description="Choose cells at random, or near the good ones with Optuna's TPE."
+    )
+    pruner: Literal["median", "halving", "hyperband"] | None = Field(
+        None, description="Stop hopeless trials early, with this pruner of Optuna's."
+    )
+    metric: Literal["ndcg_at_10", "auc"] = Field(
+        "ndcg_at_10", description="What to maximise. AUC is far less noisy on small data."
+    )
+
+
+@with_options(Searching, Settings, Protocol, TableOptions, Device)
+def tune(
+    dataset: Dataset | StrPath | None = None,
+    *,
+    city: str = SEARCH_CITY,
+    data_dir: StrPath | None = None,
+    samples: bool = False,
+    model: str | type["Scorer"] = "elvis",
+    space: Mapping[str, Any] | StrPath | None = None,
+    workers: int = 1,
+    storage: str | None = None,
+    track: bool = True,
+    **settings: Any,
+) -> "SearchResult":
+    """Search a model's settings on validation. Test is never read.
+
+    >>> found = puelvis.tune(dataset, space={"lr": {"low": 1e-4, "high": 1e-2, "log": True}})
+    >>> puelvis.train(dataset, **found.best)
+
+    Args:
+        dataset: A dataset's folder, in place of `city`. From Python, also a `Dataset`.
+        city: The city to search on.
+        data_dir: The folder that holds the cities; data by default.
+        samples: Use the small synthetic cities.
+        model: A model's name, or module:Class. From Python, also a class.
+        space: A TOML file with each model's lists of values or ranges. From Python, also a mapping
+            from a setting to a list, or to `low`, `high`, and optionally `log` or `step`.
+        workers: Processes that share the trials. From Python, several need plug-ins that can be
+            imported, and `if __name__ == "__main__":`.
+        storage: The database that workers share; PUELVIS_STORAGE or mlruns/optuna.db by default.
+        track: Log to MLflow, and resume an earlier search. Without it, nothing is written.
+        **settings: The other flags of `puelvis tune`, such as `trials`, `sampler` and `max_epochs`.
+            One that the space has too is fixed at this value.
+    """
+    from puelvis.studies.queue import Backend
+    from puelvis.studies.search import SearchPlan, choose_space, run_search
+    from puelvis.studies.space import Space
+    from puelvis.training.resolve import with_model
+
+    asked, protocol, table_options, device, options = sort_keywords(
+        settings | {"model": model}, Settings, Protocol, TableOptions, Device, Searching
+    )
+    if dataset is None:
+        dataset, *others = find_cities(
+            [city], optional_path(data_dir), samples=samples
+        ).sources.values()
+        if others:
+            raise InputError(f"{city} holds several cities. Name one with --city.")
+    asked = with_model(asked)
+    device_for(device.accelerator)
+    backend = Backend(track, storage, workers)
+    plan = SearchPlan(
+        dataset if isinstance(dataset, Dataset) else as_path(dataset),
+        asked,
+        protocol,
+        table_options,
+        Hardware.of(device.given()),
+        Space.of(choose_space(space, asked.model), asked),
+        **options.given(),
+    )
+    return run_search(plan, backend)
 
 
 UPLOADS = (1, 2, 5, 10, 20)
@@ -81,9 +173,8 @@ def benchmark(
     Returns:
         The tables and the answer. A run or a city that fails stops no other, and is in `gaps`.
     """
-    from puelvis.core.devices import device_for
     from puelvis.evaluation.paired import JUDGED
-    from puelvis.report.folder import check_folder
+    from puelvis.report.report import check_folder
     from puelvis.studies.benchmark import BenchmarkPlan, run_benchmark
     from puelvis.studies.methods import Listing
     from puelvis.studies.queue import Backend
@@ -112,7 +203,7 @@ def benchmark(
     if out is not None:
         check_folder(as_path(out), listing.vary)
 
-    sources = [cities] if isinstance(cities, Source) else list(cities)
+    sources = as_list(cities)
     with TemporaryDirectory() as temporary:
         scratch = None if track else Path(temporary)
         plan = BenchmarkPlan(
@@ -201,7 +292,46 @@ def check_samplers(
     listing = Listing.of("elvis", samplers, vary, None, asked)
     methods = replace(listing, samplers=listing.samplers or ["pu"]).methods(asked).usual
     named = {", ".join([m.sampler, *m.variation]): asked_for(m, asked) for m in methods}
-    photos = dataset if isinstance(dataset, Dataset) else Dataset.load(dataset)
+    photos = load_dataset(dataset)
     source = as_path(ratings) if isinstance(ratings, str | Path) else ratings
     rated = read_ratings(source, photos, favourites, table_options)
     return measure_premise(photos, rated, named, lengths, asked.seed)
+
+
+def _announce(page: str) -> None:
+    print(f"Open {page}", flush=True)
+
+
+def ui(
+    *,
+    host: str = "127.0.0.1",
+    port: int = 5000,
+    on_ready: Annotated[Callable[[str], object], PYTHON_ONLY] = _announce,
+) -> str:
+    """Serve the MLflow UI on this project's runs, until it is interrupted.
+
+    Where MLFLOW_TRACKING_URI names a server, that has a UI already, and this returns at once.
+
+    Args:
+        host: The address to listen on.
+        port: The port to listen on. With 0, any free one.
+        on_ready: Called with the address of the page of runs, once that page answers.
+
+    Returns:
+        That address.
+    """
+    from puelvis.tracking.store import Store
+    from puelvis.tracking.ui import mlflow_server, runs_page
+
+    store = Store.existing()
+    store.close_abandoned()
+    if store.is_remote:
+        on_ready(page := runs_page(store))
+        return page
+    with listen(host, port) as free:
+        port = free.getsockname()[1]
+    page = runs_page(store, host, port)
+    with mlflow_server(store, host, port) as wait:
+        on_ready(page)
+        wait()
+    return page

@@ -1,4 +1,4 @@
-"""Each case's value of each metric. A tie scores its expectation over a random order."""
+"""The metrics of where a model ranks each case's photo. A tie scores its expectation."""
 
 from math import log2
 from typing import NamedTuple, Self
@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import Array
+from puelvis.core.arrays import Array, FloatArray
 
 TOP = 10
 KS = range(1, TOP + 1)
@@ -70,7 +70,7 @@ def _standard_error(variances: np.ndarray, reviews: np.ndarray) -> float:
     return float(np.linalg.norm(np.bincount(reviews, np.sqrt(variances))) / len(variances))
 
 
-def weights(cases: pd.DataFrame, average: str) -> np.ndarray:
+def case_weights(cases: pd.DataFrame, average: str) -> np.ndarray:
     """Weigh every case alike, or every user alike."""
     if average == "case":
         return np.ones(len(cases))
@@ -81,7 +81,7 @@ def roc(cases: pd.DataFrame, average: str, points: int = 201) -> tuple[np.ndarra
     """Return the false and the true positive rate as the list grows. Its area is the mean AUC."""
     above, tied, candidates = Ranks.arrays(cases)
     start, width = above / (candidates - 1), tied / (candidates - 1)
-    weight, rates = weights(cases, average), np.linspace(0, 1, points)
+    weight, rates = case_weights(cases, average), np.linspace(0, 1, points)
     found = [
         np.average(
             np.where(rate >= start + width, 1, (rate - start).clip(0) / width.clip(1e-12)),
@@ -99,3 +99,45 @@ def list_hits(cases: pd.DataFrame, k: int) -> pd.DataFrame:
     share = ((k - tiers["above"] - before) / (tiers["tied"] + tiers["relevant"])).clip(0, 1)
     tiers["hits"] = share * tiers["relevant"]
     return tiers.groupby(["user", "item"])[["hits", "relevant"]].sum()
+
+
+def summarise(cases: pd.DataFrame, average: str = "case") -> dict[str, float]:
+    """Return every metric of some ranked cases, under the names that runs log."""
+    ranks, weights = Ranks.arrays(cases), case_weights(cases, average)
+
+    def mean(values: FloatArray) -> float:
+        return float(np.average(values, weights=weights))
+
+    summary = {"cases": len(cases), "auc": mean(auc(ranks))}
+    summary["median_percentile"] = _weighted_median(percentile(ranks), weights)
+    for metric in (recall, ndcg, precision):
+        summary |= {f"{metric.__name__}_at_{k}": mean(metric(ranks, k)) for k in KS}
+    if "wrong_above" in cases:
+        wrong = Ranks.arrays(cases, "wrong_")
+        summary["wrong_user_auc"] = mean(auc(wrong))
+        summary["wrong_user_ndcg_at_10"] = mean(ndcg(wrong, 10))
+    summary["fallback_share"] = float(1 - cases["personalised"].mean())
+    if cases["squared_error"].notna().all():
+        errors, pairs = (cases[name] @ weights for name in ("squared_error", "candidates"))
+        summary |= {"mse": float(errors / pairs), "rmse": float(np.sqrt(errors / pairs))}
+    if average == "user":
+        summary |= _list_metrics(cases)
+    return summary
+
+
+def _weighted_median(values: FloatArray, weights: FloatArray) -> float:
+    order = np.argsort(values)
+    reached = weights[order].cumsum()
+    around_half = reached[-1] / 2 + np.array([-1e-9, 1e-9])
+    return float(values[order][np.searchsorted(reached, around_half)].mean())
+
+
+def _list_metrics(cases: pd.DataFrame) -> dict[str, float]:
+    """Precision and recall as recommenders report them: of one list, with all that is relevant."""
+    summary = {}
+    for k in KS:
+        lists = list_hits(cases, k)
+        for name, of in (("precision", k), ("recall", lists["relevant"])):
+            by_user = (lists["hits"] / of).groupby("user").mean()
+            summary[f"list_{name}_at_{k}"] = float(by_user.mean())
+    return summary

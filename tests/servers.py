@@ -54,10 +54,10 @@ def until(condition):
 def encode_by_colour(monkeypatch, vectors):
     """Decode uploads for real, and give each the vector that its red value numbers."""
 
-    def encode(name, weights, photos, names):
+    def encode(name, weights, photos, first):
         return np.stack([vectors[open_image(photo, 32).getpixel((0, 0))[0]] for photo in photos])
 
-    monkeypatch.setattr("puelvis.encoders.encoder.encode_photos", encode)
+    monkeypatch.setattr("puelvis.site.serving.explain.encode_photos", encode)
 
 
 def ask(url, body=None, method=None, **headers):

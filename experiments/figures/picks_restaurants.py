@@ -19,7 +19,7 @@ import pandas as pd
 import puelvis
 from puelvis.data.triads import NO_USER
 from puelvis.encoders.words import knows_words
-from puelvis.geometry.projection import learn
+from puelvis.geometry.projection import learn_line
 
 SAVED, EXAMPLES, PAGE, USERS = 3, 12, 20, 100
 ABSENT = ("sushi", "steak", "noodles", "soup", "lobster", "a car")
@@ -138,8 +138,8 @@ class Site:
         others = self.items.difference(chosen["item"])
         if len(others):
             self.note_dish("3 liked", self.covers(others, liked=chosen.index[:SAVED]), dish)
-            topic = learn(model.projection, examples, examples[:0], model.embeddings)
-            self.explainer = puelvis.Explainer(replace(model, topics={"topic": topic}))
+            topic = learn_line(model.projection, examples, examples[:0], model.embeddings)
+            self.explainer = puelvis.Explainer(replace(model, topics={"topic": (topic,)}))
             self.search("topic", dish, others, "topic")
             self.explainer = before
 

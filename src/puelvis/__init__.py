@@ -1,6 +1,8 @@
 """Pick the customer photo that best explains a recommendation to each user."""
 
+import re
 from importlib import import_module
+from inspect import getsource
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.4.0"
@@ -52,40 +54,16 @@ if TYPE_CHECKING:
     from puelvis.training.datamodule import PhotoDataModule as PhotoDataModule
     from puelvis.training.job import Result as Result
 
-# Loaded on first use: most of them import torch, which the command line's help must not wait for.
-_NAMES = {
-    "api.studies": "benchmark check_samplers compare tune ui",
-    "api.pages": "covers Covers diff export gallery",
-    "api.datasets": "embed import_ info negatives synth",
-    "api.edit": "avoid forget_user pin promote remove_photo topic update",
-    "api.explain": "explain serve why",
-    "api.feedback": "evaluate learn",
-    "api.training": "train",
-    "core.errors": "InputError",
-    "data.dataset": "Dataset",
-    "site.pages.diff": "Diff",
-    "site.explainer": "Explainer Pick",
-    "models.base": "Scorer",
-    "models.formulas": "Users",
-    "models.losses": "Loss",
-    "site.picks.stage": "Signal",
-    "report.report": "Benchmark",
-    "sampling.base": "Sampler",
-    "sampling.pu": "PU",
-    "studies.compare": "Comparison",
-    "studies.search": "SearchResult",
-    "training.datamodule": "PhotoDataModule",
-    "api.lightning": "RankingModule",
-    "training.job": "Result",
-}
-MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
+# Each is imported on first use: most need torch, which the command line's help must not wait for.
+_SOURCE = getsource(import_module(__name__))
+MODULE_OF = {name: module for module, name in re.findall(r"from (\S+) import (\w+) as", _SOURCE)}
 __all__ = sorted(MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
     if name not in MODULE_OF:
         raise AttributeError(f"module 'puelvis' has no attribute {name!r}")
-    return getattr(import_module(f"puelvis.{MODULE_OF[name]}"), name)
+    return getattr(import_module(MODULE_OF[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -73,9 +73,8 @@ class ScorerContract(_Contract):
         users, photos = np.array([3, 5]), np.arange(16).reshape(2, 8)
         real = torch.arange(8) < torch.tensor([[5], [8]])
         together = batch_scorer.score(users, batch_scorer.gather(photos), real)[0, :5]
-        alone = batch_scorer.score(
-            users[:1], batch_scorer.gather(photos[:1, 4::-1].copy()), real[:1, :5]
-        )[0]
+        backwards = batch_scorer.gather(photos[:1, 4::-1].copy())
+        alone = batch_scorer.score(users[:1], backwards, real[:1, :5])[0]
         torch.testing.assert_close(together, alone.flip(0), **_CLOSE)
         assert len(together.unique()) > 1, "All candidates have the same score."
 
@@ -89,9 +88,8 @@ class ScorerContract(_Contract):
         for order in (pair, pair[::-1]):
             swapped = vectors.copy()
             swapped[pair] = vectors[order]
-            dataset = Dataset.from_frame(
-                table.assign(split=["test"] + ["train"] * (_PHOTOS - 1)), swapped
-            )
+            split = ["test"] + ["train"] * (_PHOTOS - 1)
+            dataset = Dataset.from_frame(table.assign(split=split), swapped)
             cases = PhotoDataModule(dataset, phase="refit").test_cases
             batch_scorer = _batch_scorer(module, cases)
             photos, real, _ = cases.candidates(np.arange(1))
@@ -112,9 +110,8 @@ class ScorerContract(_Contract):
 
 
 def _batch_scorer(module: ScorerModule, cases: Cases) -> BatchScorer:
-    return BatchScorer(
-        module.scorer, encode_all(module.scorer, cases.dataset.features), cases.people
-    )
+    encoded = encode_all(module.scorer, cases.dataset.features)
+    return BatchScorer(module.scorer, encoded, cases.people)
 
 
 class SamplerContract(_Contract):

@@ -113,5 +113,5 @@ def test_a_local_copy_of_the_weights_serves_and_any_other_is_refused():
 def test_the_unreadable_photo_is_named():
     with pytest.raises(InputError, match=r"absent\.jpg: no such file"):
         encode_photos(FAST, None, [saved(picture()), Path("absent.jpg")])
-    with pytest.raises(InputError, match=r"notes\.txt: not an image"):
-        encode_photos(FAST, None, [saved(picture()), b"text"], ["mine.png", "notes.txt"])
+    with pytest.raises(InputError, match="image 4: not an image"):
+        encode_photos(FAST, None, [saved(picture()), b"text"], first=3)

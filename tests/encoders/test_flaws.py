@@ -10,9 +10,10 @@ from PIL import Image
 
 from puelvis import InputError
 from puelvis.data import quality
-from puelvis.data.quality import SAME_SHOT, Quality, quality_table, read_quality, write_quality
+from puelvis.data.quality import Quality, quality_table, read_quality, write_quality
 from puelvis.encoders.pixels import inspect
 from puelvis.io.images import open_image
+from puelvis.site.picks.filters import SAME_BITS
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_any_shape_can_be_inspected():
 def test_the_hash_outlives_saving_and_resizing_and_tells_shots_apart(photos):
     copies = [junk.resaved(junk.scaled(photo, 150), 50) for photo in photos[:50]]
     hashes = [np.array([inspect(p).hash for p in ps], np.uint64) for ps in (photos[:50], copies)]
-    same = np.bitwise_count(hashes[0][:, None] ^ hashes[1]) <= SAME_SHOT
+    same = np.bitwise_count(hashes[0][:, None] ^ hashes[1]) <= SAME_BITS
     assert np.array_equal(same, np.eye(50))
 
 
@@ -75,7 +76,7 @@ def test_the_turned_hash_outlives_turning_and_mirroring_too(photos):
     turned = [photo.transpose(n % 7) for n, photo in enumerate(photos[:70])]
     copies = [junk.resaved(junk.scaled(photo, 150), 50) for photo in turned]
     hashes = [np.array([inspect(p).turned for p in ps], np.uint64) for ps in (photos[:70], copies)]
-    same = np.bitwise_count(hashes[0][:, None] ^ hashes[1]) <= SAME_SHOT
+    same = np.bitwise_count(hashes[0][:, None] ^ hashes[1]) <= SAME_BITS
     assert np.array_equal(same, np.eye(70))
 
 

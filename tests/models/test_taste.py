@@ -11,7 +11,6 @@ from puelvis.evaluation.cases import rank_cases
 from puelvis.evaluation.ranking import summarise
 from puelvis.geometry import style
 from puelvis.geometry.style import Stages, style_vectors
-from puelvis.geometry.vectors import sample_by_user
 from puelvis.models import MODELS, model_class
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 
@@ -65,7 +64,7 @@ def test_the_mlp_is_damped_by_the_photos_that_have_a_history():
 @pytest.mark.parametrize("sample", [40_000, 1500])
 def test_users_of_one_review_teach_the_discriminant_where_taste_lies(sample, monkeypatch):
     """Every direction varies as much as the next, so whitening alone cannot tell."""
-    monkeypatch.setattr("puelvis.geometry.vectors.SAMPLE", sample)
+    monkeypatch.setattr("puelvis.data.split.SAMPLE", sample)
     rng = np.random.default_rng(0)
     users = np.concatenate([np.arange(2400) // 4, 600 + np.arange(200) // 2])
     items = np.concatenate([np.arange(2400) // 4, np.arange(200)]) % 10
@@ -87,9 +86,9 @@ def test_where_users_share_nothing_the_principal_components_are_kept():
 def test_a_sample_of_users_gives_the_residuals_of_the_whole(monkeypatch):
     table, vectors = random_triads(0), random_vectors(240)
     train = all_of(dataset_of(table, vectors))
-    monkeypatch.setattr("puelvis.geometry.vectors.SAMPLE", 60)
+    monkeypatch.setattr("puelvis.data.split.SAMPLE", 60)
     monkeypatch.setattr(style, "_PHOTOS_AN_ITEM", 240)
-    photos = sample_by_user(train)
+    photos = train.sample_by_user
     assert len(photos) == 60
     assert len(np.unique(train.user[photos])) < 12
 

@@ -16,7 +16,7 @@ import torch
 
 from puelvis import Dataset, Explainer, PhotoDataModule, RankingModule
 from puelvis.cli import main as cli
-from puelvis.site.edits.forgetting import note_log
+from puelvis.site.edits.forgetting import note
 from puelvis.site.registry.mirror import Mirror
 
 PHOTOS, WIDTH = 180, 24
@@ -90,7 +90,7 @@ def main(archive):
     run("remove-photo taste p013 --undo")
     run("update taste site")
     run("pin taste p012")
-    note_log(Path("taste"), Path("clicks"))
+    note(Path("taste"), "logs", Path("clicks"))
 
     run(f"{TRAIN} --from elvis --register site@live")
     table.loc[21, "status"] = "rejected"

@@ -42,8 +42,8 @@ def tuned(store, dataset, asked=ELVIS):
 
 def rates(store, dataset, *samplers):
     methods = [ELVIS.but(sampler=sampler) for sampler in samplers]
-    found = tuned_settings(store, methods, dataset, make_split(dataset, Protocol()))
-    return [overrides and overrides[0]["lr"] for overrides in found.overrides]
+    found, _ = tuned_settings(store, methods, dataset, make_split(dataset, Protocol()))
+    return [overrides and overrides[0]["lr"] for overrides in found]
 
 
 def test_each_method_has_its_own_search_or_all_share_one_that_favours_none(store):

@@ -197,7 +197,7 @@ def topic(
     if not any(given := (_listed(photos), _listed(keep), _listed(text))):
         raise InputError("Give example photos or --text, or else --undo.")
     after = decisions.teach(model, "topic", name, *given, weights=optional_path(weights))[1]
-    items = after.catalogue["item"][after.margins([after.topics[name]]) >= 0]
+    items = after.catalogue["item"][after.margins(after.topics[name]) >= 0]
     done = {"matching": len(items), "items": items.nunique(), "photos": len(after.catalogue)}
     said = "matches {matching:,} of {photos:,} photos, of {items:,} items".format_map(done)
     return Summary({"name": name, **done}, f"The topic {name!r} {said}.")

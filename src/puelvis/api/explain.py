@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from puelvis.api.command import with_options
 from puelvis.core.arrays import FloatArray
 from puelvis.core.console import Summary
-from puelvis.core.errors import InputError, UnknownError, log, some
+from puelvis.core.errors import InputError, UnknownError, as_input_error, log, some
 from puelvis.core.settings import as_list, sort_keywords, take_options
 from puelvis.data.features import read_listing
 from puelvis.data.folder import dataset_files
@@ -212,18 +212,17 @@ def serve(model: StrPath, **options: Any) -> None:
         **options: Any flag of `puelvis serve`, such as `port=8080` or `log="clicks"`. Several
             `workers` need `if __name__ == "__main__":`.
     """
-    from puelvis.site.serving.server import run
+    with as_input_error(ImportError, "Serving needs the extra `serve`", 'pip install ".[serve]"'):
+        from puelvis.site.serving.server import run
 
     run(*sort_keywords(options | {"model": str(model)}, ServerOptions))
 
 
 def read_vectors(path: Path) -> tuple[FloatArray, str | None]:
     """Return the vectors, and their encoder where the file is a dataset's features.npy."""
-    try:
-        with path.open("rb") as file:
-            vectors = np.lib.format.read_array(file)
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise InputError(f"{path} is no .npy array of numbers: {error}") from error
+    errors = ValueError, EOFError, SyntaxError
+    with path.open("rb") as file, as_input_error(errors, f"{path} is no .npy array of numbers"):
+        vectors = np.lib.format.read_array(file)
     return vectors, read_listing(path.parent)[0] if path.name == "features.npy" else None
 
 

@@ -79,11 +79,13 @@ def learn(
     counted = {table.unit: table.count(table.is_known)}
     if max_loss is not None and not (gain and gain.is_not_worse(max_loss)):
         why = f"Nothing was learnt: the feedback does not rule out a loss of {100 * max_loss:g}%."
-        return replace(Learnt.of(name, current, current, counted, gain), failure=Failure(why, 3))
+        return Learnt.of(
+            name, current, current, counted=counted, gain=gain, failure=Failure(why, 3)
+        )
     summary = summarise(table)
     del table, current
     before, after = decide(model, lambda m: m.record.with_feedback(name, summary))
-    return Learnt.of(name, before, after, counted, gain)
+    return Learnt.of(name, before, after, counted=counted, gain=gain)
 
 
 @with_options(TableOptions)
@@ -127,15 +129,9 @@ def evaluate(
         from puelvis.site.evaluation import unseen
 
         if dataset is None or names or baseline or out:
-            raise InputError(
-                "Give --feedback, or else only a dataset with photos new to the model."
-            )
-        return unseen.evaluate(
-            load_model(model),
-            load_dataset(dataset, options),
-            min_user_photos=min_user_photos,
-            min_candidates=min_candidates,
-        )
+            raise InputError("Give --feedback, or else only a dataset with unseen photos.")
+        loaded = load_model(model), load_dataset(dataset, options)
+        return unseen.evaluate(*loaded, min_user_photos, min_candidates)
     if out:
         read = [p for p in (model, baseline, feedback) if isinstance(p, str | PathLike)]
         check_output(out := as_path(out), *(as_path(p) for p in read if not is_registered(p)))

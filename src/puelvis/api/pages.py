@@ -10,6 +10,7 @@ import pandas as pd
 
 from puelvis.api.command import with_options
 from puelvis.api.edit import update
+from puelvis.api.training import train
 from puelvis.core.errors import InputError
 from puelvis.core.settings import as_list, sort_keywords, take_options
 from puelvis.data.credits import Credit
@@ -17,39 +18,21 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.triads import dataset_folder, require_table
 from puelvis.encoders.options import Downloading, Embedding
-from puelvis.io.files import (
-    as_path,
-    check_ours,
-    check_writable,
-    optional_path,
-    write_bytes,
-    write_text,
-)
+from puelvis.io import files
+from puelvis.io.files import as_path, optional_path
 from puelvis.io.tables import TableOptions
 from puelvis.site.edits.sources import load_model
 from puelvis.site.explainer import Explainer
 from puelvis.site.model.folder import check_target
 from puelvis.site.model.model import Policy, SavedModel
 from puelvis.site.pages.diff import Diff, compare_picks, write_diff
-from puelvis.site.pages.export import (
-    Exported,
-    ExportFolder,
-    Size,
-    export_covers,
-    remove_hidden_covers,
-)
-from puelvis.site.pages.gallery import (
-    Cards,
-    Column,
-    check_page,
-    choose_pairs,
-    page_heading,
-    sampler_cards,
-)
-from puelvis.site.pages.html import Album, render
+from puelvis.site.pages.export import Exported, ExportFolder, Size, export_covers, remove_hidden
+from puelvis.site.pages.gallery import Cards, Column, check_page, choose_pairs, sampler_cards
+from puelvis.site.pages.html import render
 from puelvis.site.picks.stages import Picking
 from puelvis.site.picks.tables import read_pairs
 
+Model = str | Path | Explainer
 _PAGE, _MODEL, _VECTORS = "index.html", "model", ".vectors"
 
 
@@ -105,10 +88,9 @@ def covers(
     embedding, table_options, downloading, policy = configs
     asked, folder, source = Size.all_of(sizes), as_path(out), require_table(as_path(photos))
     _check_out(folder, dataset_folder(source), k)
-    has_model = check_target(folder / _MODEL) is not None
-    removed = 0
-    if has_model:  # A takedown must not wait for the photos, which may fail to be read.
-        removed = remove_hidden_covers(Explainer(load_model(folder / _MODEL)), folder)
+    older = load_model(folder / _MODEL) if check_target(folder / _MODEL) else None
+    # A takedown must not wait for the photos, which may fail to be read.
+    removed = remove_hidden(Explainer(older), folder) if older else 0
 
     from puelvis.encoders.embed import embed_dataset
 
@@ -116,7 +98,7 @@ def covers(
     if store or os.access(dataset_folder(source), os.W_OK):
         embedded = embed_dataset(source, embedding, table_options, downloading, store).embedded
     dataset = load_dataset(source, table_options, store)
-    explainer = _fit(dataset, folder / _MODEL, has_model, policy)
+    explainer = _fit(dataset, folder / _MODEL, older, policy)
     done = export_covers(explainer, folder, asked, k, None, None)
     _write_page(done, explainer, asked, dataset.name)
     return replace(Covers(**vars(done), embedded=embedded), removed=done.removed + removed)
@@ -128,8 +110,8 @@ def _check_out(out: Path, photos: Path, k: int) -> None:
         raise InputError(f"-k {k} would write nothing. Give 1 or more.")
     if out.resolve() == photos.resolve():
         raise InputError(f"{out} holds the photos. Name another folder with --out.")
-    check_writable(out / _PAGE)
-    check_ours(out / _PAGE, 'id="puelvis-covers"', "page")
+    files.check_writable(out / _PAGE)
+    files.check_ours(out / _PAGE, 'id="puelvis-covers"', "page")
     ExportFolder(out)
 
 
@@ -143,12 +125,10 @@ def _store_for(photos: Path, out: Path) -> Path | None:
     return store
 
 
-def _fit(dataset: Dataset, folder: Path, has_model: bool, policy: Policy) -> Explainer:
-    if has_model and _is_current(load_model(folder), dataset):
+def _fit(dataset: Dataset, folder: Path, older: SavedModel | None, policy: Policy) -> Explainer:
+    if older and _is_current(older, dataset):
         update(folder, dataset, sync=True, max_removed=1, **policy.given())
     else:
-        from puelvis.api.training import train
-
         train(dataset, out=folder, all_data=True, track=False, **policy.given())
     _keep_private(folder)
     return Explainer(load_model(folder))
@@ -164,7 +144,7 @@ def _keep_private(folder: Path) -> None:
     """Keep a folder from git and from a web server's account, once: its owner may loosen that."""
     if not (folder / ".gitignore").exists():
         folder.chmod(0o700)
-        write_bytes(folder / ".gitignore", b"*\n")
+        files.write_bytes(folder / ".gitignore", b"*\n")
 
 
 def _write_page(done: Exported, explainer: Explainer, sizes: list[Size], title: str) -> None:
@@ -183,7 +163,7 @@ def _write_page(done: Exported, explainer: Explainer, sizes: list[Size], title: 
         without_cover=list(map(explainer.item_name, done.without_cover)),
         synthetic=explainer.model.about["synthetic"],
     )
-    write_text(done.folder / _PAGE, page)
+    files.write_text(done.folder / _PAGE, page)
 
 
 def export(
@@ -213,9 +193,6 @@ def export(
         raise InputError(f"{folder} is part of the model, which is private. Name another folder.")
     explainer = Explainer(load_model(model))
     return export_covers(explainer, folder, asked, k, optional_path(photos), query)
-
-
-Model = str | Path | Explainer
 
 
 @with_options(Picking, TableOptions)
@@ -261,16 +238,16 @@ def gallery(
     if sampler or dataset:
         home = dataset or moved_to or columns[0].explainer.index.folders[0]
         data = load_dataset(home, table_options)
-    with Album([column.model for column in columns], moved_to) as album:
-        cards, users = Cards(columns, album), pairs["user"].unique()
+    with Cards(columns, moved_to) as cards:
+        users = pairs["user"].unique()
         page = render(
             "gallery.html",
             cards=cards.picks(pairs, pairs.index, k, options),
             negatives=sampler_cards(cards, data, as_list(sampler), users) if data else [],
             options=options,
-            **page_heading(columns, labels),
+            **cards.heading(labels),
         )
-    write_text(out, page)
+    files.write_text(out, page)
     return out
 
 

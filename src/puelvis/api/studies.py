@@ -13,16 +13,7 @@ from pydantic import Field
 from puelvis.api.command import PYTHON_ONLY, Flag, with_options
 from puelvis.core.errors import InputError, log, unknown_name
 from puelvis.core.network import listen
-from puelvis.core.settings import (
-    Config,
-    Device,
-    Hardware,
-    Protocol,
-    Settings,
-    as_list,
-    device_for,
-    sort_keywords,
-)
+from puelvis.core.settings import Config, Device, Protocol, Settings, as_list, sort_keywords
 from puelvis.data.cities import SEARCH_CITY
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
@@ -96,27 +87,22 @@ def tune(
         settings | {"model": model}, Settings, Protocol, TableOptions, Device, Searching
     )
     if dataset is None:
-        dataset, *others = find_cities(
-            [city], optional_path(data_dir), samples=samples
-        ).sources.values()
+        cities = find_cities([city], optional_path(data_dir), samples=samples)
+        dataset, *others = cities.sources.values()
         if others:
             raise InputError(f"{city} holds several cities. Name one with --city.")
     asked = with_model(asked)
-    device_for(device.accelerator)
-    backend = Backend(track, storage, workers)
+    hardware, backend = device.checked(), Backend(track, storage, workers)
     plan = SearchPlan(
         dataset if isinstance(dataset, Dataset) else as_path(dataset),
         asked,
         protocol,
         table_options,
-        Hardware.of(device.given()),
+        hardware,
         Space.of(choose_space(space, asked.model), asked),
         **options.given(),
     )
     return run_search(plan, backend)
-
-
-UPLOADS = (1, 2, 5, 10, 20)
 
 
 @with_options(Settings, Protocol, TableOptions, Device)
@@ -189,8 +175,7 @@ def benchmark(
         raise unknown_name("metric", metric, JUDGED)
     if not tune and (space is not None or metric != "ndcg_at_10"):
         raise InputError("--metric and --space are for the searches of --tune N. Give that too.")
-    backend = Backend(track, storage, workers)
-    device_for(device.accelerator)
+    hardware, backend = device.checked(), Backend(track, storage, workers)
     listing = Listing.of(models, samplers, vary, baseline, asked)
     methods = listing.methods(asked)
     source = SettingsSource()
@@ -214,7 +199,7 @@ def benchmark(
             settings=asked,
             protocol=protocol,
             table_options=table_options,
-            hardware=Hardware.of(device.given()),
+            hardware=hardware,
             source=source,
         )
         found = run_benchmark(plan, backend)
@@ -247,7 +232,7 @@ def check_samplers(
     ratings: pd.DataFrame | str | Path,
     *,
     samplers: str | type | Sequence[str | type] | None = None,
-    uploads: int | Sequence[int] = UPLOADS,
+    uploads: int | Sequence[int] = (1, 2, 5, 10, 20),
     favourites: float = 0.3,
     vary: Annotated["Vary | None", Flag(is_list=True)] = None,
     **settings: Any,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from puelvis.api.command import PYTHON_ONLY, with_options
 from puelvis.core.errors import InputError, log
-from puelvis.core.settings import Hardware, Protocol, Settings, device_for, sort_keywords
+from puelvis.core.settings import Hardware, Protocol, Settings, sort_keywords
 from puelvis.data.dataset import Dataset
 from puelvis.data.folder import load_dataset
 from puelvis.data.split import count_leaks, make_split
@@ -67,7 +67,7 @@ def train(
     if register and not track:
         raise InputError("Only a tracked run can be registered. Leave out --no-track.")
     with_model(asked)
-    device_for(hardware.accelerator, hardware.devices)
+    hardware = hardware.checked()
     if out:
         check_target(as_path(out))
     older = local_model(str(from_)) if from_ else None

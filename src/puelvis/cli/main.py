@@ -64,7 +64,7 @@ def make_app(asked: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode="markdown",
     )
-    app.callback(help=puelvis.__doc__)(_global_flags)
+    app.callback(help=puelvis.__doc__, invoke_without_command=True)(_version)
     names = {
         name.rstrip("_").replace("_", "-"): (name, panel)
         for panel, listed in COMMANDS.items()
@@ -111,7 +111,7 @@ def _flag_defaults(function: Callable[..., Any], config: str | None) -> dict[str
 
 def _first_line(name: str) -> str:
     """Read a function's summary from its source, since importing them all would take seconds."""
-    spec = find_spec(f"puelvis.{puelvis.MODULE_OF[name]}")
+    spec = find_spec(puelvis.MODULE_OF[name])
     assert spec and spec.origin
     for node in ast.parse(Path(spec.origin).read_bytes()).body:
         if isinstance(node, ast.FunctionDef) and node.name == name:
@@ -119,19 +119,14 @@ def _first_line(name: str) -> str:
     raise LookupError(name)
 
 
-def _print_version(asked: bool) -> None:
+def _version(
+    asked: Annotated[
+        bool, typer.Option("--version", help="Print the version.", metavar=" ")
+    ] = False,
+) -> None:
     if asked:
         print(puelvis.__version__)
         raise typer.Exit
-
-
-def _global_flags(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, help="Print the version.", metavar=" "),
-    ] = False,
-) -> None:
-    pass
 
 
 def _repeat_list_flags(words: Sequence[str]) -> list[str]:

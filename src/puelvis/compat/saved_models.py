@@ -40,7 +40,7 @@ def upgrade_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
         "about": about,
         "stages": upgrade_stages(manifest),
         "rules": {name: (tuple(line),) for name, line in lines.get("rules", {}).items()},
-        "topics": {name: tuple(line) for name, line in lines.get("topics", {}).items()},
+        "topics": {name: (tuple(line),) for name, line in lines.get("topics", {}).items()},
     }
 
 
@@ -164,7 +164,7 @@ _RUN_EARLIER = {"typicality": "personal", "crowd": "personal", "query": "history
 
 def upgrade_stages(manifest: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
     """Return a stored model's stages, with every setting that today's code reads."""
-    if int(manifest.get("format", 1)) >= 4:
+    if format_of(manifest) >= 4:
         return tuple(manifest["stages"])
     stored = manifest.get("stages") or _unstored_stages(bool(manifest.get("space")))
     names = [stage["stage"] for stage in stored]

@@ -24,7 +24,7 @@ def as_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.detach().cpu().numpy()
 
 
-def as_array_like(values: np.ndarray, like: Array) -> Array:
+def array_like(values: np.ndarray, like: Array) -> Array:
     """Give `values` the library and the device of `like`."""
     return namespace(like).asarray(values, device=like.device)
 

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
 
@@ -28,10 +29,12 @@ def some(values: Iterable[object], limit: int = 3) -> str:
     return ", ".join(head[:limit]) + (", ..." if len(head) > limit else "")
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, n=1))
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """Build the error for a misspelt name, with the nearest known one."""
-    known = list(known)
-    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, n=1))
+    hint = did_you_mean(name, known := list(known))
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")
 
 
@@ -42,7 +45,18 @@ def redact(text: str) -> str:
 
 def brief(error: BaseException) -> str:
     """Return the start of an error's message, without passwords."""
-    return (
-        redact(str(error).strip().partition("\n")[0] or type(error).__name__)[:300].rstrip(".")
-        + "."
-    )
+    first_line = str(error).strip().partition("\n")[0] or type(error).__name__
+    return redact(first_line)[:300].rstrip(".") + "."
+
+
+@contextmanager
+def as_input_error(
+    errors: type[Exception] | tuple[type[Exception], ...], problem: str, advice: str = ""
+) -> Iterator[None]:
+    """Report a library's error as bad input: the problem, the library's words, and the advice."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except errors as error:
+        raise InputError(f"{problem}: {brief(error)} {advice}".strip()) from error

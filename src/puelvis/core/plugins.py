@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from puelvis.core.errors import InputError, unknown_name
+from puelvis.core.errors import InputError, as_input_error, unknown_name
 from puelvis.core.hashing import digest, sha256
 
 KINDS = ("model", "sampler", "loss")
@@ -76,13 +76,10 @@ def _import_class(kind: str, name: str, registry: Mapping[str, object]) -> objec
     # An installed command does not search the working folder, where a user's own file lies.
     if not module.startswith("puelvis.") and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    try:
+    errors = ImportError, AttributeError, SyntaxError, TypeError
+    advice = "Its class must stand at the top level of a file here or on PYTHONPATH."
+    with as_input_error(errors, f"Cannot load the {kind} {name!r}", advice):
         return getattr(import_module(module.removesuffix(".py")), attribute)
-    except (ImportError, AttributeError, SyntaxError, TypeError) as error:
-        raise InputError(
-            f"Cannot load the {kind} {name!r}: {error}. Its class must stand at the top level of a "
-            "file in the working folder or on PYTHONPATH."
-        ) from error
 
 
 def own_defaults(plug_in: type) -> dict[str, Any]:

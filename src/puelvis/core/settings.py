@@ -217,6 +217,12 @@ class Device(Config):
         "auto", description="A GPU where there is one, unless told."
     )
 
+    def checked(self) -> "Hardware":
+        """Refuse now a device that the machine lacks."""
+        hardware = Hardware.of(self.given())
+        device_for(hardware.accelerator, hardware.devices)
+        return hardware
+
 
 class Hardware(Device):
     """Where one training runs."""

@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 
 from puelvis.core.arrays import Groups, IntArray
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import as_input_error
 from puelvis.io.files import check_format
 
 FEATURE_WIDTH = 1536
@@ -105,8 +106,6 @@ class Negatives:
 
     def write(self, path: Path) -> None:
         """Write a row per photo. Its negatives are numbers of rows."""
-        import pyarrow.parquet
-
         lists = {
             phase: pyarrow.LargeListArray.from_arrays(groups.offsets, groups.values)
             for phase, groups in (("select", self.select), ("refit", self.refit))
@@ -117,14 +116,11 @@ class Negatives:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        import pyarrow.parquet
-
-        try:
+        errors = pyarrow.ArrowException, OSError, KeyError, TypeError
+        with as_input_error(errors, f"{path} is damaged", "Import the city again."):
             table = pyarrow.parquet.read_table(path, page_checksum_verification=True)
             check_format({"format": table.schema.metadata[b"format"].decode()}, FORMAT, path)
             lists = [table[phase].combine_chunks() for phase in ("select", "refit")]
-        except (pyarrow.ArrowException, OSError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged: {brief(error)} Import the city again.") from error
         groups = (Groups(each.values.to_numpy(), each.offsets.to_numpy()) for each in lists)
         return cls(pd.Index(table["photo"].to_pandas()), *groups)
 

@@ -45,16 +45,13 @@ def read_credits(folder: Path) -> dict[str, Credit]:
     table = read_table(folder / FILE, _COLUMNS[:2], _COLUMNS[2:], TableOptions())
     table = table.reindex(columns=_COLUMNS, fill_value="")
     table[_COLUMNS[1:]] = table[_COLUMNS[1:]].apply(visible)
-    # A site may still take any licence for a link, so no text may pass for a scheme (javascript:).
-    return {
-        photo: Credit(
-            author,
-            source if is_url(source) else "",
-            licence if is_url(licence) else licence.replace(":", " "),
-        )
-        for photo, author, source, licence in table.to_numpy().tolist()
-        if author or source or licence
-    }
+    return {photo: _as_safe(*cells) for photo, *cells in table.to_numpy().tolist() if any(cells)}
+
+
+def _as_safe(author: str, source: str, licence: str) -> Credit:
+    """A site may take any licence for a link, so no text may pass for a scheme (javascript:)."""
+    licence = licence if is_url(licence) else licence.replace(":", " ")
+    return Credit(author, source if is_url(source) else "", licence)
 
 
 def credits_in(folder: Path) -> dict[str, Credit]:

@@ -66,9 +66,7 @@ class Dataset:
     def load(path: StrPath, **table_options: Any) -> "Dataset":
         """Open a dataset's folder, its table, a folder for each item, or a published city.
 
-        The options are the flags for reading a table: `user_column`, `item_column`,
-        `photo_column`, `url_column`, `photo_path`, `date_column`, `date_order`, `decimal` and
-        `encoding`.
+        The options are the flags for reading a table, such as `user_column` and `date_order`.
         """
         from puelvis.data.folder import load_dataset  # It imports this module.
 
@@ -103,10 +101,9 @@ class Dataset:
         frame, options = as_pandas(frame), TableOptions.of(table_options)
         folder = as_path(folder).absolute()
         table, rows = read_triads(frame, options, folder)
-        matrix = as_matrix(vectors, rows, stages)
         return cls.build(
             table,
-            matrix,
+            as_matrix(vectors, rows, stages),
             Path("vectors"),
             name=name,
             origin="synthetic" if encoder == "synthetic" else "own",
@@ -248,10 +245,7 @@ class Dataset:
         listed = self.read_item_names().astype("str")
         names = listed[self.item_ids.get_indexer(listed.index) >= 0]
         if len(listed) and not len(names):
-            log.warning(
-                f"{self.name}: items.csv names none of its items, which are spelt like "
-                f"{some(self.item_ids)}."
-            )
+            log.warning(f"{self.name}: items.csv names none of its items ({some(self.item_ids)}).")
         return names
 
     @cached_property
@@ -264,9 +258,7 @@ class Dataset:
     def times(self) -> NDArray[np.datetime64]:
         """Each photo's date in UTC; NaT where it has none."""
         if self.dates is None:
-            raise InputError(
-                f"{self.name} has no date column. Add one, or name it with --date-column."
-            )
+            raise InputError(f"{self.name} has no date column. Add one, or give --date-column.")
         dates = parse_dates(self.dates.sort_index(), self.date_order, f"The table of {self.name}")
         return dates[self.dates.index].to_numpy()
 
@@ -305,10 +297,6 @@ class Dataset:
 
     def triads(self, photos: IntArray | slice = slice(None)) -> pd.DataFrame:
         """Return the outside ids of some photos. The user is "" if the dataset has none."""
-        return pd.DataFrame(
-            {
-                "user": self.user_ids[self.user[photos]] if self.has_users else "",
-                "item": self.item_ids[self.item[photos]],
-                "photo": self.photo_ids[photos],
-            }
-        )
+        users = self.user_ids[self.user[photos]] if self.has_users else ""
+        items = self.item_ids[self.item[photos]]
+        return pd.DataFrame({"user": users, "item": items, "photo": self.photo_ids[photos]})

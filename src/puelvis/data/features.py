@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
-from puelvis.core.errors import InputError, brief, log, some
+from puelvis.core.errors import InputError, as_input_error, log, some
 from puelvis.io.files import atomic, check_format, read_json, write_json
 from puelvis.io.ids import as_text, photo_ids
 
@@ -105,13 +105,9 @@ def check_matrix(matrix: object, source: Path) -> FloatArray:
 
 def open_matrix(path: Path) -> FloatArray:
     """Map a .npy file into memory. One that we wrote must still match its checksum."""
-    try:
+    problem = f"{path} is cut short, damaged or no .npy array of numbers"
+    with as_input_error((ValueError, EOFError, SyntaxError), problem, "Restore or compute it."):
         mapped = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise InputError(
-            f"{path} is cut short, damaged or no .npy array of numbers ({error}). Restore it, or "
-            "compute it again."
-        ) from error
     matrix = check_matrix(np.asarray(mapped), path)
     with path.open("rb") as file:
         file.seek(mapped.offset + mapped.nbytes)
@@ -220,14 +216,10 @@ def write_features(
 
 def as_matrix(vectors: Any, rows: int, stages: Sequence[int]) -> FloatArray:
     """Return (rows, width) numbers from an array, a tensor, a DataFrame, or a list of rows."""
-    try:
+    with as_input_error((ValueError, TypeError), "The vectors must be rows, all of one width"):
         is_rows = isinstance(vectors, list | tuple) or getattr(vectors, "ndim", 0) == 1
         matrix = np.array([*map(_as_array, vectors)]) if is_rows else _as_array(vectors)
         matrix = matrix.astype(float) if matrix.dtype == object else matrix
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"The vectors must be rows of numbers, all of one width: {brief(error)}"
-        ) from error
     check_matrix(matrix, Path("vectors"))
     if len(matrix) != rows:
         raise InputError(

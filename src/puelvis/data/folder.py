@@ -30,7 +30,7 @@ def load_dataset(
     if isinstance(given, Dataset):
         return given
     if pickles := _prepared_city(path := as_path(given)):
-        return _load_city(pickles)
+        return tripadvisor.load_prepared(pickles)
     source, options = require_table(path), table_options or TableOptions()
     folder = dataset_folder(source)
     store = store or folder
@@ -68,22 +68,6 @@ def _prepared_city(path: Path) -> Path | None:
     """Return the folder of a city's pickles, unless the path has a table of ours."""
     is_city = path.is_dir() and not find_table(path, "triads")
     return tripadvisor.find_prepared(path) if is_city else None
-
-
-def _load_city(pickles: Path) -> Dataset:
-    table, matrix = tripadvisor.read_prepared(pickles)
-    photos = table.drop_duplicates("photo").sort_values("photo")
-    ids, images = pd.Index(photos["photo"]), pd.Index(photos["row"])
-    return Dataset.build(
-        table,
-        matrix,
-        pickles / "IMG_VEC",
-        name=cities.city_name(pickles),
-        folder=pickles,
-        origin="published",
-        encoder=cities.ENCODER,
-        read_negatives=partial(tripadvisor.read_negatives, pickles.absolute(), ids, images),
-    )
 
 
 def _read_origin(folder: Path) -> Origin | None:

@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import as_input_error
 from puelvis.io.files import atomic, check_format
 
 FORMAT = 2
 FILE = "quality.parquet"
-SAME_SHOT = 8
-"""Two hashes that differ in at most so many bits are of one shot."""
 GONE = "gone"
 """The flaw of a photo whose file `embed` no longer found. Such a photo is no pick."""
 
@@ -65,9 +63,8 @@ def from_columns(columns: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
 
 def quality_of(table: pd.DataFrame, photos: pd.Index) -> pd.DataFrame:
     """Return a row for each of the photos, with "", 0 and NaN for those not measured."""
-    return pd.DataFrame(
-        {n: table[n].reindex(photos, fill_value=_UNKNOWN[n]) for n in table}
-    ).astype(table.dtypes)
+    columns = {name: table[name].reindex(photos, fill_value=_UNKNOWN[name]) for name in table}
+    return pd.DataFrame(columns).astype(table.dtypes)
 
 
 def read_quality(folder: Path) -> pd.DataFrame:
@@ -75,16 +72,12 @@ def read_quality(folder: Path) -> pd.DataFrame:
     path = folder / FILE
     if not path.exists():
         return quality_table()
-    try:
-        with path.open("rb") as file:
-            table = pd.read_parquet(file)
+    problem = f"{path} is damaged, or not from `puelvis embed`"
+    advice = "Move it away, and run `puelvis embed` to measure the photos again."
+    with as_input_error((pyarrow.ArrowException, OSError, KeyError), problem, advice):
+        table = pd.read_parquet(pyarrow.BufferReader(path.read_bytes()))
         check_format(table.attrs, FORMAT, path)
         return from_columns(table)
-    except (pyarrow.ArrowException, OSError, KeyError) as error:
-        raise InputError(
-            f"{path} is damaged, or not from `puelvis embed`: {brief(error)} Move it away, and "
-            "run `puelvis embed` to measure the photos again."
-        ) from error
 
 
 def write_quality(folder: Path, table: pd.DataFrame) -> None:

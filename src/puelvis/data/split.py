@@ -1,7 +1,7 @@
 """Cuts a dataset into what is trained on and what is held out, under any protocol."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -13,6 +13,8 @@ from puelvis.core.hashing import digest
 from puelvis.core.settings import Protocol
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
+
+SAMPLE, _PHOTOS_A_USER = 40_000, 256
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,8 @@ class Train:
     def of(cls, dataset: Dataset, photos: IntArray) -> Self:
         users, user = np.unique(dataset.user[photos], return_inverse=True)
         item = np.unique(dataset.item[photos], return_inverse=True)[1]
-        return cls(
-            user,
-            item,
-            dataset.features.of(photos),
-            photos,
-            users,
-            partial(_listed, dataset, photos),
-        )
+        negatives = partial(_listed, dataset, photos)
+        return cls(user, item, dataset.features.of(photos), photos, users, negatives)
 
     def __len__(self) -> int:
         return len(self.user)
@@ -67,6 +63,30 @@ class Train:
     @cached_property
     def review(self) -> IntArray:
         return np.unique(self.user * len(self.by_item) + self.item, return_inverse=True)[1]
+
+    @cached_property
+    def sample(self) -> IntArray:
+        """Photos enough to estimate a mean or a covariance."""
+        if len(self) <= SAMPLE:
+            return self.photos
+        return np.sort(np.random.default_rng(0).choice(len(self), SAMPLE, replace=False))
+
+    @cached_property
+    def sample_by_user(self) -> IntArray:
+        """As many, chosen user by user, so that pairs stay together. Single photos come last."""
+        if len(self) <= SAMPLE:
+            return self.photos
+        rng = np.random.default_rng(0)
+        by_user = self.by_user.shuffled(rng)
+        photos = by_user.values[by_user.positions < _PHOTOS_A_USER]
+        place = rng.random(len(by_user)) + (by_user.sizes < 2)
+        return np.sort(photos[np.argsort(place[self.user[photos]], kind="stable")[:SAMPLE]])
+
+    def subsample(self) -> Self:
+        """Keep only `sample_by_user`, for a fit that would otherwise hold every review."""
+        kept = self.sample_by_user
+        columns = {name: getattr(self, name)[kept] for name in ("user", "item", "dataset_photos")}
+        return replace(self, features=self.features.of(kept), **columns)
 
     def user_index(self, dataset_users: IntArray) -> IntArray:
         """Translate the dataset's users to ours; -1 for one without a training photo."""
@@ -126,10 +146,7 @@ def make_split(dataset: Dataset, protocol: Protocol) -> Split:
         if not len(train):
             raise InputError(f"{dataset.name}: the split column marks no row as train.")
         if protocol.split_seed:
-            log.warning(
-                f"{dataset.name} comes with its split, so --split-seed does not change its test "
-                "photos."
-            )
+            log.warning(f"{dataset.name} has its own split: --split-seed does not change its test.")
         # Without validation rows, the number of epochs is still chosen on unseen photos.
         select = Fold.in_matrix(train, validation) if len(validation) else splitter.fold(train)
         return Split(select, Fold.in_matrix(np.union1d(train, validation), test))
@@ -155,9 +172,8 @@ def count_leaks(dataset: Dataset, split: Split) -> int:
 
 def describe(dataset: Dataset, split: Split) -> dict[str, int]:
     train, validation = len(split.select.train), len(split.refit.train) - len(split.select.train)
-    if dataset.part is not None and np.array_equal(
-        split.refit.train, np.flatnonzero(dataset.part == 0)
-    ):
+    part = dataset.part
+    if part is not None and np.array_equal(split.refit.train, np.flatnonzero(part == 0)):
         train, validation = train + validation, 0
     return {
         "users": len(dataset.user_ids) if dataset.has_users else 0,
@@ -184,18 +200,16 @@ class _Splitter:
         if self.protocol.scenario == "in-matrix":
             held = self._with_warm_item(photos, self._last_unit(photos))
             return Fold.in_matrix(photos[~held], photos[held])
-        nothing = np.zeros(len(photos), dtype=bool)
-        cold_user = self._of_cold_users(photos) if self.protocol.has_cold_users else nothing
-        cold_item = (
-            nothing if self.protocol.scenario == "cold-user" else self._of_cold_items(photos)
-        )
+        scenario, nothing = self.protocol.scenario, np.zeros(len(photos), dtype=bool)
+        cold_user = nothing if scenario == "cold-item" else self._of_cold_users(photos)
+        cold_item = nothing if scenario == "cold-user" else self._of_cold_items(photos)
         warm = ~cold_user & ~cold_item
         if not warm.any():
-            raise InputError(f"{self.dataset.name} is too small for {self.protocol.scenario}.")
+            raise InputError(f"{self.dataset.name} is too small for {scenario}.")
         user, item = self.dataset.user[photos], self.dataset.item[photos]
-        if self.protocol.scenario == "cold-user":
+        if scenario == "cold-user":
             held = cold_user & self._last_unit(photos) & np.isin(item, item[warm])
-        elif self.protocol.scenario == "cold-item":
+        elif scenario == "cold-item":
             held = cold_item & np.isin(user, user[warm])
         else:
             held = cold_item & cold_user
@@ -203,7 +217,7 @@ class _Splitter:
         return Fold(
             train=photos[warm],
             held_out=photos[held],
-            pool=photos[warm if self.protocol.scenario == "cold-user" else cold_item],
+            pool=photos[warm if scenario == "cold-user" else cold_item],
             history=np.union1d(photos[warm], self._given(could_give)),
             owned=np.union1d(photos[warm], could_give),
         )
@@ -242,9 +256,8 @@ class _Splitter:
 
     def _given(self, photos: IntArray) -> IntArray:
         """Choose the photos that cold users show at query time: their earliest, ties at random."""
-        by_user = self.dataset.by_user(
-            photos[np.lexsort((self.rng.random(len(photos)), self.time[photos]))]
-        )
+        order = np.lexsort((self.rng.random(len(photos)), self.time[photos]))
+        by_user = self.dataset.by_user(photos[order])
         return by_user.values[by_user.positions < self.protocol.given_photos]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageDraw
 
 from puelvis.core.arrays import FloatArray, IntArray, spans
 from puelvis.core.console import Progress
@@ -25,14 +26,7 @@ ON_TASTE = 0.6
 """Chance that a photo is drawn from its author's tastes, and not from all subjects."""
 _LATENT = 64
 _WEIGHTS = {"subject": 1.0, "item": 0.5, "user": 0.3, "review": 0.4, "photo": 0.9}
-_SAMPLE_PHOTOS = {
-    "gijon": 2000,
-    "barcelona": 2400,
-    "madrid": 2600,
-    "newyork": 2800,
-    "paris": 3000,
-    "london": 3400,
-}
+_SAMPLE_PHOTOS = dict(zip(CITIES, (2000, 2400, 2600, 2800, 3000, 3400), strict=True))
 
 
 def synthesise(
@@ -50,14 +44,9 @@ def synthesise(
     photos = _photos(counts, rng)
     ids = _ids("p", np.arange(counts.photos), counts.photos)
     ids = "photos/" + ids + ".png" if pictures else ids
-    table = pd.DataFrame(
-        {
-            "user": _ids("u", photos["user"].to_numpy(), counts.users),
-            "item": _ids("r", photos["item"].to_numpy(), counts.items),
-            "photo": ids,
-            "date": photos["date"],
-        }
-    )
+    users = _ids("u", photos["user"].to_numpy(), counts.users)
+    items = _ids("r", photos["item"].to_numpy(), counts.items)
+    table = pd.DataFrame({"user": users, "item": items, "photo": ids, "date": photos["date"]})
     with new_folder(out) as folder:
         write_triads(folder, table, "synthetic", like=like, scale=scale, seed=seed)
         truth = photos[["subject", "taste", "second_taste"]].assign(photo=ids)
@@ -72,9 +61,8 @@ def sample_city(home: Path, name: str) -> Path:
     """Return one of six small cities, written under `home` the first time."""
     folder = home / name
     if not folder.exists():
-        synthesise(
-            folder, name, _SAMPLE_PHOTOS[name] / CITIES[name].photos, pictures=name == "gijon"
-        )
+        scale = _SAMPLE_PHOTOS[name] / CITIES[name].photos
+        synthesise(folder, name, scale, pictures=name == "gijon")
     return folder
 
 
@@ -90,13 +78,10 @@ def _reviews(counts: Counts, rng: np.random.Generator) -> pd.DataFrame:
     """Most users review one item, mostly a popular one. A few review many, and range wider."""
     regulars = counts.test_users
     total = round(counts.photos * counts.test_users / counts.test_photos)
-    extra = _share_out(
-        max(total - counts.users - regulars, 0), rng.lognormal(0, 1.5, regulars), rng
-    )
-    per_user = np.ones(counts.users, dtype=int)
-    per_user[rng.permutation(counts.users)[:regulars]] = np.minimum(
-        2 + extra, max(counts.items // 2, 2)
-    )
+    spare = max(total - counts.users - regulars, 0)
+    extra = _share_out(spare, rng.lognormal(0, 1.5, regulars), rng)
+    per_user, most = np.ones(counts.users, dtype=int), max(counts.items // 2, 2)
+    per_user[rng.permutation(counts.users)[:regulars]] = np.minimum(2 + extra, most)
     user = np.repeat(np.arange(counts.users), per_user)
 
     fame = rng.permutation(np.arange(counts.items) + 2.0 + counts.items / 1500) ** -0.9
@@ -107,9 +92,8 @@ def _reviews(counts: Counts, rng: np.random.Generator) -> pd.DataFrame:
             chosen = redraw & kind
             item[chosen] = rng.choice(counts.items, chosen.sum(), p=weights / weights.sum())
         redraw = pd.Index(user * counts.items + item).duplicated()
-    item[rng.permutation(np.flatnonzero(per_user[user] == 1))[: counts.items]] = np.arange(
-        counts.items
-    )
+    singles = rng.permutation(np.flatnonzero(per_user[user] == 1))
+    item[singles[: counts.items]] = np.arange(counts.items)  # So that every item has a review.
     day = (np.sqrt(rng.random(len(user))) * 3650).astype(int)
     return pd.DataFrame({"user": user, "item": item, "date": np.datetime64("2010-01-01") + day})
 
@@ -139,10 +123,8 @@ def _vectors(photos: pd.DataFrame, rng: np.random.Generator) -> Iterator[FloatAr
     photos = photos.assign(photo=photos.index)
     effects = {cause: normal(photos[cause].max() + 1, _LATENT) for cause in _WEIGHTS}
     length = np.sqrt(_LATENT * sum(weight**2 for weight in _WEIGHTS.values()))
-    projection, offset = (
-        normal(_LATENT, FEATURE_WIDTH) / np.float32(length),
-        0.5 * normal(FEATURE_WIDTH),
-    )
+    projection = normal(_LATENT, FEATURE_WIDTH) / np.float32(length)
+    offset = 0.5 * normal(FEATURE_WIDTH)
     progress = Progress("Writing vectors", len(photos))
     for span in spans(len(photos), CHUNK):
         chunk = photos.iloc[span]
@@ -158,8 +140,6 @@ _SIZE = 128
 
 
 def draw_pictures(folder: Path, paths: Iterable[str], subjects: IntArray, items: IntArray) -> None:
-    from PIL import Image, ImageDraw
-
     (folder / "photos").mkdir()
     rng = np.random.default_rng(0)
     for path, subject, item in zip(paths, subjects, items, strict=True):

@@ -21,12 +21,7 @@ from puelvis.io.values import blanks
 NO_USER = "(no user) "
 """Before a photo's id, the placeholder for its user where a table names none. It is never shown."""
 PARTS = ("train", "validation", "test")
-_PART_SPELLINGS = {
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "dev": "validation",
-}
+_PART_SPELLINGS = {"training": "train"} | dict.fromkeys(["val", "valid", "dev"], "validation")
 _SEVERAL_URLS = r"""(?i)https?://.*[\s,;|]["']?https?://|^[\[{]\s*(?:["'{\]}]|https?://)"""
 _PHOTO_PATH = "photo-path.txt"
 _LAYOUTS = "A dataset is a folder that holds triads.csv, or a folder of photos for each item."
@@ -63,9 +58,8 @@ def require_table(path: Path) -> Path:
 
 def is_item_folders(source: Table) -> bool:
     """Whether what `require_table` returned is a folder for each item, rather than a table."""
-    return (
-        isinstance(source, Path) and source.is_dir() and not source.name.lower().endswith(PARQUET)
-    )
+    is_folder = isinstance(source, Path) and source.is_dir()
+    return is_folder and not source.name.lower().endswith(PARQUET)
 
 
 def dataset_folder(table: Path) -> Path:
@@ -154,11 +148,9 @@ def _addresses(
             template = read_text(folder / _PHOTO_PATH).strip()
     if template and not options.url_column:
         return _fill_in(template, table)
-    if "url" not in table or not (
-        options.url_column or _are_addresses(table["url"], photos, folder)
-    ):
-        return photos
-    return table["url"].mask(blanks(table["url"]), photos)
+    if "url" in table and (options.url_column or _are_addresses(table["url"], photos, folder)):
+        return table["url"].mask(blanks(table["url"]), photos)
+    return photos
 
 
 def _are_addresses(urls: pd.Series, photos: pd.Series, folder: Path) -> bool:
@@ -189,10 +181,8 @@ def _drop_lists(table: pd.DataFrame, source: str) -> pd.DataFrame:
 
 
 def _read_parts(table: pd.DataFrame, source: str) -> pd.DataFrame:
-    parts = (
-        table["split"].str.normalize("NFKC").str.lower().str.rstrip(".").replace(_PART_SPELLINGS)
-    )
-    if (parts == "").all():
+    spelt = table["split"].str.normalize("NFKC").str.lower().str.rstrip(".")
+    if ((parts := spelt.replace(_PART_SPELLINGS)) == "").all():
         return table.drop(columns="split")
     if len(wrong := table["split"][~parts.isin(PARTS)]):
         raise InputError(

@@ -4,6 +4,7 @@ import codecs
 import pickle
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray, Groups
-from puelvis.core.errors import InputError, log, some
+from puelvis.core.arrays import Groups
+from puelvis.core.errors import InputError, as_input_error, log, some
+from puelvis.data import cities
 from puelvis.data.cities import Negatives, deal, prepared_folders, raw_files
+from puelvis.data.dataset import Dataset
 from puelvis.data.features import check_matrix
 from puelvis.data.triads import check_repeats
 from puelvis.io.ids import IDS, clean_ids, column_as_text
@@ -24,8 +27,8 @@ _COLUMNS = {"id_user": "user", "id_restaurant": "item", "id_img": "photo"}
 
 def _only(found: list[Path], folder: Path) -> Path | None:
     if len(found) > 1:
-        cities = some(str(path.relative_to(folder)) for path in found)
-        raise InputError(f"{folder} holds several cities ({cities}). Name one city's folder.")
+        names = some(str(path.relative_to(folder)) for path in found)
+        raise InputError(f"{folder} holds several cities ({names}). Name one city's folder.")
     return found[0] if found else None
 
 
@@ -37,8 +40,8 @@ def find_raw(source: Path) -> Path | None:
     return _only(raw_files(source), source)
 
 
-def read_prepared(folder: Path) -> tuple[pd.DataFrame, FloatArray]:
-    """Return the triads with their published `split` and their `row` of the matrix, and it."""
+def load_prepared(folder: Path) -> Dataset:
+    """Open a city with its published split, vectors and negatives."""
     train = _positives(_rows(folder / "TRAIN_IMG", "take"))
     train_dev = _positives(_rows(folder / "TRAIN_DEV_IMG", "take"))
     dev, test = _held_out(folder / "DEV_IMG", train), _held_out(folder / "TEST_IMG", train_dev)
@@ -50,14 +53,24 @@ def read_prepared(folder: Path) -> tuple[pd.DataFrame, FloatArray]:
     check_repeats(table, folder)
     table["photo"] = _urls(folder, table["row"]).fillna(table["photo"])
 
-    vectors = unpickle(folder / "IMG_VEC")
-    matrix = check_matrix(np.asarray(vectors), folder / "IMG_VEC")
+    matrix = check_matrix(np.asarray(unpickle(folder / "IMG_VEC")), folder / "IMG_VEC")
     if len(outside := table["row"][~table["row"].between(0, len(matrix) - 1)]):
         raise InputError(
             f"{folder / 'IMG_VEC'} has {len(matrix):,} rows, but the tables name id_img "
             f"{outside.iloc[0]}. Download the city again."
         )
-    return table, matrix
+    photos = table.drop_duplicates("photo").sort_values("photo")
+    ids, images = pd.Index(photos["photo"]), pd.Index(photos["row"])
+    return Dataset.build(
+        table,
+        matrix,
+        folder / "IMG_VEC",
+        name=cities.city_name(folder),
+        folder=folder,
+        origin="published",
+        encoder=cities.ENCODER,
+        read_negatives=partial(read_negatives, folder.absolute(), ids, images),
+    )
 
 
 def read_negatives(folder: Path, photo_ids: pd.Index, images: pd.Index) -> Negatives:
@@ -80,10 +93,8 @@ def read_negatives(folder: Path, photo_ids: pd.Index, images: pd.Index) -> Negat
 def _rows(path: Path, marker: str) -> pd.DataFrame:
     """Return a table's user, item and photo, whether the row is `positive`, and any id_test."""
     table = unpickle_table(path, [*_COLUMNS, marker])
-    try:
+    with as_input_error((ValueError, TypeError), f"{path} has an id that is no whole number"):
         rows = table[list(_COLUMNS)].astype("int64").rename(columns=_COLUMNS)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} has an id that is blank or no whole number.") from error
     rows["positive"] = table[marker].to_numpy() == 1
     if "id_test" in table:
         rows["id_test"] = table["id_test"].to_numpy()
@@ -250,15 +261,12 @@ class _Unpickler(pickle.Unpickler):
 def unpickle(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Download the city again.")
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+    damage = as_input_error(Exception, f"{path} is damaged or no pickle", "Download it again.")
+    with damage, path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
             return _Unpickler(file, encoding="latin1").load()
-    except InputError as error:
-        raise InputError(f"Refused to open {path}: {error}. Nothing in it was run.") from error
-    except MemoryError:
-        raise
-    except Exception as error:  # A damaged pickle can raise anything.
-        raise InputError(f"{path} is damaged or no pickle ({error}). Download it again.") from error
+        except InputError as error:
+            raise InputError(f"Refused to open {path}: {error}. Nothing in it was run.") from error
 
 
 def unpickle_table(path: Path, columns: list[str]) -> pd.DataFrame:

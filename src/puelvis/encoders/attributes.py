@@ -47,10 +47,8 @@ class PromptHeads(NamedTuple):
     def log_odds(self, prompts: FloatArray, vectors: FloatArray) -> FloatArray:
         """Compare how well the best of `prompts` and the best ordinary ones describe each photo."""
         content = _SHARPNESS * vectors[:, -prompts.shape[1] :]
-        matches = [
-            np.logaddexp.reduce(content @ some.T, axis=1) for some in (prompts, self.ordinary)
-        ]
-        return _PROMPT_WEIGHT * (matches[0] - matches[1])
+        these, usual = (np.logaddexp.reduce(content @ p.T, 1) for p in (prompts, self.ordinary))
+        return _PROMPT_WEIGHT * (these - usual)
 
 
 Kind = TypeVar("Kind", Heads, PromptHeads)
@@ -73,13 +71,9 @@ def photo_attributes(dataset: Dataset) -> pd.DataFrame:
     measured = quality_of(dataset.attributes, dataset.photo_ids)
     colour = _line(_stored()["colour"], pixel_inputs(measured))
     content, person, text = head_scores(dataset.encoder, dataset.features).T
-    return (
-        measured[_MEASURED]
-        .rename(columns={"hash": "pixels"})
-        .reset_index(drop=True)
-        .assign(colour=colour, appeal=_appeal(dataset.encoder, content, colour))
-        .assign(person=logistic(person), text=logistic(text))
-    )
+    table = measured[_MEASURED].rename(columns={"hash": "pixels"}).reset_index(drop=True)
+    appeal = _appeal(dataset.encoder, content, colour)
+    return table.assign(colour=colour, appeal=appeal, person=logistic(person), text=logistic(text))
 
 
 def pixel_inputs(measured: pd.DataFrame) -> FloatArray:

@@ -5,9 +5,9 @@ import json
 import os
 import threading
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -30,16 +30,12 @@ _LONGEST_PAUSE = 300
 _FAILURES_OF_A_DEAD_HOST = 25
 
 
-@dataclass
 class Cache:
     """Downloaded files. Beyond `limit` bytes, those used longest ago go."""
 
-    folder: Path
-    limit: float
-    _sizes: OrderedDict[Path, int] = field(default_factory=OrderedDict)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def __post_init__(self) -> None:
+    def __init__(self, folder: Path, limit: float) -> None:
+        self.folder, self.limit, self._lock = folder, limit, threading.Lock()
+        self._sizes: OrderedDict[Path, int] = OrderedDict()
         for path in sorted(self.folder.glob("[0-9a-f]" * 64 + "*"), key=os.path.getmtime):
             self._sizes[path] = path.stat().st_size
         self._total = sum(self._sizes.values())
@@ -105,10 +101,7 @@ class Downloader:
         size = limits.cache_mb * MEGABYTE if cache_folder else 0
         self.limits, self.cache = limits, Cache(cache_folder or Path(os.devnull), size)
         self.stopped = threading.Event()
-        self._hosts: defaultdict[str, _Host] = defaultdict(
-            lambda: _Host(threading.Semaphore(limits.per_host))
-        )
-        self._lock = threading.Lock()
+        self._hosts: dict[str, _Host] = {}
         self._session = requests.Session()
         self._session.headers["User-Agent"] = f"pu-elvis/{__version__}"
         self._session.max_redirects = 5
@@ -140,10 +133,10 @@ class Downloader:
     def _with_retries(self, url: str, cached: Download | None) -> Download:
         """urllib3 counts and paces the tries. On an adapter it would miss a body that is cut."""
         try:
-            with self._lock:
-                host = self._hosts[urlsplit(url).netloc.rpartition("@")[2].lower()]
+            name = urlsplit(url).netloc.rpartition("@")[2].lower()
         except ValueError as error:
             raise UnreadablePhoto("not a valid http(s) URL") from error
+        host = self._hosts.setdefault(name, _Host(threading.Semaphore(self.limits.per_host)))
         retry = urllib3.Retry(self.limits.retries, backoff_factor=0.5)
         while True:
             with host.slots:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from puelvis.core.arrays import hash_order
 from puelvis.core.console import Progress
@@ -18,20 +17,13 @@ from puelvis.data.folder import wanted_encoder
 from puelvis.data.quality import FILE as QUALITY
 from puelvis.data.quality import GONE, read_quality, write_quality
 from puelvis.data.triads import dataset_folder, keep_photo_path, read_triads, require_table
-from puelvis.encoders import names
+from puelvis.encoders import names, pipeline
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.encoder import Encoder, load_encoder
-from puelvis.encoders.names import WeightsUnavailable
 from puelvis.encoders.options import Downloading, Embedding
-from puelvis.encoders.pipeline import (
-    PLACEHOLDER,
-    Reading,
-    Workers,
-    find_newer,
-    find_replaced,
-    mark_placeholders,
-)
+from puelvis.encoders.pipeline import PLACEHOLDER, Reading, Workers
 from puelvis.encoders.stored import WORK, Shards, Stored, finish_merge
+from puelvis.io.files import exclusive
 from puelvis.io.images import is_url, photo_file
 from puelvis.io.output import write_table
 from puelvis.io.tables import TableOptions
@@ -56,13 +48,8 @@ class Embedded:
     """The photos that picks put last, each with the reason."""
 
     def as_dict(self) -> dict[str, object]:
-        return {
-            "encoder": self.encoder,
-            "photos": self.photos,
-            "embedded": self.embedded,
-            "unreadable": len(self.unreadable),
-            "flawed": len(self.flawed),
-        }
+        listed = {"unreadable": len(self.unreadable), "flawed": len(self.flawed)}
+        return {"encoder": self.encoder, "photos": self.photos, "embedded": self.embedded, **listed}
 
     def __repr__(self) -> str:
         return (
@@ -108,23 +95,17 @@ def embed_dataset(
     What this writes goes into `store`, or else beside the table.
     """
     source = require_table(path)
-    root, (table, data_rows) = dataset_folder(source), read_triads(source, table_options)
+    root, (table, rows) = dataset_folder(source), read_triads(source, table_options)
     folder = store or root
     wanted = _sample_users(table, options.sample_users).drop_duplicates("photo")
     addresses = pd.Series(wanted["address"].array, wanted["photo"].array)
-    try:
-        with FileLock(folder / WORK / "lock", blocking=False):
-            finish_merge(folder)
-            _sweep(folder)
-            name = _encoder_for(folder, options)
-            shards = Shards(folder / WORK, name)
-            stored = (
-                Stored(folder) if options.replace else Stored.find(folder, table, data_rows, shards)
-            )
-            update = _Update(root, folder, name, stored, shards, options, downloading)
-            result = update.run(addresses)
-    except Timeout as error:
-        raise InputError(f"Another `embed` is working on {folder}. Wait for it.") from error
+    with exclusive(folder / WORK / "lock", f"Another `embed` is working on {folder}."):
+        finish_merge(folder)
+        _sweep(folder)
+        name = _encoder_for(folder, options)
+        shards = Shards(folder / WORK, name)
+        stored = Stored(folder) if options.replace else Stored.find(folder, table, rows, shards)
+        result = _Update(root, folder, name, stored, shards, options, downloading).run(addresses)
     if not store:
         keep_photo_path(folder, table_options)
     return result
@@ -201,7 +182,7 @@ class _Update:
         quality = _latest(quality, *self.shards.quality[shards_before:])
         # A photo that was only to be measured more fully keeps what was known of it.
         invalid = list(failures.keys() & {*to_encode, *replaced})
-        quality = mark_placeholders(quality.drop(invalid, errors="ignore"))
+        quality = pipeline.mark_placeholders(quality.drop(invalid, errors="ignore"))
         if unread := failures.keys() - to_encode:
             log.warning(f"Could not measure {len(unread):,} photos. They keep their vectors.")
         failures = {photo: why for photo, why in failures.items() if photo in to_encode}
@@ -241,7 +222,7 @@ class _Update:
         In `quality`, files that were only touched get new stamps, and those that have gone a flaw.
         """
         known = quality[quality.index.isin(addresses.index)]
-        replaced, stamps, gone = find_replaced(self.root, known, addresses)
+        replaced, stamps, gone = pipeline.find_replaced(self.root, known, addresses)
         quality.loc[stamps.index, "stamp"] = stamps
         # Where every file is missing, the vectors were moved without their photos.
         if 0 < len(gone) < (known["stamp"] > 0).sum():
@@ -254,23 +235,20 @@ class _Update:
         files = {photo: file for photo, path in paths if (file := photo_file(self.root, path))}
         if self.stored.is_ours and self.can_encode:
             unknown = {photo: file for photo, file in files.items() if photo not in known.index}
-            replaced += find_newer(unknown, self.folder / "features.npy")
+            replaced += pipeline.find_newer(unknown, self.folder / "features.npy")
         if replaced:
             remedy = "" if self.can_encode else " Their vectors are not ours: compute them again."
-            log.warning(
-                f"The files of {len(replaced):,} photos have changed ({some(replaced)}).{remedy}"
-            )
+            log.warning(f"{len(replaced):,} photos' files have changed ({some(replaced)}).{remedy}")
         return replaced, [*files, *urls]
 
     def _load_encoder(self, name: str) -> Encoder:
         try:
             return load_encoder(name, self.options.weights, self.options.accelerator)
-        except WeightsUnavailable as error:
+        except names.WeightsUnavailable as error:
             if name != names.DEFAULT or not self.stored.rows.empty:
                 raise
-            raise WeightsUnavailable(
-                f"{error} Or use --encoder fast, whose weights are 47 MB in place of 1.5 GB."
-            ) from error
+            smaller = "Or use --encoder fast, whose weights are 47 MB in place of 1.5 GB."
+            raise names.WeightsUnavailable(f"{error} {smaller}") from error
 
     def _read(self, addresses: pd.Series, to_encode: set[str]) -> dict[str, str]:
         """Add to the shards every few seconds. Return why some photos failed."""
@@ -284,9 +262,8 @@ class _Update:
 
         def save() -> None:
             if quality := [reading.quality for reading in unsaved if reading.quality]:
-                self.shards.add(
-                    quality, {r.photo: r.values for r in unsaved if r.values is not None}
-                )
+                vectors = {r.photo: r.values for r in unsaved if r.values is not None}
+                self.shards.add(quality, vectors)
             unsaved.clear()
 
         with closing(workers.run(self.options.batch_size)) as batches:
@@ -297,9 +274,8 @@ class _Update:
                     if time.monotonic() - saved_at > _SAVE_EVERY:
                         save()
                         saved_at = time.monotonic()
-                    progress.advance(
-                        len(batch), f"{len(failures):,} unreadable" if failures else ""
-                    )
+                    note = f"{len(failures):,} unreadable" if failures else ""
+                    progress.advance(len(batch), note)
             finally:
                 save()
         return failures

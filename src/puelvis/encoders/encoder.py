@@ -12,23 +12,9 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from puelvis.core.arrays import FloatArray, spans
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, as_input_error
 from puelvis.core.threads import cores, in_background
 from puelvis.encoders import names
-from puelvis.encoders.names import (
-    ACCURATE,
-    FAST,
-    FILE,
-    RESNET18,
-    SIGLIP,
-    SIGLIP2,
-    SIGLIP2_IMAGE,
-    UNNAMED,
-    WeightsUnavailable,
-    architecture,
-    encoder_name,
-    is_plain_resnet,
-)
 from puelvis.encoders.pixels import SIDE
 from puelvis.encoders.words import TOKENIZER, knows_words
 from puelvis.io.images import UnreadablePhoto, open_image
@@ -77,7 +63,7 @@ class Siglip2Encoder(_Int8Encoder):
     def __init__(self, weights: Path | None) -> None:
         from puelvis.encoders.siglip2 import CALIBRATION, ImageTower
 
-        tensors = SIGLIP2_IMAGE.load(weights)
+        tensors = names.SIGLIP2_IMAGE.load(weights)
         super().__init__(ImageTower(tensors, load_file(CALIBRATION), self.DEPTHS))
 
 
@@ -89,24 +75,24 @@ class FastEncoder(_Int8Encoder):
     def __init__(self, weights: Path | None) -> None:
         from puelvis.encoders.resnet import Int8Resnet
 
-        super().__init__(Int8Resnet(RESNET18.load(weights)))
+        super().__init__(Int8Resnet(names.RESNET18.load(weights)))
 
 
 def load_encoder(name: str, weights: Path | None = None, accelerator: str = "auto") -> Encoder:
-    name = encoder_name(name, weights)
-    if name == SIGLIP2:
+    name = names.encoder_name(name, weights)
+    if name == names.SIGLIP2:
         return Siglip2Encoder(weights)
-    if name == FAST:
+    if name == names.FAST:
         return FastEncoder(weights)
     from puelvis.encoders import torch_encoders
 
-    if name == ACCURATE:
+    if name == names.ACCURATE:
         return torch_encoders.AccurateEncoder(weights, accelerator)
-    if name == SIGLIP:
+    if name == names.SIGLIP:
         return torch_encoders.SiglipEncoder(weights, accelerator)
-    if is_plain_resnet(name, weights):
+    if names.is_plain_resnet(name, weights):
         return torch_encoders.PlainResnetEncoder(weights, accelerator)
-    return torch_encoders.TimmEncoder(architecture(name, weights), weights, accelerator)
+    return torch_encoders.TimmEncoder(names.architecture(name, weights), weights, accelerator)
 
 
 _loaded, _loading = lru_cache(maxsize=1)(load_encoder), threading.Lock()
@@ -119,29 +105,20 @@ def shared_encoder(name: str, weights: Path | None) -> Encoder:
 
 
 def encode_photos(
-    name: str | None,
-    weights: Path | None,
-    photos: Sequence[bytes | Path],
-    names: Sequence[str] | None = None,
+    name: str | None, weights: Path | None, photos: Sequence[bytes | Path], first: int = 0
 ) -> FloatArray:
     """Encode the few photos that a user supplies, on the CPU, with the encoder of a model.
 
-    `names` are what an error calls them.
+    An error counts those that are no files from `first`.
     """
-    if name in UNNAMED:
-        raise InputError(
-            "This model was not trained on the vectors of a named encoder. Give vectors."
-        )
+    if name is None or name in names.UNNAMED:
+        raise InputError("This model was not trained under a named encoder. Give vectors.")
     encoder = shared_encoder(name, weights)
     prepared = []
-    for number, photo in enumerate(photos):
-        try:
+    for number, photo in enumerate(photos, first):
+        which = photo if isinstance(photo, Path) else f"image {number}"
+        with as_input_error(UnreadablePhoto, f"Cannot read {which}"):
             prepared.append(encoder.prepare(open_image(photo, encoder.side)))
-        except UnreadablePhoto as error:
-            which = photo if isinstance(photo, Path) else f"image {number}"
-            raise InputError(
-                f"Cannot read {names[number] if names else which}: {error}."
-            ) from error
     return np.concatenate([encoder.encode(prepared[span]) for span in spans(len(prepared), 16)])
 
 
@@ -159,8 +136,8 @@ def await_weights(
     """
     if weights or encoder is None or encoder in names.UNNAMED:
         return
-    if published := (names.OURS | {names.PLAIN_RESNET: RESNET18}).get(encoder):
-        files = [TOKENIZER, FILE] if words and knows_words(encoder) else [FILE]
+    if published := (names.OURS | {names.PLAIN_RESNET: names.RESNET18}).get(encoder):
+        files = [TOKENIZER, names.FILE] if words and knows_words(encoder) else [names.FILE]
         if all(map(published.cached, files)):
             return
 
@@ -174,7 +151,7 @@ def await_weights(
     try:
         pending.result(seconds)
     except TimeoutError:
-        raise WeightsUnavailable(
+        raise names.WeightsUnavailable(
             f"The weights of {encoder} have not yet come from the model hub. Try again shortly, or "
             "name a local copy with --weights."
         ) from None

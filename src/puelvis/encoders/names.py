@@ -65,10 +65,9 @@ class PublishedWeights:
             return path
         check_reachable(self.repository, name)
         log.info(f"Downloading {name} of {self.repository}, once.")
+        version: Any = {"revision": self.revision, "force_download": again}
         try:
-            return Path(
-                hf_hub_download(self.repository, name, revision=self.revision, force_download=again)
-            )
+            return Path(hf_hub_download(self.repository, name, **version))
         except Exception as error:  # The library passes on those of its HTTP clients.
             raise _unavailable(self.repository, name, error) from error
 
@@ -198,9 +197,7 @@ def encoder_name(name: str, weights: Path | None) -> str:
     if ending and name.endswith(ending):
         return name
     if _CHECKSUM.search(name) and not _ON_THE_HUB.fullmatch(name):
-        raise InputError(
-            f"The encoder {name} has local weights. Name that same file with --weights."
-        )
+        raise InputError(f"{name} has local weights. Name that same file with --weights.")
     return name + ending
 
 

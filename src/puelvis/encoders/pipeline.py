@@ -42,9 +42,8 @@ def find_replaced(
     """Return the photos that have changed, new stamps for those only touched, and those gone."""
     touched, gone = [], []
     files = quality.loc[quality["stamp"] > 0, ["checksum", "stamp"]]
-    for photo, old_checksum, old_stamp, address in files.assign(
-        at=addresses[files.index]
-    ).itertuples():
+    files["address"] = addresses[files.index]
+    for photo, old_checksum, old_stamp, address in files.itertuples():
         if not (path := photo_file(folder, address)):
             gone += [] if is_url(address) else [photo]
             continue
@@ -77,9 +76,8 @@ def mark_placeholders(quality: pd.DataFrame) -> pd.DataFrame:
     """Mark the URLs that were redirected to a flat card, or to a picture that others were too."""
     sharing = quality.groupby("redirect")["flaw"].transform("size")
     is_card = (sharing >= _URLS_OF_A_PLACEHOLDER) | (quality["flaw"] == "flat")
-    return quality.assign(
-        flaw=quality["flaw"].mask(is_card & (quality["redirect"] > 0), PLACEHOLDER)
-    )
+    is_placeholder = is_card & (quality["redirect"] > 0)
+    return quality.assign(flaw=quality["flaw"].mask(is_placeholder, PLACEHOLDER))
 
 
 _Source = Download | Path | UnreadablePhoto
@@ -142,9 +140,8 @@ class Workers(NamedTuple):
             return Reading(photo, str(error))
         flaw, pixels, turned = inspect(picture)
         width, height = picture.info["full_size"]
-        quality = Quality(
-            photo, flaw, pixels, *origin, turned, width, height, *composition(picture)
-        )
+        colours = composition(picture)
+        quality = Quality(photo, flaw, pixels, *origin, turned, width, height, *colours)
         return Reading(photo, "", quality, encoder.prepare(picture) if encoder else None)
 
     def _encode(self, batch: list[Reading]) -> list[Reading]:

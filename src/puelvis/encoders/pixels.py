@@ -41,16 +41,14 @@ def inspect(picture: Image.Image) -> Inspection:
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
     thumbnail = picture.convert("L").resize(size, Image.Resampling.HAMMING, reducing_gap=3)
     is_tiny = min(size) < 64 or size[0] * size[1] < 120**2
-    return Inspection(
-        "tiny" if is_tiny else _flaw(thumbnail), _hash(thumbnail), _symmetric_hash(thumbnail)
-    )
+    flaw = "tiny" if is_tiny else _flaw(thumbnail)
+    return Inspection(flaw, _hash(thumbnail), _symmetric_hash(thumbnail))
 
 
 def _hash(thumbnail: Image.Image) -> int:
     """Say which of the 64 coarsest cosine waves are above their median."""
-    waves = (
-        _FREQUENCIES @ np.asarray(thumbnail.resize((32, 32), Image.Resampling.BOX)) @ _FREQUENCIES.T
-    )
+    pixels = np.asarray(thumbnail.resize((32, 32), Image.Resampling.BOX))
+    waves = _FREQUENCIES @ pixels @ _FREQUENCIES.T
     return int.from_bytes(np.packbits(waves > np.median(waves)).tobytes())
 
 
@@ -64,9 +62,8 @@ def _symmetric_hash(thumbnail: Image.Image) -> int:
 
 def _flaw(thumbnail: Image.Image) -> str:
     grey = np.asarray(thumbnail).astype(np.int16)
-    darkest, median, brightest = np.searchsorted(
-        np.cumsum(thumbnail.histogram()), grey.size * np.array([0.01, 0.5, 0.99])
-    )
+    ranks = grey.size * np.array([0.01, 0.5, 0.99])
+    darkest, median, brightest = np.searchsorted(np.cumsum(thumbnail.histogram()), ranks)
     down = np.abs(grey[1:] - grey[:-1])
     change = np.maximum(down[::2, 1:], np.abs(grey[1::2, 1:] - grey[1::2, :-1]))
     # A photo has shading, even one of a small thing on white. A drawing has flats and edges.
@@ -150,11 +147,8 @@ def _subject(colours: FloatArray) -> tuple[float, float]:
     """
     sharpness = _halve(np.abs(colours[0] - _blur(colours[0], 0.8)))
     coarse = _halve(colours)
-    saliency = (
-        _blur(sharpness, 2)
-        * _blur(_distance_from_rim(coarse), 1)
-        * _blur(np.hypot(*coarse[1:]) + _GREY, 1)
-    )
+    saturation = np.hypot(*coarse[1:]) + _GREY
+    saliency = _blur(sharpness, 2) * _blur(_distance_from_rim(coarse), 1) * _blur(saturation, 1)
     weights = saliency**2 + 1e-3  # A blank picture gets its centre.
     places = (np.arange(len(weights)) + 0.5) / len(weights)
     return weights.sum(0) @ places / weights.sum(), weights.sum(1) @ places / weights.sum()

@@ -84,9 +84,8 @@ class Transformer(Graph):
         grid = len(POSITIONS)
         squares = self.node("Reshape", pictures, [-1, _PATCH, grid, 3 * _PATCH])
         squares = self.node("Transpose", squares, perm=[0, 2, 1, 3])
-        pixels = self.node(
-            "Cast", self.node("Reshape", squares, [-1, grid**2, 3 * _PATCH**2]), to=1
-        )
+        rows = self.node("Reshape", squares, [-1, grid**2, 3 * _PATCH**2])
+        pixels = self.node("Cast", rows, to=1)
         kernel, bias = self.affine("embeddings.patch_embedding")
         kernel = kernel.transpose(0, 2, 3, 1).reshape(WIDTH, -1)
         trained = np.add.outer(_TRAINED_GRID * np.array(POSITIONS), POSITIONS).ravel()
@@ -107,9 +106,8 @@ class Transformer(Graph):
         weights = np.split(self._weights["head.attention.in_proj_weight"], 3)
         biases = np.split(self._weights["head.attention.in_proj_bias"], 3)
         query = self._weights["head.probe"] @ weights[0].T + biases[0]
-        queries = self.node(
-            "Expand", query, self.node("Shape", self.node("Gather", tokens, [0], axis=1))
-        )
+        one_token = self.node("Gather", tokens, [0], axis=1)
+        queries = self.node("Expand", query, self.node("Shape", one_token))
         keys, values = (self.linear(normed, weights[part], biases[part]) for part in (1, 2))
         pooled = self._attention("head.attention", queries, keys, values)
         change = self._perceptron("head.mlp", self.norm("head.layernorm", pooled))

@@ -15,14 +15,8 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray
 from puelvis.core.errors import InputError, log
 from puelvis.core.hashing import digest
-from puelvis.data.features import (
-    Features,
-    is_ours,
-    open_matrix,
-    read_listing,
-    read_stages,
-    write_features,
-)
+from puelvis.data import features
+from puelvis.data.features import Features, open_matrix
 from puelvis.data.quality import FILE, Quality, from_columns, quality_table, write_quality
 from puelvis.encoders.names import STAGES
 from puelvis.io.files import atomic, check_format, new_folder
@@ -102,7 +96,7 @@ class Stored:
         path = folder / _MATRIX
         if not path.exists():
             return cls(folder)
-        size, listed = len(open_matrix(path)), read_listing(folder)[1]
+        size, listed = len(open_matrix(path)), features.read_listing(folder)[1]
         if listed is None:
             matches, rows = size == data_rows, table.set_index("photo")["row"]
         else:
@@ -110,14 +104,12 @@ class Stored:
             matches = len(listed) >= size and listed[size:].isin(shards.photos).all()
             rows = pd.Series(np.arange(len(listed)), listed.array)[:size]
         if not matches:
-            against = (
-                f"the table's {data_rows:,}" if listed is None else f"the photos in {_LISTING}"
-            )
+            against = f"the table's {data_rows:,}" if listed is None else _LISTING
             raise InputError(
                 f"{path} has {size:,} rows, which do not match {against}. List the photo of each "
                 f"row in {_LISTING}, or compute all vectors again with --replace."
             )
-        return cls(folder, rows[~rows.index.duplicated()], is_ours(path))
+        return cls(folder, rows[~rows.index.duplicated()], features.is_ours(path))
 
     def merge(
         self, shards: Shards, without: pd.Index, encoder: str | None, quality: pd.DataFrame
@@ -131,13 +123,13 @@ class Stored:
             return len(photos)
         width = open_matrix(self.folder / _MATRIX).shape[1] if len(kept) else shards.width
         if shards.width not in (0, width):
-            raise InputError(
-                f"{self.folder / _MATRIX} is not from {encoder}: its width differs. Use --replace."
-            )
-        stages = STAGES.get(encoder or "") or (read_stages(self.folder, width) if len(kept) else ())
+            raise InputError(f"{self.folder / _MATRIX} is not as wide as {encoder}. Use --replace.")
+        stages = STAGES.get(encoder or "", ())
+        if not stages and len(kept):
+            stages = features.read_stages(self.folder, width)
         with new_folder(self.folder / WORK / "ready") as ready:
             vectors = chain(self._vectors(kept), shards.vectors(chosen))
-            write_features(ready, vectors, photos, width, encoder, stages)
+            features.write_features(ready, vectors, photos, width, encoder, stages)
             write_quality(ready, quality)
             if not self.is_ours or not self.rows.index.isin(photos).all():
                 self._set_aside()
@@ -147,8 +139,8 @@ class Stored:
     def _vectors(self, rows: pd.Series) -> Iterator[FloatArray]:
         """The file is mapped only while this runs: Windows cannot replace one that still is."""
         if len(rows):
-            features = Features(open_matrix(self.folder / _MATRIX), rows.to_numpy())
-            yield from features.chunks(np.arange(len(rows)))
+            stored = Features(open_matrix(self.folder / _MATRIX), rows.to_numpy())
+            yield from stored.chunks(np.arange(len(rows)))
 
     def _set_aside(self) -> None:
         """Keep the present files, which hold something that the new ones do not."""

@@ -17,18 +17,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.errors import InputError, brief, some
+from puelvis.core.errors import InputError, as_input_error, brief, some
 from puelvis.core.settings import device_for
+from puelvis.encoders import names
 from puelvis.encoders.encoder import Encoder
-from puelvis.encoders.names import (
-    DINOV2_SMALL,
-    RESNET18,
-    SIGLIP_IMAGE,
-    PublishedWeights,
-    check_reachable,
-    hub_repository,
-    weights_file,
-)
 from puelvis.encoders.resnet import MEAN, SPREAD, Convolution, convolutions
 
 
@@ -41,7 +33,7 @@ class _TorchEncoder(Encoder):
         batch = torch.from_numpy(np.stack(prepared)).to(self.device).permute(0, 3, 1, 2)
         return self._forward(batch).float().cpu().numpy()
 
-    def _tensors(self, published: PublishedWeights, copy: Path | None) -> dict[str, Tensor]:
+    def _tensors(self, published: names.PublishedWeights, copy: Path | None) -> "Weights":
         arrays = published.load(copy)
         return {name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()}
 
@@ -57,7 +49,7 @@ class AccurateEncoder(_TorchEncoder):
 
     def __init__(self, weights: Path | None, accelerator: str) -> None:
         super().__init__(accelerator)
-        self._network = Dinov2(self._tensors(DINOV2_SMALL, weights), self.SIDE, self.DEPTHS)
+        self._network = Dinov2(self._tensors(names.DINOV2_SMALL, weights), self.SIDE, self.DEPTHS)
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
         size = (self.SIDE, self.SIDE)
@@ -78,7 +70,7 @@ class SiglipEncoder(_TorchEncoder):
     ) -> None:
         super().__init__(accelerator)
         dtype = dtype or fastest_type(self.device)
-        self._network = Siglip(self._tensors(SIGLIP_IMAGE, weights), dtype, self.DEPTHS)
+        self._network = Siglip(self._tensors(names.SIGLIP_IMAGE, weights), dtype, self.DEPTHS)
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
         size = (self.SIDE, self.SIDE)
@@ -99,7 +91,7 @@ class PlainResnetEncoder(_TorchEncoder):
 
     def __init__(self, weights: Path | None, accelerator: str) -> None:
         super().__init__(accelerator)
-        self._network = FloatResnet(RESNET18.load(weights), self.device)
+        self._network = FloatResnet(names.RESNET18.load(weights), self.device)
 
     def prepare(self, picture: Image.Image) -> np.ndarray:
         picture = _crop_sliver(picture)
@@ -126,19 +118,13 @@ class TimmEncoder(_TorchEncoder):
                 f'".[photos]" in a clone. The built-in encoders do not. ({brief(error)})'
             ) from error
         if ":" not in architecture and not timm.is_model(architecture):
-            raise InputError(
-                f"timm has no model {architecture!r}. Ours are siglip2, fast, paper, accurate and "
-                "siglip."
-            )
+            ours = "siglip2, fast, paper, accurate and siglip"
+            raise InputError(f"timm has no model {architecture!r}. Ours are {ours}.")
         if not weights:
             _check_hub(timm, architecture)
-        try:
-            model = _timm_model(timm, architecture, weights and weights_file(weights))
-        except Exception as error:
-            raise InputError(
-                f"Cannot load the weights of {architecture}: {brief(error)} Choose another "
-                "--encoder, or give a file of its weights with --weights."
-            ) from error
+        advice = "Choose another --encoder, or give a file of its weights with --weights."
+        with as_input_error(Exception, f"Cannot load the weights of {architecture}", advice):
+            model = _timm_model(timm, architecture, weights and names.weights_file(weights))
         config = timm.data.resolve_model_data_config(model)
         self._transform = timm.data.create_transform(**config)
         # Twice the input's side leaves the resize enough pixels to give the same vector.
@@ -160,13 +146,13 @@ def _check_hub(timm: Any, architecture: str) -> None:
     """Fail early where timm would wait for a hub that does not answer."""
     from huggingface_hub import constants
 
-    repository = hub_repository(architecture)
+    repository = names.hub_repository(architecture)
     if ":" not in architecture:
         with suppress(RuntimeError):  # An unknown tag gets its message from timm.
             repository = timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
     cached = f"models--{repository}/snapshots/*/*".replace("/", "--", 1)
     if repository and not any(Path(constants.HF_HUB_CACHE).glob(cached)):
-        check_reachable(repository)
+        names.check_reachable(repository)
 
 
 def _timm_model(timm: Any, architecture: str, file: Path | None) -> Any:
@@ -213,10 +199,8 @@ Weights = Mapping[str, Tensor]
 class FloatResnet:
     def __init__(self, weights: Mapping[str, FloatArray], device: torch.device) -> None:
         def placed(convolution: Convolution) -> tuple[Tensor, Tensor, int, int]:
-            weight = torch.from_numpy(convolution.weight).contiguous(
-                memory_format=torch.channels_last
-            )
-            bias = torch.from_numpy(convolution.bias)
+            weight, bias = map(torch.from_numpy, (convolution.weight, convolution.bias))
+            weight = weight.contiguous(memory_format=torch.channels_last)
             return weight.to(device), bias.to(device), convolution.stride, convolution.padding
 
         stem, blocks = convolutions(weights)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, as_input_error
 from puelvis.encoders.names import SIGLIP, SIGLIP2, SIGLIP2_TEXT, SIGLIP_TEXT, STAGES, weights_file
 
 TOKENIZER = "tokenizer.json"
@@ -67,13 +67,9 @@ def _text_encoder(encoder: str, weights: Path | None) -> Callable[[str], FloatAr
     published, padding = _TOWERS[encoder]
     tower, table = TextTower(published.load(weights)), published.token_table(weights)
     path = weights_file(weights).with_name(TOKENIZER) if weights else published.download(TOKENIZER)
-    try:
+    advice = f"Words need the {TOKENIZER} of {published.repository}. Put a copy there."
+    with as_input_error(Exception, f"{path} is missing or damaged", advice):
         tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # The library has no class of its own.
-        raise InputError(
-            f"Words need the {TOKENIZER} of {published.repository} beside the weights, and "
-            f"{path} is missing or damaged. Put a copy there."
-        ) from error
     tokenizer.enable_truncation(_TOKENS)
     tokenizer.enable_padding(length=_TOKENS, pad_id=padding)
 

@@ -41,9 +41,8 @@ class Cases:
         targets, sizes = targets[sizes > 1], sizes[sizes > 1]
         index = train.user_index(np.arange(len(dataset.user_ids)))
         crowd = choose_crowd(dataset.user_ids, index >= 0)
-        people = People(
-            index, dataset.by_user(fold.history), crowd, dataset.user, dataset.item, fold.train
-        )
+        history = dataset.by_user(fold.history)
+        people = People(index, history, crowd, dataset.user, dataset.item, fold.train)
         user_photos = dataset.by_user(fold.owned).sizes[dataset.user[targets]]
         dropped = len(fold.held_out) - len(targets)
         return cls(dataset, targets, sizes, user_photos, pool, pool_is_held_out, people, dropped)
@@ -52,12 +51,8 @@ class Cases:
         return len(self.targets)
 
     def subset(self, chosen: IntArray) -> Self:
-        return replace(
-            self,
-            targets=self.targets[chosen],
-            sizes=self.sizes[chosen],
-            user_photos=self.user_photos[chosen],
-        )
+        targets, sizes, photos = self.targets[chosen], self.sizes[chosen], self.user_photos[chosen]
+        return replace(self, targets=targets, sizes=sizes, user_photos=photos)
 
     def counted(self, protocol: Protocol) -> BoolArray:
         """Mark the cases that pass the filters, or say why none does."""
@@ -109,9 +104,7 @@ def rank_cases(
     """
     users, items = cases.dataset.user[cases.targets], cases.dataset.item[cases.targets]
     askers = {"": users} | ({"wrong_": cases.wrong_users()} if control else {})
-    counts = {
-        prefix + name: np.zeros(len(cases), int) for prefix in askers for name in ("above", "tied")
-    }
+    counts = {who + name: np.zeros(len(cases), int) for who in askers for name in ("above", "tied")}
     squared_error = np.full(len(cases), np.nan)
     for chunk in batch_scorer.chunks(users, cases.sizes):
         photos, real, is_target = cases.candidates(chunk)
@@ -136,5 +129,4 @@ def rank_cases(
 
 
 def squared_errors(predicted: FloatArray, actual: np.ndarray, mask: BoolArray) -> FloatArray:
-    """Sum each row's squared errors."""
     return np.square(predicted - actual, dtype=float).sum(1, where=mask)

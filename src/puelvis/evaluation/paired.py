@@ -201,9 +201,8 @@ def compare_pairs(
 
     def test(pair: tuple[Side, Side], measure: str) -> Difference:
         adjusted_p, level = next(corrections)
-        return Difference(
-            difference(*pair, measure, average, level), adjusted_p, _doubt(pair), level
-        )
+        estimate = difference(*pair, measure, average, level)
+        return Difference(estimate, adjusted_p, _doubt(pair), level)
 
     return [{name: test(pair, name) for name in JUDGED} for pair in pairs]
 

@@ -82,13 +82,10 @@ def roc(cases: pd.DataFrame, average: str, points: int = 201) -> tuple[np.ndarra
     above, tied, candidates = Ranks.arrays(cases)
     start, width = above / (candidates - 1), tied / (candidates - 1)
     weight, rates = case_weights(cases, average), np.linspace(0, 1, points)
-    found = [
-        np.average(
-            np.where(rate >= start + width, 1, (rate - start).clip(0) / width.clip(1e-12)),
-            weights=weight,
-        )
-        for rate in rates
-    ]
+    found = []
+    for rate in rates:
+        is_found = np.where(rate >= start + width, 1, (rate - start).clip(0) / width.clip(1e-12))
+        found.append(np.average(is_found, weights=weight))
     return np.append(0, rates), np.append(0, found)
 
 

@@ -1,18 +1,13 @@
 """Embeddings, which say how alike two photos are, and the line around "photos like these"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from puelvis.core.arrays import FloatArray, Groups, IntArray, unit
-
-if TYPE_CHECKING:
-    from puelvis.data.features import Features
-
+from puelvis.data.features import Features
 
 BLOCK = 2048
 """Photos compared at a time."""
@@ -81,9 +76,8 @@ class Projection:
         sample = np.sqrt(sample) if takes_root else sample
         mean = sample.mean(0, dtype=np.float64).astype(np.float32)
         content, detail = _axes(sample - mean, features.content)
-        projection = cls(
-            mean, np.hstack([content, detail]), content.shape[1], takes_root, 1, len(keys)
-        )
+        matrix = np.hstack([content, detail])
+        projection = cls(mean, matrix, content.shape[1], takes_root, 1, len(keys))
 
         by_item, nearest = Groups.by(item[shuffled], shuffled, int(item.max()) + 1), []
         for number in dict.fromkeys(item[shuffled[:_ITEMS_COMPARED]].tolist()):
@@ -211,7 +205,7 @@ def show_one_kind(projection: Projection, examples: FloatArray, catalogue: Float
     return bool(unseen - usual > _LEAST_AGREEMENT * deviation)
 
 
-def learn(
+def learn_line(
     projection: Projection, examples: FloatArray, kept: FloatArray, catalogue: FloatArray
 ) -> tuple[FloatArray, float]:
     """Return the direction, in the encoder's terms, and the threshold of its cosine.
@@ -245,7 +239,7 @@ def learn(
 def learn_words(
     projection: Projection, words: FloatArray, catalogue: FloatArray
 ) -> tuple[FloatArray, float]:
-    """Do as `learn`, from the vector of a text, which lies in the encoder's last stage.
+    """Do as `learn_line`, from the vector of a text, which lies in the encoder's last stage.
 
     A photo matches where the encoder says so, be that none of the catalogue or most of it. Vague
     words, such as "a person", never score so high, so it also matches where it stands out.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 import torch
@@ -18,9 +18,6 @@ from puelvis.geometry.vectors import (
     is_never_negative,
     map_vectors,
     mean_and_spread,
-    sample,
-    sample_by_user,
-    subsample,
 )
 from puelvis.geometry.whitening import mix_stages, square_root, whiten, whiten_stages
 
@@ -60,7 +57,7 @@ class Whitening(nn.Module):
         that hold only noise are not blown up. It is tiny, unless `personal` asks for the share
         under which a user's reviews resemble each other most.
         """
-        photos = sample(train)
+        photos = train.sample
         mean, spread = mean_and_spread(train, transform)
         covariance = torch.zeros(len(mean), len(mean), dtype=torch.float64)
         for _, vectors in chunks(train.features, photos):
@@ -94,16 +91,14 @@ class Stages(nn.Module):
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self._columns = [
-            slice(end - n, end) for n, end in zip(widths, accumulate(widths), strict=True)
-        ]
+        self._columns = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
         self._parts = [Whitening(width) for width in widths]
         self.whitenings = nn.ModuleList(self._parts)
         self.width = sum(part.width for part in self._parts)
         self.register_buffer("takes_root", torch.zeros(len(widths)))
 
     def fit(self, train: Train) -> None:
-        signs, train = is_never_negative(train), subsample(train)
+        signs, train = is_never_negative(train), train.subsample()
         for stage, part in enumerate(self._parts):
             self.takes_root[stage] = signs[self._columns[stage]].all()
             part.fit(train, partial(self._stage, stage), personal=True)
@@ -134,8 +129,10 @@ class Style(nn.Module):
         return mix_stages(self, vectors)
 
 
-def whitening_for(features: int, stages: Sequence[int]) -> Whitening | Style:
-    return Style(stages) if stages else Whitening(features)
+def whitening_for(
+    features: int, stages: Sequence[int], *, discriminant: bool = False
+) -> Whitening | Style:
+    return Style(stages, discriminant=discriminant) if stages else Whitening(features)
 
 
 def style_vectors(train: Train) -> Tensor:
@@ -213,7 +210,7 @@ def projection(train: Train, embed: Transform, *, discriminant: bool) -> Tensor:
     It keeps the principal components. With `discriminant`, it is a regularised linear discriminant
     between users instead, wherever that does better on users whom it was not fitted to.
     """
-    photos = sample_by_user(train)
+    photos = train.sample_by_user
     residuals = _residuals(train, embed, photos)
     variances, axes = _eigen(_covariance(residuals))
     total, axes = variances[:_WIDE].diag(), axes[:, :_WIDE]
@@ -229,7 +226,7 @@ def projection(train: Train, embed: Transform, *, discriminant: bool) -> Tensor:
 def fit_discriminant(whitening: Whitening, train: Train, transform: Transform) -> None:
     """Fit a wider whitening and its projection. With one stage, they fold into one matrix."""
     wide = Whitening(train.features.width, _WIDE)
-    wide.fit(subsample(train), transform, personal=True)
+    wide.fit(train.subsample(), transform, personal=True)
     narrowing = projection(train, lambda vectors: unit(wide(transform(vectors))), discriminant=True)
     whitening.mean.copy_(wide.mean)
     whitening.matrix.copy_(wide.matrix @ narrowing / wide.width**0.5)

@@ -1,7 +1,6 @@
 """Passes over the training vectors, a chunk at a time: their moments and users' centroids."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,9 +13,6 @@ from puelvis.data.split import Train
 
 Transform = Callable[[Tensor], Tensor]
 
-SAMPLE = 40_000
-"""Photos enough to estimate a mean or a covariance."""
-_PHOTOS_A_USER = 256
 _CELLS_KEPT = 2**24
 
 
@@ -44,35 +40,9 @@ def map_vectors(features: Features, function: Transform) -> Tensor:
     return result
 
 
-def sample(train: Train) -> IntArray:
-    if len(train) <= SAMPLE:
-        return train.photos
-    return np.sort(np.random.default_rng(0).choice(len(train), SAMPLE, replace=False))
-
-
-def sample_by_user(train: Train) -> IntArray:
-    """Choose photos user by user, so that pairs stay together. Users of one photo come last."""
-    if len(train) <= SAMPLE:
-        return train.photos
-    rng = np.random.default_rng(0)
-    by_user = train.by_user.shuffled(rng)
-    photos = by_user.values[by_user.positions < _PHOTOS_A_USER]
-    place = rng.random(len(by_user)) + (by_user.sizes < 2)
-    return np.sort(photos[np.argsort(place[train.user[photos]], kind="stable")[:SAMPLE]])
-
-
-def subsample(train: Train) -> Train:
-    """Keep only `sample_by_user`, for a fit that would otherwise hold every review in memory."""
-    kept = sample_by_user(train)
-    user, item, photos = train.user[kept], train.item[kept], train.dataset_photos[kept]
-    return replace(
-        train, user=user, item=item, features=train.features.of(kept), dataset_photos=photos
-    )
-
-
 def mean_and_spread(train: Train, transform: Transform = torch.clone) -> tuple[Tensor, Tensor]:
     """Return each feature's mean, and the root mean square of the centred features."""
-    photos = sample(train)
+    photos = train.sample
     total = torch.zeros((), dtype=torch.float64)
     for _, vectors in chunks(train.features, photos):
         exact = transform(vectors).double()
@@ -84,7 +54,7 @@ def mean_and_spread(train: Train, transform: Transform = torch.clone) -> tuple[T
 
 def is_never_negative(train: Train) -> Tensor:
     """Say for each feature whether it could be a pooled ReLU's."""
-    lowest = [vectors.amin(0) for _, vectors in chunks(train.features, sample(train))]
+    lowest = [vectors.amin(0) for _, vectors in chunks(train.features, train.sample)]
     return torch.stack(lowest).amin(0) >= 0
 
 

@@ -12,7 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from puelvis.core.errors import InputError, brief, log
+from filelock import FileLock, Timeout
+
+from puelvis.core.errors import InputError, as_input_error, brief, log
 
 StrPath = str | os.PathLike[str]
 _SCRATCH = ".*.partial.*"
@@ -105,6 +107,16 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextmanager
+def exclusive(lock: Path, busy: str) -> Iterator[None]:
+    """Hold a lock, or refuse at once with the message `busy`."""
+    try:
+        with FileLock(lock, blocking=False):
+            yield
+    except Timeout as error:
+        raise InputError(f"{busy} Wait for it.") from error
+
+
 def check_output(out: Path, *inputs: Path | None) -> None:
     """Refuse to write over one of a command's inputs, or over a file of one that is a folder."""
     written = out.resolve()
@@ -142,10 +154,8 @@ def write_json(path: Path, value: object) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a JSON object, in whichever Unicode encoding it was saved."""
-    try:
+    with as_input_error((ValueError, RecursionError), f"{path} is damaged, or not valid JSON"):
         value = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: it is not valid JSON ({error}).") from error
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold a JSON object, {{...}}.")
     return value
@@ -203,14 +213,12 @@ def read_bytes(path: Path) -> bytes:
     from pandas.io.common import get_handle
 
     data = bytearray()
-    try:
+    with as_input_error(Exception, f"{path} cannot be unpacked", "Save it again."):
         # pandas would take a cut .zst for a shorter table.
         source = pyarrow.input_stream(path, "zstd") if path.suffix.lower() == ".zst" else path
         with get_handle(source, "rb", compression="infer", is_text=False) as opened:
             while len(data) <= unpacked_limit(path) and (piece := opened.handle.read(2**22)):
                 data += piece
-    except Exception as error:  # Each compression has errors of its own.
-        raise InputError(f"{path} cannot be unpacked: {brief(error)} Save it again.") from error
     check_unpacked(path, len(data))
     return bytes(data)
 

@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow
 
 from puelvis.core.arrays import spans
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, as_input_error, brief
 from puelvis.io.files import COMPRESSIONS, check_unpacked, read_text
 from puelvis.io.ids import as_text
 
@@ -308,11 +308,6 @@ def _naming_quotes(path: Path, first_line: int) -> Iterator[None]:
         raise InputError(f"{path}, {problem}") from error
 
 
-@contextmanager
-def _naming_damage(path: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # An archive, its XML and each value fail in ways of their own.
-        raise InputError(f"{path} is not a whole {kind}: {brief(error)} Save it again.") from error
+def _naming_damage(path: Path, kind: str) -> AbstractContextManager[None]:
+    """An archive, its XML and each value fail in ways of their own."""
+    return as_input_error(Exception, f"{path} is not a whole {kind}", "Save it again.")

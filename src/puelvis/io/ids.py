@@ -41,7 +41,7 @@ def as_text(value: object, exact_below: float = 2**53) -> str:
         return _bytes_as_text(value)
     if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral():
         return str(int(value))
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple | set | np.ndarray):
         return json.dumps(list(value), ensure_ascii=False, default=_in_json)
     if pd.isna(value) is True:
         return ""

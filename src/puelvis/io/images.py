@@ -33,6 +33,7 @@ _HEIC = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 _VIDEO_CODES = re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL)
 _FILLERS = b"\0" * 16, b"\xaa" * 16
 
+_Transform = ImageCms.ImageCmsTransform | None
 _Primaries = tuple[tuple[float, float, float], ...]
 
 # The XYZ of red, green and blue under D50, as the published profiles of these spaces give them.
@@ -126,9 +127,8 @@ def render_photo(
     else:
         scale = min(1, (width or across) / across, (height or down) / down)
         size = max(round(across * scale), 1), max(round(down * scale), 1)
-    edges = np.clip(
-        [[x - across / 2, y - down / 2], [x + across / 2, y + down / 2]], 0, picture.size
-    )
+    corners = [[x - across / 2, y - down / 2], [x + across / 2, y + down / 2]]
+    edges = np.clip(corners, 0, picture.size)
     cut = picture.resize(size, Image.Resampling.LANCZOS, tuple(edges.flat), reducing_gap=2)
     if webp and max(size) <= _MAX_WEBP_SIDE:
         return _save(cut, "WEBP", quality=80, method=2)
@@ -169,14 +169,12 @@ def _open(source: bytes | Path) -> Iterator[Image.Image]:
                 }
             yield image
     except Image.DecompressionBombError as error:
-        raise UnreadablePhoto(
-            f"more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on one side"
-        ) from error
+        limit = f"more than {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} on one side"
+        raise UnreadablePhoto(limit) from error
     except Image.UnidentifiedImageError as error:
         if "HEIF" not in _formats() and _HEIC.match(_bytes(source, 2**16)):
-            raise UnreadablePhoto(
-                'a HEIC file, which needs the extra heic: pip install ".[heic]" in a clone'
-            ) from error
+            remedy = 'pip install ".[heic]" in a clone'
+            raise UnreadablePhoto(f"a HEIC file, which needs the extra heic: {remedy}") from error
         raise UnreadablePhoto(f"not an image in {', '.join(_formats())}") from error
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise UnreadablePhoto(str(error.strerror).lower()) from error
@@ -251,10 +249,9 @@ def _add_end_marker(image: Image.Image, jpeg: bytes, at_least: int | None) -> by
 def _is_truncated(image: Image.Image, jpeg: bytes, at_least: int | None) -> bool:
     """Whether a JPEG was cut short and then given zeros, or an end, which decodes as grey."""
     corner = image.getpixel((image.width - 1, image.height - 1))
-    is_suspect = corner in (128, (128, 128, 128)) or jpeg.endswith(bytes(64))
-    return is_suspect and not _add_end_marker(
-        image, jpeg.rstrip(b"\0").removesuffix(_JPEG_END), at_least
-    )
+    if corner not in (128, (128, 128, 128)) and not jpeg.endswith(bytes(64)):
+        return False
+    return not _add_end_marker(image, jpeg.rstrip(b"\0").removesuffix(_JPEG_END), at_least)
 
 
 def _best_frame(animation: Image.Image) -> Image.Image:
@@ -288,11 +285,7 @@ def _white_level(image: Image.Image) -> float | None:
 
 
 def _to_srgb(
-    image: Image.Image,
-    white: float | None,
-    transform: ImageCms.ImageCmsTransform | None,
-    *,
-    keep_alpha: bool = False,
+    image: Image.Image, white: float | None, transform: _Transform, *, keep_alpha: bool = False
 ) -> Image.Image:
     if white:
         grey = np.nan_to_num(np.asarray(image, dtype=np.float32) / (white / 255))
@@ -301,9 +294,8 @@ def _to_srgb(
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
-    picture = (
-        transform.apply(image.convert(transform.input_mode)) if transform else image.convert("RGB")
-    )
+    picture = image.convert(transform.input_mode if transform else "RGB")
+    picture = transform.apply(picture) if transform else picture
     if alpha is None:
         return picture
     if not keep_alpha:
@@ -315,10 +307,7 @@ def _to_srgb(
 
 
 def _shrink(
-    image: Image.Image,
-    factor: int,
-    white: float | None,
-    transform: ImageCms.ImageCmsTransform | None,
+    image: Image.Image, factor: int, white: float | None, transform: _Transform
 ) -> Image.Image:
     small = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
     for row in range(0, small.height, 8):
@@ -370,13 +359,12 @@ def _save(picture: Image.Image, kind: str, **options: int) -> tuple[bytes, str]:
     return file.getvalue(), Image.MIME[kind]
 
 
-def _srgb_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
+def _srgb_transform(image: Image.Image) -> _Transform:
     """Return the transform that an opened file needs; None if it is sRGB, or does not say."""
     mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode[0] in "1LIF" else "RGB"
     with suppress(Exception):  # Browsers too show a photo whose profile is broken or does not fit.
-        if image.mode != "LAB" and (
-            profile := image.info.get("icc_profile") or _implied_profile(image)
-        ):
+        profile = image.info.get("icc_profile") or _implied_profile(image)
+        if profile and image.mode != "LAB":
             return _transform(profile, mode)
     return None
 
@@ -409,14 +397,9 @@ def _hdr_curve(transfer: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=8)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    transform = ImageCms.buildTransform(
-        io.BytesIO(profile),
-        ImageCms.createProfile("sRGB"),
-        mode,
-        "RGB",
-        flags=ImageCms.Flags.NOCACHE,  # Threads share it.
-    )
+def _transform(profile: bytes, mode: str) -> _Transform:
+    srgb, uncached = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE  # Threads share it.
+    transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB", flags=uncached)
     # sRGB goes by many profiles, which are known by what they do: next to nothing.
     colours = np.random.default_rng(0).integers(32, 224, (16, 16, 3), np.uint8)
     probe = Image.fromarray(colours).convert(mode)

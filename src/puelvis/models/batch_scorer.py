@@ -12,18 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import (
-    Array,
-    BoolArray,
-    Groups,
-    IntArray,
-    as_array_like,
-    as_numpy,
-    hash_order,
-    namespace,
-    spans,
-    take_rows,
-)
+from puelvis.core import arrays
+from puelvis.core.arrays import Array, BoolArray, Groups, IntArray, namespace, spans, take_rows
 from puelvis.data.features import Features
 from puelvis.data.split import Train
 from puelvis.models.fitted import FittedScorer
@@ -60,7 +50,7 @@ def choose_crowd(user_ids: pd.Index, known: BoolArray) -> IntArray:
     It goes by a hash of their ids, so that adding or forgetting a user hardly changes the sample.
     """
     users = np.flatnonzero(known)
-    return users[hash_order(user_ids.to_numpy(object)[users])[:CROWD]]
+    return users[arrays.hash_order(user_ids.to_numpy(object)[users])[:CROWD]]
 
 
 @dataclass(frozen=True)
@@ -97,18 +87,18 @@ class Histories:
     @classmethod
     def of(cls, encoded: Array, user: IntArray, item: IntArray, seen: IntArray) -> Self:
         """Only the `seen` photos enter an item's mean, and only they are given one."""
-        by_item, rows = Groups.by(item[seen], seen, int(item.max(initial=0)) + 1), as_numpy(encoded)
+        by_item = Groups.by(item[seen], seen, int(item.max(initial=0)) + 1)
+        rows = arrays.as_numpy(encoded)
         means = np.zeros((len(by_item), rows.shape[1]), np.float32)
         for number in np.flatnonzero(by_item.sizes).tolist():
             means[number] = take_rows(rows, by_item[number]).sum(0)
         means /= by_item.sizes.clip(1).astype(np.float32)[:, None]
-        _, review, review_sizes = np.unique(
-            user[seen] * len(by_item) + item[seen], return_inverse=True, return_counts=True
-        )
+        reviews = user[seen] * len(by_item) + item[seen]
+        _, review, review_sizes = np.unique(reviews, return_inverse=True, return_counts=True)
         others = np.zeros(len(item))
         others[seen] = by_item.sizes[item[seen]] - review_sizes[review]
         trust = (others / (others + _PRIOR_PHOTOS)).astype(np.float32)
-        return cls(encoded, *(as_array_like(each, encoded) for each in (item.copy(), means, trust)))
+        return cls(encoded, *(arrays.array_like(a, encoded) for a in (item.copy(), means, trust)))
 
     def users(self, index: Array, photos: Array, mask: Array, asked: Array = None) -> Users:
         """Gather (batch, photos). The item that each row is `asked` about gives no mean.
@@ -168,7 +158,7 @@ class BatchScorer:
         return take_rows(self.encoded, self.asarray(photos))
 
     def asarray(self, values: np.ndarray) -> Array:
-        return as_array_like(values, self.encoded)
+        return arrays.array_like(values, self.encoded)
 
     def score(
         self, users: IntArray, candidates: Array, mask: Array, items: IntArray | None = None
@@ -201,7 +191,7 @@ class BatchScorer:
         for chunk in self.chunks(users, lengths):
             mask = self.asarray(np.ones((len(chunk), 1), bool))
             found = self.score(users[chunk], self.gather(photos[chunk, None]), mask)
-            scores[chunk] = as_numpy(found)[:, 0]
+            scores[chunk] = arrays.as_numpy(found)[:, 0]
         return scores
 
     def users(self, users: IntArray, items: IntArray | None = None) -> Users:

@@ -18,8 +18,4 @@ class Brie(MFElvis):
         "redraw": True,
         "schedule": "constant",
     }
-    space = {
-        "lr": (3e-3, 1e-3, 3e-4),
-        "dim": (64, 128, 256),
-        "dropout": (0.25, 0.5, 0.75),
-    }
+    space = {"lr": (3e-3, 1e-3, 3e-4), "dim": (64, 128, 256), "dropout": (0.25, 0.5, 0.75)}

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, backends, nn
 from torch.nn import functional
 
 from puelvis.core.arrays import IntArray
 from puelvis.core.errors import log
 
-_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_ONEDNN = backends.cpu.get_cpu_capability() == "AVX512" and backends.mkldnn.is_available()
 _WORTH_ONEDNN = 2**24
 """Multiplications in a product, from which oneDNN repays the copies that it needs."""
 _CELLS_IN_CACHE = 2**17
@@ -44,13 +44,8 @@ def linear(values: Tensor, weight: Tensor, centre: Tensor | None = None) -> Tens
     In training, a large product goes to oneDNN, which uses AVX-512 on AMD's processors too.
     """
     is_large = len(values) * weight.numel() >= _WORTH_ONEDNN
-    is_ours = (
-        _HAS_AVX512
-        and torch.backends.mkldnn.is_available()
-        and values.is_cpu
-        and values.dtype == torch.float32
-    )
-    if is_ours and torch.is_grad_enabled() and is_large:
+    suits_onednn = _HAS_ONEDNN and values.is_cpu and values.dtype == torch.float32
+    if suits_onednn and torch.is_grad_enabled() and is_large:
         return _PaddedLinear.apply(values, weight, centre)
     centred = values if centre is None else values - centre
     if is_large:
@@ -118,9 +113,8 @@ def _product_seconds(dtype: str) -> float:
 class _PaddedLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, weight: Tensor, centre: Tensor | None) -> Tensor:
-        dtype = (
-            torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else values.dtype
-        )
+        is_mixed = torch.is_autocast_enabled("cpu")
+        dtype = torch.get_autocast_dtype("cpu") if is_mixed else values.dtype
         padded = _padded(values, dtype, centre)
         context.save_for_backward(padded, weight := weight.to(dtype).contiguous())
         return _product(padded, weight)[: len(values)].float()

@@ -95,12 +95,7 @@ def _mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp_min(1e-12)
 
 
-LOSSES: dict[str, type[Loss]] = {
-    "bce": BCE,
-    "bpr": BPR,
-    "softmax": Softmax,
-    "nnpu": NonNegativePU,
-}
+LOSSES: dict[str, type[Loss]] = {"bce": BCE, "bpr": BPR, "softmax": Softmax, "nnpu": NonNegativePU}
 
 
 def loss_class(loss: str | type[Loss]) -> type[Loss]:

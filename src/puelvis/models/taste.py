@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from puelvis.core.settings import Settings
 from puelvis.data.split import Train
-from puelvis.geometry.style import Style, Whitening, fit_discriminant
+from puelvis.geometry.style import Style, Whitening, fit_discriminant, whitening_for
 from puelvis.geometry.vectors import is_never_negative
 from puelvis.geometry.whitening import square_root
 from puelvis.models import kernels
@@ -49,11 +49,7 @@ class Taste(TasteFormula, Scorer):
 
     def __init__(self, users: int, features: int, settings: Settings) -> None:
         super().__init__(users, features, settings)
-        self.whitening = (
-            Style(settings.stages, discriminant=self.discriminant)
-            if settings.stages
-            else Whitening(features)
-        )
+        self.whitening = whitening_for(features, settings.stages, discriminant=self.discriminant)
         self.register_buffer("takes_root", torch.zeros(()))  # Weight averaging takes no bool.
         self.register_buffer("damping", torch.ones(()), persistent=bool(self.enough_photos))
         self.hidden = nn.Linear(self.whitening.width, settings.dim)

@@ -207,18 +207,12 @@ def answers(analyses: Sequence[Analysis], cities: int, baseline: Method | None) 
             is_asked = baseline or not (analysis.on_paper or pair[1].model == "random")
             if is_asked and not paper_pairs(pair):
                 others[pair].append((analysis, pair, found))
-    return [
-        *(
-            _answer(*_in_the_papers_words(a, b), findings, cities, f"{a} against {b}")
-            for (a, b), findings in on_paper.items()
-        ),
-        *(_answer(str(a), str(b), findings, cities) for (a, b), findings in others.items()),
-    ]
-
-
-def _in_the_papers_words(first: Method, second: Method) -> tuple[str, str]:
-    ours, theirs = QUESTIONS[first.sampler, second.sampler]
-    return f"{ours} ({', '.join(first.variation)})" if first.varied else ours, theirs
+    told = []
+    for (first, second), findings in on_paper.items():
+        ours, theirs = QUESTIONS[first.sampler, second.sampler]
+        ours += f" ({', '.join(first.variation)})" if first.varied else ""
+        told.append(_answer(ours, theirs, findings, cities, f"{first} against {second}"))
+    return told + [_answer(str(a), str(b), found, cities) for (a, b), found in others.items()]
 
 
 def _answer(

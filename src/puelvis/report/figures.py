@@ -30,6 +30,7 @@ from puelvis.report.analysis import Analysis, sampler_pairs
 from puelvis.report.results import PLOTTED, SIGNATURE, Method
 
 _USUAL = "DejaVu Sans"
+_BELOW: Any = "outside lower center"
 
 
 def literal(text: object) -> str:
@@ -156,7 +157,7 @@ def _slices(label: str, space: Mapping[str, Any], cells: Cells, chance: float) -
         axis.minorticks_off()
         axis.axhline(chance, color="grey", linestyle="--", label="chance")
         axis.set(xlabel=name, ylabel=label)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc=_BELOW, ncols=3)
     return figure
 
 
@@ -221,9 +222,8 @@ def charts_against(
         values.sort()
     lines = dict.fromkeys(_line_of(m, setting) for _, m in runs if m.model != "random")
     places = {line: n for n, line in enumerate(lines)}
-    shares = {
-        (c.name, _line_of(m, setting), c.mean(m, "rejected")) for c, m in runs if m.is_trained
-    }
+    trained = [(city, method) for city, method in runs if method.is_trained]
+    shares = {(city.name, _line_of(m, setting), city.mean(m, "rejected")) for city, m in trained}
     moves = len(shares) > len({share[:2] for share in shares})
     for measure in PLOTTED if moves else JUDGED:
         draw = partial(_against, setting, values, measure, places)
@@ -333,9 +333,7 @@ def _chart(
         figure.suptitle(literal(note), fontsize=8, color=COLOURS[1], wrap=True)
     columns = max(66 // (max(map(len, entries), default=0) + 7), 1)
     figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
-    figure.legend(
-        entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
-    )
+    figure.legend(entries.values(), entries, loc=_BELOW, ncols=columns, frameon=False)
 
     svg, pdf = io.BytesIO(), io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # The browser's fonts will set these letters.

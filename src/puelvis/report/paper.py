@@ -15,7 +15,15 @@ from puelvis.evaluation.ranking import KS
 from puelvis.io.output import Table, latex_text
 from puelvis.report.analysis import Analysis, chance_warning, paper_pairs, sampler_pairs
 from puelvis.report.results import DatasetResults, Method
-from puelvis.report.summaries import cost_cells, doubts_note, gaps_note, number, protocol_note
+from puelvis.report.summaries import (
+    COUNTS,
+    SPLIT_COUNTS,
+    cost_cells,
+    doubts_note,
+    gaps_note,
+    number,
+    protocol_note,
+)
 
 CURVES = {"recall": "Recall", "ndcg": "NDCG"}
 _IN_THE_PAPER = {"random": "random", "elvis_uniform": "ELVis", "elvis_pu": "PU-ELVis"}
@@ -37,7 +45,7 @@ def published_for(city: DatasetResults, protocol: Protocol) -> pd.DataFrame | No
     """Return the city's rows of Table III, if its counts and the protocol are the paper's."""
     if city.synthetic or protocol.but(split_seed=0).model_dump() != Protocol().model_dump():
         return None
-    ours = tuple(city.statistics.get(name) for name in ("users", "items", "photos"))
+    ours = tuple(city.statistics.get(name) for name in COUNTS)
     name = next((name for name, counts in CITIES.items() if counts[:3] == ours), None)
     return table3().query("city == @name") if name else None
 
@@ -86,26 +94,19 @@ class LatexTables:
     def __str__(self) -> str:
         """The paper's Tables I to III, and then each headline measure and the cost by dataset."""
         tables = [
-            self._counts("datasets", "The datasets.", ["users", "items", "photos"]),
-            self._counts(
-                "splits",
-                "The split of each dataset.",
-                ["train_photos", "validation_photos", "test_photos", "test_users"],
-            ),
+            self._counts("datasets", "The datasets.", COUNTS),
+            self._counts("splits", "The split of each dataset.", SPLIT_COUNTS),
             *(table for metric in CURVES for table in self._curves(metric)),
             *(self._means(measure) for measure in TITLES),
             self._cost(),
         ]
         return "\n".join(tables)
 
-    def _counts(self, label: str, caption: str, names: list[str]) -> str:
-        rows = [
-            [
-                _heading(city),
-                *(f"{city.statistics[n]:,}" if city.statistics else "--" for n in names),
-            ]
-            for city in self._cities
-        ]
+    def _counts(self, label: str, caption: str, names: Sequence[str]) -> str:
+        rows = []
+        for city in self._cities:
+            counts = (f"{city.statistics[name]:,}" if city.statistics else "--" for name in names)
+            rows.append([_heading(city), *counts])
         header = ["dataset", *(name.replace("_", " ") for name in names)]
         return self._float(label, caption, _tabular(header, rows, 1))
 
@@ -120,9 +121,8 @@ class LatexTables:
         for part, start in enumerate(range(0, len(blocks), per_page), 1):
             rows = []
             for city, table in blocks[start : start + per_page]:
-                rows.append(
-                    [rf"\textbf{{{_heading(city)}}}", *["" if table.rows else "--"] * len(header)]
-                )
+                blanks = ["" if table.rows else "--"] * len(header)
+                rows.append([rf"\textbf{{{_heading(city)}}}", *blanks])
                 for name, *cells in table.rows:
                     by_column = dict(zip(table.header[1:], cells, strict=True))
                     rows.append([latex_text(name), *(_short(by_column.get(h, "")) for h in header)])
@@ -143,12 +143,7 @@ class LatexTables:
         analyses = [self._analyses.get(city.name) for city in self._cities]
         rows = []
         for method, letter in self._letters.items():
-            cells = [
-                self._mean_cells(each, method, measure)
-                if each and method in each.intervals
-                else ("--", "")
-                for each in analyses
-            ]
+            cells = [self._mean_cells(analysis, method, measure) for analysis in analyses]
             rows.append([letter, latex_text(str(method)), *(mean for mean, _ in cells)])
             rows.append(["", "", *(interval for _, interval in cells)])
         header = ["", "method", *map(_heading, self._cities)]
@@ -157,7 +152,9 @@ class LatexTables:
         caption = f"Mean test {TITLES[measure]}, with 95\\% intervals."
         return self._float(measure.replace("_", "-"), caption, tabular, self._means_note(measure))
 
-    def _mean_cells(self, analysis: Analysis, method: Method, measure: str) -> tuple[str, str]:
+    def _mean_cells(self, analysis: Analysis | None, method: Method, measure: str) -> list[str]:
+        if not (analysis and method in analysis.intervals):
+            return ["--", ""]
         found = analysis.intervals[method][measure]
         best = max(round(each[measure].mean, 3) for each in analysis.intervals.values())
         mean = f"{found.mean:.3f}"
@@ -171,7 +168,7 @@ class LatexTables:
         ):
             mean += rf"\textsuperscript{{{','.join(beaten)}}}"
         low, high = (_short(number(end)) for end in (found.low, found.high))
-        return mean, rf"{{\scriptsize[{low},\,{high}]}}"
+        return [mean, rf"{{\scriptsize[{low},\,{high}]}}"]
 
     def _means_note(self, measure: str) -> str:
         analyses = list(self._analyses.values())
@@ -188,12 +185,9 @@ class LatexTables:
         return " ".join(notes)
 
     def _cost(self) -> str:
-        rows = []
+        cities, rows = self._cities, []
         for method in self._letters:
-            costs = [
-                cost_cells(city, method) if method in city.results else ["--", "--"]
-                for city in self._cities
-            ]
+            costs = [cost_cells(c, method) if method in c.results else ["--"] * 2 for c in cities]
             rows.append([latex_text(str(method)), "s", *(seconds for seconds, _ in costs)])
             rows.append(["", "MB", *(megabytes for _, megabytes in costs)])
         header = ["method", "", *map(_heading, self._cities)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -62,12 +62,30 @@ class Benchmark:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row per city and method: test means, their 95% intervals, `rejected` and the cost."""
-        return _summary(self._analyses)
+        return pd.DataFrame(
+            _identity(analysis.city, method)
+            | {"users": analysis.users, "seeds": len(analysis.city.results[method])}
+            | {
+                name + suffix: getattr(found[name], part)
+                for name in MEASURES
+                for suffix, part in (("", "mean"), ("_low", "low"), ("_high", "high"))
+            }
+            | {name: analysis.city.mean(method, name) for name in ("rejected", *summaries.COSTS)}
+            for analysis in self._analyses
+            for method, found in analysis.intervals.items()
+        )
 
     @cached_property
     def differences(self) -> pd.DataFrame:
         """A row per city, pair of methods and metric: the paired difference, and its verdict."""
-        return _differences(self._analyses)
+        return pd.DataFrame(
+            _identity(analysis.city, first)
+            | {"against": str(second), "metric": name}
+            | difference.as_dict()
+            for analysis in self._analyses
+            for (first, second), found in analysis.differences.items()
+            for name, difference in found.items()
+        )
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -77,11 +95,7 @@ class Benchmark:
     @property
     def gaps(self) -> dict[str, list[str]]:
         """For each city that lacks runs, the reasons."""
-        return {
-            city.name: [str(failure) for failure in city.failures]
-            for city in self._cities
-            if city.failures
-        }
+        return {city.name: [*map(str, city.failures)] for city in self._cities if city.failures}
 
     @property
     def failure(self) -> Failure | None:
@@ -188,10 +202,8 @@ class Benchmark:
             enough_seeds=ENOUGH_SEEDS,
             where_to_get=WHERE_TO_GET if any(city.synthetic for city in cities) else None,
             on_paper=self._pairs_table(lambda analysis: analysis.on_paper),
-            others=self._pairs_table(lambda analysis: analysis.other_pairs(with_random=False)),
-            against_chance=self._pairs_table(
-                lambda analysis: analysis.other_pairs(with_random=True)
-            ),
+            others=self._pairs_table(partial(Analysis.other_pairs, with_random=False)),
+            against_chance=self._pairs_table(partial(Analysis.other_pairs, with_random=True)),
             main=summaries.main_table(cities, self._analyses, self._protocol),
             statistics=summaries.statistics(cities),
             sections=[self._section(analysis) for analysis in self._analyses],
@@ -238,45 +250,15 @@ def _results(cities: Sequence[DatasetResults], protocol: Protocol) -> pd.DataFra
                 of_sampler = {n: v for n, v in run.diagnostics.items() if n.startswith(_OF_SAMPLER)}
                 for name, value in (run.metrics | of_sampler).items():
                     metric, _, k = name.partition("_at_")
-                    rows.append(
-                        row | {"metric": metric, "k": int(k) if k else None, "value": value}
-                    )
+                    rows.append(row | {"metric": metric, "k": int(k or 0) or None, "value": value})
         for reason, failed, seed in city.failures:
             row = about(city, failed) if failed else {"city": city.name}
             rows.append(row | {"seed": seed, "error": reason})
-    return pd.DataFrame(rows, columns=RESULT_COLUMNS).astype(
-        dict.fromkeys(["split_seed", "seed", "k"], "Int64")
-    )
-
-
-def _summary(analyses: Sequence[Analysis]) -> pd.DataFrame:
-    return pd.DataFrame(
-        _identity(analysis.city, method)
-        | {"users": analysis.users, "seeds": len(analysis.city.results[method])}
-        | {
-            name + suffix: getattr(found[name], part)
-            for name in MEASURES
-            for suffix, part in (("", "mean"), ("_low", "low"), ("_high", "high"))
-        }
-        | {name: analysis.city.mean(method, name) for name in ("rejected", *summaries.COSTS)}
-        for analysis in analyses
-        for method, found in analysis.intervals.items()
-    )
-
-
-def _differences(analyses: Sequence[Analysis]) -> pd.DataFrame:
-    return pd.DataFrame(
-        _identity(analysis.city, first)
-        | {"against": str(second), "metric": name}
-        | difference.as_dict()
-        for analysis in analyses
-        for (first, second), found in analysis.differences.items()
-        for name, difference in found.items()
-    )
+    whole_numbers = dict.fromkeys(["split_seed", "seed", "k"], "Int64")
+    return pd.DataFrame(rows, columns=RESULT_COLUMNS).astype(whole_numbers)
 
 
 FIGURES = ("recall", "ndcg", "recall-gain", "ndcg-gain")
-
 _FIGURE = rf"/Creator \({SIGNATURE}"
 # By what each file is known as ours.
 _MARKS = {
@@ -298,11 +280,7 @@ def check_folder(out: Path, varied: Iterable[str] = ()) -> None:
 def write_folder(out: Path, files: Mapping[str, bytes]) -> None:
     """Replace the report. A figure that only the old one had goes with it."""
     _check(out, [*_MARKS, *files])
-    plots = (
-        f"figures/{path.name}"
-        for measure in PLOTTED
-        for path in out.glob(f"figures/{measure}-by-*.pdf")
-    )
+    plots = (f"figures/{p.name}" for name in PLOTTED for p in out.glob(f"figures/{name}-by-*.pdf"))
     stale = {*_MARKS, *(name for name in plots if is_ours(out / name, _FIGURE))} - files.keys()
     for name, content in files.items():
         write_bytes(out / name, content)

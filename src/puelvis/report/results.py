@@ -20,8 +20,6 @@ from puelvis.io.output import one_line
 
 PLOTTED = ("auc", "ndcg_at_10", "rejected")
 """What is drawn against each setting that is varied."""
-
-
 SIGNATURE = "Written by pu-elvis"
 
 
@@ -146,11 +144,7 @@ class DatasetResults:
 
     def runs(self, method: Method, *beside: Method) -> list[Run]:
         """Return the method's runs of those seeds that the others have too."""
-        rivals = (
-            []
-            if method.is_deterministic
-            else [other for other in beside if not other.is_deterministic]
-        )
+        rivals = [each for each in beside if not (each.is_deterministic or method.is_deterministic)]
         seeds = [{run.seed for run in self.results[other]} for other in rivals]
         return [run for run in self.results[method] if all(run.seed in each for each in seeds)]
 
@@ -189,18 +183,11 @@ class CityRecord(BaseModel):
 def study_toml(
     keywords: Mapping[str, Any], cities: Sequence[DatasetResults], comments: Sequence[str]
 ) -> str:
-    resolved = {
-        city.name: CityRecord(
-            data_fingerprint=city.data_fingerprint,
-            split_fingerprint=city.split_fingerprint,
-            methods={
-                str(method): {_SOURCE: city.sources[method], **settings}
-                for method, settings in city.settings.items()
-            },
-        ).model_dump()
-        for city in cities
-        if city.settings
-    }
+    resolved = {}
+    for city in (city for city in cities if city.settings):
+        methods = {str(m): {_SOURCE: city.sources[m], **own} for m, own in city.settings.items()}
+        fingerprints = {n: getattr(city, n) for n in ("data_fingerprint", "split_fingerprint")}
+        resolved[city.name] = fingerprints | {"methods": methods}
     heading = "".join(f"# {one_line(line)}\n" for line in (*comments, *_HOW) if line)
     study = {**keywords, "tuned": False, "resolved": resolved}
     return f"{heading}\n{tomli_w.dumps(_without_none(study))}"

@@ -3,19 +3,13 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import pandas as pd
 
 from puelvis.core.settings import Protocol
-from puelvis.evaluation.paired import (
-    FEWEST_USERS,
-    JUDGED,
-    MEASURES,
-    PERSONAL,
-    TITLES,
-    Difference,
-    Estimate,
-)
+from puelvis.evaluation import paired
+from puelvis.evaluation.paired import JUDGED, MEASURES, PERSONAL, TITLES, Difference, Estimate
 from puelvis.io.output import Table
 from puelvis.report.analysis import Analysis, Differences
 from puelvis.report.results import DatasetResults, Method
@@ -25,16 +19,9 @@ CORRECTION = (
     "The 95% intervals are widened by Holm's correction over a family of pairs and measures, so a "
     "verdict is given exactly where its interval excludes zero."
 )
-_STATISTICS = (
-    "users",
-    "items",
-    "photos",
-    "train_photos",
-    "validation_photos",
-    "test_photos",
-    "test_users",
-    "identical_vectors",
-)
+COUNTS = ("users", "items", "photos")
+SPLIT_COUNTS = ("train_photos", "validation_photos", "test_photos", "test_users")
+_STATISTICS = (*COUNTS, *SPLIT_COUNTS, "identical_vectors")
 _OF_ONE_RUN = {"better": "this run is ahead", "worse": "this run is behind"}
 
 
@@ -82,7 +69,7 @@ def gaps_note(cities: Sequence[DatasetResults]) -> str:
 def doubts_note(differences: Iterable[Difference]) -> str:
     notes = {
         "one seed": " One seed gives no verdict on a method, only on the two runs: use --seeds 5.",
-        "too few users": f" Fewer than {FEWEST_USERS} counted users give no verdict.",
+        "too few users": f" Fewer than {paired.FEWEST_USERS} counted users give no verdict.",
     }
     doubts = {difference.doubt for difference in differences}
     return "".join(note for doubt, note in notes.items() if doubt in doubts)
@@ -117,19 +104,12 @@ def cost_cells(city: DatasetResults, method: Method) -> list[str]:
 def differences(found: Sequence[tuple[DatasetResults, Differences]], protocol: Protocol) -> Table:
     listed = [(city, *entry) for city, pairs in found for entry in pairs.items()]
     rows = [
-        [
-            city.label,
-            *map(str, pair),
-            *(cell for d in judged.values() for cell in difference_cells(d)),
-        ]
+        [city.label, *map(str, pair), *chain(*map(difference_cells, judged.values()))]
         for city, pair, judged in listed
     ]
     measures = (cell for name in JUDGED for cell in (TITLES[name], "adjusted p", "verdict"))
-    note = (
-        "The method minus its rival, on the same cases and seeds. "
-        f"{CORRECTION}"
-        f"{doubts_note(d for *_, judged in listed for d in judged.values())} "
-    )
+    doubts = doubts_note(each for *_, judged in listed for each in judged.values())
+    note = f"The method minus its rival, on the same cases and seeds. {CORRECTION}{doubts} "
     note += protocol_note(protocol, [city for city, _ in found])
     return Table(["city", "method", "against", *measures], rows, 3, note)
 
@@ -147,16 +127,14 @@ def statistics(cities: Sequence[DatasetResults]) -> Table:
 def by_history(analysis: Analysis) -> list[Table]:
     bands = analysis.by_history()
     header = [f"{band} ({cases:,} cases)" for band, (cases, _) in bands.items()]
-    return [
-        Table(
-            [f"{TITLES[measure]}, by user's photos", *header],
-            [
-                [str(method), *(interval(found[method][measure]) for _, found in bands.values())]
-                for method in analysis.city.results
-            ],
-        )
-        for measure in JUDGED
-    ]
+    tables = []
+    for measure in JUDGED:
+        rows = [
+            [str(method), *(interval(found[method][measure]) for _, found in bands.values())]
+            for method in analysis.city.results
+        ]
+        tables.append(Table([f"{TITLES[measure]}, by user's photos", *header], rows))
+    return tables
 
 
 def controls(analysis: Analysis) -> Table:

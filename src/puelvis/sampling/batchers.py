@@ -106,9 +106,8 @@ class PaperBatcher(Batcher):
         if isinstance(self.pools.sampler, DrawingSampler):
             return self.pools.sampler.draw(rng)
         pools = (True,) if self.listwise else (True, False)
-        return np.hstack(
-            [self.pools.draw(self.train.photos, same, self.per_pool, rng) for same in pools]
-        )
+        drawn = [self.pools.draw(self.train.photos, same, self.per_pool, rng) for same in pools]
+        return np.hstack(drawn)
 
     def _units(self) -> int:
         return len(self.train)
@@ -212,9 +211,7 @@ class Pools:
             # Through the class, since `fit` may keep an array of its own under that name.
             found = np.asarray(kind.weights(self.sampler, users, photos))
             if found.shape != users.shape or not ((found >= 0) & (found <= 1)).all():
-                raise InputError(
-                    f"{kind.__name__}.weights must give each pair a number from 0 to 1."
-                )
+                raise InputError(f"{kind.__name__}.weights must give a number from 0 to 1 a pair.")
             weights[rows, slots] = found
         return weights
 

@@ -51,10 +51,8 @@ def diagnose(dataset: Dataset, batcher: Batcher) -> dict[str, float]:
         counts["weight"][:, draw.positives] = weights.sum(1), real.sum(1)
         if truth is not None:
             shown, tastes = truth[draw.negatives, :1], truth[draw.positives, None, 1:]
-            counts["on_taste"][:, draw.positives] = (
-                ((shown == tastes).any(2) * weights).sum(1),
-                weights.sum(1),
-            )
+            on_taste = (shown == tastes).any(2) * weights
+            counts["on_taste"][:, draw.positives] = on_taste.sum(1), weights.sum(1)
 
     bands = history_band(train.by_user.sizes[train.user])
     among = {"": np.ones(len(train), dtype=bool)}

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.errors import InputError, UnknownError, log
+from puelvis.core.errors import InputError, UnknownError, as_input_error, log
 from puelvis.core.settings import Config
 from puelvis.data.features import first_unusable
 from puelvis.io.files import StrPath, as_path, optional_path
@@ -299,11 +299,11 @@ def _given_photos(pipeline: Pipeline, vectors: ArrayLike, encoder: str | None) -
 
 def _encode(pipeline: Pipeline, vectors: ArrayLike) -> GivenPhotos:
     model = pipeline.model
-    try:
-        with np.errstate(over="ignore"):
-            matrix = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
-    except (ValueError, TypeError) as error:
-        raise InputError("The vectors must be rows of numbers, all of one length.") from error
+    not_rows = as_input_error(
+        (ValueError, TypeError), "The vectors must be rows, all of one length"
+    )
+    with not_rows, np.errstate(over="ignore"):
+        matrix = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
     if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] != model.features:
         raise InputError(
             f"The vectors have shape {matrix.shape}, but this model takes (n, "
@@ -311,8 +311,7 @@ def _encode(pipeline: Pipeline, vectors: ArrayLike) -> GivenPhotos:
         )
     if problem := first_unusable(matrix):
         raise InputError(f"Vector {problem[0]} {problem[1]}.")
-    encoded = model.scorer.encode(matrix)
-    return GivenPhotos(encoded, model.projection.of(matrix))
+    return GivenPhotos(model.scorer.encode(matrix), model.projection.of(matrix))
 
 
 def _as_answers(index: Index, lists: PickLists, has_given: bool) -> list[Answer]:

@@ -23,16 +23,11 @@ from puelvis.data.split import count_leaks, describe, make_split
 from puelvis.io.tables import TableOptions
 from puelvis.report.report import Benchmark
 from puelvis.report.results import DatasetResults, FailedRun, Method, Run
+from puelvis.studies import tracked
 from puelvis.studies.discovery import Cities
 from puelvis.studies.methods import Listing, Methods, asked_for
 from puelvis.studies.queue import Backend, WorkQueue, explain_failure, extra_workers
 from puelvis.studies.space import cell_of
-from puelvis.studies.tracked import (
-    failure_recorded,
-    finished_result,
-    run_job,
-    with_original_defaults,
-)
 from puelvis.studies.tuned import SettingsSource
 from puelvis.training.job import Job, Result
 from puelvis.training.resolve import applies, speed_hint, unused
@@ -98,13 +93,8 @@ class Runner:
             # A first pass never waits for another worker, so that all of them stay busy.
             first = {name: self._run_city(name, wait=False) for name in plan.cities.sources}
             cities = [city or self._run_city(name, wait=True) for name, city in first.items()]
-            found = Benchmark(
-                [city for city in cities if city],
-                plan.protocol,
-                plan.methods.baseline,
-                plan.cities.left_out,
-                plan.keywords,
-            )
+            about = plan.methods.baseline, plan.cities.left_out, plan.keywords
+            found = Benchmark([city for city in cities if city], plan.protocol, *about)
             if self.parent:
                 self.parent.log(tags={"mlflow.note.content": "\n\n".join(found.answer)})
                 folder = Path(self.stack.enter_context(TemporaryDirectory()))
@@ -115,18 +105,16 @@ class Runner:
     def open(self, name: str) -> tuple[DatasetResults, Jobs]:
         """Load a city, and return it with a job for each method and seed."""
         plan, data, self.results = self.plan, self.plan.cities.sources[name], {}
-        with failure_recorded(None if self.is_helper else self.store, name):
+        with tracked.failure_recorded(None if self.is_helper else self.store, name):
             dataset = load_dataset(data, plan.table_options)
             split = make_split(dataset, plan.protocol)
             base = Job(dataset, split, plan.settings, plan.protocol, "test", plan.hardware)
             data_for(base, "refit").test_cases.counted(plan.protocol)
         city = _describe_city(name, base)
         methods = plan.methods.on_published if dataset.origin == "published" else plan.methods.usual
-        jobs = [
-            entry
-            for asked in _by_model(methods, plan.settings)
-            for entry in self._jobs_of_model(asked, city, base)
-        ]
+        jobs: Jobs = []
+        for asked in _by_model(methods, plan.settings):
+            jobs += self._jobs_of_model(asked, city, base)
         jobs.sort(key=lambda entry: methods.index(entry[0]))
         for method, job in jobs:
             city.sources[method], city.settings[method] = job.settings.summary(), _settings_of(job)
@@ -141,7 +129,8 @@ class Runner:
             for seed in range(first_seed, first_seed + self.plan.seeds):
                 methods.append(method)
                 jobs.append(replace(base, asked=asked[method].but(seed=seed), overrides=overrides))
-        return list(zip(methods, jobs and with_original_defaults(jobs, self.store), strict=True))
+        jobs = jobs and tracked.with_original_defaults(jobs, self.store)
+        return list(zip(methods, jobs, strict=True))
 
     def work(self, city: DatasetResults, jobs: Jobs, *, wait: bool) -> bool:
         """Do the jobs that lack a result. Return False while another worker has one of them."""
@@ -155,7 +144,7 @@ class Runner:
                 name = f"{method} on {city.label}, seed {job.settings.seed}"
                 tags = {"mlflow.parentRunId": parent_id, "method": str(method)}
                 tags["identical_vectors"] = str(city.statistics["identical_vectors"])
-                result = run_job(job, self.store, name=name, tags=tags).without_model()
+                result = tracked.run_job(job, self.store, name=name, tags=tags).without_model()
                 self.results[job.key] = result
                 log.info(f"{name}: test AUC {result.metrics['auc']:.3f}")
             return result.metrics["auc"]
@@ -185,7 +174,7 @@ class Runner:
                 return None
             for method, job in jobs:
                 if result := self._result(job):
-                    _add(city, method, result)
+                    city.results.setdefault(method, []).append(_as_reported(result))
                 else:
                     why = self.queue.error({"job": job.key}) or "MLflow lacks this run's cases."
                     city.failures.append(FailedRun(why, method, job.settings.seed))
@@ -197,7 +186,7 @@ class Runner:
     def _result(self, job: Job, *, warn: bool = False) -> Result | None:
         """Return the job's result, if it has one. A run whose cases are lost has none."""
         try:
-            if job.key not in self.results and (found := finished_result(job, self.store)):
+            if job.key not in self.results and (found := tracked.finished_result(job, self.store)):
                 self.results[job.key] = found
         except InputError as error:
             if warn:
@@ -243,22 +232,20 @@ def _settings_of(job: Job) -> dict[str, Any]:
     return {name: value for name, value in values.items() if applies(name, job.settings)}
 
 
-def _add(city: DatasetResults, method: Method, result: Result) -> None:
+def _as_reported(result: Result) -> Run:
     """Keep what the report needs of a result, and let its dataset go."""
-    job, tags = result.job, result.job.tags
+    settings, tags = result.job.settings, result.job.tags
     assert result.cases is not None
-    city.results.setdefault(method, []).append(
-        Run(
-            run_id=result.run_id,
-            seed=job.settings.seed,
-            epochs=result.epochs,
-            batching=tags["batching"],
-            loss=job.settings.loss,
-            departures=tags["departures_from_paper"],
-            cases=result.cases,
-            metrics=result.metrics,
-            diagnostics=result.diagnostics,
-        )
+    return Run(
+        run_id=result.run_id,
+        seed=settings.seed,
+        epochs=result.epochs,
+        batching=tags["batching"],
+        loss=settings.loss,
+        departures=tags["departures_from_paper"],
+        cases=result.cases,
+        metrics=result.metrics,
+        diagnostics=result.diagnostics,
     )
 
 

@@ -15,7 +15,7 @@ from puelvis.evaluation.paired import TITLES, Difference, Side
 from puelvis.evaluation.ranking import case_weights
 from puelvis.io.output import Table, one_line
 from puelvis.report.results import Method
-from puelvis.report.summaries import CORRECTION, difference_cells, doubts_note
+from puelvis.report.summaries import CORRECTION, difference_cells, doubts_note, number
 from puelvis.training.job import Result
 
 Runs = Result | str | Sequence[Result | str]
@@ -98,11 +98,7 @@ class Comparison:
 
     def _table(self) -> Table:
         rows = [
-            [
-                TITLES[name],
-                *(f"{mean:.3f}" for mean in self._means[name]),
-                *difference_cells(difference),
-            ]
+            [TITLES[name], *map(number, self._means[name]), *difference_cells(difference)]
             for name, difference in self._differences.items()
         ]
         header = ["", "first", "second", "difference [95%]", "adjusted p", "verdict on the first"]
@@ -113,8 +109,8 @@ def compare_runs(first_runs: Runs, second_runs: Runs) -> Comparison:
     first, second = _load(first_runs), _load(second_runs)
     runs = [*first, *second]
     _check_same_cases(runs)
-    for side in (first, second):
-        _check_one_method(side)
+    _check_one_method(first)
+    _check_one_method(second)
     if len(first) != len(second) and not (first[0].is_deterministic or second[0].is_deterministic):
         raise InputError("Give both sides the same number of runs, one per seed.")
     counted = np.logical_and.reduce([run.cases["counted"] for run in runs])
@@ -123,13 +119,11 @@ def compare_runs(first_runs: Runs, second_runs: Runs) -> Comparison:
 
     # Equal seeds are paired. Any others are independent, so that their order is of no account.
     shared = {run.seed for run in first} & {run.seed for run in second}
-    first, second = (
-        sorted(side, key=lambda run: (run.seed not in shared, run.seed)) for side in (first, second)
-    )
-    ours, theirs = (
-        Side([run.cases[counted] for run in side], side[0].is_deterministic)
-        for side in (first, second)
-    )
+    sides = []
+    for side in (first, second):
+        side.sort(key=lambda run: (run.seed not in shared, run.seed))
+        sides.append(Side([run.cases[counted] for run in side], side[0].is_deterministic))
+    ours, theirs = sides
     average = "user" if all(run.params["average"] == "user" for run in runs) else "case"
     (differences,) = paired.compare_pairs([(ours, theirs)], average)
     cases = ours.runs[0]

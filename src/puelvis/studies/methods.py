@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from puelvis.core.errors import InputError, unknown_name
-from puelvis.core.plugins import KINDS, check_settings, name_of
+from puelvis.core.plugins import KINDS, name_of
 from puelvis.core.settings import Protocol, Settings, as_list
 from puelvis.models import model_class
 from puelvis.report.results import Method
-from puelvis.training.resolve import applies, plug_ins, with_model
+from puelvis.training.resolve import applies, checked_value, with_model
 
 Part = str | type
 Entry = Part | tuple[Part, ...] | Mapping[str, Any]
@@ -84,7 +84,7 @@ class Listing:
             takers = [asked for m in methods if name in (asked := asked_for(m, settings)).given()]
             if not takers:
                 raise unused_setting(name)
-            _convert(takers[0], name)  # A bad value is refused now, and not once in each city.
+            checked_value(takers[0], name)  # A bad value is refused now, and not once in each city.
         return methods
 
 
@@ -145,7 +145,7 @@ def _with_loss(method: Method, loss: str | Mapping[str, Any]) -> Method:
     """A table holds a loss with its own settings, as an instance of it does."""
     own = {"loss": loss} if isinstance(loss, str) else dict(loss)
     asked = with_model(Settings.of({"model": method.model, **own}))
-    varied = tuple((name, _convert(asked, name)) for name in own if name != "loss")
+    varied = tuple((name, checked_value(asked, name)) for name in own if name != "loss")
     title = method.title and f"{method.title} + {asked.loss}"
     return replace(method, loss=asked.loss, varied=varied, title=title)
 
@@ -157,15 +157,7 @@ def _value_for(method: Method, name: str, value: Any, settings: Settings) -> lis
         raise InputError(f"{name} cannot be varied, since all methods must share it. {remedy}")
     asked = asked_for(method, settings)
     changed = asked.but(**{name: value})
-    return [(name, _convert(changed, name))] if applies(name, asked) else []
-
-
-def _convert(settings: Settings, name: str) -> Any:
-    """Return a setting's checked value, so that "0.10" and 0.1 name one method."""
-    kind, _, own = name.partition(".")
-    if own:
-        return check_settings(kind, plug_ins(settings)[kind], settings.own(kind))[own]
-    return getattr(settings, name)
+    return [(name, checked_value(changed, name))] if applies(name, asked) else []
 
 
 def _find_baseline(entry: Entry, methods: Sequence[Method], settings: Settings) -> Method:
@@ -218,11 +210,8 @@ def _parse_vary(vary: Vary | None) -> dict[str, list[Any]]:
     varied: dict[str, list[Any]] = {}
     if isinstance(vary, Mapping):
         for name, values in vary.items():
-            if (
-                isinstance(values, str | Mapping)
-                or not isinstance(values, Sized)
-                or not len(values)
-            ):
+            is_list = isinstance(values, Sized) and not isinstance(values, str | Mapping)
+            if not (is_list and len(values)):
                 raise InputError(f"Give {name} a list of values to vary, as in --vary lr=0.1,0.01.")
             varied[name.replace("-", "_")] = [_plain_value(name, value) for value in values]
         return varied

@@ -19,7 +19,6 @@ from puelvis.data.features import CHUNK
 from puelvis.data.split import Train
 from puelvis.evaluation import paired
 from puelvis.io.tables import TableOptions, name_of, read_table
-from puelvis.io.values import numbers
 from puelvis.sampling import fit_sampler
 from puelvis.sampling.base import DrawingSampler
 from puelvis.sampling.batchers import Pools
@@ -36,7 +35,6 @@ def read_ratings(
     """
     name = name_of(source)
     table = read_table(source, ["user", "photo", "rating"], [], options, numeric=["rating"])
-    table["rating"] = numbers(table["rating"], name)
     blank = table["rating"].isna() | (table["user"] == "") | (table["photo"] == "")
     if blank.any():
         log.warning(f"{name}: left out {blank.sum():,} rows without a user, a photo or a rating.")
@@ -44,9 +42,7 @@ def read_ratings(
     photo = dataset.photo_ids.get_indexer(table["photo"])
     unknown = table["photo"][photo < 0].unique()
     if (photo < 0).all():
-        raise InputError(
-            f"{name} rates no photo of {dataset.name}, whose ids are like {dataset.photo_ids[0]!r}."
-        )
+        raise InputError(f"{name} rates no photo of {dataset.name} ({some(dataset.photo_ids)}).")
     if len(unknown):
         log.warning(f"{name}: left out photos that {dataset.name} lacks ({some(unknown)}).")
 

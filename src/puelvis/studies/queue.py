@@ -10,20 +10,22 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import optuna
 import torch
 from filelock import FileLock
-from optuna.pruners import BasePruner, NopPruner
+from optuna.pruners import NopPruner
+from optuna.samplers import PartialFixedSampler, RandomSampler
 from optuna.storages import BaseStorage, InMemoryStorage, RDBStorage
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import NullPool, create_engine, make_url, text
+from sqlalchemy import NullPool, create_engine, func, make_url, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from puelvis.core.console import Progress, guarded, uninterrupted
-from puelvis.core.errors import InputError, brief, log, redact
+from puelvis.core.errors import InputError, as_input_error, log, redact
 from puelvis.core.threads import end_with_parent
 from puelvis.io.files import check_format, local_database
 from puelvis.studies.space import Cell, Space, cell_name, cell_of
@@ -78,11 +80,7 @@ class WorkQueue:
     """
 
     def __init__(
-        self,
-        name: str,
-        studies: "Studies",
-        space: Space | None = None,
-        pruner: BasePruner | None = None,
+        self, name: str, studies: "Studies", space: Space | None = None, pruner: Any = None
     ) -> None:
         self.name, self.lock, self.space = name, studies.lock, space or Space({})
         with self.lock():
@@ -191,12 +189,8 @@ class WorkQueue:
         return unsettled, [cell for cell in unsettled if cell_name(cell) not in taken]
 
     def _start(self, cell: Cell) -> optuna.Trial:
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
-            self._study.sampler = optuna.samplers.PartialFixedSampler(
-                self.space.params(cell), optuna.samplers.RandomSampler()
-            )
+        with warnings.catch_warnings(action="ignore"):  # Optuna calls this sampler experimental.
+            self._study.sampler = PartialFixedSampler(self.space.params(cell), RandomSampler())
         trial = self._study.ask(self.space.distributions)
         trial.set_user_attr("cell", cell_name(cell))
         trial.set_user_attr("owner", stamp())
@@ -241,7 +235,9 @@ class Studies:
         self._is_shared = url is not None
         if url is None:
             return
-        try:
+        errors = SQLAlchemyError, ImportError, OSError, ValueError, RuntimeError
+        advice = "Give sqlite:///FILE, or postgresql://USER@HOST/DATABASE (the extra `postgres`)."
+        with as_input_error(errors, f"Cannot open the study storage {redact(url)}", advice):
             self._url = make_url(url)
             if self._url.drivername in ("postgres", "postgresql"):
                 self._url = self._url.set(drivername="postgresql+psycopg")
@@ -249,11 +245,6 @@ class Studies:
             options = {"connect_args": {"timeout": 60}} if is_file else {"pool_pre_ping": True}
             with self.lock():
                 self.storage = RDBStorage(self._url.render_as_string(hide_password=False), options)
-        except (SQLAlchemyError, ImportError, OSError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"Cannot open the study storage {redact(url)}: {brief(error)} It takes "
-                "sqlite:///FILE, or postgresql://USER@HOST/DATABASE with the extra `postgres`."
-            ) from error
 
     def attributes(self, name: str) -> dict[str, Any] | None:
         """Return what is noted on a study, or None if there is no such study."""
@@ -272,9 +263,7 @@ class Studies:
                 yield
         elif self._url.get_backend_name() == "postgresql":
             with create_engine(self._url, poolclass=NullPool).begin() as connection:
-                connection.execute(
-                    text("SELECT pg_advisory_xact_lock(:key)"), {"key": _ADVISORY_LOCK}
-                )
+                connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
                 yield
         else:
             raise ValueError("Only a SQLite file or PostgreSQL can be shared safely")
@@ -284,10 +273,8 @@ class Studies:
 def extra_workers(count: int, work: Callable[[], object]) -> Iterator[None]:
     """Run `work` in `count` more processes while the block runs. They share out cores and GPUs."""
     threads = max((threads_before := torch.get_num_threads()) // (count + 1), 1)
-    context = multiprocessing.get_context("spawn")
-    started = [
-        context.Process(target=_run_worker, args=(work, threads, n + 1)) for n in range(count)
-    ]
+    spawn = partial(multiprocessing.get_context("spawn").Process, target=_run_worker)
+    started = [spawn(args=(work, threads, n + 1)) for n in range(count)]
     if started:
         torch.set_num_threads(threads)
     for process in started:

@@ -43,10 +43,7 @@ if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
 
-PAPER_GRID = {
-    "lr": (1e-3, 5e-4, 1e-4, 5e-5, 1e-5),
-    "dim": (64, 128, 256, 512, 1024),
-}
+PAPER_GRID = {"lr": (1e-3, 5e-4, 1e-4, 5e-5, 1e-5), "dim": (64, 128, 256, 512, 1024)}
 """What is searched, unless the model or the user gives another space."""
 PRUNERS: dict[str | None, Callable[[], BasePruner]] = {
     "median": partial(MedianPruner, n_startup_trials=3),
@@ -140,9 +137,8 @@ class Search:
         total = self.sampler.count
         skipped = sum(cell in self.done_before for cell in self.sampler.cells(self.queue.latest()))
         log.info(f"{self.base.dataset.label}: {total} cells, of which {skipped} are done.")
-        progress = Progress(
-            "Trials", total, skipped, every=0, if_long=speed_hint(self.base.settings)
-        )
+        hint = speed_hint(self.base.settings)
+        progress = Progress("Trials", total, skipped, every=0, if_long=hint)
         with self.parent_run() as parent:
             self.queue.work(self.pending_cells, self.objective, progress)
             result = collect_result(self.queue, self.base, self.plan.asked, self.plan.metric)

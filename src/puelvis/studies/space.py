@@ -12,20 +12,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from puelvis.core.errors import InputError, log, unknown_name
-from puelvis.core.plugins import KINDS, check_settings
+from puelvis.core.plugins import KINDS
 from puelvis.core.settings import Settings
 from puelvis.io.files import read_toml
-from puelvis.training.resolve import applies, plug_ins
+from puelvis.training.resolve import applies, checked_value, plug_ins
 
 Cell = Mapping[str, Any]
 """One value for each setting."""
@@ -81,7 +76,7 @@ class Space:
         return [{n: lists[n][at] for n, at in zip(lists, row, strict=True)} for row in places]
 
     def holds(self, name: str, value: Any) -> bool:
-        if isinstance(axis := self.axes[name], list):
+        if isinstance(axis := self.axes.get(name, []), list):
             return value in axis
         if value is None or not axis.low <= value <= axis.high:
             return False
@@ -96,7 +91,7 @@ class Space:
         return [a.index(cell[n]) if isinstance(a, list) else cell[n] for n, a in self.axes.items()]
 
     @property
-    def distributions(self) -> dict[str, BaseDistribution]:
+    def distributions(self) -> dict[str, optuna.distributions.BaseDistribution]:
         return {
             name: CategoricalDistribution([*map(_choice, axis)]) if isinstance(axis, list) else axis
             for name, axis in self.axes.items()
@@ -130,9 +125,7 @@ class CellSampler:
         self, space: Space, trials: int, seed: int, by: Literal["random", "tpe"], defaults: Cell
     ) -> None:
         self._space, self._seed, self._by = space, seed, by
-        self._defaults = {
-            n: v for n, v in defaults.items() if n in space.axes and space.holds(n, v)
-        }
+        self._defaults = {name: v for name, v in defaults.items() if space.holds(name, v)}
         self.count = int(min(trials, space.size))
         is_grid = by == "random" and not space.has_ranges and space.size <= _MAX_SHUFFLED
         self._grid = space.shuffled(seed, trials) if is_grid else None
@@ -208,13 +201,9 @@ def _convert(asked: Settings, name: str, value: object) -> Any:
     """Return a value as its setting takes it, and as JSON gives it back."""
     kind, _, own = name.partition(".")
     value = value.item() if isinstance(value, np.generic) else value
-    settings, classes = Settings.of({name: value}), plug_ins(asked)
-    if own and kind not in classes:
+    if own and kind in KINDS and kind not in plug_ins(asked):
         raise InputError(f"The space has {name}, but the model {asked.model} has no {kind}.")
-    typed = (
-        check_settings(kind, classes[kind], {own: value})[own] if own else getattr(settings, name)
-    )
-    return json.loads(json.dumps(typed))
+    return json.loads(json.dumps(checked_value(asked.but(**{name: value}), name)))
 
 
 def _axis(name: str, values: object, typed: Callable[[Any], Any]) -> list[Any] | Range:

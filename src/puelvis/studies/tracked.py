@@ -48,9 +48,8 @@ def run_job(
     The run keeps its cases and its scorer's weights. With `log_model`, which gets the result and an
     empty folder before anything that the store could refuse, it keeps figures and that model.
     """
-    run = _runner(job)
     if store is None:
-        return run(job, hooks)
+        return _run(job, hooks)
     with _open_run(job, store, name or job.title, tags or {}) as (record, workspace):
         hooks = replace(
             hooks or Hooks(),
@@ -58,7 +57,7 @@ def run_job(
             best_weights=workspace.folder / _WEIGHTS if job.goal == "trial" else None,
             log_curves=record.log_curves,
         )
-        result = run(job, hooks)
+        result = _run(job, hooks)
         result.run_id = record.id or None
         upload = log_model(result, workspace.fresh("model")) if log_model else None
 
@@ -125,13 +124,13 @@ def failure_recorded(store: Store | None, city: str) -> Iterator[None]:
             raise
 
 
-def _runner(job: Job) -> Callable[[Job, Hooks | None], Result]:
+def _run(job: Job, hooks: Hooks | None) -> Result:
     """Importing Lightning takes longer than all of a job that needs none."""
     if job.goal == "all-data" and job.skips_epochs:
-        return lambda job, hooks: fit_in_closed_form(job)
+        return fit_in_closed_form(job)
     from puelvis.training.run import run
 
-    return run
+    return run(job, hooks)
 
 
 @contextmanager

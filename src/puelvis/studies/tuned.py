@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from puelvis.compat.runs_0_1 import ranked_cells
 from puelvis.core.errors import InputError, log
@@ -62,10 +62,8 @@ class OwnSearches(SettingsSource):
         self._spaces: dict[Method, Space] = {}
         listed = set[str]()
         for method in (method for method in methods if method.is_trained):
-            asked, axes = (
-                asked_for(method, settings),
-                dict(flatten(choose_space(space, method.model))),
-            )
+            asked = asked_for(method, settings)
+            axes = dict(flatten(choose_space(space, method.model)))
             listed.update(axes)
             if own := {name: axis for name, axis in axes.items() if applies(name, asked)}:
                 self._spaces[method] = Space.of(own, asked)
@@ -143,22 +141,15 @@ class EarlierSearches(SettingsSource):
         plain = {method: own for method, own in plain.items() if own.preset != "paper"}
         if not (plain and (store := self.backend.store())):
             return dict.fromkeys(asked)
-        tuned = tuned_settings(store, list(plain.values()), base.dataset, base.split)
-        city.notes += tuned.passed_over
-        return dict.fromkeys(asked) | dict(zip(plain, tuned.overrides, strict=True))
-
-
-class Tuned(NamedTuple):
-    overrides: list[Overrides | None]
-    """For each method, the values and the search that they came from."""
-    passed_over: list[str]
-    """A sentence for each search that one might have expected to be used."""
+        found, notes = tuned_settings(store, list(plain.values()), base.dataset, base.split)
+        city.notes += notes
+        return dict.fromkeys(asked) | dict(zip(plain, found, strict=True))
 
 
 def tuned_settings(
     store: Store, methods: Sequence[Settings], dataset: Dataset, split: Split
-) -> Tuned:
-    """Return the settings that searches found for the methods of one model."""
+) -> tuple[Sequence[Overrides | None], list[str]]:
+    """Return what searches found for one model's methods, and why others were passed over."""
     from puelvis.tracking.store import check_run_format
 
     model, usable, reasons = methods[0].model, [], []
@@ -183,31 +174,26 @@ def tuned_settings(
             reasons.append((run, _why_not(run, chosen)))
     passed_over = [f"Passed over {_describe(run)}: {why}." for run, why in reasons]
     if not chosen:
-        return Tuned([None] * len(methods), passed_over)
-    return Tuned([_best_cell(*pair) for pair in zip(chosen, methods, strict=True)], passed_over)
+        return [None] * len(methods), passed_over
+    return [_best_cell(*pair) for pair in zip(chosen, methods, strict=True)], passed_over
 
 
 def _choose_fairly(searches: list[Run], methods: Sequence[Settings], dataset: Dataset) -> list[Run]:
     """Return a search for each method, or none at all. The searches come best first."""
     plain_loss = resolve(Settings(model=methods[0].model), dataset).loss
     wanted = [(method.sampler, method.loss or plain_loss) for method in methods]
-    searched = [
-        (run.data.tags["sampler"], run.data.tags.get("loss", plain_loss)) for run in searches
-    ]
+    searched = [(r.data.tags["sampler"], r.data.tags.get("loss", plain_loss)) for r in searches]
 
     def favours_none(sampler: str, loss: str | None) -> bool:
         samplers, losses = map(set, zip(*wanted, strict=True))
-        return (sampler == "uniform" or samplers == {sampler}) and (
-            loss == plain_loss or losses == {loss}
-        )
+        is_fair_sampler = sampler == "uniform" or samplers == {sampler}
+        return is_fair_sampler and (loss == plain_loss or losses == {loss})
 
     own = [searches[searched.index(pair)] for pair in wanted if pair in searched]
     sizes = {(run.data.tags["data_fingerprint"], *_effort(run)) for run in own}
-    shared = next(
-        (run for run, pair in zip(searches, searched, strict=True) if favours_none(*pair)), None
-    )
+    fair = [run for run, pair in zip(searches, searched, strict=True) if favours_none(*pair)]
     choices = [own] if len(own) == len(methods) and len(sizes) == 1 else []
-    choices += [[shared] * len(methods)] if shared else []
+    choices += [[fair[0]] * len(methods)] if fair else []
     return min(choices, key=lambda runs: _preference(runs[0], dataset), default=[])
 
 
@@ -247,9 +233,8 @@ def _leak(run: Run, dataset: Dataset, split: Split) -> str | None:
     if tags["data_fingerprint"] == dataset.fingerprint:
         is_same = tags["split_fingerprint"] == split.fingerprint
         return None if is_same else "it was on another split of this data"
-    if tags["city"] == dataset.name or _overlaps(
-        json.loads(tags.get("data_sketch", "[]")), dataset
-    ):
+    sketch = json.loads(tags.get("data_sketch", "[]"))
+    if tags["city"] == dataset.name or _overlaps(sketch, dataset):
         return "it was on another version of this data"
     return None
 

@@ -4,8 +4,8 @@ import logging
 import os
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +16,12 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy import make_url
 from sqlalchemy.exc import SQLAlchemyError
 
-from puelvis.core.errors import InputError, brief, log, redact
+from puelvis.core.errors import InputError, as_input_error, log, redact
 from puelvis.io.files import check_format, home, local_database
 from puelvis.tracking.owner import is_alive
 
@@ -88,6 +89,9 @@ class Store:
     def experiment_id(self) -> str:
         return str(self._experiment.experiment_id)
 
+    def files(self, location: str) -> ArtifactRepository:
+        return get_artifact_repository(location, tracking_uri=self.uri)
+
     def find(self, status: str | None = "FINISHED", **tags: str) -> list[Run]:
         """Return the runs with these tags, newest first. None is any status."""
         conditions = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
@@ -112,15 +116,10 @@ class Store:
             raise
         return run if run.info.lifecycle_stage == "active" else None
 
-    @contextmanager
-    def _opening(self) -> Iterator[None]:
-        try:
-            yield
-        except (*STORE_ERRORS, sqlite3.Error, ImportError) as error:
-            raise InputError(
-                f"Cannot open the MLflow store {redact(self.uri)}: {brief(error)} Check "
-                "MLFLOW_TRACKING_URI, or unset it to track under mlruns/."
-            ) from error
+    def _opening(self) -> AbstractContextManager[None]:
+        problem = f"Cannot open the MLflow store {redact(self.uri)}"
+        advice = "Check MLFLOW_TRACKING_URI, or unset it to track under mlruns/."
+        return as_input_error((*STORE_ERRORS, sqlite3.Error, ImportError), problem, advice)
 
     def _connect(self) -> None:
         self.client = MlflowClient(self.uri)
@@ -160,13 +159,10 @@ class Store:
         location = self._experiment.artifact_location
         if urlsplit(location).scheme in ("", "file", "http", "https", "mlflow-artifacts"):
             return
-        try:
-            get_artifact_repository(location, tracking_uri=self.uri).list_artifacts("none")
-        except Exception as error:  # Each cloud's library has errors of its own.
-            raise InputError(
-                f"MLflow keeps artifacts in {redact(location)}, which cannot be opened from here: "
-                f"{brief(error)} Install its library (boto3 for s3://), and set its credentials."
-            ) from error
+        problem = f"MLflow keeps artifacts in {redact(location)}, which cannot be opened from here"
+        advice = "Install its library (boto3 for s3://), and set its credentials."
+        with as_input_error(Exception, problem, advice):  # Each cloud has errors of its own.
+            self.files(location).list_artifacts("none")
 
     def close_abandoned(self) -> None:
         """Mark as killed the runs whose process died without a word."""
@@ -216,29 +212,22 @@ def _follow_move(path: Path) -> None:
 
 
 def get_run(store: Store, run_id: str) -> Run:
-    try:
+    with as_input_error(STORE_ERRORS, f"Cannot read the run {run_id!r}", "See `puelvis ui`."):
         run = store.client.get_run(run_id)
-    except STORE_ERRORS as error:
-        raise InputError(
-            f"Cannot read the run {run_id!r}: {brief(error)} `puelvis ui` lists the runs."
-        ) from error
     check_run_format(run)
     return run
 
 
 def check_run_format(run: Run) -> None:
-    check_format(
-        {"format": run.data.tags.get("puelvis.format", 1)}, FORMAT, f"The run {run.info.run_id}"
-    )
+    stored = {"format": run.data.tags.get("puelvis.format", 1)}
+    check_format(stored, FORMAT, f"The run {run.info.run_id}")
 
 
 def read_cases(store: Store, run: Run) -> pd.DataFrame:
     check_run_format(run)
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            return pd.read_parquet(store.client.download_artifacts(run.info.run_id, CASES, folder))
-        except (*STORE_ERRORS, ValueError) as error:
-            raise InputError(
-                f"The run {run.info.run_id} has no readable {CASES}. Only a finished run that "
-                "scored test cases has one."
-            ) from error
+    problem = f"The run {run.info.run_id} has no readable {CASES}"
+    unreadable = as_input_error(
+        (*STORE_ERRORS, ValueError), problem, "Only a finished test has one."
+    )
+    with tempfile.TemporaryDirectory() as folder, unreadable:
+        return pd.read_parquet(store.client.download_artifacts(run.info.run_id, CASES, folder))

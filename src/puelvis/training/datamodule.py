@@ -76,9 +76,8 @@ class PhotoDataModule(pl.LightningDataModule):
         if phase not in ("select", "refit", "all"):
             raise InputError(f"The phase is {phase!r}. It must be select, refit or all.")
         self.dataset, self.phase = dataset, phase
-        self.asked, self.protocol = sort_keywords(
-            settings | {"sampler": sampler}, Settings, Protocol
-        )
+        given = settings | {"sampler": sampler}
+        self.asked, self.protocol = sort_keywords(given, Settings, Protocol)
         self._needs: Needs | None = None
         self._on_device: Tensor | None = None
 

@@ -26,15 +26,7 @@ from puelvis.evaluation.ranking import summarise
 from puelvis.models.base import Scorer
 from puelvis.models.losses import make_loss
 from puelvis.sampling.pu import PU
-from puelvis.training.resolve import (
-    Overrides,
-    Resolved,
-    class_values,
-    departures,
-    make_scorer,
-    plug_ins,
-    resolve,
-)
+from puelvis.training import resolve
 from puelvis.training.resources import CostMeter
 
 if TYPE_CHECKING:
@@ -88,21 +80,19 @@ class Job:
     hardware: Hardware = field(default_factory=Hardware)
     study: str = ""
     """The search that a trial belongs to."""
-    overrides: Overrides | None = None
+    overrides: resolve.Overrides | None = None
     release: Release | None = None
     """Set for a run that an earlier release began with other recipes."""
     start: WarmStart | None = None
 
     @cached_property
-    def settings(self) -> Resolved:
+    def settings(self) -> resolve.Resolved:
         processes = self.hardware.processes
-        return resolve(
-            self.asked, self.dataset, self.overrides, processes=processes, release=self.release
-        )
+        return resolve.resolve(self.asked, self.dataset, self.overrides, processes, self.release)
 
     @cached_property
     def plug_ins(self) -> dict[str, Any]:
-        return plug_ins(self.settings)
+        return resolve.plug_ins(self.settings)
 
     @cached_property
     def has_few_repeat_users(self) -> bool:
@@ -124,7 +114,8 @@ class Job:
     @property
     def values_before_settings(self) -> dict[str, Any]:
         """For each setting, what runs did before it existed."""
-        values = Settings().model_dump() | Protocol().model_dump() | class_values(self.plug_ins)
+        values = Settings().model_dump() | Protocol().model_dump()
+        values |= resolve.class_values(self.plug_ins)
         if issubclass(self.plug_ins.get("sampler", object), PU):
             # "style" was the default, and without stages it has always meant "plain".
             is_style = self.settings.stages or self.settings.own("sampler")["space"] == "style"
@@ -186,6 +177,7 @@ class Job:
 
     @property
     def tags(self) -> dict[str, Any]:
+        departures = resolve.departures(self.settings, self.protocol)
         return {
             "kind": self.goal,
             "city": self.dataset.name,
@@ -197,7 +189,7 @@ class Job:
             "synthetic": self.dataset.synthetic,
             "data_fingerprint": self.dataset.fingerprint,
             "split_fingerprint": self.split.fingerprint,
-            "departures_from_paper": "; ".join(departures(self.settings, self.protocol)) or "none",
+            "departures_from_paper": "; ".join(departures) or "none",
             "settings_from": self.settings.summary(),
             "job": self.key,
         }
@@ -206,9 +198,6 @@ class Job:
     def params(self) -> dict[str, Any]:
         settings = self.settings.model_dump() if self.is_trained else self.settings.given()
         return settings | self.protocol.model_dump() | {"processes": self.hardware.processes}
-
-
-_HEADLINE = ("auc", "ndcg_at_10", "recall_at_10")
 
 
 class Fitted(NamedTuple):
@@ -280,11 +269,9 @@ class Result:
         from puelvis.evaluation import paired
 
         side = paired.Side([self.cases[self.cases["counted"]]])
-        names = [*_HEADLINE, paired.PERSONAL]
+        names = [*paired.MEASURES, paired.PERSONAL]
         found = [paired.interval(side, name, self.job.protocol.average) for name in names]
-        return pd.DataFrame(
-            [(f.mean, f.low, f.high) for f in found], names, ["mean", "low", "high"]
-        )
+        return pd.DataFrame(map(vars, found), names, ["mean", "low", "high"])
 
     def _epochs_in_words(self) -> str:
         """Where no epoch was run, say why, and what was fitted all the same."""
@@ -368,7 +355,7 @@ def fit_in_closed_form(job: Job) -> Result:
     fold = Fold.in_matrix(np.arange(len(job.dataset)), np.arange(0))
     train = Train.of(job.dataset, fold.train)
     with torch.random.fork_rng(devices=[]), CostMeter("cpu") as meter:
-        scorer = make_scorer(job.settings, 0, train.features.width).eval()
+        scorer = resolve.make_scorer(job.settings, 0, train.features.width).eval()
         scorer.prepare(train)
         fitted = Fitted(scorer, scorer.state_dict(), train, fold)
         return Result(job, 0, losses={"train_loss": []}, cost=meter.read(), fitted=fitted)

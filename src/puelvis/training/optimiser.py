@@ -30,7 +30,7 @@ class LazyAdam(torch.optim.Optimizer):
 
     @torch.no_grad()
     def _update(self, parameters: list[Any], lr: float) -> None:
-        updates, to_write_back = [], []
+        updates, to_write_back = [], list[Any]()
         for parameter in parameters:
             state, gradient = self.state[parameter], parameter.grad
             if not state:
@@ -42,9 +42,7 @@ class LazyAdam(torch.optim.Optimizer):
                 gradient = gradient.coalesce()
                 rows, gradient = gradient.indices()[0], gradient.values()
                 updated = [tensor.index_select(0, rows) for tensor in whole]
-                to_write_back += [
-                    (tensor, rows, part) for tensor, part in zip(whole, updated, strict=True)
-                ]
+                to_write_back += zip(whole, [rows] * 3, updated, strict=True)
             updates.append((*updated, gradient.contiguous(), state["step"]))
         values, means, squares, gradients, steps = map(list, zip(*updates, strict=True))
         adam(

@@ -7,15 +7,9 @@ import torch
 from pydantic import PrivateAttr
 
 from puelvis.compat.runs_0_1 import Release
+from puelvis.core import plugins
 from puelvis.core.errors import InputError
-from puelvis.core.plugins import (
-    KINDS,
-    check_configured,
-    check_settings,
-    is_ours,
-    name_of,
-    own_defaults,
-)
+from puelvis.core.plugins import KINDS, check_settings, name_of, own_defaults
 from puelvis.core.settings import Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Train
@@ -42,7 +36,6 @@ _LARGE = 100_000
 _STEPS_AN_EPOCH = 100
 _FEWEST_STEPS = 2000
 _MAX_EPOCHS = 200
-GIVEN = "given"
 Overrides = tuple[Mapping[str, Any], str]
 """Values that a search or an older model suggests, and words for where they came from."""
 
@@ -119,6 +112,14 @@ def applies(name: str, asked: Settings) -> bool:
     return name != "percentile" or uses_percentile(classes["sampler"])
 
 
+def checked_value(settings: Settings, name: str) -> Any:
+    """Return a setting's checked value, so that "0.10" and 0.1 name one method."""
+    kind, _, own = name.partition(".")
+    if own:
+        return check_settings(kind, plug_ins(settings)[kind], settings.own(kind))[own]
+    return getattr(settings, name)
+
+
 def unused(asked: Settings, settings: Settings) -> list[str]:
     """Name the settings that were asked for, and make no difference to a run with `settings`."""
     classes = plug_ins(settings)
@@ -127,7 +128,7 @@ def unused(asked: Settings, settings: Settings) -> list[str]:
         is_listwise = classes["loss"].listwise or loss_class(model.loss).listwise
         idle = {"block_size"} if settings.batching == "paper" else {"redraw"}
         idle |= {"negatives"} if is_listwise and settings.batching == "blocked" else set()
-        if is_ours(model) and model.reads != "id":
+        if plugins.is_ours(model) and model.reads != "id":
             idle |= {"standardise", "user_pace", "user_start", "sparse_updates"}
         if issubclass(classes["sampler"], PU) and not settings.stages:
             idle.add("sampler.space")
@@ -138,7 +139,6 @@ def resolve(
     asked: Settings,
     dataset: Dataset,
     overrides: Overrides | None = None,
-    *,
     processes: int = 1,
     release: Release | None = None,
 ) -> Resolved:
@@ -152,12 +152,17 @@ def resolve(
 
     own = class_values(classes)
     suggested, given = _share_with_model(suggested, own), _share_with_model(given, own)
-    layers: list[Overrides] = [(own | recipe, recipe_name), (suggested, suggester), (given, GIVEN)]
-    # What does not apply would only tell equal runs apart. A misspelt plug-in setting is an error.
-    layers = [
-        ({n: v for n, v in values.items() if applies(n, chosen) or _is_kept(n, classes, s)}, s)
-        for values, s in layers
+    layers: list[Overrides] = [
+        (own | recipe, recipe_name),
+        (suggested, suggester),
+        (given, "given"),
     ]
+
+    def counts(name: str) -> bool:
+        """What does not apply would only tell equal runs apart. A misspelt one is refused below."""
+        return applies(name, chosen) or (name in given and name.partition(".")[0] in classes)
+
+    layers = [({n: v for n, v in values.items() if counts(n)}, s) for values, s in layers]
     settings = Resolved.of_layers(recipe_name, layers)
     typed = {
         f"{kind}.{name}": value
@@ -198,9 +203,8 @@ def _scale_to_data(name: str, defaults: Mapping[str, Any], photos: int) -> dict[
         recipe = recipe.but(max_epochs=max(recipe.max_epochs, needed))
     if photos >= _LARGE:
         dim = (model.published or {}).get("dim", recipe.dim)
-        recipe = recipe.but(
-            lr=min(recipe.lr, 1e-3), dim=dim, max_epochs=max(recipe.max_epochs // 2, 1)
-        )
+        max_epochs = max(recipe.max_epochs // 2, 1)
+        recipe = recipe.but(lr=min(recipe.lr, 1e-3), dim=dim, max_epochs=max_epochs)
     return recipe.given()
 
 
@@ -208,10 +212,6 @@ def _share_with_model(values: Mapping[str, Any], own: Mapping[str, Any]) -> dict
     """A model that declares its own `dim` or `dropout` gets the value of that general setting."""
     shared = {f"model.{name}": value for name, value in values.items() if f"model.{name}" in own}
     return shared | dict(values)
-
-
-def _is_kept(name: str, classes: Mapping[str, type], source: str) -> bool:
-    return source == GIVEN and name.partition(".")[0] in classes
 
 
 def _implied(settings: Settings, classes: Mapping[str, type], dataset: Dataset) -> dict[str, Any]:
@@ -274,5 +274,5 @@ def make_scorer(settings: Settings, users: int, features: int) -> Scorer:
     """Build the model with the initial weights of its seed."""
     torch.manual_seed(settings.seed)
     scorer = model_class(settings.model)(users, features, settings)
-    check_configured(scorer, settings.own("model"))
+    plugins.check_configured(scorer, settings.own("model"))
     return scorer

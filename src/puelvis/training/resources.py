@@ -65,10 +65,8 @@ class CostMeter(ExitStack):
 
 
 def add_costs(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
-    return {
-        SECONDS: first.get(SECONDS, 0) + second.get(SECONDS, 0),
-        MEMORY: max(first.get(MEMORY, 0), second.get(MEMORY, 0)),
-    }
+    seconds = first.get(SECONDS, 0) + second.get(SECONDS, 0)
+    return {SECONDS: seconds, MEMORY: max(first.get(MEMORY, 0), second.get(MEMORY, 0))}
 
 
 def free_memory(dataset: Dataset) -> None:

@@ -119,6 +119,6 @@ def test_agreement_intervals_allow_for_pairs_that_share_a_photo(items, each):
     for seed in range(150):
         rating, noise = np.random.default_rng(seed).normal(size=(2, len(photo)))
         pairs = agreement.pairs_of_marks(photo, photo % items, rating)
-        found = agreement.agreement(agreement.score_pairs(pairs, {"": rating + 3**0.5 * noise})[""])
+        found = agreement.interval(agreement.score_pairs(pairs, {"": rating + 3**0.5 * noise})[""])
         held.append(found.low <= truth <= found.high)
     assert 0.9 <= np.mean(held) < 1

@@ -253,7 +253,7 @@ def test_the_servers_log_is_learnt_from_and_its_requests_are_replayed(folder):
         for n, (pair, pick) in enumerate(zip(pairs, picks, strict=True))
     ]
     log.served(shown, "g", options)
-    log.clicked([each.id for each in shown if rng.random() < rate[each.photo]])
+    log.clicked([each.impression for each in shown if rng.random() < rate[each.photo]])
     log.flush()
     seconds = [a.picks[0].photo for a in explainer.answer(pairs[:60], 1, exclude=excluded)]
     found = judged(folder, "log").policies["model"]

@@ -18,7 +18,6 @@ from puelvis.core.errors import InputError
 from puelvis.site.feedback import log as logs
 from puelvis.site.feedback.log import (
     COLUMNS,
-    MORE_COLUMNS,
     Impression,
     Log,
     expire_log,
@@ -28,7 +27,7 @@ from puelvis.site.feedback.log import (
 )
 
 FOLDER = Path("log")
-EVERYTHING = COLUMNS + MORE_COLUMNS
+EVERYTHING = (*COLUMNS, "impression", "request", "options", "uploads")
 PACKINGS = [".gz", ".bz2", ".xz", ".zst"]
 
 

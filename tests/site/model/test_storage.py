@@ -215,7 +215,7 @@ def test_topics_stay_out_of_the_manifest_and_are_not_written_again(model):
     pin(model, "p00000")
     saved = storage.load(model)
     assert written.exists() and list(saved.topics) == ["b", "a c"]
-    assert tuple(saved.topics["b"][0]) == saved.record.topics["b"].direction
+    assert tuple(saved.topics["b"][0][0]) == saved.record.topics["b"].direction
 
 
 EDITS = """

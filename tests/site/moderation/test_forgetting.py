@@ -96,7 +96,7 @@ def test_the_fingerprints_of_their_earlier_takedowns_go(model):
 
 def test_choices_that_name_their_photos_go(model):
     tables = Choices(model / "choices.parquet"), Choices(Path("own.parquet"))
-    forgetting.note_choices(model, Path("own.parquet"))
+    forgetting.note(model, "choices", Path("own.parquet"))
     for choices in tables:
         for n, pair in enumerate([(THEIRS[0], OTHERS[0]), (OTHERS[0], THEIRS[1]), OTHERS[:2]]):
             choices.add(str(n), *pair, agreed=True)
@@ -106,7 +106,7 @@ def test_choices_that_name_their_photos_go(model):
 
 
 def test_a_visitor_is_erased_from_the_noted_logs_and_the_given_one(cli, model, logs):
-    forgetting.note_log(model, Path("clicks"))
+    forgetting.note(model, "logs", Path("clicks"))
     train(model, model)
     assert cli("forget-user", model, "visitor", "--log", "typo").refused("no folder")
     ran = cli("forget-user", model, "visitor", "--log", "elsewhere", "--json")
@@ -121,11 +121,11 @@ def test_the_log_of_a_read_only_model_is_found(model, logs, monkeypatch):
         write(path, value)
 
     monkeypatch.setattr(forgetting, "write_json", write_json)
-    forgetting.note_log(model, Path("clicks"))
+    forgetting.note(model, "logs", Path("clicks"))
     assert forget_user(model, "visitor")["impressions"] == 1
 
 
 def test_a_log_that_fails_is_named_and_spares_no_other(cli, model, logs):
-    forgetting.note_log(model, Path("locked"))
+    forgetting.note(model, "logs", Path("locked"))
     assert cli("forget-user", model, "visitor", "--log", "clicks").refused("locked/file")
     assert logs == ["locked", "clicks"]

@@ -170,7 +170,7 @@ def test_a_rule_from_files_covers_later_photos_a_retraining_and_a_rollback(monke
     table, vectors = site(seed=1)
     Path("selfie.jpg").touch()
     outside = vectors[table["kind"] == "person"][:10]
-    monkeypatch.setattr(decisions, "_encode_files", lambda *_: outside)
+    monkeypatch.setattr("puelvis.encoders.encoder.encode_photos", lambda *_: outside)
     decisions.teach(model, "rule", "people", ["selfie.jpg"] * 10)
     update(model, Dataset.from_frame(TABLE, VECTORS))
     shares = [hidden_shares()]

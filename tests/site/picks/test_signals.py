@@ -12,7 +12,7 @@ from sites import DISHES, covers, menu, photos_of, plain_site, with_settings
 
 from puelvis import Explainer, InputError
 from puelvis.core.arrays import unit
-from puelvis.geometry.projection import learn
+from puelvis.geometry.projection import learn_line
 from puelvis.site.model.model import Policy
 from puelvis.site.picks import personal, query, typicality
 
@@ -23,7 +23,7 @@ DAY = 86_400
 def topic_of(dish):
     rows = MODEL.catalogue["row"][(DISH[MODEL.catalogue["photo"]] == dish).to_numpy()]
     examples = MODEL.embeddings[rows.to_numpy()[:12]]
-    return learn(MODEL.projection, examples, examples[:0], MODEL.embeddings)
+    return (learn_line(MODEL.projection, examples, examples[:0], MODEL.embeddings),)
 
 
 MENU = Explainer(replace(MODEL, topics={"Desserts": topic_of(2)}))

@@ -224,7 +224,7 @@ def test_one_more_takedown_and_a_poll_move_only_what_changed(monkeypatch):
     new = set(Path("mlruns").rglob("*")) - before
     assert max(path.stat().st_size for path in new) < 50_000
     assert len(large) == 4 and all(path.exists() for path in large)
-    monkeypatch.setattr(Record, "from_bytes", None)
+    monkeypatch.setattr(Record, "read", None)
     assert mirror.follow()
 
 
@@ -352,5 +352,5 @@ def test_a_forgotten_user_leaves_every_version_and_copy(monkeypatch, can_delete)
 
 
 def test_forgetting_names_the_versions_that_it_could_not_rewrite(cli, monkeypatch):
-    monkeypatch.setattr("puelvis.site.registry.versions.upload_code", lambda *_: Path("no").stat())
+    monkeypatch.setattr("puelvis.site.registry.versions.write_code", lambda *_: Path("no").stat())
     assert cli("forget-user", LIVE, "u3").refused("models:/site/1", "models:/site/2", "again")

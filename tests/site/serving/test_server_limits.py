@@ -261,7 +261,7 @@ def test_large_pictures_are_decoded_one_at_a_time(server, pair, city, monkeypatc
     def upload(image):
         return ask(f"{server.url}explain", pair | {"images": [base64_of(image)]}).status
 
-    monkeypatch.setattr("puelvis.encoders.encoder.encode_photos", encode)
+    monkeypatch.setattr("puelvis.site.serving.explain.encode_photos", encode)
     with ThreadPoolExecutor(3) as threads:
         statuses = threads.map(upload, [large] * 3)
         until(lambda: len(server.server_state.tasks) == 3 and decoding)

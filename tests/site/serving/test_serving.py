@@ -3,6 +3,7 @@ import shutil
 import sys
 import tarfile
 import time
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -234,9 +235,10 @@ def test_a_large_body_is_refused_with_or_without_its_length(saved_models, monkey
 
 
 def test_a_package_that_a_slim_install_lacks_is_named(client, pair, monkeypatch):
-    monkeypatch.setitem(sys.modules, "puelvis.encoders.encoder", None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setattr(explain, "encode_photos", lambda *_: import_module("onnxruntime"))
     response = client.post("/explain", json=pair | {"images": [base64_of(png())]})
-    assert (response.status_code, "encoder, which the server lacks" in response.text) == (422, True)
+    assert (response.status_code, "onnxruntime, which the" in response.text) == (422, True)
 
 
 def test_a_token_guards_answers_lists_and_photos(saved_models, pair):

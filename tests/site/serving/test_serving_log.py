@@ -14,7 +14,7 @@ import pytest
 from servers import ask, base64_of, client_of, encode_by_colour, png, sample, started, until
 
 from puelvis.api.edit import forget_user
-from puelvis.site.feedback.log import COLUMNS, MORE_COLUMNS, read_log
+from puelvis.site.feedback.log import COLUMNS, read_log
 from puelvis.site.serving.options import ServerOptions
 from puelvis.site.serving.state import Impressions
 
@@ -37,7 +37,7 @@ def click(impression):
 
 
 def logged():
-    return read_log(LOG, COLUMNS + MORE_COLUMNS)
+    return read_log(LOG, (*COLUMNS, "impression", "request", "options", "uploads"))
 
 
 def text():
@@ -109,7 +109,7 @@ def test_without_a_token_no_id_can_be_made_up_and_a_click_outlives_a_restart(mod
 
 
 def test_any_number_of_replayed_clicks_is_logged_once():
-    impressions = Impressions(Mock(), Mock(), ServerOptions(token="sesame"))
+    impressions = Impressions(Mock(), Mock(), ServerOptions(model="model", token="sesame"))
     impressions.log, ids = Mock(), impressions.new_ids(120_000)
     for _ in range(2):
         impressions.clicked(ids)

@@ -136,7 +136,7 @@ def test_names_and_captions_are_served_and_found():
 
 def test_a_new_option_needs_no_edit_of_the_server():
     class Declared(Picking, Config):
-        moods: list[int] = Field([], json_schema_extra={"max_items": 2})
+        moods: list[int] = Field([], max_length=2)
 
     questions = request_schemas(Declared)
     assert questions.query.validate_python({"item": 1, "moods": ["3"]})["moods"] == [3]

@@ -9,15 +9,14 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import FloatArray, IntArray
+from puelvis.core.arrays import IntArray
 from puelvis.core.errors import InputError, UnknownError, log, some
-from puelvis.data.dataset import Dataset
 from puelvis.io.files import as_path
 from puelvis.io.ids import column_as_text, match_id, photo_ids
 from puelvis.site.edits.sources import Model, is_registered, local_model, name_of, with_version
 from puelvis.site.model import storage
 from puelvis.site.model.folder import locked, read_manifest, sweep
-from puelvis.site.model.model import SavedModel, check_encoder
+from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Kind, Record, Rule, Vectors, keys_of
 from puelvis.site.moderation.apply import obey
 from puelvis.site.moderation.copies import originals_of, with_fingerprints
@@ -193,15 +192,13 @@ def _examples(
         raise UnknownError(
             f"The model has no photo {some(unknown)}, nor is that a file. Nothing was changed."
         )
-    vectors = _encode_files(model.encoder, weights, files).tolist() if files else []
+    vectors = []
+    if files:
+        from puelvis.encoders.encoder import encode_photos
+
+        vectors = encode_photos(model.encoder, weights, files).tolist()
     keys = model.catalogue["key"].to_numpy()[places[places >= 0]]
     return set(keys.tolist()), tuple(map(tuple, vectors))
-
-
-def _encode_files(encoder: str | None, weights: Path | None, files: list[Path]) -> FloatArray:
-    from puelvis.encoders.encoder import encode_photos
-
-    return encode_photos(encoder, weights, files)
 
 
 def find_photos(model: SavedModel, photos: Sequence[str]) -> tuple[pd.Series, IntArray]:
@@ -257,14 +254,3 @@ def _as_listed(asked: pd.Series, known: pd.Series) -> pd.Series:
 
 def _unknown(photos: pd.Series) -> UnknownError:
     return UnknownError(f"The model has no photo {some(photos)}. Nothing was changed.")
-
-
-def check_features(model: SavedModel, dataset: Dataset) -> None:
-    check_encoder(model.encoder, dataset.encoder)
-    if dataset.features.width != model.features:
-        raise InputError(
-            f"{dataset.name} has vectors of {dataset.features.width} numbers, but the model "
-            f"takes {model.features}, from the encoder {model.encoder or 'of its training'}."
-        )
-    if model.encoder and not dataset.encoder:
-        log.warning(f"{dataset.name} does not name its encoder. It must be {model.encoder}.")

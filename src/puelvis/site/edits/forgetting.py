@@ -69,13 +69,15 @@ def choices_path(model: str) -> Path:
     return home(create=False) / "choices" / f"{as_file_name(name_of(model))}.parquet"
 
 
-def note_log(folder: Path, path: Path) -> None:
-    """Note where a served model's clicks are logged, so that `forget-user` finds them."""
-    _note(folder, "logs", path)
-
-
-def note_choices(folder: Path, path: Path) -> None:
-    _note(folder, "choices", path)
+def note(folder: Path, kind: str, path: Path) -> None:
+    """Note where a served model has its "logs" or "choices", so that `forget-user` finds them."""
+    for file in _note_files(folder):
+        with suppress(OSError):
+            notes = _read_notes(file)
+            paths = sorted({*notes.get(kind, []), str(path.resolve())})
+            write_json(file, notes | {"format": _FORMAT, kind: paths})
+            return
+    log.warning(f"Cannot note {path} beside the model, so `forget-user` will not find it itself.")
 
 
 def noted(model: Model, kind: str) -> list[Path]:
@@ -98,15 +100,3 @@ def _note_files(folder: Path) -> tuple[Path, Path]:
 def _read_notes(file: Path) -> dict[str, list[str]]:
     check_format(notes := read_json(file) if file.exists() else {}, _FORMAT, file)
     return notes
-
-
-def _note(folder: Path, kind: str, path: Path) -> None:
-    for file in _note_files(folder):
-        with suppress(OSError):
-            notes = _read_notes(file)
-            paths = sorted({*notes.get(kind, []), str(path.resolve())})
-            write_json(file, notes | {"format": _FORMAT, kind: paths})
-            return
-    log.warning(
-        f"Cannot note {path} beside the model, so `forget-user` will not find it by itself."
-    )

@@ -113,17 +113,13 @@ class Moderation:
         known = older.about.get(_TRAINED_WITHOUT)
         if len(self._found.forgotten) and known != digest(self._found.forgotten):
             self.starts_afresh = True
-            log.info(
-                "A user was forgotten since the older model's training, so this starts afresh."
-            )
+            log.info("A user was forgotten since the last training, so this starts afresh.")
         elif (older.encoder, older.features) == (dataset.encoder, dataset.features.width):
             has_grown = len(dataset) > _REFIT_AFTER_GROWTH * older.projection.photos
             self.projection = None if has_grown else older.projection
 
     def _announce(self, record: Record) -> None:
-        kept = [
-            f"{words} {name!r}" for kind, words in _NAMED.items() for name in record.names(kind)
-        ]
+        kept = [f"{_NAMED[kind]} {name!r}" for kind in _NAMED for name in record.names(kind)]
         counts = {words: len(record.held(kind)) for kind, words in _COUNTED.items()}
         counts["takedowns"] += len(record.held("mark"))
         kept += [f"{words} ({count:,})" for words, count in counts.items() if count]

@@ -18,11 +18,18 @@ from puelvis.data.quality import GONE
 from puelvis.encoders.attributes import photo_attributes
 from puelvis.io.images import is_url, photo_file
 from puelvis.models.batch_scorer import encode_all
-from puelvis.site.edits.decisions import check_features, counts, edit
+from puelvis.site.edits.decisions import counts, edit
 from puelvis.site.edits.sources import Model, is_registered, with_version
-from puelvis.site.model.catalogue import BLANK, by_item, differs, embeddings_of, listing_of
+from puelvis.site.model.catalogue import (
+    BLANK,
+    addresses_of,
+    by_item,
+    differs,
+    embeddings_of,
+    listing_of,
+)
 from puelvis.site.model.folder import as_rows
-from puelvis.site.model.model import Policy, SavedModel
+from puelvis.site.model.model import Policy, SavedModel, check_encoder
 from puelvis.site.model.record import Record, keys_of
 from puelvis.site.moderation.apply import hidden_by, obey
 from puelvis.site.moderation.policy import apply_conditions, with_preferences
@@ -70,11 +77,20 @@ def update(
         before, after = edit(model, change)
     catalogue = after.catalogue
     new = catalogue[~catalogue["key"].isin(before.catalogue["key"])]
-    report |= {
-        "hidden": int((~shown_mask(catalogue)).sum()),
-        "new_hidden_by": hidden_by(after, new),
-    }
+    report["hidden"] = int((~shown_mask(catalogue)).sum())
+    report["new_hidden_by"] = hidden_by(after, new)
     return counts(before, after, len(new)) | report
+
+
+def check_features(model: SavedModel, dataset: Dataset) -> None:
+    check_encoder(model.encoder, dataset.encoder)
+    if dataset.features.width != model.features:
+        raise InputError(
+            f"{dataset.name} has vectors of {dataset.features.width} numbers, but the model "
+            f"takes {model.features}, from the encoder {model.encoder or 'of its training'}."
+        )
+    if model.encoder and not dataset.encoder:
+        log.warning(f"{dataset.name} does not name its encoder. It must be {model.encoder}.")
 
 
 def _check_loss(held: pd.DataFrame, dataset: Dataset, max_removed: float) -> None:
@@ -162,16 +178,12 @@ def _flaws_of_unlisted(unlisted: pd.DataFrame, held: pd.DataFrame) -> pd.Series:
     """
     flaws, had_file = unlisted["flaw"].copy(), held[held["checksum"] != 0]
     for folder in unlisted["folder"].unique():
-        paths = _paths(had_file[had_file["folder"] == folder])
+        paths = addresses_of(had_file[had_file["folder"] == folder])
         paths = paths[~paths.map(is_url).astype(bool)]
         if (is_there := pd.Series(_may_lie_in(folder, paths), paths.index)).any():
             is_there = is_there[is_there.index.isin(unlisted.index)]
             flaws[is_there.index] = flaws[is_there.index].replace(GONE, "").where(is_there, GONE)
     return flaws
-
-
-def _paths(photos: pd.DataFrame) -> pd.Series:
-    return photos["address"].where(photos["address"] != "", photos["photo"])
 
 
 def _blank(column: pd.Series) -> object:
@@ -218,7 +230,7 @@ def _has_new_vector(
 def _folders(offered: pd.DataFrame, earlier: pd.Series) -> pd.Series:
     """Follow a folder that has moved, but not a new table whose pictures lie in the old one."""
     folders, now = offered["folder"].copy(), Path(offered["folder"].iloc[0])
-    for then, moved in _paths(offered)[folders != earlier].groupby(earlier):
+    for then, moved in addresses_of(offered)[folders != earlier].groupby(earlier):
         stays = [
             n
             for n, path in moved[_may_lie_in(str(then), moved)].items()

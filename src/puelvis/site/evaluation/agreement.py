@@ -23,8 +23,8 @@ class Preferences(NamedTuple):
 
 def compare_orders(hits: pd.DataFrame) -> Assessment:
     """`hits` comes from `score_pairs`. Its first policy is "model", and the second its rival."""
-    policies = {name: agreement(hits[name]) for name in hits.columns}
-    gaps = {name: agreement_gain(hits["model"] - hits[name]) for name in hits.columns[1:]}
+    policies = {name: interval(hits[name]) for name in hits.columns}
+    gaps = {name: gain_interval(hits["model"] - hits[name]) for name in hits.columns[1:]}
     gap, more = gaps[hits.columns[1]], None
     margin = (gap.high - gap.low) / 2
     if gap.low < 0 < gap.high and margin > _WORTH_KNOWING:
@@ -73,15 +73,12 @@ def _orient(first: IntArray, second: IntArray, lead: FloatArray) -> Preferences:
 
 def score_pairs(pairs: Preferences, scores: Mapping[str, FloatArray]) -> pd.DataFrame:
     """Return, by pair and policy, 1 where the better photo scores higher and a half for a tie."""
-    hits = {
-        name: (each[pairs.better] > each[pairs.worse])
-        + (each[pairs.better] == each[pairs.worse]) / 2
-        for name, each in scores.items()
-    }
+    better, worse = pairs
+    hits = {n: (s[better] > s[worse]) + (s[better] == s[worse]) / 2 for n, s in scores.items()}
     return pd.DataFrame(hits, pd.MultiIndex.from_arrays(pairs))
 
 
-def agreement(hits: pd.Series) -> Interval:
+def interval(hits: pd.Series) -> Interval:
     share = float(hits.mean())
     if (hits == 0.5).all():
         return Interval(0.5, 0.5, 0.5)
@@ -92,7 +89,7 @@ def agreement(hits: pd.Series) -> Interval:
     return Interval.of_share(share, count)
 
 
-def agreement_gain(gaps: pd.Series) -> Interval:
+def gain_interval(gaps: pd.Series) -> Interval:
     # One pair more each way, or three pairs out of three would be a certainty.
     margin = Z * np.sqrt(_variance(gaps) + 2 * gaps.any() / len(gaps) ** 2)
     return Interval.of_difference(float(gaps.mean()), margin)

@@ -85,9 +85,8 @@ class Assessment:
 
     def is_not_worse(self, max_loss: float = 0.05) -> bool:
         """Whether the interval rules out that the model loses more than this share to its rival."""
-        return (
-            self.differences[self.rival].low >= -max_loss * self.policies[self.rival].value - 1e-9
-        )
+        allowed = max_loss * self.policies[self.rival].value
+        return self.differences[self.rival].low >= -allowed - 1e-9
 
     @property
     def answer(self) -> str:
@@ -159,9 +158,8 @@ class Assessment:
         for name, estimate in self.policies.items():
             lead = self.format(self.differences[name], "+") if name != "model" else ""
             table.append(f"{name:{width}}{self.format(estimate):30}{lead}".rstrip())
-        return "\n".join(
-            [self.answer, "", *table, "", *self.remarks, self.basis, f"Method: {self.method}."]
-        )
+        details = [*self.remarks, self.basis, f"Method: {self.method}."]
+        return "\n".join([self.answer, "", *table, "", *details])
 
     @property
     def remarks(self) -> list[str]:

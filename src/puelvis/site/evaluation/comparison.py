@@ -11,13 +11,7 @@ import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError
-from puelvis.site.evaluation.agreement import (
-    agreement,
-    agreement_gain,
-    compare_orders,
-    pairs_of,
-    score_pairs,
-)
+from puelvis.site.evaluation import agreement
 from puelvis.site.evaluation.assessment import Assessment, label, list_counts
 from puelvis.site.evaluation.clicks import Covers, best_of_item, compare_clicks
 from puelvis.site.feedback.learner import refit
@@ -38,22 +32,17 @@ _PERSONAL_WORK = 3e8
 
 Folds = Iterator[tuple[BoolArray, dict[str, "Replay"]]]
 """Some rows of the feedback, and the models that may be judged on them."""
+Columns = Mapping[str, FloatArray]
+"""Each has a number for each photo of the model, and puts the largest first."""
 
 
-def compare(
-    models: Mapping[str, SavedModel], feedback: Feedback, columns: Mapping[str, FloatArray]
-) -> Assessment:
-    """Compare "model", and perhaps a "baseline", with a random choice and with some `columns`.
-
-    A column has a number for each photo of the model, and puts the largest first.
-    """
+def compare(models: Mapping[str, SavedModel], feedback: Feedback, columns: Columns) -> Assessment:
+    """Compare "model", and perhaps a "baseline", with a random choice and with some `columns`."""
     model = models["model"]
     feedback = feedback.for_model(model)
     tables = {name: each.record.feedback for name, each in models.items()}
-    is_learnt, overlapping = (
-        np.zeros(len(feedback.photo), bool),
-        {name: list[str]() for name in models},
-    )
+    is_learnt = np.zeros(len(feedback.photo), bool)
+    overlapping = {name: list[str]() for name in models}
     for name in models:
         for table, summary in tables[name].items():
             if (is_in := was_learnt(feedback, summary)).any():
@@ -173,11 +162,7 @@ class Replay:
 
 
 def _compare_covers(
-    model: SavedModel,
-    feedback: Feedback,
-    folds: Folds,
-    columns: Mapping[str, FloatArray],
-    lacking: float,
+    model: SavedModel, feedback: Feedback, folds: Folds, columns: Columns, lacking: float
 ) -> Assessment:
     photo = feedback.photo
     firsts: dict[str, IntArray] = {}
@@ -207,7 +192,7 @@ def _compare_covers(
 
 
 def _compare_lists(
-    model: SavedModel, feedback: Feedback, folds: Folds, columns: Mapping[str, FloatArray]
+    model: SavedModel, feedback: Feedback, folds: Folds, columns: Columns
 ) -> Assessment:
     """Hold a visitor's order against everybody's feedback, and each user's against their own."""
     sizes = np.bincount(pd.factorize(model.catalogue["item"])[0])
@@ -216,9 +201,8 @@ def _compare_lists(
     shared, personal = pd.DataFrame(), pd.DataFrame()
     for is_held, served in folds:
         part = feedback.where(is_held)
-        pooled = replace(
-            part, rows=part.rows.assign(user=pd.Series("", part.rows.index, "category"))
-        )
+        nobody = pd.Series("", part.rows.index, "category")
+        pooled = replace(part, rows=part.rows.assign(user=nobody))
         shared = pd.concat([shared, _score_lists(pooled, served, fixed)])
         if (is_chosen := _choose_users(part, served["model"], sizes)).any():
             personal = pd.concat([personal, _score_lists(part.where(is_chosen), served, fixed)])
@@ -230,44 +214,37 @@ def _compare_lists(
             f"{feedback.source} has no two photos of one item of which people preferred "
             "one. Give feedback on several photos of the same items."
         )
-    found = compare_orders(hits.drop(columns=""))
+    found = agreement.compare_orders(hits.drop(columns=""))
     if not len(personal):
         return found
     own, visitor = personal["model"], personal[""]
-    gain = agreement_gain(own - visitor)
-    return replace(
-        found, personal={"own": agreement(own), "shared": agreement(visitor), "gain": gain}
-    )
+    intervals = {"own": agreement.interval(own), "shared": agreement.interval(visitor)}
+    return replace(found, personal=intervals | {"gain": agreement.gain_interval(own - visitor)})
 
 
 def _choose_users(feedback: Feedback, model: Replay, sizes: IntArray) -> BoolArray:
     """Mark the rows of the users whom the model knows, as far as `_PERSONAL_WORK` reaches."""
     users = feedback.rows["user"].cat
     user, item = np.unique([users.codes, feedback.item], axis=1)
-    work = np.bincount(user, sizes[item] ** 2, len(users.categories)) * model.knows(
-        users.categories
-    )
+    work = np.bincount(user, sizes[item] ** 2, len(users.categories))
+    work *= model.knows(users.categories)
     return ((work > 0) & (work.cumsum() - work < _PERSONAL_WORK))[users.codes]
 
 
-def _score_lists(
-    feedback: Feedback, served: Mapping[str, Replay], fixed: Mapping[str, FloatArray]
-) -> pd.DataFrame:
+def _score_lists(feedback: Feedback, served: Mapping[str, Replay], fixed: Columns) -> pd.DataFrame:
     """Score each policy on each user's pairs. The model's order for a visitor has the name ""."""
     users, count = feedback.rows["user"].cat, len(fixed["random"])
     start = users.codes.to_numpy(int) * count
     sides = [feedback.photo] if feedback.loser is None else [feedback.photo, feedback.loser]
     cells, cell = np.unique(start + np.array(sides), return_inverse=True)  # Of user and photo.
     loser = None if feedback.loser is None else cell[1]
-    pairs = pairs_of(feedback.rows, start + feedback.item, cell[0], loser)
+    pairs = agreement.pairs_of(feedback.rows, start + feedback.item, cell[0], loser)
 
-    who, photo = (
-        pd.Series(pd.Categorical.from_codes(cells // count, users.categories)),
-        cells % count,
-    )
+    user, photo = np.divmod(cells, count)
+    who = pd.Series(pd.Categorical.from_codes(user, users.categories))
     scores = {name: each.scores(who, photo) for name, each in served.items()}
     scores |= {name: values[photo] for name, values in fixed.items()}
     is_pooled = (who == "").all()
     visitors = pd.Series("", who.index, "category")
     scores[""] = scores["model"] if is_pooled else served["model"].scores(visitors, photo)
-    return score_pairs(pairs, scores).set_index([photo[pairs.better], photo[pairs.worse]])
+    return agreement.score_pairs(pairs, scores).set_index([photo[pairs.better], photo[pairs.worse]])

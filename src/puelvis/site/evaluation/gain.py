@@ -1,6 +1,6 @@
 """What a table of feedback gains, measured on parts of it that the fit has not seen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import isnan
 from typing import Any, Self
 
@@ -22,6 +22,8 @@ from puelvis.site.picks.stages import prior_parts
 _LARGE = 500_000
 """From so many rows, or a tenth as many photos, one fold says enough."""
 _ENOUGH_PAIRS = 50
+_Parts = list[tuple[BoolArray, FloatArray]]
+"""The rows of each fold, and the scores that were learnt without them."""
 
 
 @dataclass(frozen=True)
@@ -29,32 +31,25 @@ class Learnt:
     """What `learn` did."""
 
     name: str
-    counted: dict[str, int]
-    """How many marks, choices or impressions it learnt from. Empty after an undo."""
-    gain: Assessment | None
-    """On held-out feedback, "model" is after and "baseline" before. None if it is too small."""
     covers_changed: float
     """The share of items whose best photo for a visitor is another one."""
     users: int
     """How many have a taste of their own."""
     names: list[str]
     """Of all the feedback that the model holds."""
+    counted: dict[str, int] = field(default_factory=dict)
+    """How many marks, choices or impressions it learnt from. Empty after an undo."""
+    gain: Assessment | None = None
+    """On held-out feedback, "model" is after and "baseline" before. None if it is too small."""
     failure: Failure | None = None
     """Why nothing was learnt, where the feedback did not pass `max_loss`."""
 
     @classmethod
-    def of(
-        cls,
-        name: str,
-        before: SavedModel,
-        after: SavedModel,
-        counted: dict[str, int] | None = None,
-        gain: Assessment | None = None,
-    ) -> Self:
+    def of(cls, name: str, before: SavedModel, after: SavedModel, **more: Any) -> Self:
         old, new = _best_photos(before), _best_photos(after)
         changed = float((~new.isin(old)).sum() / max(len(new), 1))
         users, names = len(users_with_taste(after)), after.record.names("feedback")
-        return cls(name, counted or {}, gain, changed, users, names)
+        return cls(name, changed, users, names, **more)
 
     def as_dict(self) -> dict[str, Any]:
         held_out = self.gain and {
@@ -121,7 +116,7 @@ def held_out_gain(
     feedback, fold = feedback.where(feedback.is_known).split()
     is_new = ~feedback.rows["is_old"].to_numpy()
     is_large = is_new.sum() > _LARGE or len(np.unique(feedback.photo)) > _LARGE / 10
-    parts: list[tuple[BoolArray, FloatArray]] = []
+    parts: _Parts = []
     for number in np.unique(fold[is_new])[: 1 if is_large and not all_folds else None]:
         if not (is_held := is_new & (fold == number)).all():
             after = learner.update(start, summarise(feedback.where(~is_held)), personal=False)
@@ -134,11 +129,7 @@ def held_out_gain(
 
 
 def _in_clicks(
-    feedback: Feedback,
-    parts: list[tuple[BoolArray, FloatArray]],
-    before: FloatArray,
-    item: IntArray,
-    lacking: float,
+    feedback: Feedback, parts: _Parts, before: FloatArray, item: IntArray, lacking: float
 ) -> Assessment | None:
     """A score's cover is the best of the photos that the rows outside the fold have."""
     covers = {name: np.full(len(feedback.photo), -1) for name in ("model", "baseline")}
@@ -159,13 +150,10 @@ def _in_clicks(
 def _in_pairs(parts: list[tuple[Feedback, FloatArray]], before: FloatArray) -> Assessment | None:
     """Marks that are spread thinly over items are paired across them."""
     for within in (1, 0):
-        hits = pd.concat(
-            score_pairs(
-                pairs_of(part.rows, part.item * within, part.photo, part.loser),
-                {"model": after, "baseline": before},
-            )
-            for part, after in parts
-        )
-        if len(hits) >= _ENOUGH_PAIRS:
+        scored = []
+        for part, after in parts:
+            pairs = pairs_of(part.rows, part.item * within, part.photo, part.loser)
+            scored.append(score_pairs(pairs, {"model": after, "baseline": before}))
+        if len(hits := pd.concat(scored)) >= _ENOUGH_PAIRS:
             break
     return compare_orders(hits) if len(hits) else None

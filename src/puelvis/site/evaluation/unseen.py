@@ -15,7 +15,7 @@ from puelvis.data.split import Fold, Train
 from puelvis.evaluation import paired
 from puelvis.evaluation.cases import Cases, rank_cases
 from puelvis.models.batch_scorer import BatchScorer, choose_crowd, encode_all
-from puelvis.site.edits.decisions import check_features
+from puelvis.site.edits.update import check_features
 from puelvis.site.evaluation.assessment import list_counts
 from puelvis.site.model.model import SavedModel
 
@@ -31,10 +31,8 @@ class Evaluation:
     """How many of the dataset's photos are no case, by reason."""
 
     def estimates(self) -> dict[str, paired.Estimate]:
-        true = paired.Side([self.cases])
-        wrong = paired.Side(
-            [self.cases.assign(above=self.cases["wrong_above"], tied=self.cases["wrong_tied"])]
-        )
+        swapped = self.cases.assign(above=self.cases["wrong_above"], tied=self.cases["wrong_tied"])
+        true, wrong = paired.Side([self.cases]), paired.Side([swapped])
         return {name: paired.interval(true, name) for name in paired.MEASURES} | {
             "wrong_user_auc": paired.interval(wrong, "auc"),
             "personal_auc_gain": paired.interval(true, paired.PERSONAL),
@@ -62,7 +60,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: SavedModel, dataset: Dataset, *, min_user_photos: int = 1, min_candidates: int = 2
+    model: SavedModel, dataset: Dataset, min_user_photos: int = 1, min_candidates: int = 2
 ) -> Evaluation:
     """Make each unseen photo a case, to be found among the model's photos of its item."""
     check_features(model, dataset)
@@ -99,9 +97,8 @@ def evaluate(
     is_stranger = cases.user_photos < min_user_photos
     chosen = without(np.arange(len(cases)), is_stranger, "by a user with too few photos")
     chosen = without(chosen, cases.sizes[chosen] < min_candidates, "with too few candidates")
-    return Evaluation(
-        dataset.label, rank_cases(batch_scorer, cases.subset(chosen), control=True), left_out
-    )
+    ranked = rank_cases(batch_scorer, cases.subset(chosen), control=True)
+    return Evaluation(dataset.label, ranked, left_out)
 
 
 def _copies(vectors: FloatArray, known: FloatArray) -> BoolArray:

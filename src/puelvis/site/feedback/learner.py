@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
-from puelvis.site.feedback.summary import kind_of, photo_numbers
+from puelvis.site.feedback.summary import kind_of
+from puelvis.site.model.catalogue import photo_numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import REWEIGHTED, reweighted_parts
 from puelvis.site.picks.index import shown_mask
@@ -85,9 +86,8 @@ class Learner:
         weights, zeros = np.append(np.ones(len(REWEIGHTED)), 0), np.zeros(len(self._axes))
         effects, variances = np.zeros(len(photos)), np.ones(len(photos) + 1)
         tastes = pd.DataFrame(np.zeros((0, len(zeros))))
-        self.built_in = Fit(
-            self.signals @ weights, weights, zeros, zeros, effects, variances, tastes
-        )
+        score = self.signals @ weights
+        self.built_in = Fit(score, weights, zeros, zeros, effects, variances, tastes)
 
     def embeddings(self, photos: IntArray) -> FloatArray:
         return self._model.embeddings[self._rows[photos]] * self._axes
@@ -108,7 +108,9 @@ class Learner:
         from puelvis.site.feedback import tastes  # It imports SciPy, which no other edit needs.
 
         names = summary.columns.intersection(["photo", "loser"])
-        numbers = {name: photo_numbers(self._model, summary[name].to_numpy()) for name in names}
+        numbers = {
+            name: photo_numbers(self._model.catalogue, summary[name].to_numpy()) for name in names
+        }
         if not (is_known := np.min([*numbers.values()], 0) >= 0).any():
             return old
         summary, kind = summary.assign(**numbers)[is_known], kind_of(summary)

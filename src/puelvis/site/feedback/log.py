@@ -33,12 +33,11 @@ from filelock import FileLock
 from pydantic_core import to_json
 
 from puelvis.core.arrays import BoolArray
-from puelvis.core.errors import InputError, brief, log, some
+from puelvis.core.errors import InputError, as_input_error, brief, log, some
 from puelvis.io.files import atomic, check_format, sweep
 
 FORMAT = 1
 COLUMNS = ("time", "user", "item", "photo", "generation", "position", "propensity", "clicked")
-MORE_COLUMNS = ("impression", "request", "options", "uploads")
 MAX_WAITING_BYTES = 64 * 2**20
 """Rows wait in memory while the disk refuses them. Beyond this, new ones are dropped."""
 
@@ -54,19 +53,21 @@ _TYPES = {
 _BLOCK_BYTES = 32 * 2**20
 _ENDINGS = (".jsonl", ".jsonl.gz", ".jsonl.bz2", ".jsonl.xz", ".jsonl.zst")
 _ARCHIVES = (".jsonl", ".tar", ".tgz", ".zip", ".7z", ".gz", ".bz2", ".xz", ".zst")
+_UNREADABLE = OSError, EOFError, lzma.LZMAError
 _HOUR = "%Y-%m-%dT%H"
 
 IsForgotten = Callable[[pd.Series], BoolArray]
+Options = Mapping[str, Any] | None
 
 
 class Impression(NamedTuple):
-    id: str
+    impression: str
     user: str
     item: str
     photo: str
     position: int | None
     propensity: float | None
-    options: Mapping[str, Any] | None = None
+    options: Options = None
     """Those that this pair had for itself."""
 
 
@@ -83,36 +84,18 @@ class Log:
 
     def served(
         self,
-        impressions: Sequence[Impression],
+        shown: Sequence[Impression],
         generation: str,
-        options: Mapping[str, Any] | None = None,
-        *,
+        options: Options = None,
         uploads: bool = False,
     ) -> None:
         """Note the first picks of one call, and the options that held for all of them."""
-        now, request = _now(), secrets.token_hex(8)
-        rows = [
-            {
-                "format": FORMAT,
-                "time": now,
-                "impression": impression,
-                "request": request,
-                "user": user,
-                "item": item,
-                "photo": photo,
-                "position": position,
-                "propensity": propensity,
-                "generation": generation,
-                "uploads": uploads,
-                # As text, since a column whose values change their shape trips readers up.
-                "options": to_json(own).decode() if own else "{}",
-            }
-            for impression, user, item, photo, position, propensity, own in impressions
-        ]
+        call = {"format": FORMAT, "time": _now(), "request": secrets.token_hex(8)}
+        about = call | {"generation": generation, "uploads": uploads}
+        rows = [about | each._asdict() | {"options": _as_text(each.options)} for each in shown]
         if self._has_room(rows):
             if options:
-                call = {"format": FORMAT, "time": now, "request": request}
-                self._take("requests", [call | {"options": to_json(options).decode()}])
+                self._take("requests", [call | {"options": _as_text(options)}])
             self._take("impressions", rows)
 
     def clicked(self, impressions: Iterable[str]) -> None:
@@ -147,6 +130,11 @@ class Log:
                     waiting.extendleft(reversed(taken))
                     raise
                 self._written_bytes += sum(map(len, taken))
+
+
+def _as_text(options: Options) -> str:
+    """A column whose values change their shape trips readers up."""
+    return to_json(options).decode() if options else "{}"
 
 
 def _now() -> str:
@@ -266,12 +254,10 @@ def _foreign_files(folder: Path) -> list[Path]:
     found = []
     for parent, _, names in os.walk(folder):
         is_table = Path(parent).relative_to(folder).parts[:1] in [(table,) for table in _TABLES]
-        found += [
-            Path(parent, name)
-            for name in names
-            if not name.startswith(".")
-            and (not name.endswith(_ENDINGS) if is_table else name.endswith(_ARCHIVES))
-        ]
+        for name in names:
+            is_foreign = not name.endswith(_ENDINGS) if is_table else name.endswith(_ARCHIVES)
+            if is_foreign and not name.startswith("."):
+                found.append(Path(parent, name))
     return found
 
 
@@ -298,8 +284,8 @@ def _remove_rows(folder: Path, column: str, values: pa.Array, path: Path) -> Non
 def read_log(folder: Path, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
     """Return one row for each impression's id, with `clicked`. A call's rows keep their order.
 
-    Text comes as categories. Of `MORE_COLUMNS`, `options` is the JSON of all the keywords that
-    held for the pair, and `uploads` says that the request brought photos, which are not logged.
+    Text comes as categories. There are also the columns `impression` and `request`; `options`, the
+    JSON of all keywords that held for the pair; and `uploads`, whether the request brought photos.
     """
     if foreign := _foreign_files(folder):
         log.warning(f"Passed over {some(map(str, foreign))}: only {', '.join(_ENDINGS)} are read.")
@@ -378,14 +364,12 @@ def _open(path: Path, mode: str) -> Any:
 def _read_blocks(path: Path) -> Iterator[bytes]:
     """Yield blocks of whole lines. A last line that is cut off comes alone, with no newline."""
     rest = b""
-    try:
-        with suppress(FileNotFoundError), _open(path, "rb") as file:  # It may expire meanwhile.
-            while more := file.read(_BLOCK_BYTES):
-                lines, end, rest = (rest + more).rpartition(b"\n")
-                if end:
-                    yield lines + end
-    except (OSError, EOFError, lzma.LZMAError) as error:
-        raise InputError(f"Cannot read {path}: {brief(error)} Mend or remove it.") from error
+    damage = as_input_error(_UNREADABLE, f"Cannot read {path}", "Mend or remove it.")
+    with damage, suppress(FileNotFoundError), _open(path, "rb") as file:  # It may expire meanwhile.
+        while more := file.read(_BLOCK_BYTES):
+            lines, end, rest = (rest + more).rpartition(b"\n")
+            if end:
+                yield lines + end
     if rest:
         yield rest + b"\n" * _is_row(rest)
 

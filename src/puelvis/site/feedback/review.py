@@ -14,13 +14,14 @@ import pyarrow.parquet
 from filelock import FileLock
 
 from puelvis.core.arrays import FloatArray, IntArray
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, as_input_error
 from puelvis.io.files import atomic, check_format
 from puelvis.site.feedback.learner import axis_weights, is_showable
-from puelvis.site.feedback.summary import photo_numbers
+from puelvis.site.model.catalogue import photo_numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Record, keys_of
 
+PhotoPairs = Sequence[tuple[str, str]]
 _DRAWN, _COMPARED = 4096, 256
 _REMEMBERED = 512
 """So many of the latest choices shape the next pair, which bounds its cost."""
@@ -34,23 +35,15 @@ class Question(NamedTuple):
     right: str
 
 
-def next_pair(
-    model: SavedModel,
-    choices: Sequence[tuple[str, str]],
-    skipped: Sequence[tuple[str, str]] = (),
-) -> Question | None:
+def next_pair(model: SavedModel, choices: PhotoPairs, skipped: PhotoPairs = ()) -> Question | None:
     """Return two showable photos of one item, or None where no new pair is left.
 
     Of some hundred random pairs, it is the one whose answer would most reduce the variance that
-    the choices so far leave. The same arguments give the same pair.
-
-    Args:
-        choices: The (winner, loser) of each choice so far. Unknown photos are ignored.
-        skipped: Pairs not to offer.
+    the `choices` so far leave, each a winner and a loser. The same arguments give the same pair.
     """
     catalogue = model.catalogue
     rng = np.random.default_rng([len(choices), len(skipped)])
-    asked = photo_numbers(model, keys_of([*chain(*choices, *skipped)])).reshape(-1, 2)
+    asked = photo_numbers(model.catalogue, keys_of([*chain(*choices, *skipped)])).reshape(-1, 2)
     pairs = _draw_pairs(model, asked, rng)
     if not len(pairs):
         return None
@@ -60,9 +53,8 @@ def next_pair(
     embeddings = axis_weights(model) * model.embeddings[rows]
     gaps = _TASTE_SCALE * (embeddings[:, 0] - embeddings[:, 1])
     best = pairs[_information(gaps[: len(pairs)], gaps[len(pairs) :]).argmax()]
-    return Question(
-        catalogue["item"].iloc[best[0]], *catalogue["photo"].iloc[rng.permutation(best)]
-    )
+    left, right = catalogue["photo"].iloc[rng.permutation(best)]
+    return Question(catalogue["item"].iloc[best[0]], left, right)
 
 
 def _information(offered: FloatArray, made: FloatArray) -> FloatArray:
@@ -128,11 +120,9 @@ class Choices:
     def read(self) -> list[Row]:
         if not self.path.exists():
             return []
-        try:
+        with as_input_error((pyarrow.ArrowException, OSError), f"Cannot read {self.path}"):
             # From memory, since another worker may replace the file between two reads of it.
             table = pyarrow.parquet.read_table(pyarrow.BufferReader(self.path.read_bytes()))
-        except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"Cannot read the choices in {self.path}: {brief(error)}") from error
         version = (table.schema.metadata or {}).get(_KEY.encode())
         check_format({"format": (version or b"1").decode(errors="replace")}, FORMAT, self.path)
         if not version or table.column_names != _SCHEMA.names:
@@ -170,13 +160,9 @@ class Choices:
 
     @contextmanager
     def _edit(self, is_removed: Callable[[Row], bool]) -> Iterator[list[Row]]:
-        try:
+        with as_input_error(OSError, f"Cannot write {self.path}", "Name other --choices."):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self.path.with_name(f".{self.path.name}.lock")):
                 yield (rows := [row for row in self.read() if not is_removed(row)])
                 with atomic(self.path) as scratch:
                     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, _SCHEMA), scratch)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {self.path}: {brief(error)} Give the server other --choices."
-            ) from error

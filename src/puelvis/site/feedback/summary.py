@@ -6,19 +6,14 @@ photo and user, beside their `exposure`: the impressions, each weighed by how mu
 and user click anyway. `attrs` holds the format, the kind, and a fingerprint of the rows.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.io.files import check_format
-from puelvis.site.model.model import SavedModel
-
-if TYPE_CHECKING:
-    from puelvis.site.feedback.tables import Feedback
+from puelvis.site.feedback.tables import Feedback
 
 FORMAT = 1
 MAX_USER_ROWS = 1_000_000
@@ -53,15 +48,6 @@ def kind_of(summary: pd.DataFrame) -> str:
     """Return "marks", "choices" or "clicks"."""
     check_format(summary.attrs, FORMAT, "The model's feedback")
     return summary.attrs["kind"]
-
-
-def photo_numbers(model: SavedModel, keys: IntArray) -> IntArray:
-    """Return each photo's number in the catalogue, or -1. `keys` are hashes of their ids."""
-    wanted, distinct = pd.factorize(np.asarray(keys, np.uint64))
-    found = pd.Index(distinct).get_indexer(model.catalogue["key"].to_numpy())
-    numbers = np.full(len(distinct), -1)
-    numbers[found[found >= 0]] = np.flatnonzero(found >= 0)
-    return numbers[wanted]
 
 
 def number_days(rows: pd.DataFrame) -> IntArray:
@@ -113,10 +99,8 @@ def _totals(feedback: Feedback, exposure: FloatArray) -> pd.DataFrame:
     keys = np.zeros(len(cells), np.uint64)
     keys[cell] = feedback.keys()
     sums = {"count": rows["count"], "value": rows["value"], "exposure": exposure}
-    return pd.DataFrame(
-        {"photo": keys, "user": names[cells % len(names)]}
-        | {name: np.bincount(cell, values) for name, values in sums.items()}
-    )
+    totals = {name: np.bincount(cell, values) for name, values in sums.items()}
+    return pd.DataFrame({"photo": keys, "user": names[cells % len(names)], **totals})
 
 
 def was_learnt(feedback: Feedback, summary: pd.DataFrame) -> BoolArray:
@@ -132,9 +116,8 @@ def was_learnt(feedback: Feedback, summary: pd.DataFrame) -> BoolArray:
     if feedback.kind == "choices":  # A sum is the same for either winner.
         asked, known = asked + feedback.keys("loser"), known + summary["loser"].to_numpy()
     user = feedback.rows["user"].astype("str")
-    is_theirs = pd.MultiIndex.from_arrays([asked, user]).isin(
-        pd.MultiIndex.from_arrays([known, summary["user"]])
-    )
+    learnt = pd.MultiIndex.from_arrays([known, summary["user"]])
+    is_theirs = pd.MultiIndex.from_arrays([asked, user]).isin(learnt)
     is_anyones = np.isin(asked, known[(summary["user"] == "").to_numpy()])
     return is_theirs | is_anyones | ((user == "").to_numpy() & np.isin(asked, known))
 

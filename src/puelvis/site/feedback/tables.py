@@ -17,7 +17,7 @@ from puelvis.io.formats import is_frame
 from puelvis.io.ids import match_id
 from puelvis.io.tables import VISITOR, TableOptions, read_table
 from puelvis.site.feedback.log import read_log
-from puelvis.site.feedback.summary import photo_numbers
+from puelvis.site.model.catalogue import photo_numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import keys_of
 
@@ -81,15 +81,13 @@ class Feedback:
         catalogue, users = model.catalogue, self.rows["user"].cat
         rows = self.where(~model.record.forgets(users.categories)[users.codes]).rows.copy(False)
         for column in rows.columns.intersection(["photo", "loser"]):
-            ids, codes = (
-                rows[column].cat.categories.to_numpy(object, copy=True),
-                rows[column].cat.codes,
-            )
-            if (is_missing := photo_numbers(model, keys_of(ids)) < 0).any():
+            named = rows[column].cat
+            ids, codes = named.categories.to_numpy(object, copy=True), named.codes
+            if (is_missing := photo_numbers(catalogue, keys_of(ids)) < 0).any():
                 known = set(catalogue["photo"].tolist())
                 ids[is_missing] = [match_id(text, known) for text in ids[is_missing]]
                 rows[column] = pd.Categorical(ids).take(codes)
-            rows[f"{column}_number"] = photo_numbers(model, keys_of(ids)).astype(np.int32)[codes]
+            rows[f"{column}_number"] = photo_numbers(catalogue, keys_of(ids)).astype("i4")[codes]
         items = np.append(pd.factorize(catalogue["item"])[0], -1).astype(np.int32)
         numbered = replace(self, rows=rows.assign(item_number=items[rows["photo_number"]]))
         if not numbered.is_known.any():
@@ -140,10 +138,8 @@ class Feedback:
                 for n in (rows["value"], rows["count"] - rows["value"])
             )
             cells = np.flatnonzero(clicks + misses)
-            parts = rows.iloc[cells // FOLDS].assign(
-                count=(clicks + misses)[cells], value=clicks[cells]
-            )
-            return replace(self, rows=parts), cells % FOLDS
+            shares = {"count": (clicks + misses)[cells], "value": clicks[cells]}
+            return replace(self, rows=rows.iloc[cells // FOLDS].assign(**shares)), cells % FOLDS
         unit: np.ndarray
         if self.loser is not None:
             unit = self.keys() + self.keys("loser")
@@ -227,10 +223,8 @@ def _drop_blanks(table: pd.DataFrame, kind: Kind, source: str) -> pd.DataFrame:
         if len(table) and table[name].isna().all():
             raise InputError(f"{source}: the column {name!r} is blank in every row. Fill it in.")
         table = table.fillna({name: 0})
-    is_blank = np.logical_or.reduce(
-        [table[name].isna() if name in _NUMBERS else table[name] == "" for name in COLUMNS[kind]]
-    )
-    if not is_blank.any():
+    blanks = [table[n].isna() if n in _NUMBERS else table[n] == "" for n in COLUMNS[kind]]
+    if not (is_blank := np.logical_or.reduce(blanks)).any():
         return table
     log.warning(
         f"{source}, {table.index.name} {table.index[is_blank][0]}: left out {is_blank.sum():,} "

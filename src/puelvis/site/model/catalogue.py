@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from puelvis.core.arrays import BoolArray, FloatArray, spans
+from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
 from puelvis.geometry.projection import Projection
@@ -44,6 +44,7 @@ _MAX_CHANGED = 0.1
 
 def listing_of(dataset: Dataset) -> pd.DataFrame:
     """Return what identifies each of the dataset's photos, in its order."""
+    names = dataset.item_names.reindex(dataset.item_ids, fill_value="")
     columns = {
         "photo": dataset.photo_ids,
         "item": dataset.item_ids[dataset.item],
@@ -51,12 +52,24 @@ def listing_of(dataset: Dataset) -> pd.DataFrame:
         "address": dataset.addresses.where(dataset.addresses != dataset.photo_ids, ""),
         "folder": str(dataset.folder.resolve()),
         "caption": dataset.captions,
-        "item_name": dataset.item_names.reindex(dataset.item_ids, fill_value="").array[
-            dataset.item
-        ],
+        "item_name": names.array[dataset.item],
     }
     table = pd.DataFrame(columns, dtype="str")
     return table.assign(key=keys_of(dataset.photo_ids), vector=dataset.hashes)
+
+
+def addresses_of(photos: pd.DataFrame) -> pd.Series:
+    """Return the path or URL of some rows of a catalogue."""
+    return photos["address"].where(photos["address"] != "", photos["photo"])
+
+
+def photo_numbers(catalogue: pd.DataFrame, keys: IntArray) -> IntArray:
+    """Return each photo's number in the catalogue, or -1. `keys` are hashes of their ids."""
+    wanted, distinct = pd.factorize(np.asarray(keys, np.uint64))
+    found = pd.Index(distinct).get_indexer(catalogue["key"].to_numpy())
+    numbers = np.full(len(distinct), -1)
+    numbers[found[found >= 0]] = np.flatnonzero(found >= 0)
+    return numbers[wanted]
 
 
 def by_item(catalogue: pd.DataFrame) -> pd.DataFrame:

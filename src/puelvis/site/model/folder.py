@@ -57,17 +57,13 @@ def files_of(manifest: Mapping[str, Any]) -> dict[str, str]:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
-        raise InputError(
-            f"{folder} is no saved model: it has no {MANIFEST}. `train --out` saves one."
-        )
+        raise InputError(f"{folder} is no saved model: it has no {MANIFEST}. `train` saves one.")
     manifest = read_json(folder / MANIFEST)
     if not manifest.keys() & {"written_by", "checksum"}:
         raise InputError(f"{folder} is no saved model: its {MANIFEST} is not one of ours.")
     check_format(manifest, FORMAT, folder)
     if manifest.pop("checksum", None) != digest(manifest):
-        raise InputError(
-            f"{folder / MANIFEST} is damaged or was edited. Restore it, or train again."
-        )
+        raise InputError(f"{folder / MANIFEST} is damaged or edited. Restore it, or train again.")
     return manifest
 
 

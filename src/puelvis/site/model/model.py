@@ -19,13 +19,8 @@ from puelvis.models.fitted import FittedScorer
 from puelvis.site.model.record import Line, Record
 
 _WEIGHTED = re.compile(r"(.+?)\s*:\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)", re.DOTALL)
-
-
-def _without_blanks(texts: list[str]) -> list[str]:
-    return [text.strip() for text in texts if text.strip()]
-
-
-Texts = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_without_blanks)]
+_WITHOUT_BLANKS = AfterValidator(lambda texts: [text.strip() for text in texts if text.strip()])
+Texts = Annotated[list[str], BeforeValidator(as_list), _WITHOUT_BLANKS]
 
 
 class Policy(Config):
@@ -42,9 +37,7 @@ class Policy(Config):
         "COLUMN:WEIGHT. Repeat for more. '' for none.",
     )
     half_life: float = Field(
-        0,
-        ge=0,
-        description="Prefer newer photos: the preference halves in so many days. 0 for none.",
+        0, ge=0, description="Prefer newer photos, by half as much after so many days. 0 for none."
     )
     people: bool = Field(False, description="Photos that are mainly a person do not come last.")
     signal: Texts = Field(
@@ -112,8 +105,8 @@ class SavedModel:
     stages: tuple[dict[str, Any], ...] = ()
     """The pipeline of picks with its weights, so that later defaults never change the answers."""
     rules: Mapping[str, tuple[Line, ...]] = field(default_factory=dict)
-    topics: Mapping[str, Line] = field(default_factory=dict)
-    """Like `rules`: those of the record, as this model's encoder sees them."""
+    topics: Mapping[str, tuple[Line, ...]] = field(default_factory=dict)
+    """Like `rules`: those of the record, as this model's encoder sees them. Each has one line."""
     learnt: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What was fitted to the feedback, beside the catalogue's `feedback` and `uncertainty`."""
     id: str = "unsaved"

@@ -87,10 +87,6 @@ class Rule:
     soft: bool = False
     """Its photos come last, and are not hidden."""
 
-    @staticmethod
-    def from_json(data: bytes) -> "Rule":
-        return _JSON.validate_json(data)
-
     def to_json(self) -> bytes:
         return _JSON.dump_json(self)
 
@@ -300,11 +296,11 @@ class Record:
 
     @cached_property
     def rules(self) -> dict[str, Rule]:
-        return {name: Rule.from_json(data) for name, data in self._data("rule")}
+        return {name: _JSON.validate_json(data) for name, data in self._data("rule")}
 
     @cached_property
     def topics(self) -> dict[str, Rule]:
-        return {name: Rule.from_json(data) for name, data in self._data("topic")}
+        return {name: _JSON.validate_json(data) for name, data in self._data("topic")}
 
     @property
     def feedback(self) -> dict[str, pd.DataFrame]:
@@ -350,13 +346,10 @@ class Record:
         table.to_parquet(path, index=False, compression="zstd", write_statistics=False)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls.from_bytes(path.read_bytes(), path)
-
-    @classmethod
-    def from_bytes(cls, data: bytes, source: object) -> Self:
-        table = pd.read_parquet(io.BytesIO(data))
-        check_format(table.attrs, FORMAT, source)
+    def read(cls, path: Path, data: bytes | None = None) -> Self:
+        """Give the file's `data` if it was read already, as to check it."""
+        table = pd.read_parquet(io.BytesIO(data or path.read_bytes()))
+        check_format(table.attrs, FORMAT, path)
         table.attrs = {}
         table = table.set_index("key").rename_axis(None)
         return cls({kind: rows.drop(columns="kind") for kind, rows in table.groupby("kind")})

@@ -68,12 +68,10 @@ class _Generation:
     def write(self) -> None:
         model = self._model
         self._put("weights.safetensors", model.scorer, partial(_write_weights, model.encoded.dtype))
-        self._put(
-            "users.parquet", model.users, lambda ids, path: _write_table(ids.to_frame("user"), path)
-        )
+        self._put("users.parquet", model.users, _write_table)
         self._put("learnt.safetensors", model.learnt or None, _write_arrays)
         self._put("rules.safetensors", model.rules or None, _write_lines)
-        self._put("topics.safetensors", model.topics or None, _write_topics)
+        self._put("topics.safetensors", model.topics or None, _write_lines)
         arrays = {"encoded": model.encoded}
         if model.can_learn_rules:  # A stand-in and its embeddings are made anew by each load.
             self._put("space.safetensors", model.projection, _write_projection)
@@ -91,10 +89,9 @@ class _Generation:
                 self._parts[name] = stored[name]._replace(added=added)
             return catalogue
         # In the catalogue's order, an item is one slice, and no unlisted row is left.
+        rows = catalogue["row"].to_numpy()
         for name, matrix in arrays.items():
-            self._put(
-                f"{name}.npy", catalogue["row"].to_numpy(), partial(folders.write_rows, matrix)
-            )
+            self._put(f"{name}.npy", rows, partial(folders.write_rows, matrix))
         return catalogue.assign(row=range(len(catalogue)))
 
     def _put_catalogue(self, catalogue: pd.DataFrame) -> None:
@@ -186,11 +183,8 @@ def _write_lines(lines: Mapping[str, Sequence[Line]], path: Path) -> None:
     _write_arrays(arrays, path)
 
 
-def _write_topics(topics: Mapping[str, Line], path: Path) -> None:
-    _write_lines({name: [line] for name, line in topics.items()}, path)
-
-
-def _write_table(table: pd.DataFrame, path: Path) -> None:
+def _write_table(table: pd.DataFrame | pd.Series, path: Path) -> None:
+    table = table.to_frame("user") if isinstance(table, pd.Series) else table
     repeating = list(table.columns.intersection(["item", "folder", "flaw"]))
     table.to_parquet(
         path, index=False, compression="zstd", use_dictionary=repeating, write_statistics=False
@@ -221,16 +215,13 @@ def read_record(folder: Path) -> Record:
                 with suppress(InputError):
                     return load(folder, check_arrays=False).record
             return upgrade.record_of(folder, manifest)
-        return merged(
-            Record.read(_checked(folder, manifest, n)) for n in _segments(manifest["files"])
-        )
+        parts = _segments(manifest["files"])
+        return merged(Record.read(_checked(folder, manifest, part)) for part in parts)
 
     return _in_one_generation(folder, folders.found_manifest, read)
 
 
-def _in_one_generation(
-    folder: Path, read_first: Callable[..., Any], read: Callable[..., Any]
-) -> Any:
+def _in_one_generation(folder: Path, read_first: Callable, read: Callable) -> Any:
     manifest = read_first(folder)
     while True:
         try:
@@ -300,7 +291,7 @@ def _load(
         policy=Policy.of(manifest.get("policy", {})),
         stages=tuple(current["stages"]),
         rules=read("rules", _read_lines) or current["rules"],
-        topics=read("topics", _read_topics) or current["topics"],
+        topics=read("topics", _read_lines) or current["topics"],
         learnt=read("learnt", _arrays) or {},
         id=manifest["generation"],
         stored=stored,
@@ -317,7 +308,3 @@ def _read_lines(path: Path) -> dict[str, tuple[Line, ...]]:
         name.partition(" ")[2]: tuple((row[:-1], float(row[-1])) for row in rows)
         for name, rows in sorted(_arrays(path).items())
     }
-
-
-def _read_topics(path: Path) -> dict[str, Line]:
-    return {name: lines[0] for name, lines in _read_lines(path).items()}

@@ -47,9 +47,8 @@ def obey(model: SavedModel, record: Record, items: pd.Series | None = None) -> S
         rules = _lines("rule", model, record.rules, earlier.rules, model.rules)
         model = replace(model, rules=rules)
     if "topic" in new:
-        held = {name: (line,) for name, line in model.topics.items()}
-        topics = _lines("topic", model, record.topics, earlier.topics, held)
-        model = replace(model, topics={name: line for name, (line,) in topics.items()})
+        topics = _lines("topic", model, record.topics, earlier.topics, model.topics)
+        model = replace(model, topics=topics)
 
     before, keys = model.catalogue, model.catalogue["key"]
     catalogue = before.assign(
@@ -108,8 +107,7 @@ def _with_copies(model: SavedModel, record: Record, changes: Record, items: pd.S
     if len(names := copies["photo"].unique()):
         log.warning(
             f"Left out {len(names):,} of {len(catalogue):,} photos, as copies of ones taken down "
-            f"({some(names)}). "
-            "`remove-photo --undo` lets one in."
+            f"({some(names)}). `remove-photo --undo` lets one in."
         )
     return record.decide("photo", copies["key"], originals.astype(str))
 
@@ -119,13 +117,11 @@ def _without_takedowns(model: SavedModel) -> tuple[SavedModel, pd.Series]:
     catalogue, record = model.catalogue, model.record
     if (gone := record.bars(catalogue)).all():
         raise InputError("That would leave the model without any photo. Delete its folder instead.")
-    theirs = catalogue[
-        record.forgets(catalogue["author"]) & ~record.holds("erased", catalogue["key"])
-    ]
-    erased = record.decide("erased", theirs["key"], user_keys(theirs["author"]).astype(str))
-    model = replace(model, record=erased)
+    is_new = record.forgets(catalogue["author"]) & ~record.holds("erased", catalogue["key"])
+    theirs = catalogue[is_new]
+    record = record.decide("erased", theirs["key"], user_keys(theirs["author"]).astype(str))
     left = catalogue[~gone].reset_index(drop=True) if gone.any() else catalogue
-    return replace(model, catalogue=left), catalogue["item"][gone]
+    return replace(model, record=record, catalogue=left), catalogue["item"][gone]
 
 
 def _without_users(model: SavedModel) -> SavedModel:

@@ -139,9 +139,7 @@ def _comparable(
         times = times // _DAY * _DAY if len(value) == len("2024-12-31") else times
         return times, _seconds(bound.to_numpy())[0]
     if not np.isfinite(number := pd.to_numeric(value, errors="coerce")):
-        raise InputError(
-            f"--show-if {condition!r}: compare with a number, or a date as 2024-12-31."
-        )
+        raise InputError(f"--show-if {condition!r}: compare with a number, or YYYY-MM-DD.")
     return numbers(column, f"--show-if {condition!r}"), number
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from puelvis.core.arrays import FloatArray
 from puelvis.core.errors import InputError
-from puelvis.geometry.projection import learn, learn_words, show_one_kind
+from puelvis.geometry.projection import learn_line, learn_words, show_one_kind
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Kind, Line, Rule, Vectors, among
 
@@ -76,7 +76,7 @@ def _learn(
     projection, catalogue = model.projection, model.embeddings
     is_one = kind == "topic" or show_one_kind(projection, examples, catalogue)
     groups = [examples] if is_one else np.split(examples, len(examples))
-    lines = (learn(projection, group, kept, catalogue) for group in groups)
+    lines = (learn_line(projection, group, kept, catalogue) for group in groups)
     return tuple((tuple(direction.tolist()), threshold) for direction, threshold in lines)
 
 

@@ -13,8 +13,8 @@ from puelvis.core.errors import InputError, some
 from puelvis.data.triads import NO_USER
 from puelvis.io.files import write_text
 from puelvis.site.explainer import Explainer
-from puelvis.site.pages.gallery import Cards, Column, item_name, named_users, page_heading
-from puelvis.site.pages.html import Album, render
+from puelvis.site.pages.gallery import Cards, Column, item_name, named_users
+from puelvis.site.pages.html import render
 from puelvis.site.picks.index import shown_mask
 
 PAIRS = 5000
@@ -161,20 +161,17 @@ def write_diff(
     examples = found.examples(count, users.insert(0, ""))
     asked = found.pairs[found.pairs["user"].isin(examples["user"])]
     by_item = (found.changes != "").groupby(found.pairs["item"]).agg(["sum", "size"])
-    with Album([column.model for column in columns], moved_to) as album:
-        places = asked.index.get_indexer(examples.index)
-        cards = Cards(columns, album, shows_avoided=True).picks(asked, places, 3, {})
+    with Cards(columns, moved_to, shows_avoided=True) as cards:
+        picks = cards.picks(asked, asked.index.get_indexer(examples.index), 3, {})
+        causes = examples["cause"].map(CAUSES)
         page = render(
             "diff.html",
-            cards=[
-                card | {"cause": CAUSES[cause]}
-                for card, cause in zip(cards, examples["cause"], strict=True)
-            ],
+            cards=[card | {"cause": cause} for card, cause in zip(picks, causes, strict=True)],
             found=found,
             causes={words: int(counts.get(cause, 0)) for cause, words in CAUSES.items()},
             item_count=len(by_item),
             changed_items=list(by_item.loc[found.changed_items].itertuples(name=None)),
             name_of=partial(item_name, columns),
-            **page_heading(columns, [f"Old: {old.label}", f"New: {new.label}"]),
+            **cards.heading([f"Old: {old.label}", f"New: {new.label}"]),
         )
     write_text(out, page)

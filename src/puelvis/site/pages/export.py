@@ -5,8 +5,8 @@ import re
 import tempfile
 import threading
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
@@ -14,25 +14,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from puelvis.core.arrays import spans
 from puelvis.core.console import Progress
-from puelvis.core.errors import InputError, log, some
+from puelvis.core.errors import InputError, as_input_error, log, some
 from puelvis.core.hashing import digest
 from puelvis.core.threads import cores, in_threads
 from puelvis.data.credits import Credit, credits_in
 from puelvis.encoders.download import Downloader
 from puelvis.encoders.options import Downloading
-from puelvis.io.files import check_format, read_json, sweep, write_bytes, write_json
+from puelvis.io.files import check_format, exclusive, read_json, sweep, write_bytes, write_json
 from puelvis.io.images import UnreadablePhoto, is_url, open_image, photo_file, render_photo
 from puelvis.io.output import to_csv
 from puelvis.site.explainer import Explainer, Pick
+from puelvis.site.model.catalogue import addresses_of
 
 FORMAT = 1
 TABLE, MANIFEST = "covers.csv", "export.json"
 _COLUMNS = ["item", "size", "rank", "file", "photo", "credit", "source", "licence", "generation"]
 _COLUMNS += ["name", "caption", "why", "reasons", "enlarged"]
+Ranked = list[tuple[int, "_Cover"]]
 _MAX_SIDE = 4096
 _SPARES = 30
 """Further picks of an item, which step in for photos that cannot be read."""
@@ -118,7 +119,7 @@ class _Cover(NamedTuple):
     file: str
 
 
-def remove_hidden_covers(explainer: Explainer, out: Path) -> int:
+def remove_hidden(explainer: Explainer, out: Path) -> int:
     """Delete the files of photos that the model no longer shows, and return their number."""
 
     def is_hidden(_: str, photo: str) -> bool:
@@ -142,7 +143,7 @@ def export_covers(
 ) -> Exported:
     """Add the new files, switch the table to them, and only then remove the old ones."""
     # A takedown must not wait for anything that may fail.
-    removed = remove_hidden_covers(explainer, out)
+    removed = remove_hidden(explainer, out)
     if query and (problem := explainer.words.problem(query)):
         raise InputError(problem)
     generation, items = explainer.model.id, explainer.index.items
@@ -151,9 +152,8 @@ def export_covers(
         writer = _Writer(folder, k, _absent_folders(explainer, moved_to))
         covers = writer.write(_plan(explainer, items, sizes, k, moved_to, query))
         if writer.lacking:
-            covers |= writer.write(
-                _plan(explainer, sorted(writer.lacking), sizes, k + _SPARES, moved_to, query)
-            )
+            lacking = sorted(writer.lacking)
+            covers |= writer.write(_plan(explainer, lacking, sizes, k + _SPARES, moved_to, query))
         table = _table(chain(*covers.values()), explainer)
         if writer.unreadable and table.empty:
             photo, why = min(writer.unreadable.items())
@@ -213,12 +213,10 @@ def _absent_folders(explainer: Explainer, moved_to: Path | None) -> set[Path]:
     """
     absent = set()
     for home, rows in explainer.model.catalogue[["folder", "photo", "address"]].groupby("folder"):
-        addresses = rows["address"].where(rows["address"] != "", rows["photo"])
+        addresses = addresses_of(rows)
         folder, paths = moved_to or Path(str(home)), addresses[~addresses.str.match("(?i)https?:")]
         if len(paths) and not any(photo_file(folder, path) for path in paths):
-            log.warning(
-                f"{folder} holds none of the model's photos. Their covers stay as they are."
-            )
+            log.warning(f"{folder} holds none of the model's photos. Their covers stay.")
             absent.add(folder)
     return absent
 
@@ -229,15 +227,10 @@ def _slug(item: str) -> str:
     return re.sub("[^a-z0-9]+", "-", letters)[:60].strip("-") or "item"
 
 
-@contextmanager
-def _lock(out: Path) -> Iterator[None]:
-    # Not in the folder itself, all of which gets published.
+def _lock(out: Path) -> AbstractContextManager[None]:
+    """It does not lie in the folder itself, all of which gets published."""
     lock = Path(tempfile.gettempdir(), f"puelvis-export-{digest(str(out.resolve()))}.lock")
-    try:
-        with FileLock(lock, blocking=False):
-            yield
-    except Timeout as error:
-        raise InputError(f"Another `export` is writing to {out}. Wait for it.") from error
+    return exclusive(lock, f"Another `export` is writing to {out}.")
 
 
 class ExportFolder:
@@ -249,18 +242,15 @@ class ExportFolder:
         check_format(self._stored, FORMAT, manifest)
         if self._stored.get("written_by") != "pu-elvis":
             for file in filter(Path.exists, (manifest, path / TABLE)):
-                raise InputError(
-                    f"{file} exists, and is not from this command. Name another folder, or move it."
-                )
-        try:
+                raise InputError(f"{file} is not from this command. Name another folder.")
+        errors = AttributeError, TypeError, ValueError
+        with as_input_error(errors, f"{manifest} is damaged", "Export to a new folder."):
             self.files: dict[str, tuple[str, str]] = {
                 file: (photo, stamp)
                 for file, (photo, stamp) in self._stored.get("files", {}).items()
                 if _OUR_NAME.fullmatch(file)
             }
             """Each file's photo, and the state of the photo's own file when it was read."""
-        except (AttributeError, TypeError, ValueError) as error:
-            raise InputError(f"{manifest} is damaged. Export to a new folder.") from error
 
     def expect(self, covers: Iterable[_Cover]) -> None:
         """List the files before they are written, so that a killed run leaves none unknown."""
@@ -296,7 +286,7 @@ class _Writer:
         self.lacking: set[str] = set()
         """The items of the photos that could not be read."""
 
-    def write(self, plan: dict[str, list[list[_Cover]]]) -> dict[str, list[tuple[int, _Cover]]]:
+    def write(self, plan: dict[str, list[list[_Cover]]]) -> dict[str, Ranked]:
         """Return each item's covers that now have a file, with their ranks."""
         self._folder.expect(cover for lists in plan.values() for cover in chain(*lists))
         progress, covers = Progress("Covers", len(plan), every=2), {}
@@ -306,11 +296,9 @@ class _Writer:
                 progress.advance()
         return covers
 
-    def _write_item(
-        self, task: tuple[str, list[list[_Cover]]]
-    ) -> tuple[str, list[tuple[int, _Cover]]]:
+    def _write_item(self, task: tuple[str, list[list[_Cover]]]) -> tuple[str, Ranked]:
         download = cache(self._download)  # Its sizes often share a photo.
-        (item, lists), ranked = task, list[tuple[int, _Cover]]()
+        (item, lists), ranked = task, Ranked()
         for covers in lists:
             written = (cover for cover in covers if self._write_cover(cover, download))
             ranked += enumerate(islice(written, self._k), 1)

@@ -1,7 +1,6 @@
 """A gallery of models side by side: its pairs, a card for each, and the view of samplers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import reduce
 from itertools import permutations, product
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from puelvis.core.arrays import IntArray
-from puelvis.core.errors import InputError, UnknownError, some
+from puelvis.core.errors import InputError, UnknownError, did_you_mean, some
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Train
@@ -24,7 +23,7 @@ from puelvis.site.model.model import SavedModel
 from puelvis.site.moderation.apply import hidden_by
 from puelvis.site.pages.html import Album, Tile, avoid_command
 
-_OWN = 11
+_OWN, _EXAMPLES, _SAMPLE = 11, 5, 4096
 
 
 class Column(NamedTuple):
@@ -64,10 +63,8 @@ def _hidden_photos(columns: Sequence[Column], by_rules: bool) -> dict[str, str]:
         listed, photos = model.catalogue, model.catalogue["photo"]
         if by_rules:
             hidden |= dict.fromkeys(photos[listed["avoided"]], "Hidden by another model's rule.")
-        hidden |= dict.fromkeys(
-            photos[~listed["allowed"]],
-            "In another of these models, it fails --show-if or has lost its file.",
-        )
+        cause = "In another of these models, it fails --show-if or has lost its file."
+        hidden |= dict.fromkeys(photos[~listed["allowed"]], cause)
     for model, other in permutations(models, 2):
         barred = model.catalogue["photo"][other.record.bars(model.catalogue)]
         hidden |= dict.fromkeys(barred, "Taken down in another of these models.")
@@ -88,20 +85,25 @@ def item_name(columns: Sequence[Column], item: str) -> str:
     return next((name for name in names if name != item), item)
 
 
-class Cards:
+class Cards(Album):
     """Lays picks out for the templates. Every tile passes here, and none shows a hidden photo.
 
     The exception is a pick that only a rule hides, with `shows_avoided`. It names the rule.
     """
 
     def __init__(
-        self, columns: Sequence[Column], album: Album, shows_avoided: bool = False
+        self, columns: Sequence[Column], moved_to: Path | None, shows_avoided: bool = False
     ) -> None:
-        self.columns, self.album = columns, album
-        self.hidden = _hidden_photos(columns, by_rules=True)
-        self._hidden_picks = (
-            _hidden_photos(columns, by_rules=False) if shows_avoided else self.hidden
-        )
+        super().__init__([column.model for column in columns], moved_to)
+        self.columns, self.hidden = columns, _hidden_photos(columns, by_rules=True)
+        self._hidden_picks = _hidden_photos(columns, by_rules=not shows_avoided)
+
+    def heading(self, labels: Sequence[str]) -> dict[str, Any]:
+        return {
+            "labels": labels,
+            "commands": [each.address and avoid_command(each.address) for each in self.columns],
+            "synthetic": any(column.model.about["synthetic"] for column in self.columns),
+        }
 
     def own(self, user: str) -> dict[str, Any]:
         index = self.columns[-1].explainer.index
@@ -109,7 +111,7 @@ class Cards:
         items = pd.Series([index.items[index.item[index.photo_number(p)]] for p in photos])
         # One photo of each review comes first, to show the breadth of the user's taste.
         first = items.groupby(items).cumcount().sort_values(kind="stable").index[:_OWN]
-        tiles = [self.album.tile(photos[n], index.item_name(items[n])) for n in first]
+        tiles = [self.tile(photos[n], index.item_name(items[n])) for n in first]
         return {"user": user, "total": len(photos), "own": tiles}
 
     def picks(
@@ -137,25 +139,13 @@ class Cards:
             return self._hidden_picks[pick.photo]
         words = self._name_rules(pick.photo) if pick.photo in self.hidden else pick.why
         reason = None if pd.isna(pick.reason) or pick.reason in self.hidden else pick.reason
-        return self.album.tile(pick.photo, words, reason, pick.crop)
+        return self.tile(pick.photo, words, reason, pick.crop)
 
     def _name_rules(self, photo: str) -> str:
-        models = [column.model for column in self.columns]
-        rules = [
-            n for m in models for n in hidden_by(m, m.catalogue[m.catalogue["photo"] == photo])
-        ]
+        rules: list[str] = []
+        for model in (column.model for column in self.columns):
+            rules += hidden_by(model, model.catalogue[model.catalogue["photo"] == photo])
         return f"In the other model, {' and '.join(rules)} hides it."
-
-
-def page_heading(columns: Sequence[Column], labels: Sequence[str]) -> dict[str, Any]:
-    return {
-        "labels": labels,
-        "commands": [column.address and avoid_command(column.address) for column in columns],
-        "synthetic": any(column.model.about["synthetic"] for column in columns),
-    }
-
-
-_EXAMPLES, _SAMPLE = 5, 4096
 
 
 def choose_pairs(
@@ -192,8 +182,7 @@ def choose_pairs(
 def _match_known(kind: str, asked: Sequence[str], known: set[str]) -> list[str]:
     found = [match_id(as_text(name), known) for name in asked]
     if unknown := [name for name in found if name not in known]:
-        near = get_close_matches(unknown[0], known)
-        hint = f" Did you mean {some(near)}?" if near else ""
+        hint = did_you_mean(unknown[0], known)
         visitor = " --user '' shows a visitor." if kind == "user" else ""
         raise UnknownError(f"The model has no {kind} {some(unknown)}.{hint}{visitor}")
     return found
@@ -217,7 +206,7 @@ def sampler_cards(
     sample = np.random.default_rng(0).permutation(shown)[:_SAMPLE]
 
     def tiles(numbers: IntArray) -> list[Tile]:
-        return [cards.album.tile(photo) for photo in ids[numbers[:_EXAMPLES]]]
+        return [cards.tile(photo) for photo in ids[numbers[:_EXAMPLES]]]
 
     found: list[dict[str, Any]]
     found = [cards.own(user) | {"samplers": {}} for user in users if user in authors]

@@ -25,16 +25,14 @@ from puelvis.site.edits.sources import is_registered, name_of
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.index import Box
 
+_SIDE, _AT_ONCE = 280, 16
 _TEMPLATES = load_templates("puelvis.site.pages")
+# An apostrophe keeps an id from passing for a flag. `match_id` takes it off again.
+_TEMPLATES.filters["argument"] = lambda photo: quoted(f"'{photo}" if photo[:1] == "-" else photo)
 
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
-
-
-def photo_argument(photo: str) -> str:
-    """An apostrophe keeps an id from passing for a flag. `match_id` takes it off again."""
-    return quoted(f"'{photo}" if photo.startswith("-") else photo)
 
 
 def path_argument(path: str | Path) -> str:
@@ -42,13 +40,10 @@ def path_argument(path: str | Path) -> str:
     return quoted(f"./{relative}" if relative.startswith("-") else relative)
 
 
-def model_argument(model: str | Path) -> str:
-    return quoted(str(model)) if is_registered(model) else path_argument(model)
-
-
 def avoid_command(model: str | Path) -> str:
     """Return the start of an `avoid` that edits this model or none."""
-    return f"puelvis avoid {model_argument(model)} --check {model_code(model)}"
+    argument = quoted(str(model)) if is_registered(model) else path_argument(model)
+    return f"puelvis avoid {argument} --check {model_code(model)}"
 
 
 def model_code(model: str | Path) -> str:
@@ -66,13 +61,6 @@ def check_model(model: str | Path, code: str | None) -> None:
             "command in the folder, and with the MLFLOW_TRACKING_URI, where the page was made. If "
             "the model has moved, leave out --check."
         )
-
-
-_TEMPLATES.filters["argument"] = photo_argument
-
-
-_SIDE = 280
-_AT_ONCE = 16
 
 
 class Tile(NamedTuple):

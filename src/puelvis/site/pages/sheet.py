@@ -113,6 +113,5 @@ def _default_path(name: str, address: str) -> Path:
 
 def _is_sheet_of(path: Path, name: str, address: str) -> bool:
     """An old sheet lacks the codes of its rule and model, and passes for anyone's."""
-    return is_ours(
-        path, f'{_MARK}(>| data-rule="{digest(name)}" data-model="{model_code(address)}")'
-    )
+    codes = f'data-rule="{digest(name)}" data-model="{model_code(address)}"'
+    return is_ours(path, f"{_MARK}(>| {codes})")

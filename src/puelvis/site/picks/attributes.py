@@ -46,16 +46,13 @@ class Boost(Signal):
         return np.sum(parts, 0) if parts else None
 
 
-_DAY = 86_400
-
-
 class Recency(Signal):
     name = "recency"
     max_half_lives: float = 6.0
     """Each half-life of age costs one standard deviation, up to this limit."""
 
     def per_photo(self, photos: pd.DataFrame) -> FloatArray | None:
-        if not (half_life := self.model.policy.half_life * _DAY):
+        if not (half_life := self.model.policy.half_life * 86_400):
             return None
         newest = photos["time"].where(photos["votes"]).groupby(photos["item_number"])
         age = (newest.transform("max") - photos["time"]).to_numpy()

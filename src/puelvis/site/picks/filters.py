@@ -41,12 +41,10 @@ class Exclude(Filter):
 
     class Options(Config):
         exclude: Annotated[list[str], AS_IDS] = Field(
-            [],
-            description="Photos not to return, nor their near-duplicates.",
-            json_schema_extra={"max_items": 10_000},
+            [], description="Photos not to return, nor their near-duplicates."
         )
         among: Annotated[list[str] | None, AS_IDS] = Field(
-            None, description="The only photos to return.", json_schema_extra={"max_items": 10_000}
+            None, description="The only photos to return."
         )
 
     def filter(self, candidates: Candidates) -> None:
@@ -67,7 +65,7 @@ _HASHED_REACH = 0.8
 """The largest gap at which a close perceptual hash makes two photos near-duplicates."""
 _DETAIL_FACTORS = {SIGLIP2: 0.43}
 """Scales `detail_reach` for an encoder whose early stages change less from photo to photo."""
-_SAME_BITS, SAME_TURNED_BITS = 8, 4
+SAME_BITS, SAME_TURNED_BITS = 8, 4
 _BUCKET_SIZE, _BUCKETS_PER_PHOTO = 256, 4
 _LINKS_PER_PHOTO = 4
 
@@ -161,7 +159,7 @@ def _duplicate_pairs(photos: Photos, radius: float) -> BoolArray:
         is_same &= 1 - similarity(photos.detail, photos.detail) < radius
     if photos.pixels.any():
         # Plain pictures share their hashes by chance, so the embeddings must not be far apart.
-        is_same |= _are_close(photos.pixels, _SAME_BITS) & (gaps < _HASHED_REACH)
+        is_same |= _are_close(photos.pixels, SAME_BITS) & (gaps < _HASHED_REACH)
     if photos.turned.any():
         is_same |= _are_close(photos.turned, SAME_TURNED_BITS)
     return is_same
@@ -173,13 +171,9 @@ def _buckets(embeddings: FloatArray) -> Iterator[IntArray]:
         yield np.arange(len(embeddings))
         return
     centres = embeddings[: _BUCKETS_PER_PHOTO * len(embeddings) // _BUCKET_SIZE][:BLOCK]
-    nearest = [
-        np.argpartition(embeddings[span] @ centres.T, -_BUCKETS_PER_PHOTO)[
-            :, -_BUCKETS_PER_PHOTO:
-        ].copy()
-        for span in spans(len(embeddings), BLOCK)
-    ]
-    bucket = np.concatenate(nearest).ravel()
+    dots = (embeddings[span] @ centres.T for span in spans(len(embeddings), BLOCK))
+    orders = (np.argpartition(block, -_BUCKETS_PER_PHOTO) for block in dots)
+    bucket = np.concatenate([order[:, -_BUCKETS_PER_PHOTO:].flatten() for order in orders])
     members = np.argsort(bucket, kind="stable") // _BUCKETS_PER_PHOTO
     for photos in np.split(members, np.cumsum(np.bincount(bucket))[:-1]):
         # The parts of a crowded bucket share one photo, through which a flood of copies is joined.

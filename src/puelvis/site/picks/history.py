@@ -43,9 +43,7 @@ class History(Signal, Annotator):
 
     class Options(Config):
         history: Annotated[list[str | Visit], AS_IDS] = Field(
-            [],
-            description="Items that the visitor viewed, saved or booked.",
-            json_schema_extra={"max_items": 1000},
+            [], description="Items that the visitor viewed, saved or booked."
         )
 
     def load(self, index: Index) -> bool:

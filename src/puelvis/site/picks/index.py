@@ -116,19 +116,15 @@ class Index:
 
     def crop_boxes(self, photos: IntArray, aspect: float) -> list[Box | None]:
         """Return the largest boxes of this shape, each as nearly centred on its subject as fits."""
-        width, height, *subject = (
-            self.column(name).take(photos) for name in ("width", "height", "subject_x", "subject_y")
-        )
+        names = "width", "height", "subject_x", "subject_y"
+        width, height, *subject = (self.column(name).take(photos) for name in names)
         excess = np.maximum(width, 1) / np.maximum(height, 1) / aspect
         sides = np.minimum([1 / excess, excess], 1)
         centres = np.array(subject, float)
         centres[np.isnan(centres)] = 0.5
         starts = np.minimum(np.maximum(centres - sides / 2, 0), 1 - sides)
-        boxes = np.concatenate([starts, starts + sides]).round(5).tolist()
-        return [
-            box if is_known else None
-            for box, is_known in zip(zip(*boxes, strict=True), height.tolist(), strict=True)
-        ]
+        boxes = zip(*np.concatenate([starts, starts + sides]).round(5).tolist(), strict=True)
+        return [box if side else None for box, side in zip(boxes, height.tolist(), strict=True)]
 
     @cached_property
     def _photo_numbers(self) -> dict[str, int]:
@@ -168,23 +164,16 @@ class Index:
         return photos if self.is_shown is None else photos[self.is_shown[photos]]
 
     @cached_property
-    def _folders(self) -> tuple[IntArray, list[str]]:
-        numbers, folders = pd.factorize(self.model.catalogue["folder"])
-        return numbers, folders.tolist()
-
-    @property
     def folders(self) -> list[str]:
-        return self._folders[1]
+        return self.model.catalogue["folder"].unique().tolist()
 
     def find(self, photo: str) -> Entry | None:
         if (n := self.photo_number(photo)) < 0:
             return None
+        item, author = self.items[self.item[n]], self.users[self.author[n]]
+        folder, caption = (self.model.catalogue[name].iat[n] for name in ("folder", "caption"))
         is_shown = self.is_shown is None or bool(self.is_shown[n])
-        folder = self.folders[self._folders[0][n]]
-        caption = self.model.catalogue["caption"].iat[n] or None
-        return Entry(
-            self.items[self.item[n]], self.users[self.author[n]], folder, is_shown, caption
-        )
+        return Entry(item, author, folder, is_shown, caption or None)
 
 
 def shown_mask(catalogue: pd.DataFrame) -> BoolArray:
@@ -214,9 +203,8 @@ class Subjects:
         self.sample = index.content(self.sampled)
         """A stable sample of the catalogue, and its content."""
         photos = _one_photo_per_author(index, shown)
-        agreement, axes = np.linalg.eigh(
-            _agreement(unit(index.content(photos)), index.item[photos])
-        )
+        covariance = _agreement(unit(index.content(photos)), index.item[photos])
+        agreement, axes = np.linalg.eigh(covariance)
         axes *= np.sqrt(agreement.clip(0) / max(agreement[-1], 1e-9) + _MIN_AXIS_WEIGHT)
         # Whitening is partly undone, since a kind of photo shows most in the wide directions.
         self.axes = (spreads[:, None] ** 0.25 * axes).astype(np.float32)
@@ -245,19 +233,17 @@ class Subjects:
             is_new = lengths == 0
             found = np.linalg.norm(content[is_new] @ self.axes, axis=1) + 1e-12
             lengths[is_new] = self._lengths[photos[is_new]] = found
-        return self._standardise(content, lengths, subject)
+        return self._compare(content, lengths, subject)
 
     def sample_similarity(self, subject: FloatArray) -> FloatArray:
         """Do the same for the `sample`."""
-        return self._standardise(self.sample, self._sample_lengths, subject)
+        return self._compare(self.sample, self._sample_lengths, subject)
 
     def scale(self, subject: FloatArray) -> FloatArray:
         """Scale a subject so that its similarities have a standard deviation of 1."""
         return subject / np.sqrt(max(subject @ self._covariance @ subject, 1e-12))
 
-    def _standardise(
-        self, content: FloatArray, lengths: FloatArray, subject: FloatArray
-    ) -> FloatArray:
+    def _compare(self, content: FloatArray, lengths: FloatArray, subject: FloatArray) -> FloatArray:
         subject = self.scale(subject)
         return content @ (self.axes @ subject) / lengths - self._mean @ subject
 

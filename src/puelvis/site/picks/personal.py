@@ -12,7 +12,7 @@ from puelvis.core.settings import Config
 from puelvis.models.batch_scorer import BatchScorer
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Candidates, GivenPhotos
+from puelvis.site.picks.request import AS_IDS, MAX_HISTORY, Candidates, GivenPhotos, Share
 from puelvis.site.picks.stage import Signal
 
 _MAX_SHORTFALL = 8.0
@@ -37,16 +37,11 @@ class Personal(Signal):
     """Of a user with more photos, a stable sample is read."""
 
     class Options(Config):
-        personal: float | None = Field(
-            None,
-            ge=0,
-            le=1,
-            description="From the visitor's order (0) to the model's score alone (1).",
+        personal: Share | None = Field(
+            None, description="From the visitor's order (0) to the model's score alone (1)."
         )
         liked: Annotated[list[str], AS_IDS] = Field(
-            [],
-            description="Catalogue photos that the user liked.",
-            json_schema_extra={"max_items": 1000},
+            [], description="Catalogue photos that the user liked."
         )
 
     def load(self, index: Index) -> bool:
@@ -190,22 +185,17 @@ class Scoring:
             is_theirs = is_scored & (users == user)
             lists = self._lists(candidates, mask, np.flatnonzero(is_theirs))
             encoded = [self._encoded[rows] for rows, _ in lists]
-            scores[mask & is_theirs[:, None]] = self._scorer.score_lists(
-                int(self._table_rows[user]),
-                *self._history(user, liked, given),
-                encoded,
-                [prepared for _, prepared in lists],
-            )
+            who = int(self._table_rows[user]), *self._history(user, liked, given)
+            found = self._scorer.score_lists(*who, encoded, [each.prepared for each in lists])
+            scores[mask & is_theirs[:, None]] = found
         return scores, evidence
 
     def _lists(self, candidates: Candidates, mask: BoolArray, lists: IntArray) -> list[_List]:
         """All users who have no photo of an item see the same list, so that one is cached."""
-        items, index = candidates.pairs.items.tolist(), self._index
+        items, photos, index = candidates.pairs.items.tolist(), candidates.photos, self._index
         has_own = (candidates.is_real != candidates.is_by_others).any(1).tolist()
         return [
-            _prepare(index, candidates.photos[n][mask[n]])
-            if has_own[n]
-            else self._item_list(items[n])
+            _prepare(index, photos[n][mask[n]]) if has_own[n] else self._item_list(items[n])
             for n in lists.tolist()
         ]
 

@@ -4,6 +4,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -68,11 +69,7 @@ class Query(Signal, Annotator):
     """Without `likely_only`: how far below that threshold a photo starts to gain."""
 
     class Options(Config):
-        query: Id = Field(
-            "",
-            max_length=200,
-            description="The shelf or the search: a topic's name, or any words.",
-        )
+        query: Id = Field("", max_length=200, description="A topic's name, or any words.")
 
     def load(self, index: Index) -> bool:
         self.queries = Queries(self.model, index, self.likely_only)
@@ -184,7 +181,7 @@ class Queries:
 
     def _of_topic(self, topic: str) -> PreparedQuery:
         projection, subjects = self._model.projection, self._index.subjects
-        stored, threshold = self._model.topics[topic]
+        stored, threshold = self._model.topics[topic][0]
         direction = projection.from_encoder(np.array(stored))
         subject = subjects.scale(direction / projection.spreads @ subjects.axes)
         if self._likely_only:
@@ -196,10 +193,8 @@ class Queries:
 
     def _of_words(self, text: str) -> PreparedQuery:
         projection, subjects = self._model.projection, self._index.subjects
-        encoder = self._model.encoder
-        vector = _ENCODED_WORDS.of(
-            (encoder, text), lambda: words.encode_kind(encoder, [text], self.weights)
-        )
+        encode = partial(words.encode_kind, self._model.encoder, [text], self.weights)
+        vector = _ENCODED_WORDS.of((self._model.encoder, text), encode)
         stored, threshold = learn_words(projection, vector, subjects.sample)
         direction = projection.from_encoder(stored)
         subject = np.linalg.solve(subjects.axes, direction).astype(np.float32)
@@ -216,11 +211,8 @@ class Queries:
         similarity = subjects.sample_similarity(subject)
         count = min(int(np.sum(similarity > threshold)), _MAX_EVIDENCE)
         best = subjects.sampled[np.argsort(-similarity)[:count]]
-        asks_for = tuple(
-            kind
-            for kind in _ASKED_KINDS
-            if np.count_nonzero(column(kind)[best] > 0.5) >= _ASKING_SHARE * count
-        )
+        flagged = {kind: np.count_nonzero(column(kind)[best] > 0.5) for kind in _ASKED_KINDS}
+        asks_for = tuple(kind for kind in flagged if flagged[kind] >= _ASKING_SHARE * count)
         # A word such as "people" scores low, but the flags of its best matches confirm it.
         if asks_for and count >= _MIN_EVIDENCE:
             likely_from = min(likely_from, threshold)

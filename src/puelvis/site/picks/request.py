@@ -8,7 +8,7 @@ from numbers import Integral, Number
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, unknown_name
@@ -25,13 +25,13 @@ T = TypeVar("T")
 
 MAX_HISTORY = 1024
 """The most photos of one user that a request reads, which bounds its cost."""
+_NO_PHOTOS = np.empty(0, np.int64)
+_LEAD = 0.01
 
 
 def as_id(value: object) -> object:
     """Accept a number as an id."""
-    if isinstance(value, Number) and not isinstance(value, bool):
-        return as_text(value)
-    return value
+    return as_text(value) if isinstance(value, Number) and not isinstance(value, bool) else value
 
 
 def as_ids(values: object) -> object:
@@ -43,6 +43,7 @@ def as_ids(values: object) -> object:
 
 Id = Annotated[str, BeforeValidator(as_id)]
 AS_IDS = BeforeValidator(as_ids)
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Pairs(NamedTuple):
@@ -84,9 +85,8 @@ class Request:
         self.given: GivenPhotos | None = given
         self.options: Any = _validate(declared, options)
         fields = declared.model_fields if options else {}
-        self.names: frozenset[str] = frozenset(
-            [name for name in options if getattr(self.options, name) != fields[name].default]
-        )
+        changed = [name for name in options if getattr(self.options, name) != fields[name].default]
+        self.names: frozenset[str] = frozenset(changed)
         """The options that differ from their defaults."""
         self.page: dict[Any, Any] = {}
         """Shared by all requests of one call, for stages that look across its pairs."""
@@ -127,9 +127,6 @@ class Request:
         return self.index.only_shown(self.photos("liked"))[-MAX_HISTORY:]
 
 
-_NO_PHOTOS = np.empty(0, np.int64)
-
-
 def _validate(declared: type[Config], options: Mapping[str, Any]) -> Config:
     """Check the options. One that is None keeps its default."""
     for name in options.keys() - declared.model_fields.keys():
@@ -141,9 +138,6 @@ def _validate(declared: type[Config], options: Mapping[str, Any]) -> Config:
         cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "It must")
         fault = f"{problem['loc'][0]} is {problem['input']!r:.80}"
         raise InputError(f"{fault}. {cause.rstrip('.')}.") from error
-
-
-_LEAD = 0.01
 
 
 class Candidates:

@@ -10,7 +10,7 @@ from puelvis.core.arrays import BoolArray, FloatArray, IntArray, spans, unit
 from puelvis.core.settings import Config
 from puelvis.geometry.projection import BLOCK
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.request import Candidates, Id
+from puelvis.site.picks.request import Candidates, Id, Share
 from puelvis.site.picks.stage import ChangedItems, Reason, Reranker
 
 _LAST_KINDS = (
@@ -66,9 +66,8 @@ class Last(Reranker):
         ordered = counted[np.lexsort((side[counted], index.item[counted]))]
         sizes = np.bincount(index.item[counted], minlength=len(index.items))
         median = np.append(side[ordered], 0)[sizes.cumsum() - (sizes + 1) // 2]
-        return (side > 0) & (
-            side < (self.small_below * median[index.item]).clip(0, self.large_enough)
-        )
+        least = (self.small_below * median[index.item]).clip(0, self.large_enough)
+        return (side > 0) & (side < least)
 
     def cause(self, photo: int) -> str | None:
         return _LAST_KINDS[self.kind[photo] - 1] if self.kind[photo] else None
@@ -148,12 +147,7 @@ class PageVariety(Reranker):
     """The usual cover stays if its similarity to every earlier cover is below this."""
 
     class Options(Config):
-        page_variety: float = Field(
-            0,
-            ge=0,
-            le=1,
-            description="How far the covers of one user's pairs avoid each other, from 0 to 1.",
-        )
+        page_variety: Share = Field(0, description="How far a user's covers differ, 0 to 1.")
 
     def rerank(self, candidates: Candidates) -> None:
         pairs, scores = candidates.pairs, np.where(candidates.contenders, candidates.score, -np.inf)
@@ -187,9 +181,7 @@ class Explore(Reranker):
     """The share of exploring that is uniform, so that a log can evaluate any other policy."""
 
     class Options(Config):
-        explore: float = Field(
-            0, ge=0, le=1, description="The share of first picks that may be spent on learning."
-        )
+        explore: Share = Field(0, description="The share of first picks to spend on learning.")
         seed: Id = Field(
             "", max_length=200, description="The same seed, user and item give the same draw."
         )
@@ -261,11 +253,8 @@ class Variety(Reranker):
     max_repeats: int = 12
 
     class Options(Config):
-        variety: float | None = Field(
-            None,
-            ge=0,
-            le=1,
-            description="How far to spread one item's picks over subjects and authors, 0 to 1.",
+        variety: Share | None = Field(
+            None, description="How far to spread an item's picks over subjects and authors, 0 to 1."
         )
 
     def precompute(self, items: ChangedItems) -> None:

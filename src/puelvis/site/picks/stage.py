@@ -145,9 +145,7 @@ class ChangedItems:
         self.model = model
         item, names = pd.factorize(model.catalogue["item"])
         self.by_item = Groups.of_sizes(np.arange(len(item)), np.bincount(item))
-        self.numbers = (
-            np.arange(len(names)) if changed is None else names.isin(changed).nonzero()[0]
-        )
+        self.numbers = np.flatnonzero(names.isin(names if changed is None else changed))
         self.written: dict[str, np.ndarray] = {}
         self._read = {"author": pd.factorize(model.catalogue["author"])[0]}
 

@@ -49,9 +49,8 @@ def stages_of(model: SavedModel) -> list[Stage]:
 def check_signals(texts: Iterable[str]) -> None:
     """Refuse a `--signal` that cannot be loaded, before any work is spent."""
     for settings in map(_parse_signal, texts):
-        plugins.check_settings(
-            "signal", plugins.find("signal", settings.pop("stage"), {}, Signal), settings
-        )
+        signal = plugins.find("signal", settings.pop("stage"), {}, Signal)
+        plugins.check_settings("signal", signal, settings)
 
 
 def _parse_signal(text: str) -> dict[str, Any]:

@@ -67,26 +67,14 @@ def requests_of(pairs: pd.DataFrame, request: Request, pipeline: Pipeline) -> li
 
 
 def _as_texts(column: pd.Series) -> pd.Series:
-    if column.dtype == object:
-        column = column.map(
-            lambda cell: (
-                json.dumps(list(cell), default=str)
-                if isinstance(cell, list | tuple | set | np.ndarray)
-                else cell
-            )
-        )
     texts = column_as_text(column.reset_index(drop=True))
     return texts.mask(blanks(texts), "")
 
 
 def _parse_list(text: str, index: Index) -> list[Any]:
     """An id may itself hold a comma or a bar."""
-    if max(index.item_number(text), index.photo_number(text)) >= 0:
-        return [text]
-    with suppress(ValueError):
-        if isinstance(parsed := json.loads(text), list):
-            return parsed
-    return split_list(text)
+    is_one_id = max(index.item_number(text), index.photo_number(text)) >= 0
+    return [text] if is_one_id else split_list(text)
 
 
 def _parse_number(text: str) -> object:
@@ -126,23 +114,15 @@ def _reason_columns(explanations: np.ndarray, is_found: BoolArray) -> dict[str, 
     addresses = np.fromiter(map(id, found), np.int64, len(found))
     _, firsts, which[is_found] = np.unique(addresses, return_index=True, return_inverse=True)
     distinct = found[firsts]
-    texts = {
-        "why": [each.why for each in distinct],
-        "reasons": [
-            json.dumps([r.data for r in each.reasons], ensure_ascii=False) for each in distinct
-        ],
-    }
-    return {
-        name: pd.array(column, dtype="str").take(which, allow_fill=True)
-        for name, column in texts.items()
-    }
+    data = [json.dumps([r.data for r in each.reasons], ensure_ascii=False) for each in distinct]
+    texts = pd.DataFrame({"why": [each.why for each in distinct], "reasons": data}, dtype="str")
+    return {name: texts[name].array.take(which, allow_fill=True) for name in texts}
 
 
 def _credits(index: Index, photos: IntArray) -> dict[str, Any]:
     tables = [credits_in(Path(folder)) for folder in index.folders if folder]
-    which, distinct = (
-        pd.factorize(photos) if any(tables) else (np.full(len(photos), -1), photos[:0])
-    )
+    nothing = np.full(len(photos), -1), photos[:0]
+    which, distinct = pd.factorize(photos) if any(tables) else nothing
     found = [
         next((table[photo] for table in tables if photo in table), (None, None, None))
         for photo in index.photos[distinct].tolist()

@@ -10,7 +10,7 @@ from puelvis.data.triads import is_placeholder
 from puelvis.geometry.projection import BLOCK
 from puelvis.site.picks.attributes import REWEIGHTED
 from puelvis.site.picks.index import Index, Likeness
-from puelvis.site.picks.request import Candidates
+from puelvis.site.picks.request import Candidates, Share
 from puelvis.site.picks.stage import ChangedItems, Reason, Signal, within_item
 
 DEFAULT_TYPICAL = 0.5
@@ -54,11 +54,8 @@ class Typicality(Signal):
     """With fewer authors, that factor shrinks in proportion."""
 
     class Options(Config):
-        typical: float | None = Field(
-            None,
-            ge=0,
-            le=1,
-            description="From the most attractive photo (0) to what the item is known for (1).",
+        typical: Share | None = Field(
+            None, description="From the most attractive photo (0) to what it is known for (1)."
         )
 
     def precompute(self, items: ChangedItems) -> None:

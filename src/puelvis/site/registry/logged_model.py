@@ -13,7 +13,6 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import mlflow
 from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.models import Model, ModelSignature
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from puelvis.core.plugins import own_modules
@@ -62,16 +61,15 @@ def logged_model(store: Store, experiment_id: str, run_id: str) -> LoggedModel |
     return next(iter(store.client.search_logged_models([experiment_id], query)), None)
 
 
-def upload_code(files: ArtifactRepository, scratch: Path) -> None:
-    """Give a logged model today's code."""
-    (package := scratch / "puelvis.zip").write_bytes(_zipped_package())
-    files.log_artifact(str(package), "code")
+def write_code(folder: Path) -> Path:
+    """Write today's package as one file, since a server takes a request for each."""
+    (package := folder / "puelvis.zip").write_bytes(_zipped_package())
+    return package
 
 
 def _pack(saved: Path, about: Model, scratch: Path) -> Path:
     # MLflow records the path of the code, which should not be that of the installation.
     loader = shutil.copy(Path(__file__).with_name("pyfunc_model.py"), scratch)
-    (package := scratch / "puelvis.zip").write_bytes(_zipped_package())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*An input example was not provided")
         mlflow.pyfunc.save_model(
@@ -79,7 +77,7 @@ def _pack(saved: Path, about: Model, scratch: Path) -> Path:
             mlflow_model=about,
             python_model=str(loader),
             artifacts={"explainer": saved.absolute().as_uri()},  # MLflow decodes any % in it.
-            code_paths=[str(path) for path in (package, *_plug_in_files(saved))],
+            code_paths=[str(path) for path in (write_code(scratch), *_plug_in_files(saved))],
             signature=_SIGNATURE,
             pip_requirements=_requirements(saved),
         )
@@ -94,7 +92,6 @@ def _requirements(saved: Path) -> list[str]:
 
 @cache
 def _zipped_package() -> bytes:
-    """One file, since a server takes a request for each."""
     with ZipFile(packed := io.BytesIO(), "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         for path in sorted(_PACKAGE.rglob("*.py")):
             archive.write(path, path.relative_to(_PACKAGE.parent))

@@ -25,13 +25,7 @@ from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import TAKEDOWNS, Record
 from puelvis.site.moderation.apply import obey, obey_and_save
 from puelvis.site.registry.logged_model import upload_model
-from puelvis.site.registry.versions import (
-    OvertakenError,
-    Registry,
-    Version,
-    cache_of,
-    parse_address,
-)
+from puelvis.site.registry.versions import Overtaken, Registry, Version, cache_of, parse_address
 from puelvis.tracking.run import tracked
 
 _POLL_SECONDS = 2
@@ -214,7 +208,7 @@ def update_version(
             storage.save(replace(after, about=about), folder := Path(scratch, "model"))
             with tracked(registry.store, f"update of {tags['updates']}", tags) as run:
                 run.log_outcome({}, partial(upload_model, saved=folder))
-        with suppress(OvertakenError):
+        with suppress(Overtaken):
             return before, after, registry.register(run.id, target, Record(), is_update=True).uri
     raise InputError(f"{address} keeps changing, so this update was not registered. Run it again.")
 

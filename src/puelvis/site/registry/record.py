@@ -17,7 +17,6 @@ from pathlib import Path
 from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from puelvis.compat.saved_models import MARK_TAG, as_keys
 from puelvis.core.errors import InputError
@@ -31,9 +30,7 @@ _REPLACED = "puelvis.replaced."
 """The start of a tag that names a segment which is yet to be deleted."""
 _EXPERIMENTS = "puelvis.record_experiments"
 """A registered model's tag: the ids of the experiments that hold its record."""
-_NOTE = (
-    "The takedowns, rules, pins and feedback of the registered model {}. Do not delete this run."
-)
+_NOTE = "The takedowns, rules, pins and feedback of the model {}. Do not delete this run."
 
 
 class NamedRecord:
@@ -72,9 +69,7 @@ class NamedRecord:
         run, stored = self._writable_run(), self._read_segments()
         runs, before = self._segments(), merged(stored.values())
         experiments = " ".join({each.info.experiment_id for each in (run, *self._runs)})
-        with suppress(
-            MlflowException
-        ):  # Without the right to set it, all experiments are searched.
+        with suppress(MlflowException):  # Without the right to set it, all are searched.
             self._client.set_registered_model_tag(self._name, _EXPERIMENTS, experiments)
         names = sorted(stored, key=lambda name: -stored[name].size)
         record = (before | decisions).erase_forgotten()
@@ -84,7 +79,7 @@ class NamedRecord:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, name := f"{uuid.uuid4().hex}.parquet")
             segment.write(path)
-            self._files(run).log_artifact(str(path))
+            self._store.files(run.info.artifact_uri).log_artifact(str(path))
             self._client.set_tag(run.info.run_id, _SEGMENT + name, sha256(path))
         for name in names[kept:]:
             self._client.set_tag(runs[name][0].info.run_id, _REPLACED + name, "")
@@ -98,20 +93,15 @@ class NamedRecord:
         self.poll()
         left, used = [], self._segments()
         for run in self._runs:
-            replaced = {
-                tag.removeprefix(_REPLACED) for tag in run.data.tags if tag.startswith(_REPLACED)
-            }
-            for name in replaced - used.keys():
+            tags = (tag for tag in run.data.tags if tag.startswith(_REPLACED))
+            for name in {tag.removeprefix(_REPLACED) for tag in tags} - used.keys():
                 try:
-                    if erase_artifact(self._files(run), name):
+                    if erase_artifact(self._store.files(run.info.artifact_uri), name):
                         with suppress(MlflowException):  # Another writer has swept too.
                             self._client.delete_tag(run.info.run_id, _REPLACED + name)
                 except Exception:  # Each cloud's library has errors of its own.
                     left.append(f"{run.info.artifact_uri}/{name}")
         return left
-
-    def _files(self, run: Run) -> ArtifactRepository:
-        return get_artifact_repository(run.info.artifact_uri, tracking_uri=self._store.uri)
 
     def _segments(self) -> dict[str, tuple[Run, str]]:
         """The run and the checksum of each. Two first writers may each have made a run."""
@@ -138,28 +128,27 @@ class NamedRecord:
             return found
 
     def _fetch(self, name: str, run: Run, checksum: str) -> Record:
-        source, path = f"The record of {self._name!r}", self._cache / name
+        path = self._cache / name
         with suppress(FileNotFoundError):
             if hashlib.sha256(data := path.read_bytes()).hexdigest() == checksum:
-                return Record.from_bytes(data, source)
+                return Record.read(path, data)
         self._cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._cache) as scratch:
-            fetched = Path(self._files(run).download_artifacts(name, scratch))
+            fetched = Path(
+                self._store.files(run.info.artifact_uri).download_artifacts(name, scratch)
+            )
             if hashlib.sha256(data := fetched.read_bytes()).hexdigest() != checksum:
-                raise InputError(
-                    f"{source} is damaged: restore {name} in the run {run.info.run_id}."
-                )
+                where = f"restore {name} in the run {run.info.run_id}"
+                raise InputError(f"The record of {self._name!r} is damaged: {where}.")
             fetched.replace(path)
-        return Record.from_bytes(data, source)
+        return Record.read(path, data)
 
     def _find_runs(self, noted: list[str]) -> list[Run]:
         """What someone has renamed or deleted in MLflow's UI still counts."""
         query = f"tags.`{_OF}` = '{digest(self._name)}'"
+        find = partial(self._client.search_runs, filter_string=query, run_view_type=ViewType.ALL)
 
         def search(ids: Iterable[str]) -> list[Run]:
-            find = partial(
-                self._client.search_runs, filter_string=query, run_view_type=ViewType.ALL
-            )
             return [run for number in ids for run in all_pages(partial(find, [number]))]
 
         if self._experiments is None and not noted:  # An earlier release noted none.
@@ -175,9 +164,8 @@ class NamedRecord:
         experiments = experiments or [
             self._client.get_experiment_by_name(EXPERIMENT) or self._new_experiment()
         ]
-        for number in {
-            each.experiment_id for each in experiments if each.lifecycle_stage != "active"
-        }:
+        deleted = {each.experiment_id for each in experiments if each.lifecycle_stage != "active"}
+        for number in deleted:
             self._client.restore_experiment(number)
             self.poll()
         for run in self._runs:
@@ -193,11 +181,10 @@ class NamedRecord:
     def _new_experiment(self) -> Experiment:
         # Beside the runs' own artifacts, so that it moves with them.
         beside = self._client.get_experiment(self._store.experiment_id).artifact_location
+        location = None if self._store.is_remote else beside
         tags = {"mlflow.experimentKind": "custom_model_development"}
         with suppress(MlflowException):  # Another writer may be quicker. Other causes show below.
-            self._client.create_experiment(
-                EXPERIMENT, None if self._store.is_remote else beside, tags
-            )
+            self._client.create_experiment(EXPERIMENT, location, tags)
         if not (experiment := self._client.get_experiment_by_name(EXPERIMENT)):
             raise InputError(f"MLflow refuses to create the experiment {EXPERIMENT!r}.")
         return experiment

@@ -2,8 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,16 +12,14 @@ import yaml
 from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from puelvis.core.errors import InputError, brief
+from puelvis.core.errors import InputError, as_input_error
 from puelvis.io.files import as_file_name, home
 from puelvis.site.model import storage
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.model.record import Record
 from puelvis.site.moderation.apply import obey
-from puelvis.site.registry.logged_model import logged_model, upload_code
+from puelvis.site.registry.logged_model import logged_model, write_code
 from puelvis.site.registry.record import EXPERIMENT, NamedRecord, erase_artifact
 from puelvis.tracking.store import STORE_ERRORS, Store, all_pages, get_run
 
@@ -35,7 +33,7 @@ _UPDATE = "puelvis.update"
 _KEPT_UPDATES = 3
 
 
-class OvertakenError(InputError):
+class Overtaken(InputError):
     """Someone else moved the alias, or registered a version, while this one was being made."""
 
 
@@ -115,9 +113,9 @@ class Registry:
             numbers = (other.number for other in self.versions(version.name))
             if has_moved or any(newest < number < version.number for number in numbers):
                 self._delete(version)
-                raise OvertakenError(f"{target} has changed during the update.")
+                raise Overtaken(f"{target} has changed during the update.")
         elif has_moved:
-            raise OvertakenError(
+            raise Overtaken(
                 f"The model is registered as {version.uri}, but {alias!r} was moved during the "
                 f"training, and stays where it is. To move it, run `puelvis promote {version.uri} "
                 f"--alias {alias}`."
@@ -133,7 +131,7 @@ class Registry:
 
     def _delete(self, version: Version) -> None:
         with suppress(Exception):  # A store that cannot delete keeps it, as a whole version.
-            self._files(self._source(version)).delete_artifacts()
+            self.store.files(self._source(version)).delete_artifacts()
             self._client.delete_model_version(version.name, str(version.number))
             experiment = self._client.get_run(version.run_id).info.experiment_id
             if logged := logged_model(self.store, experiment, version.run_id):
@@ -182,12 +180,13 @@ class Registry:
         """Rewrite a version's own files without some users."""
         with _asking(f"erase them from {version.uri}"), tempfile.TemporaryDirectory() as scratch:
             source = self._source(version)
-            files, folder = self._files(source), self._download(source, scratch)
+            files, folder = self.store.files(source), self._download(source, scratch)
             inside, old = folder.relative_to(scratch).as_posix(), set(folder.glob("*-*"))
             before = storage.load(folder)
             if (after := obey(before, before.record | users)) is not before:
                 storage.save(replace(after, stored={}), folder)
-                upload_code(files, Path(scratch))  # The version's own may not read today's format.
+                # The version's own code may not read today's format.
+                files.log_artifact(str(write_code(Path(scratch))), "code")
                 for name in (*files_of(read_manifest(folder)).values(), MANIFEST):
                     files.log_artifact(str(folder / name), inside)
             used = files_of(read_manifest(folder)).values()
@@ -228,9 +227,6 @@ class Registry:
         cache = cache_of(name, self._home) / "record"
         return self._named.setdefault(name, NamedRecord(self.store, name, cache))
 
-    def _files(self, source: str) -> ArtifactRepository:
-        return get_artifact_repository(source, tracking_uri=self.store.uri)
-
     def _source(self, version: Version) -> str:
         return str(self._client.get_model_version_download_uri(version.name, str(version.number)))
 
@@ -245,7 +241,7 @@ class Registry:
 
     def _download(self, source: str, scratch: str, file: str = "") -> Path:
         """Copy the saved model that an MLflow model holds, or one of its files."""
-        files = self._files(source)
+        files = self.store.files(source)
         # Not by `Model.load`, which takes the path for a URI and decodes any % in it.
         described = Path(files.download_artifacts("MLmodel", scratch)).read_bytes()
         flavors = yaml.safe_load(described)["flavors"]
@@ -266,12 +262,8 @@ def cache_of(name: str, within: Path | None = None) -> Path:
     return (within or home(create=False)) / "registered" / as_file_name(name)
 
 
-@contextmanager
-def _asking(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (*STORE_ERRORS, ImportError) as error:
-        raise InputError(f"MLflow cannot {what}: {brief(error)}") from error
+def _asking(what: str) -> AbstractContextManager[None]:
+    return as_input_error((*STORE_ERRORS, ImportError), f"MLflow cannot {what}")
 
 
 def _name_and_alias(target: str) -> tuple[str, str | None]:

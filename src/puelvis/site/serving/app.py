@@ -67,7 +67,7 @@ def create_app(options: ServerOptions, shared: Path | None = None) -> FastAPI:
     _add_health(app, state)
     _add_pages(app, state)
     paths = {route.path for route in app.routes if isinstance(route, Route)}
-    app.add_middleware(Middleware, paths, options, state.admission, state.metrics)
+    app.add_middleware(Middleware, paths, state)
     app.add_middleware(CrossOrigin, options.allow_origin)
     for error in (InputError, RequestValidationError, ClientDisconnect, ModuleNotFoundError):
         app.add_exception_handler(error, _refuse)

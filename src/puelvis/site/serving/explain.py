@@ -11,8 +11,8 @@ from fastapi import FastAPI, Request, Response
 from pydantic_core import to_json
 
 from puelvis.core.arrays import FloatArray
-from puelvis.core.errors import InputError, UnknownError, some
-from puelvis.encoders.encoder import await_weights
+from puelvis.core.errors import InputError, UnknownError, as_input_error, some
+from puelvis.encoders.encoder import await_weights, encode_photos
 from puelvis.encoders.words import knows_words
 from puelvis.io.images import UnreadablePhoto, pixels_to_decode
 from puelvis.site.explainer import Pick
@@ -20,13 +20,7 @@ from puelvis.site.feedback.log import Impression
 from puelvis.site.serving import limits, schemas
 from puelvis.site.serving.admission import take_turn, while_connected
 from puelvis.site.serving.live import Served
-from puelvis.site.serving.reading import (
-    EVENTS,
-    PlainRoute,
-    read_body,
-    read_query,
-    unknown_parameters,
-)
+from puelvis.site.serving.reading import EVENTS, PlainRoute, read_body, read_query, unknown_in_query
 from puelvis.site.serving.schemas import refusals, takes_body, takes_query
 from puelvis.site.serving.state import AppState
 
@@ -45,14 +39,14 @@ def add_routes(app: FastAPI, state: AppState) -> None:
         """Many pairs at once. Each has a status, so one unknown item does not fail the rest."""
         takes = state.live.current.schemas
         call = Call(state, request, await read_body(request, takes.batch, takes.names))
-        rows, warnings = await call.answer(), unknown_parameters(request) + call.warnings()
+        rows, warnings = await call.answer(), unknown_in_query(request) + call.warnings()
         return _json_response({"results": rows, **call.served.identity, "warnings": warnings})
 
     async def explain_with_own_photos(request: Request) -> Response:
         """The same as GET, and the user may supply photos. For that the model must be `taste`."""
         takes = state.live.current.schemas
         question = await read_body(request, takes.question, takes.names)
-        return await _answer_one(state, request, question, unknown_parameters(request))
+        return await _answer_one(state, request, question, unknown_in_query(request))
 
     async def events(request: Request) -> Response:
         """Report one click, or a list of them. The impression's id stands in for the token."""
@@ -82,10 +76,7 @@ async def _answer_one(
 ) -> Response:
     call, vectors = Call(state, request, asked), asked.get("vectors")
     if call.served.index.item_number(asked["item"]) < 0:
-        raise UnknownError(
-            f"The model has no item {asked['item'][:200]!r}. GET /items?q= finds those that are "
-            "spelt alike."
-        )
+        raise UnknownError(f"The model has no item {asked['item'][:200]!r}. Try GET /items?q=.")
     if images := asked.get("images"):
         if vectors is not None:
             raise InputError("Give images or vectors, not both.")
@@ -140,9 +131,7 @@ class Call:
         self.cards = self._read_cards(asked)
         self._picks = sum([card.k for card in self.cards])
         if self._picks > limits.MAX_PICKS:
-            raise InputError(
-                f"Pairs times k may be {limits.MAX_PICKS:,} at most. Send smaller batches."
-            )
+            raise InputError(f"Pairs times k may be {limits.MAX_PICKS:,} at most. Send fewer.")
         self._all_options = [self.options, *[card.options for card in self.cards if card.options]]
         self._query_problems = self._drop_unusable_queries()
 
@@ -156,9 +145,8 @@ class Call:
             places[own_user] += 1
             position = places[own_user] if pair.get("position") is None else pair["position"]
             own_log = is_logged if pair.get("log") is None else pair["log"]
-            cards.append(
-                Card(own_user, pair["item"], own, own.get("k") or self._k, position, own_log)
-            )
+            k = own.get("k") or self._k
+            cards.append(Card(own_user, pair["item"], own, k, position, own_log))
         return cards
 
     def _drop_unusable_queries(self) -> list[str]:
@@ -206,9 +194,7 @@ class Call:
     async def _in_threads(self, queries: set[str]) -> list[Row]:
         admission = self._state.admission
         if len(queries) > limits.MAX_NEW_QUERIES:
-            raise InputError(
-                f"One request may bring {limits.MAX_NEW_QUERIES} new queries at most. Send fewer."
-            )
+            raise InputError(f"One request may bring {limits.MAX_NEW_QUERIES} new queries at most.")
         if queries:
             weights = self.served.explainer.encoder, self._state.options.weights
             await admission.weights.run(partial(await_weights, *weights, words=True))
@@ -255,16 +241,15 @@ class Call:
         answers = served.explainer.answer(pairs, self._k, **self.uploads, **self.options)
         for card, (picks, status) in zip(cards, answers, strict=True):
             aspect = card.options.get("aspect", self.options.get("aspect"))
-            rows.append(
-                {
-                    "user": card.user,
-                    "item": card.item,
-                    "photos": [_describe_pick(served, pick, aspect) for pick in picks],
-                    "personalised": bool(picks) and picks[0].personalised,
-                    "status": status,
-                    "impression": None,
-                }
-            )
+            row = {
+                "user": card.user,
+                "item": card.item,
+                "photos": [_describe_pick(served, pick, aspect) for pick in picks],
+                "personalised": bool(picks) and picks[0].personalised,
+                "status": status,
+                "impression": None,
+            }
+            rows.append(row)
         return rows
 
     def _record_impressions(self, rows: list[Row]) -> None:
@@ -329,14 +314,12 @@ def _json_response(body: dict[str, Any]) -> Response:
 async def _encode_uploads(
     state: AppState, encoder: str | None, images: Sequence[bytes]
 ) -> FloatArray:
-    from puelvis.encoders.encoder import encode_photos  # Slow to import, and seldom needed.
-
     admission, vectors = state.admission, []
     sizes = await admission.files.run(partial(_count_pixels, images))
     await admission.weights.run(partial(await_weights, encoder, state.options.weights))
     # One at a time, so that other requests' pictures get their turn in between.
     for number, (image, pixels) in enumerate(zip(images, sizes, strict=True)):
-        work = partial(encode_photos, encoder, state.options.weights, [image], [f"image {number}"])
+        work = partial(encode_photos, encoder, state.options.weights, [image], number)
         threads = admission.uploads if pixels <= limits.SMALL_PIXELS else admission.large_pictures
         vectors.append(await threads.run(work))
     return np.concatenate(vectors)
@@ -345,10 +328,8 @@ async def _encode_uploads(
 def _count_pixels(images: Sequence[bytes]) -> list[int]:
     sizes = []
     for number, image in enumerate(images):
-        try:
+        with as_input_error(UnreadablePhoto, f"Cannot read image {number}"):
             sizes.append(pixels_to_decode(image, _ENCODERS_SIDE))
-        except UnreadablePhoto as error:
-            raise InputError(f"Cannot read image {number}: {error}.") from error
     if sum(sizes) > limits.MAX_OWN_PIXELS:
         raise InputError(f"The images may have {limits.MAX_OWN_PIXELS:,} pixels in all.")
     return sizes

@@ -7,7 +7,8 @@ MAX_PICKS = 100_000
 MAX_PAGE = 1000
 """One user's pairs under `page_variety`, which cannot be sliced. Fewer with long lists."""
 MAX_LISTED = 10_000
-"""Entries of a list, unless its option names a limit of its own."""
+MAX_LISTED_IN = {"history": 1000, "liked": 1000}
+"""Entries of a list."""
 MAX_NEW_QUERIES = 32
 """Of one request: the different words that have to be encoded."""
 MAX_EVENTS = 10_000

@@ -4,7 +4,6 @@ import hmac
 import random
 import re
 import unicodedata
-from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -48,11 +47,11 @@ class Served:
         self.users = Names(catalogue["author"], shown, {})
         self.item_sizes = [*self.index.by_item.sizes.tolist(), 0]
         """By an item's number, which for an unknown one is -1."""
-        self.addresses: dict[str, str] = _addresses(catalogue)
+        apart = catalogue.loc[catalogue["address"] != "", ["photo", "address"]]
+        self.addresses: dict[str, str] = dict(apart.to_numpy().tolist())
         """Where those photos lie whose ids do not say so."""
-        self._roots = {
-            folder: moved_to or Path(folder) for folder in self.index.folders if moved_to or folder
-        }
+        folders = (folder for folder in self.index.folders if moved_to or folder)
+        self._roots = {folder: moved_to or Path(folder) for folder in folders}
         self._credit_tables: list[dict[str, Credit]] = []
         self._credits: dict[str, Credit] = {}
         self.read_credits()
@@ -138,9 +137,8 @@ class Served:
 class LiveModel(Follower[Served]):
     def __init__(self, options: ServerOptions, shared: Path | None) -> None:
         """Workers that are given the same `shared` folder map one copy of the large arrays."""
-        super().__init__(
-            options.model, partial(Served, options=options), served=True, shared=shared
-        )
+        build = partial(Served, options=options)
+        super().__init__(options.model, build, served=True, shared=shared)
         self.current.warm_up_options()
         self.current.warn_of_missing_files()
 
@@ -152,11 +150,6 @@ class LiveModel(Follower[Served]):
             log.info(f"Now serving generation {self.current.model.id}.")
             self.current.warm_up_options()  # After the swap, so that it delays no takedown.
         self.current.read_credits()
-
-
-def _addresses(catalogue: pd.DataFrame) -> dict[str, str]:
-    apart = catalogue.loc[catalogue["address"] != "", ["photo", "address"]]
-    return dict(zip(apart["photo"].tolist(), apart["address"].tolist(), strict=True))
 
 
 @lru_cache(maxsize=64)
@@ -181,9 +174,7 @@ class Owner(NamedTuple):
 class Names:
     """Finds users or items by a part of their id or name, whatever its case and accents."""
 
-    def __init__(
-        self, ids: pd.Series, is_shown: BoolArray | None, names: Mapping[str, str]
-    ) -> None:
+    def __init__(self, ids: pd.Series, is_shown: BoolArray | None, names: dict[str, str]) -> None:
         """`ids` holds each photo's user, or its item. Hidden photos do not count."""
         self._ids, self._is_shown, self._names = ids, is_shown, names
 
@@ -206,9 +197,7 @@ class Names:
             # By the square root, or one large item would come up nearly every time.
             found.sort(key=lambda one: random.expovariate(one.photos**0.5))
         elif text:
-            found.sort(
-                key=lambda one: (one.id != text, folded not in (one.folded_id, one.folded_name))
-            )
+            found.sort(key=lambda o: (o.id != text, folded not in (o.folded_id, o.folded_name)))
         return found
 
     def spelt_like(self, text: str, limit: int) -> list[Owner]:

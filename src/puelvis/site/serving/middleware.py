@@ -13,9 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from puelvis.core.network import host_name, is_address, is_loopback
 from puelvis.site.serving import limits
-from puelvis.site.serving.admission import Admission, Budget
-from puelvis.site.serving.options import ServerOptions
-from puelvis.site.serving.state import Metrics
+from puelvis.site.serving.admission import Budget
+from puelvis.site.serving.state import AppState
 
 _OPEN = frozenset(("/", "/item", "/review", "/events", "/health", "/docs", "/openapi.json"))
 _OPEN_FOLDERS = ("/photos/", "/static/", "/docs/")
@@ -38,11 +37,8 @@ class CrossOrigin:
         self._for_all = CORSMiddleware(
             app, (), ["POST"], ["Authorization"], allow_credentials=True, allow_origin_regex=".*"
         )
-        self._for_named = (
-            CORSMiddleware(app, origins, ["GET", "HEAD", "POST"], ["Authorization"])
-            if origins
-            else app
-        )
+        named = CORSMiddleware(app, origins, ["GET", "HEAD", "POST"], ["Authorization"])
+        self._for_named = named if origins else app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
@@ -51,17 +47,10 @@ class CrossOrigin:
 
 
 class Middleware:
-    def __init__(
-        self,
-        app: ASGIApp,
-        paths: Collection[str],
-        options: ServerOptions,
-        admission: Admission,
-        metrics: Metrics,
-    ) -> None:
-        self._app, self._paths, self._token = app, paths, options.token
-        self._hosts = tuple(options.allow_host)
-        self._admission, self._metrics = admission, metrics
+    def __init__(self, app: ASGIApp, paths: Collection[str], state: AppState) -> None:
+        self._app, self._paths, self._token = app, paths, state.options.token
+        self._hosts = tuple(state.options.allow_host)
+        self._admission, self._metrics = state.admission, state.metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

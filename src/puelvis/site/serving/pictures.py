@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from puelvis.core.errors import InputError, UnknownError
+from puelvis.core.errors import UnknownError, as_input_error
 from puelvis.core.hashing import digest
 from puelvis.io.images import UnreadablePhoto, pixels_to_decode, render_photo
 from puelvis.site.picks.attributes import ratio
@@ -54,12 +54,8 @@ def add_routes(app: FastAPI, state: AppState) -> None:
         is_webp = bool(_ACCEPTS_WEBP(headers.get("accept", "")))
         # The query holds the signature, and only a new generation can hide a photo.
         key = request.path_params["photo"], request.scope["query_string"], is_webp
-        picture = sent.get(key)
-        if not (
-            picture
-            and picture.generation == served.model.id
-            and picture.stamp == _stamp(picture.file)
-        ):
+        picture, now = sent.get(key), served.model.id
+        if not (picture and picture.generation == now and picture.stamp == _stamp(picture.file)):
             drawing = _draw(state, served, request, sent.pop(key, None), is_webp=is_webp)
             picture = await while_connected(request, drawing)
             if picture.content and len(key[0]) + len(key[1]) < _BYTES_AN_ENTRY:
@@ -95,11 +91,8 @@ async def _draw(
     state: AppState, served: Served, request: Request, earlier: _Picture | None, *, is_webp: bool
 ) -> _Picture:
     """Check that the photo may be shown. Decode it, unless this server or the client has it."""
-    photo, asked, admission = (
-        request.path_params["photo"],
-        read_picture_query(request),
-        state.admission,
-    )
+    photo, admission = request.path_params["photo"], state.admission
+    asked = read_picture_query(request)
     if not served.admits(photo, asked.get("signature", "")):
         raise HTTPException(401, "Use the photo's url as an explanation gave it.")
     width, height, box = _size_and_box(served, photo, asked)
@@ -108,9 +101,7 @@ async def _draw(
 
     def find() -> tuple[Path, tuple[int, ...], int]:
         if not (file := served.file(photo)):
-            raise UnknownError(
-                "The catalogue has no such photo to show, or its file has moved: see --photos."
-            )
+            raise UnknownError("The catalogue shows no such photo, or it has moved: see --photos.")
         return file, _stamp(file), pixels_to_decode(file, side or None)
 
     try:
@@ -132,10 +123,8 @@ async def _draw(
 
 def _size_and_box(served: Served, photo: str, asked: dict[str, Any]) -> tuple[Any, Any, Any]:
     width, height = asked.get("w"), asked.get("h")
-    try:
+    with as_input_error(ValueError, "aspect"):
         aspect = ratio(asked["aspect"]) if asked.get("aspect") else None
-    except ValueError as error:
-        raise InputError(f"aspect: {error}.") from error
     longest = max(width or 0, height or 0)
     if longest > limits.MAX_SIDE:
         width, height = (n and max(n * limits.MAX_SIDE // longest, 1) for n in (width, height))

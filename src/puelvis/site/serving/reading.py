@@ -6,18 +6,18 @@ checked. So pydantic validates into plain dictionaries here, which hold only wha
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from difflib import get_close_matches
 from functools import cache
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 import typing_extensions
 from fastapi.routing import APIRoute
 from pydantic import Base64Bytes, ConfigDict, Field, TypeAdapter, ValidationError, WithJsonSchema
+from pydantic.config import with_config
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.routing import request_response
 
-from puelvis.core.errors import InputError
+from puelvis.core.errors import InputError, did_you_mean
 from puelvis.core.settings import Config
 from puelvis.site.serving import limits
 from puelvis.site.serving.admission import while_connected
@@ -42,10 +42,8 @@ def _at_most(entries: int | None) -> dict[str, Any]:
 def _object(name: str, fields: Mapping[str, Any], extra: Any = "forbid") -> Any:
     make: Any = typing_extensions.TypedDict  # pydantic refuses the one of Python 3.11.
     kind = make(name, dict(fields))
-    kind.__pydantic_config__ = ConfigDict(
-        extra=extra, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-    return kind
+    config = ConfigDict(extra=extra, coerce_numbers_to_str=True, allow_inf_nan=False)
+    return with_config(config)(kind)
 
 
 def _list(kind: Any, most: int, description: str | None = None) -> Any:
@@ -61,12 +59,9 @@ _PAIR = {
 }
 _LOG = {"log": _optional(bool, "False for a preview, which gets no impression and is not logged.")}
 _OWN = _at_most(limits.MAX_OWN_PHOTOS)
+_Vector = Annotated[list[float], Field(fail_fast=True)]
 _UPLOADS = {
-    "vectors": _optional(
-        list[Annotated[list[float], Field(fail_fast=True)]],
-        "The user's own photos, already encoded.",
-        **_OWN,
-    ),
+    "vectors": _optional(list[_Vector], "The user's own photos, already encoded.", **_OWN),
     "encoder": _optional(str, "Their encoder, to have it checked."),
     "images": _optional(
         list[Base64Bytes], "The user's own photos, in base64. Never URLs.", min_length=1, **_OWN
@@ -102,7 +97,7 @@ class RequestSchemas(NamedTuple):
 def request_schemas(declared: type[Config]) -> RequestSchemas:
     """`declared` is `Picking`, with the options of any signals from the site's own code."""
     most = {
-        name: described.get("max_items", limits.MAX_LISTED)
+        name: limits.MAX_LISTED_IN.get(name, limits.MAX_LISTED)
         for name, described in declared.model_json_schema()["properties"].items()
         if any(kind.get("type") == "array" for kind in described.get("anyOf", [described]))
     }
@@ -111,11 +106,8 @@ def request_schemas(declared: type[Config]) -> RequestSchemas:
         for name, f in declared.model_fields.items()
     }
     pair = _PAIR | _K | options | _LOG
-    pairs = _list(
-        _object("Pair", pair),
-        limits.MAX_PAIRS,
-        "A pair's own user, k, log and options take the place of the batch's.",
-    )
+    about_pairs = "A pair's own user, k, log and options take the place of the batch's."
+    pairs = _list(_object("Pair", pair), limits.MAX_PAIRS, about_pairs)
     return RequestSchemas(
         options=frozenset(options),
         lists=frozenset(most),
@@ -156,14 +148,12 @@ def read_picture_query(request: Request) -> dict[str, Any]:
     """A template adds "?w=" to a photo's URL, whether or not an aspect gave it a query before."""
     query = request.scope["query_string"].decode(errors="replace").replace("?", "&")
     try:
-        return PICTURE.validate_python(
-            {name: value for name, value in QueryParams(query).items() if value}
-        )
+        return PICTURE.validate_python({n: text for n, text in QueryParams(query).items() if text})
     except ValidationError as error:
         raise InputError(describe_errors(error.errors())) from error
 
 
-def unknown_parameters(request: Request, known: Collection[str] = ()) -> list[str]:
+def unknown_in_query(request: Request, known: Collection[str] = ()) -> list[str]:
     return _ignored([name for name in request.query_params if name not in known], known)
 
 
@@ -202,17 +192,13 @@ def describe_errors(errors: Sequence[Any], known: Collection[str] = ()) -> str:
         parts, hint = [str(part)[:50] for part in error["loc"]], ""
         place = [part for part in parts if not _NAMES_A_TYPE(part)]
         if error["type"] == "extra_forbidden":
-            place, hint = parts, _hint(parts[-1], known)
+            place, hint = parts, did_you_mean(parts[-1], known)
         sentences.append(f"{'.'.join(place) or 'body'}: {error['msg'].rstrip('.')}.{hint}")
     return " ".join(sentences)
 
 
 def _ignored(unknown: list[str], known: Collection[str]) -> list[str]:
     return [
-        f"Ignored the unknown parameter {name[:50]!r}.{_hint(name[:50], known)}"
+        f"Ignored the unknown parameter {name[:50]!r}.{did_you_mean(name[:50], known)}"
         for name in list(dict.fromkeys(unknown))[:_MAX_NAMED]
     ]
-
-
-def _hint(name: str, known: Collection[str]) -> str:
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, 1))

@@ -41,9 +41,7 @@ class Shown(_Answer):
 class Photo(Shown):
     score: float
     why: str = Field(description="The reasons as a sentence for the visitor, or empty.")
-    reasons: list[dict[str, Any]] = Field(
-        description="Each a `code` and its evidence, strongest first."
-    )
+    reasons: list[dict[str, Any]] = Field(description="A `code` and its evidence, strongest first.")
     reason: str | None = Field(description="The user's own or liked photo that it resembles.")
     reason_url: str | None
     reason_credit: Credit | None
@@ -137,9 +135,7 @@ class Health(Identity):
     photos: int
     items: int
     age_seconds: float
-    defaults: dict[str, float] = Field(
-        description="The model's own `personal`, `typical` and `variety`."
-    )
+    defaults: dict[str, float] = Field(description="Of `personal`, `typical` and `variety`.")
 
 
 _REFUSALS = {
@@ -174,9 +170,8 @@ def takes_query(schema: TypeAdapter[Any]) -> dict[str, Any]:
 
 def takes_body(schema: TypeAdapter[Any]) -> dict[str, Any]:
     described = schema.json_schema(ref_template="#/components/schemas/{model}")
-    return {
-        "requestBody": {"required": True, "content": {"application/json": {"schema": described}}}
-    }
+    content = {"application/json": {"schema": described}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def openapi_document(app: FastAPI, *, has_token: bool) -> dict[str, Any]:

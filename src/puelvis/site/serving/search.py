@@ -10,7 +10,7 @@ from puelvis.data.triads import is_placeholder
 from puelvis.encoders.words import knows_words
 from puelvis.site.serving import limits, schemas
 from puelvis.site.serving.live import Names, Owner
-from puelvis.site.serving.reading import unknown_parameters
+from puelvis.site.serving.reading import unknown_in_query
 from puelvis.site.serving.schemas import refusals
 from puelvis.site.serving.state import AppState
 
@@ -36,7 +36,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
         return {
             kind: [{"id": owner.id, "photos": owner.photos} for owner in listed],
             "total": total,
-            "warnings": unknown_parameters(request, Search.model_fields),
+            "warnings": unknown_in_query(request, Search.model_fields),
         }
 
     @app.get("/items", response_model=schemas.Items, responses=refusals(401, 422, 503))
@@ -62,7 +62,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
         own = list(filter(served.is_shown, served.index.photos_of(user)))
         count = min(limit, len(own))
         photos = [served.describe(own[n * len(own) // count]) for n in range(count)]
-        warnings = unknown_parameters(request, ("user", "limit"))
+        warnings = unknown_in_query(request, ("user", "limit"))
         return {"photos": photos, "total": len(own), "warnings": warnings}
 
     @app.get("/photos", response_model=schemas.Listing, responses=refusals(401, 422))
@@ -72,7 +72,7 @@ def add_routes(app: FastAPI, state: AppState) -> None:
         """The URLs and credits of some photos. Those that are unknown or hidden are left out."""
         served = state.live.current
         shown = [served.describe(one) for one in dict.fromkeys(photo) if served.is_shown(one)]
-        warnings = unknown_parameters(request, ("photo",))
+        warnings = unknown_in_query(request, ("photo",))
         return {"photos": shown, "total": len(shown), "warnings": warnings}
 
     @app.get("/topics", response_model=schemas.Topics, responses=refusals(401))

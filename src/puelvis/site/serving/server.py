@@ -19,8 +19,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow
+import uvicorn
 from starlette.types import Message, Receive, Scope, Send
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
 
 from puelvis.core.console import guarded, stopping_is_normal
 from puelvis.core.errors import InputError
@@ -32,16 +35,6 @@ from puelvis.site.feedback.log import prepare_log
 from puelvis.site.model.folder import read_manifest
 from puelvis.site.serving import limits
 from puelvis.site.serving.options import ServerOptions
-
-try:
-    import uvicorn
-    from uvicorn.config import STARTUP_FAILURE
-    from uvicorn.supervisors.multiprocess import SIGNALS, Multiprocess
-
-except ImportError as error:
-    raise InputError(
-        f'Serving needs the extra `serve`: pip install ".[serve]". ({error})'
-    ) from error
 
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
@@ -82,10 +75,7 @@ def _check_log(folder: Path) -> None:
     try:
         prepare_log(folder)
     except OSError as error:
-        if error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        ):  # A full disk is no reason not to serve.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # A full disk does not stop a server.
             raise InputError(f"Cannot write --log {folder}: {error.strerror}.") from error
 
 
@@ -93,7 +83,7 @@ def _build_app(options: ServerOptions, shared: Path | None = None) -> Any:
     """The imports stand here so that a process which only supervises stays small."""
     from threadpoolctl import threadpool_limits
 
-    from puelvis.site.edits.forgetting import note_choices, note_log
+    from puelvis.site.edits.forgetting import note
     from puelvis.site.serving.app import create_app
 
     # Requests are small, and run side by side. The variable reaches libraries that load later.
@@ -105,9 +95,9 @@ def _build_app(options: ServerOptions, shared: Path | None = None) -> Any:
     app = create_app(options, shared)
     with suppress(OSError):  # The model may be read-only. The server erases its own files anyway.
         if options.log:
-            note_log(app.state.live.folder, options.log)
+            note(app.state.live.folder, "logs", options.log)
         if options.choices:
-            note_choices(app.state.live.folder, options.choices)
+            note(app.state.live.folder, "choices", options.choices)
     gc.freeze()  # Otherwise each full collection walks every imported module during a request.
     gc.set_threshold(2000)  # A command collects seldom, but a request's cycles may hold its body.
     return app
@@ -230,9 +220,8 @@ class Connection(HttpToolsProtocol):
 
     def _is_awaited(self) -> bool:
         """Whether the server is waiting for the client to send or to read."""
-        return (
-            not self._requests or self._is_receiving or self.transport.get_write_buffer_size() > 0
-        )
+        is_sending = self.transport.get_write_buffer_size() > 0
+        return not self._requests or self._is_receiving or is_sending
 
     def _drop(self) -> None:
         self.connections.discard(self)

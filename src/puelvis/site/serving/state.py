@@ -43,9 +43,7 @@ class Metrics:
             "puelvis_request_seconds", "Time to answer.", ["route"], registry=own, buckets=_SECONDS
         )
         requests = Counter("puelvis_requests", "Requests.", ["route", "status"], registry=own)
-        pairs = Counter(
-            "puelvis_pairs", "Pairs of user and item.", ["status", "personalised"], registry=own
-        )
+        pairs = Counter("puelvis_pairs", "Pairs asked.", ["status", "personalised"], registry=own)
         self.impressions = Counter("puelvis_impressions", "First picks served.", registry=own)
         self.clicks = Counter("puelvis_clicks", "Clicks reported.", registry=own)
         self._failures = Counter("puelvis_log_failures", "Failed writes of the log.", registry=own)

@@ -30,7 +30,8 @@ def trace_a_trial(package: Path) -> tuple[int, int]:
         if any(is_ours(each) and each.f_code.co_name == "<module>" for each in stack):
             return  # What runs while a module is imported is no part of the trial.
         files.add(frame.f_code.co_filename)
-        if frame.f_code.co_filename.endswith("losses.py"):
+        in_step = any(each.f_code.co_name == "training_step" for each in stack)
+        if in_step and frame.f_code.co_filename.endswith("losses.py"):
             depth = max(depth, sum(map(is_ours, stack)))
 
     def run(command: str) -> None:

@@ -299,18 +299,16 @@ def _given_photos(pipeline: Pipeline, vectors: ArrayLike, encoder: str | None) -
 
 def _encode(pipeline: Pipeline, vectors: ArrayLike) -> GivenPhotos:
     model = pipeline.model
-    not_rows = as_input_error(
-        (ValueError, TypeError), "The vectors must be rows, all of one length"
-    )
-    with not_rows, np.errstate(over="ignore"):
+    problem = "The vectors must be rows of numbers, all of one length"
+    with as_input_error((ValueError, TypeError), problem), np.errstate(over="ignore"):
         matrix = np.array(vectors, dtype=np.float32, ndmin=2, order="C")
     if matrix.ndim != 2 or not len(matrix) or matrix.shape[1] != model.features:
         raise InputError(
             f"The vectors have shape {matrix.shape}, but this model takes (n, "
             f"{model.features}), from the encoder {model.encoder or 'of its training'}."
         )
-    if problem := first_unusable(matrix):
-        raise InputError(f"Vector {problem[0]} {problem[1]}.")
+    if unusable := first_unusable(matrix):
+        raise InputError(f"Vector {unusable[0]} {unusable[1]}.")
     return GivenPhotos(model.scorer.encode(matrix), model.projection.of(matrix))
 
 

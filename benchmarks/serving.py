@@ -256,7 +256,7 @@ def untrained(arguments: Namespace) -> Path:
 def measured(arguments: Namespace) -> Path:
     """Return the model with today's stages and a topic, as if `embed` had measured its photos."""
     from puelvis import Explainer, topic
-    from puelvis.site.picks.stages import default_stages, precompute
+    from puelvis.site.picks.pipeline import default_stages, precompute
 
     folder = arguments.scratch.resolve() / f"london-{arguments.scale:g}-measured"
     if not folder.exists():

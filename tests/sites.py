@@ -14,7 +14,7 @@ from puelvis.core.settings import Settings
 from puelvis.models import model_class
 from puelvis.site.edits.trained import assemble
 from puelvis.site.model import storage
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 from puelvis.training.job import Fitted
 from puelvis.training.resolve import resolve
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import puelvis
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 
 LEAST_OTHERS = 9
 

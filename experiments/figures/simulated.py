@@ -11,7 +11,7 @@ from puelvis.site.feedback.learner import refit
 from puelvis.site.feedback.summary import summarise
 from puelvis.site.feedback.tables import read_feedback
 from puelvis.site.model.model import SavedModel
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 
 CLICK_RATE = 0.05
 

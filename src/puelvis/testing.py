@@ -17,7 +17,7 @@ from torch import Tensor
 from puelvis.core.arrays import FloatArray
 from puelvis.core.settings import Settings
 from puelvis.data.dataset import Dataset
-from puelvis.evaluation.cases import Cases
+from puelvis.evaluation.ranking import Cases
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.losses import make_loss
 from puelvis.sampling.batchers import Pools

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import puelvis
-from puelvis.cli.flags import flags_of
-from puelvis.cli.main import COMMANDS
+from puelvis.cli.main import COMMANDS, flags_of
 
 NAMES = [name for listed in COMMANDS.values() for name in listed]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from puelvis import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.split import Train, make_split
-from puelvis.evaluation.cases import Cases
+from puelvis.evaluation.ranking import Cases
 
 SEEDS = st.integers(0, 10_000)
 

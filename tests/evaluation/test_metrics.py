@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from torchmetrics.functional import retrieval
 
 from puelvis.evaluation import ranking
-from puelvis.evaluation.cases import rank_cases, squared_errors
-from puelvis.evaluation.ranking import summarise
+from puelvis.evaluation.ranking import rank_cases, squared_errors, summarise
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.report.paper import average_improvement, table3
 

@@ -6,7 +6,7 @@ from builders import dataset_of, triads
 from puelvis import InputError
 from puelvis.core.settings import Protocol
 from puelvis.data.split import make_split
-from puelvis.io.dates import parse_dates
+from puelvis.io.values import parse_dates
 
 
 def parse(*texts, order=None):

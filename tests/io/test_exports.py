@@ -15,10 +15,9 @@ import pytest
 from puelvis import Dataset, InputError
 from puelvis.data.triads import read_triads
 from puelvis.io import formats, tables
-from puelvis.io.dates import parse_dates
 from puelvis.io.ids import IDS, match_id
 from puelvis.io.tables import VISITOR, TableOptions, find_table, read_table
-from puelvis.io.values import split_list
+from puelvis.io.values import parse_dates, split_list
 
 USER = uuid.UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
 BIG = 2**60 + 1

@@ -76,7 +76,7 @@ def test_numpys_gelu_is_torchs():
 def test_a_built_in_model_scores_without_torch(taste):
     Path("scorer").write_bytes(pickle.dumps(FittedScorer.of(taste)))
     code = """
-import dataclasses, pickle, sys, numpy, puelvis.models.batch_scorer, puelvis.evaluation.cases
+import dataclasses, pickle, sys, numpy, puelvis.models.batch_scorer, puelvis.evaluation.ranking
 scorer = dataclasses.replace(pickle.load(open("scorer", "rb")))
 encoded = scorer.encode(numpy.eye(12, dtype="float32"))
 assert len(scorer.score_lists(0, encoded[:2], 0 * encoded[:2], [encoded])) == 12

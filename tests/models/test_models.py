@@ -11,8 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from puelvis.core.settings import Protocol
-from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.ranking import summarise
+from puelvis.evaluation.ranking import rank_cases, summarise
 from puelvis.models import MODELS, kernels, losses, model_class
 from puelvis.models.batch_scorer import BatchScorer, encode_all
 from puelvis.models.elvis import Elvis

@@ -7,8 +7,7 @@ from builders import all_of, dataset_of, random_triads, random_vectors, trained,
 from torch.nn import functional
 
 from puelvis import Dataset, Users
-from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.ranking import summarise
+from puelvis.evaluation.ranking import rank_cases, summarise
 from puelvis.geometry import style
 from puelvis.geometry.style import Stages, style_vectors
 from puelvis.models import MODELS, model_class

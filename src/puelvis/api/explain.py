@@ -25,8 +25,8 @@ from puelvis.site.edits.sources import is_registered, load_model
 from puelvis.site.explainer import Explainer, Pick, unknown_item
 from puelvis.site.model.folder import MANIFEST, files_of, read_manifest
 from puelvis.site.moderation.apply import why_hidden
+from puelvis.site.picks.pipeline import Picking
 from puelvis.site.picks.request import as_ids
-from puelvis.site.picks.stages import Picking
 from puelvis.site.picks.tables import read_pairs
 from puelvis.site.serving.options import ServerOptions
 

@@ -29,7 +29,7 @@ from puelvis.site.pages.diff import Diff, compare_picks, write_diff
 from puelvis.site.pages.export import Exported, ExportFolder, Size, export_covers, remove_hidden
 from puelvis.site.pages.gallery import Cards, Column, check_page, choose_pairs, sampler_cards
 from puelvis.site.pages.html import render
-from puelvis.site.picks.stages import Picking
+from puelvis.site.picks.pipeline import Picking
 from puelvis.site.picks.tables import read_pairs
 
 Model = str | Path | Explainer

@@ -53,9 +53,8 @@ def train(
     Returns:
         The `metrics`, their `intervals`, the ranked `cases`, an `explainer` and the `run_id`.
     """
-    from puelvis.site.edits.retraining import Moderation
     from puelvis.site.edits.sources import local_model
-    from puelvis.site.edits.trained import ModelMaker, go_on_from
+    from puelvis.site.edits.trained import ModelMaker, Moderation, go_on_from
     from puelvis.site.explainer import Explainer
     from puelvis.studies.tracked import Workspace, failure_recorded, run_job, with_original_recipe
     from puelvis.training.job import Hooks, Job

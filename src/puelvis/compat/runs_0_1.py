@@ -13,7 +13,6 @@ from puelvis.core.plugins import is_ours
 if TYPE_CHECKING:
     from puelvis.training.job import Job
 
-
 TASTE_VALUES = {"model.discriminant": False, "model.focus": 0.0, "model.enough_photos": 0}
 """That release's `taste` had none of these settings, and stored no values for them."""
 DEFAULTS = {

@@ -18,10 +18,10 @@ from puelvis.data.cities import Negatives
 from puelvis.data.features import Features, as_matrix
 from puelvis.data.quality import quality_table
 from puelvis.data.triads import PARTS, is_placeholder, read_triads
-from puelvis.io.dates import parse_dates
 from puelvis.io.files import StrPath, as_path
 from puelvis.io.formats import as_pandas
 from puelvis.io.tables import TableOptions, read_other_columns
+from puelvis.io.values import parse_dates
 
 Origin = Literal["own", "published", "synthetic"]
 

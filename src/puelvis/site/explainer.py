@@ -24,10 +24,9 @@ from puelvis.site.edits.sources import Follower
 from puelvis.site.model.model import SavedModel, check_encoder
 from puelvis.site.picks.attributes import users_with_taste
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline, answer_pairs
+from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline, answer_pairs, prior_parts
 from puelvis.site.picks.query import Queries
 from puelvis.site.picks.request import GivenPhotos, Pairs, Request
-from puelvis.site.picks.stages import prior_parts
 from puelvis.site.picks.tables import picks_table, requests_of
 from puelvis.site.picks.typicality import DEFAULT_TYPICAL
 
@@ -107,7 +106,7 @@ class Explainer:
 
     def save(self, folder: StrPath) -> None:
         """Save to a new folder, or over a model, whose moderation then carries over."""
-        from puelvis.site.edits.retraining import replace_model  # Explaining does not need it.
+        from puelvis.site.moderation.apply import replace_model  # Explaining does not need it.
 
         replace_model(self.model, as_path(folder))
 

@@ -36,7 +36,6 @@ from puelvis.training.run import data_for
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
-
 Jobs = list[tuple[Method, Job]]
 
 

@@ -27,7 +27,6 @@ from puelvis.training.run import data_for
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
-
 _LONGEST_TAG = 8000
 _KEPT_CELLS = 50
 _SKETCH = 128

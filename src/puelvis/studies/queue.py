@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
     from puelvis.tracking.store import Store
 
-
 FORMAT = 1
 Objective = Callable[[optuna.Trial], float]
 _ADVISORY_LOCK = 0x70_75_65_6C

@@ -42,7 +42,6 @@ from puelvis.training.run import data_for
 if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun
 
-
 PAPER_GRID = {"lr": (1e-3, 5e-4, 1e-4, 5e-5, 1e-5), "dim": (64, 128, 256, 512, 1024)}
 """What is searched, unless the model or the user gives another space."""
 PRUNERS: dict[str | None, Callable[[], BasePruner]] = {

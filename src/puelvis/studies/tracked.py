@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from puelvis.tracking.run import TrackedRun, Upload
     from puelvis.tracking.store import Store
 
-
 FORMAT = 1
 """Of a workspace."""
 _WEIGHTS = "weights.safetensors"

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
     from puelvis.tracking.store import Store
 
-
 Asked = dict[Method, Settings]
 Chosen = dict[Method, Overrides | None]
 _QUICK = 2

@@ -16,7 +16,7 @@ from puelvis.core.errors import InputError
 from puelvis.core.settings import Protocol, Settings, sort_keywords
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, Train, make_split
-from puelvis.evaluation.cases import Cases
+from puelvis.evaluation.ranking import Cases
 from puelvis.geometry.vectors import gather, map_vectors
 from puelvis.sampling import fit_sampler
 from puelvis.sampling.base import Sampler

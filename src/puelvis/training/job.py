@@ -21,8 +21,7 @@ from puelvis.core.plugins import KINDS, code_digest, is_ours
 from puelvis.core.settings import Hardware, Protocol, Settings
 from puelvis.data.dataset import Dataset
 from puelvis.data.split import Fold, Split, Train
-from puelvis.evaluation.cases import Cases
-from puelvis.evaluation.ranking import summarise
+from puelvis.evaluation.ranking import Cases, summarise
 from puelvis.models.base import Scorer
 from puelvis.models.losses import make_loss
 from puelvis.sampling.pu import PU
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
 
     from puelvis.site.explainer import Explainer
     from puelvis.site.model.model import SavedModel
-
 
 MIN_REPEAT_USERS = 20
 """With fewer users of two or more reviews, validation cannot tell whether an epoch helps."""

@@ -20,8 +20,7 @@ from puelvis.core.errors import InputError
 from puelvis.core.hashing import digest
 from puelvis.core.settings import Settings
 from puelvis.evaluation import ranking
-from puelvis.evaluation.cases import rank_cases
-from puelvis.evaluation.ranking import Ranks, summarise
+from puelvis.evaluation.ranking import Ranks, rank_cases, summarise
 from puelvis.io.files import check_format
 from puelvis.models.base import Scorer
 from puelvis.models.batch_scorer import BatchScorer, Histories, People, encode_all

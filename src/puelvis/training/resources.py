@@ -20,7 +20,7 @@ from puelvis.core.arrays import IntArray
 from puelvis.core.threads import repeated
 from puelvis.data.dataset import Dataset
 from puelvis.data.features import CHUNK, Features
-from puelvis.evaluation.cases import Cases, rank_cases
+from puelvis.evaluation.ranking import Cases, rank_cases
 from puelvis.geometry.vectors import map_vectors
 from puelvis.models.base import Scorer
 from puelvis.models.batch_scorer import BatchScorer, encode_all

@@ -16,11 +16,11 @@ from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import forget_user
 from puelvis.data.quality import Quality, quality_table, read_quality, write_quality
 from puelvis.site.edits import decisions
-from puelvis.site.edits.retraining import Moderation
+from puelvis.site.edits.trained import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import folder, storage
 from puelvis.site.moderation.apply import obey, why_hidden
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 
 TABLE, VECTORS = site()
 USER = TABLE["user"].mode()[0]

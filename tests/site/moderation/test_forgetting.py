@@ -11,7 +11,7 @@ from sites import model_of, saved_site, site
 from puelvis import Dataset, InputError
 from puelvis.api.edit import forget_user, remove_photo
 from puelvis.site.edits import decisions, forgetting
-from puelvis.site.edits.retraining import Moderation
+from puelvis.site.edits.trained import Moderation
 from puelvis.site.feedback.review import Choices
 from puelvis.site.model import storage
 from puelvis.site.model.record import Record, keys_of

@@ -11,7 +11,7 @@ from sites import all_shown, model_of, photos_of, saved_site, site
 import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.site.edits import decisions
-from puelvis.site.edits.retraining import Moderation
+from puelvis.site.edits.trained import Moderation
 from puelvis.site.edits.update import update
 from puelvis.site.model import storage
 from puelvis.site.model.model import Policy

@@ -17,8 +17,8 @@ import puelvis
 from puelvis import Dataset, Explainer, InputError
 from puelvis.api.edit import avoid, forget_user, pin, remove_photo, topic, update
 from puelvis.site.edits import decisions
-from puelvis.site.edits.retraining import Moderation
 from puelvis.site.edits.sources import load_model
+from puelvis.site.edits.trained import Moderation
 from puelvis.site.model import storage
 from puelvis.site.model.record import Record, merged, next_segment
 from puelvis.site.moderation.apply import why_hidden

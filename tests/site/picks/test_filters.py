@@ -9,7 +9,7 @@ from sites import WIDTH, photos_of, plain_site
 from puelvis import Explainer
 from puelvis.core.arrays import unit
 from puelvis.site.picks import filters
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 
 
 def groups_of(embeddings, same_shot, pixels=0, turned=0, detail=slice(0)):

@@ -15,7 +15,7 @@ from sites import covers, menu, photos_of, plain_site
 import puelvis
 from puelvis import Explainer, InputError
 from puelvis.site.model.model import Policy
-from puelvis.site.picks.stages import Picking
+from puelvis.site.picks.pipeline import Picking
 
 MODEL, _ = menu()
 MODEL = replace(MODEL, catalogue=MODEL.catalogue.assign(width=400, height=300))

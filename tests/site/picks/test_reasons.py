@@ -11,7 +11,7 @@ from sites import DISHES, WIDTH, covers, menu, plain_site, with_settings
 from puelvis import Explainer
 from puelvis.compat.saved_models import upgrade_stages
 from puelvis.data.triads import NO_USER
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 
 JUICE, BERRIES, CAKE = range(3)
 MENU, DISH = menu()

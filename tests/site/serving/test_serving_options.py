@@ -19,8 +19,8 @@ from puelvis.api.edit import remove_photo, topic, update
 from puelvis.core.settings import Config
 from puelvis.data.folder import load_dataset
 from puelvis.site.model import storage
+from puelvis.site.picks.pipeline import Picking
 from puelvis.site.picks.query import Queries
-from puelvis.site.picks.stages import Picking
 from puelvis.site.serving import explain, limits
 from puelvis.site.serving.reading import request_schemas
 

@@ -19,8 +19,12 @@ from puelvis.site.model.folder import locked, read_manifest, sweep
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import Kind, Record, Rule, Vectors, keys_of
 from puelvis.site.moderation.apply import obey
-from puelvis.site.moderation.copies import originals_of, with_fingerprints
-from puelvis.site.moderation.rules import fit_rule, for_another_encoder
+from puelvis.site.moderation.recognition import (
+    fit_rule,
+    for_another_encoder,
+    originals_of,
+    with_fingerprints,
+)
 from puelvis.site.picks.index import shown_mask
 
 Edit = tuple[SavedModel, SavedModel]

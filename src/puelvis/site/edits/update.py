@@ -34,7 +34,7 @@ from puelvis.site.model.record import Record, keys_of
 from puelvis.site.moderation.apply import hidden_by, obey
 from puelvis.site.moderation.policy import apply_conditions, with_preferences
 from puelvis.site.picks.index import shown_mask
-from puelvis.site.picks.stages import precompute
+from puelvis.site.picks.pipeline import precompute
 
 
 def update(

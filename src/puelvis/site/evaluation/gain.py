@@ -17,7 +17,7 @@ from puelvis.site.feedback.summary import summarise, was_learnt
 from puelvis.site.feedback.tables import Feedback
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import users_with_taste
-from puelvis.site.picks.stages import prior_parts
+from puelvis.site.picks.pipeline import prior_parts
 
 _LARGE = 500_000
 """From so many rows, or a tenth as many photos, one fold says enough."""

@@ -13,7 +13,7 @@ from puelvis.data.dataset import Dataset
 from puelvis.data.features import Features
 from puelvis.data.split import Fold, Train
 from puelvis.evaluation import paired
-from puelvis.evaluation.cases import Cases, rank_cases
+from puelvis.evaluation.ranking import Cases, rank_cases
 from puelvis.models.batch_scorer import BatchScorer, choose_crowd, encode_all
 from puelvis.site.edits.update import check_features
 from puelvis.site.evaluation.assessment import list_counts

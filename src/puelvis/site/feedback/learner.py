@@ -19,7 +19,7 @@ from puelvis.site.model.catalogue import photo_numbers
 from puelvis.site.model.model import SavedModel
 from puelvis.site.picks.attributes import REWEIGHTED, reweighted_parts
 from puelvis.site.picks.index import shown_mask
-from puelvis.site.picks.stages import signal_table
+from puelvis.site.picks.pipeline import signal_table
 
 _BLOCK = 2**14
 _COLUMNS = ["feedback", "uncertainty"]

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from puelvis.core.arrays import BoolArray, FloatArray, IntArray
 from puelvis.core.errors import InputError, log, some
-from puelvis.io.dates import parse_dates
 from puelvis.io.files import as_path
 from puelvis.io.formats import is_frame
 from puelvis.io.ids import match_id
 from puelvis.io.tables import VISITOR, TableOptions, read_table
+from puelvis.io.values import parse_dates
 from puelvis.site.feedback.log import read_log
 from puelvis.site.model.catalogue import photo_numbers
 from puelvis.site.model.model import SavedModel

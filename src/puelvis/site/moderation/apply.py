@@ -15,9 +15,8 @@ from puelvis.site.model import storage
 from puelvis.site.model.folder import check_target, locked
 from puelvis.site.model.model import SavedModel
 from puelvis.site.model.record import TAKEDOWNS, Kind, Line, Record, Rule, among, user_keys
-from puelvis.site.moderation.copies import originals_of
-from puelvis.site.moderation.rules import lines_for
-from puelvis.site.picks.stages import precompute
+from puelvis.site.moderation.recognition import lines_for, originals_of
+from puelvis.site.picks.pipeline import precompute
 
 _FORGETTING = {"user", "mark"}
 _ELIGIBILITY = ["allowed", "avoided", "demoted"]
@@ -213,3 +212,17 @@ def verdicts(model: SavedModel, name: str) -> pd.DataFrame:
         kept=among(keys, rules[name].kept),
         otherwise_hidden=np.logical_or.reduce([~catalogue["allowed"].to_numpy(), *others]),
     )
+
+
+def replace_model(model: SavedModel, folder: Path) -> None:
+    """Save a finished model. What either it or the one that it replaces has hidden stays so."""
+
+    def merge(older: Record) -> Record:
+        if older.conditions and {*older.conditions} != {*model.record.conditions}:
+            raise InputError(
+                f"The model in {folder} hides photos by --show-if, and this one would show "
+                "them. Train with that folder as `out`, to keep its policy, or name another."
+            )
+        return (model.record.in_force() | older.in_force()).adopt(model.record | older)
+
+    obey_and_save(model, folder, merge)

@@ -12,8 +12,7 @@ import pandas as pd
 from puelvis.core.arrays import BoolArray, FloatArray
 from puelvis.core.errors import InputError, log, some, unknown_name
 from puelvis.data.dataset import Dataset
-from puelvis.io.dates import parse_dates
-from puelvis.io.values import equals, numbers
+from puelvis.io.values import equals, numbers, parse_dates
 from puelvis.site.model.model import Policy, SavedModel
 from puelvis.site.model.record import Record, keys_of
 

@@ -112,7 +112,7 @@ def users_with_taste(model: SavedModel) -> list[str]:
 
 def reweighted_parts(model: SavedModel, photos: pd.DataFrame) -> FloatArray:
     """Return the weighted part of each of REWEIGHTED, shape (photos, signals)."""
-    from puelvis.site.picks.stages import prior_values, stages_of  # It imports this file.
+    from puelvis.site.picks.pipeline import prior_values, stages_of  # It imports this file.
 
     parts = np.zeros((len(photos), len(REWEIGHTED)))
     stages = [stage for stage in stages_of(model) if stage.name in REWEIGHTED]

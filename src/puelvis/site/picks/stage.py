@@ -1,4 +1,4 @@
-"""The four kinds of stage. A new stage is one subclass, and one line in `stages.py`."""
+"""The four kinds of stage. A new stage is one subclass, and one line in `pipeline.py`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence

@@ -17,9 +17,8 @@ from puelvis.io.ids import column_as_text
 from puelvis.io.tables import TableOptions, read_table
 from puelvis.io.values import blanks, split_list, truth
 from puelvis.site.picks.index import Index
-from puelvis.site.picks.pipeline import STATUSES, PickLists, Pipeline
+from puelvis.site.picks.pipeline import STATUSES, Picking, PickLists, Pipeline
 from puelvis.site.picks.request import Request
-from puelvis.site.picks.stages import Picking
 
 _NONE = np.array(None)
 _OPTIONAL = {

@@ -16,6 +16,14 @@ def test_every_public_function_is_a_command():
     assert functions == set(NAMES)
 
 
+def test_the_overview_has_every_command_with_its_summary(cli):
+    words = cli("--help").out.replace("│", " ").split()
+    for name in NAMES:
+        summary = inspect.getdoc(getattr(puelvis, name)).replace("`", "").split()[:3]
+        assert " ".join([name.rstrip("_").replace("_", "-"), *summary]) in " ".join(words)
+    assert cli("--version").out.strip() == puelvis.__version__
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_every_flag_has_help(cli, name):
     assert all(flag.annotation.__metadata__[0].help for flag in flags_of(getattr(puelvis, name)))

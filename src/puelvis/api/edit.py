@@ -199,7 +199,7 @@ def topic(
     after = decisions.teach(model, "topic", name, *given, weights=optional_path(weights))[1]
     items = after.catalogue["item"][after.margins(after.topics[name]) >= 0]
     done = {"matching": len(items), "items": items.nunique(), "photos": len(after.catalogue)}
-    said = "matches {matching:,} of {photos:,} photos, of {items:,} items".format_map(done)
+    said = "matches {matching:,} of {photos:,} photos, in {items:,} of the items".format_map(done)
     return Summary({"name": name, **done}, f"The topic {name!r} {said}.")
 
 

@@ -90,6 +90,27 @@ def test_explain_command(cli, saved_models, asker):
     assert cli("explain", "absent", "--user", user, "--item", item).refused("no saved model")
 
 
+def test_explain_takes_a_file_of_vectors(cli, saved_models, asker):
+    model, item = saved_models("taste"), asker[1]
+    vectors = np.random.default_rng(0).random((2, 1536), np.float32)
+    np.save("mine.npy", vectors)
+    asked = "explain", model, "--user", "new", "--item", item, "--vectors"
+    picks = cli(*asked, "mine.npy", "--json").json
+    wanted = Explainer.load(model).explain("new", item, vectors=vectors)
+    assert [pick["score"] for pick in picks] == [pick.score for pick in wanted]
+    assert picks[0]["personalised"]
+    Path("mine.csv").write_text("0.1,0.2,0.3,0.4\n")
+    assert cli(*asked, "mine.csv").refused("no .npy array")
+
+
+def test_without_out_a_table_of_picks_is_printed_as_csv(cli, saved_models, asker):
+    model, (user, item, _) = saved_models("taste"), asker
+    Path("pairs.csv").write_text(f"user,item\n{user},{item}\n")
+    Path("printed.csv").write_text(cli("explain", model, "--pairs", "pairs.csv").out)
+    wanted = [pick.photo for pick in Explainer.load(model).explain(user, item)]
+    assert pd.read_csv("printed.csv", dtype=str)["photo"].tolist() == wanted
+
+
 def test_a_table_of_pairs_has_a_status_per_row_and_stays_text(cli, saved_models, asker):
     user, item, _ = asker
     Path("pairs.csv").write_text(f"User ID;Restaurant\n{user};{item}\n007;nowhere\n=1+1;{item}\n")

@@ -121,8 +121,7 @@ def test_a_server_is_not_kept_waiting_and_all_share_one_download(stand_in):
 @pytest.mark.slow
 def test_a_hanging_download_does_not_keep_a_process_alive(tmp_path):
     code = (
-        "from puelvis.encoders import names\n"
-        "from puelvis.site.serving import waiting\n"
+        "from puelvis.encoders import encoder, names\n"
         "names.PATIENCE = 3600\n"
         "encoder.await_weights(names.FAST, seconds=1)"
     )

@@ -202,7 +202,7 @@ def test_untracked_it_writes_nothing_and_imports_no_tracker():
 def test_the_count_ends_full_with_two_workers(store, toys, start):
     worker = start("benchmark", *QUICK, "--seeds", 2, "--workers", 2, "--json")
     assert len(worker.json()["runs"]) == len(store.find(kind="test")) == 12
-    assert last_count(worker.err) == ("12", "12")
+    assert last_count(worker.err) == ("6", "6")
 
 
 def methods(models=None, samplers=None, vary=None, baseline=None, **settings):

@@ -149,8 +149,9 @@ class Runner:
             return result.metrics["auc"]
 
         hint = speed_hint(*(job.settings for _, job in jobs))
-        done = len(jobs) - len(pending)
-        progress = Progress(f"Runs on {city.label}", len(jobs), done, every=0, if_long=hint)
+        cities = list(self.plan.cities.sources)
+        label = f"Runs on {city.label}, city {cities.index(city.name) + 1} of {len(cities)}"
+        progress = Progress(label, len(jobs), len(jobs) - len(pending), every=0, if_long=hint)
         cells = [{"job": key} for key in pending]
         return self.queue.work(cells, objective, None if self.is_helper else progress, wait=wait)
 

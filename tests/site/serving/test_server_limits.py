@@ -297,8 +297,13 @@ def test_workers_map_one_model_add_up_their_metrics_and_end(start, saved_models,
         paused.suspend()
         assert [ask(f"{url}explain", pair).status for _ in range(3)] == [200] * 3
         paused.resume()
-    text = ask(f"{url}metrics").data.decode()
-    assert sample(text, "puelvis_requests_total", route="/explain") == 6
+
+    def metrics():
+        return ask(f"{url}metrics").data.decode()
+
+    # A worker counts a request after its answer, and may have been suspended between the two.
+    until(lambda: sample(metrics(), "puelvis_requests_total", route="/explain") == 6)
+    text = metrics()
     assert sample(text, "puelvis_pairs_total", personalised="true") == 6
     assert sample(text, "puelvis_model_info") == 1
 

@@ -96,7 +96,9 @@ class Cards(Album):
     ) -> None:
         super().__init__([column.model for column in columns], moved_to)
         self.columns, self.hidden = columns, _hidden_photos(columns, by_rules=True)
-        self._hidden_picks = _hidden_photos(columns, by_rules=not shows_avoided)
+        self._hidden_picks = self.hidden
+        if shows_avoided:
+            self._hidden_picks = _hidden_photos(columns, by_rules=False)
 
     def heading(self, labels: Sequence[str]) -> dict[str, Any]:
         return {

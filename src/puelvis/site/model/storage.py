@@ -68,7 +68,7 @@ class _Generation:
     def write(self) -> None:
         model = self._model
         self._put("weights.safetensors", model.scorer, partial(_write_weights, model.encoded.dtype))
-        self._put("users.parquet", model.users, _write_table)
+        self._put("users.parquet", model.users, _write_users)
         self._put("learnt.safetensors", model.learnt or None, _write_arrays)
         self._put("rules.safetensors", model.rules or None, _write_lines)
         self._put("topics.safetensors", model.topics or None, _write_lines)
@@ -183,8 +183,11 @@ def _write_lines(lines: Mapping[str, Sequence[Line]], path: Path) -> None:
     _write_arrays(arrays, path)
 
 
-def _write_table(table: pd.DataFrame | pd.Series, path: Path) -> None:
-    table = table.to_frame("user") if isinstance(table, pd.Series) else table
+def _write_users(ids: pd.Series, path: Path) -> None:
+    _write_table(ids.to_frame("user"), path)
+
+
+def _write_table(table: pd.DataFrame, path: Path) -> None:
     repeating = list(table.columns.intersection(["item", "folder", "flaw"]))
     table.to_parquet(
         path, index=False, compression="zstd", use_dictionary=repeating, write_statistics=False

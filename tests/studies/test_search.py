@@ -4,6 +4,7 @@ import subprocess
 import sys
 from itertools import product
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import optuna
@@ -294,16 +295,22 @@ def test_the_help_names_one_default_model(cli):
 
 @pytest.mark.parametrize("pruner", ["halving", "hyperband"])
 @pytest.mark.parametrize("plateau_ends", [0, 22])
-def test_a_report_passes_one_rung_at_most(pruner, plateau_ends):
+def test_a_report_passes_one_rung_at_most(pruner, plateau_ends, monkeypatch):
+    monkeypatch.setattr(callbacks, "PLATEAU_STEPS", plateau_ends)
+    module = Mock(**{"scorer.reads": "id", "data.batcher.steps": 1})
+    trainer = Mock(sanity_checking=False, max_epochs=30, **{"state.fn": "fit"})
     study = optuna.create_study(direction="maximize", pruner=PRUNERS[pruner](), study_name="s")
     passed = set()
     for number in range(12):  # Each trial is the best so far, so none is pruned.
         trial = study.ask()
         pruning = Pruning(trial, pruner, "ndcg_at_10")
-        for epoch in range(max(plateau_ends, 10), 30):
+        trainer.callback_metrics = {"val_ndcg_at_10": number}
+        for epoch in range(30):
             before = len(study.trials[-1].system_attrs)
-            pruning.report(number, epoch, thirds=epoch // 10)
-            assert len(study.trials[-1].system_attrs) - before <= 1
+            trainer.current_epoch = epoch
+            pruning.on_validation_end(trainer, module)
+            may_report = epoch + 1 >= max(plateau_ends, 10)
+            assert len(study.trials[-1].system_attrs) - before <= may_report
         study.tell(trial, number)
         passed.add(len(study.trials[-1].system_attrs))
     assert passed == ({2} if pruner == "halving" else {1, 2})
